@@ -1,0 +1,54 @@
+# Each target sets up what it needs in .venv, so only Python 3.11+ and make have to be there.
+# ARGS goes to the target's tool: make test ARGS="-k window".
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(abspath $(VENV))/bin
+PROFILE ?= full
+
+# uv installs no bytecode. If Python may not keep it either, every new process takes seconds to import.
+unexport PYTHONDONTWRITEBYTECODE
+
+# OpenBLAS picks its own kernel unless these variables hold it back.
+TIMING = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE STREAMRIDGE_BENCH_PROFILE=$(PROFILE)
+COMPARE = PYTHONPATH=asv_benchmarks $(BIN)/python -m compare $(ARGS)
+
+NEEDS_demo = --editable ".[demo]"
+NEEDS_test = --editable . --requirement pyproject.toml --all-extras --group test
+NEEDS_lint = $(NEEDS_test) --group lint
+NEEDS_compare = --editable ".[cli,plot,river,sklearn]" --group compare
+NEEDS_bench = --group bench
+
+.PHONY: demo test lint compare compare-avx2 bench
+
+demo: $(VENV)/.has-demo
+	$(BIN)/python -m streamridge.demo
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+compare: $(VENV)/.has-compare
+	@$(TIMING) $(COMPARE)
+
+compare-avx2: $(VENV)/.has-compare
+	@$(TIMING) NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES= OPENBLAS_CORETYPE=Haswell $(COMPARE) --against NumPy
+
+# Measures the last commit, not the working tree.
+bench: $(VENV)/.has-bench
+	cd asv_benchmarks && $(BIN)/asv machine --yes
+	cd asv_benchmarks && $(TIMING) $(BIN)/asv run --show-stderr $(ARGS) 'HEAD^!'
+	cd asv_benchmarks && $(BIN)/asv publish
+	@echo "To see the report: cd asv_benchmarks && $(BIN)/asv preview"
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python $(NEEDS_$*)
+	@touch $@
