@@ -1,0 +1,148 @@
+"""Where a batch's columns lie in memory, as a table that one compiled kernel can read whatever their dtype and layout.
+
+Each row of the table is one column: its address, the step between its values, its type, how many columns
+from here on are adjacent in memory, and for a one-hot column the code that makes it 1.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numpy.typing import NDArray
+
+from streamridge.kernels.compiler import LINE_BYTES, brief_kernel, helper
+from streamridge.kernels.emit import F64, I64, Variable, cases, emitted, widest
+from streamridge.kernels.simd import Number, if_below, load_integer, magnitude
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+FIELDS = 5
+ADDRESS, STEP, TYPE, ADJACENT, LEVEL = range(FIELDS)
+AS_COLUMNS, AS_ROW, AS_CODES = range(3)
+
+LARGEST_VALUE = 1e120
+"""Leaves room to square a value, weight it and sum any number of them."""
+
+_READABLE = {dtype.num: dtype for dtype in map(np.dtype, "?bBhHiIlLqQfd")}
+FLOAT64, FLOAT32 = np.dtype("d").num, np.dtype("f").num
+_READABLE_BITS = sum(1 << number for number in _READABLE)
+_SWAPPED = ord(np.dtype("d").newbyteorder().byteorder)
+
+# Offsets into NumPy's array and dtype structs, which its ABI fixes. Reading them through `id(array)` takes
+# nanoseconds where `array.ctypes` takes a microsecond, and spares a compilation per dtype and layout.
+_DATA, _NDIM, _SHAPE, _STRIDES, _, _DTYPE = (object.__basicsize__ + 8 * field for field in range(6))
+_BYTE_ORDER, _TYPE_NUMBER = object.__basicsize__ + 10, object.__basicsize__ + 12
+
+
+def is_readable(dtype: np.dtype[Any]) -> bool:
+    """Whether kernels can read this dtype in place."""
+    return dtype.num in _READABLE and dtype.isnative
+
+
+@emitted(types.int64)
+def _small_field(address: Any) -> Any:
+    return address.new(address.builder.zext(address.read(ir.IntType(8)).ir, I64))
+
+
+@emitted(types.float64)
+def read_number(address: Any, type_number: Any) -> Any:
+    """The value at an address, of any readable dtype, as a float64."""
+    builder, result = address.builder, Variable(address.new(F64(0)))
+    for number in cases(type_number, list(_READABLE)):
+        dtype = _READABLE[number]
+        if dtype.kind == "f":
+            value = builder.fpext(address.read(F64 if number == FLOAT64 else ir.FloatType()).ir, F64)
+        else:
+            convert = builder.sitofp if dtype.kind == "i" else builder.uitofp
+            value = convert(address.read(ir.IntType(8 * dtype.itemsize)).ir, F64)
+        result.set(address.new(value))
+    return result.get()
+
+
+@emitted(widest)
+def count_invalid(count: Number, values: Number) -> Number:
+    """`count`, plus one in each lane whose value is out of range or not a number."""
+    return if_below(magnitude(values), LARGEST_VALUE, count, count + 1.0)
+
+
+@helper
+def layout(array_id: int) -> tuple[int, int, int]:
+    """An ndarray's (dimensions, length, columns); dimensions are -1 if kernels cannot read it."""
+    dtype, dimensions = load_integer(array_id + _DTYPE), _small_field(array_id + _NDIM)
+    readable = _READABLE_BITS >> min(load_integer(dtype + _TYPE_NUMBER) & 0xFFFFFFFF, 62) & 1
+    if not readable or _small_field(dtype + _BYTE_ORDER) == _SWAPPED or not 1 <= dimensions <= 2:
+        return -1, 0, 0
+    shape = load_integer(array_id + _SHAPE)
+    return dimensions, load_integer(shape), load_integer(shape + 8) if dimensions == 2 else 1
+
+
+@brief_kernel
+def describe(table: Integers, first: int, count: int, array_id: int, form: int) -> None:
+    """Fill `count` rows of the table from a readable ndarray, taken in the given form."""
+    start, strides = load_integer(array_id + _DATA), load_integer(array_id + _STRIDES)
+    type_number = _small_field(load_integer(array_id + _DTYPE) + _TYPE_NUMBER)
+    down, across = load_integer(strides), 0
+    if form == AS_ROW:
+        down, across = 0, down
+    elif _small_field(array_id + _NDIM) == 2:
+        across = load_integer(strides + 8)
+    adjacent = (type_number == FLOAT64 and across == 8) or (type_number == FLOAT32 and across == 4)
+    for j in range(count):
+        table[first + j, ADDRESS] = start + j * across
+        table[first + j, STEP] = down
+        table[first + j, TYPE] = type_number
+        table[first + j, ADJACENT] = count - j if adjacent else 1
+        table[first + j, LEVEL] = j if form == AS_CODES else -1
+
+
+@brief_kernel
+def _data_address(array_id: int) -> int:
+    return int(load_integer(array_id + _DATA))
+
+
+def address_of(array: NDArray[Any]) -> int:
+    return _data_address(id(array))
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Zeros that start on a cache line."""
+    size = 1
+    for length in shape:
+        size *= length
+    storage = np.zeros(size + LINE_BYTES // 8)
+    return np.ndarray(shape, np.float64, storage, -_data_address(id(storage)) % LINE_BYTES)
+
+
+class OneHot(NamedTuple):
+    """`width` columns, of which row i has a 1 in column `codes[i]`, if there is one."""
+
+    codes: Integers
+    width: int
+
+
+Block = NDArray[Any] | OneHot
+"""Columns side by side: one (a 1-D array) or several."""
+
+
+def width_of(block: Block) -> int:
+    if isinstance(block, OneHot):
+        return block.width
+    return int(block.shape[1]) if block.ndim == 2 else 1
+
+
+def column_table(blocks: Sequence[Block | None], columns: int) -> Integers:
+    """Describe `columns` columns in all; None is one absent column. The caller keeps the blocks alive."""
+    table, first = np.zeros((columns, FIELDS), np.int64), 0
+    for block in blocks:
+        count = 1 if block is None else width_of(block)
+        if first + count > columns:
+            raise ValueError(f"the blocks hold more than {columns} columns")
+        if isinstance(block, OneHot):
+            describe(table, first, count, id(block.codes), AS_CODES)
+        elif block is not None:
+            describe(table, first, count, id(block), AS_COLUMNS)
+        first += count
+    return table

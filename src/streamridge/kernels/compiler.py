@@ -1,0 +1,58 @@
+"""All Numba policy: how functions are compiled, and for which vector width."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding as llvm
+import numba
+from numba.core.codegen import get_host_cpu_features
+
+from streamridge.kernels.cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# fastmath would hide NaN and cancel compensated sums. Kernels allocate nothing, so they need no
+# reference counting (`_nrt`), which makes them quicker both to compile and to call.
+_OPTIONS = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def _cached(function: Function, **options: bool) -> Function:
+    dispatcher = numba.njit(**_OPTIONS | options)(function)
+    dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call, and release the GIL while running."""
+    return _cached(function, nogil=True)
+
+
+def brief_kernel(function: Function) -> Function:
+    """Compile on first call, and keep the GIL: winning it back would take longer than the work."""
+    return _cached(function, nogil=False)
+
+
+def compiled(function: Function) -> Function:
+    """`numba.njit` for a solver plugin: it releases the GIL, and its cache survives read-only installs and damage."""
+    return _cached(function, nogil=True, _nrt=True)
+
+
+def helper(function: Function) -> Function:
+    """Compile for use by kernels alone."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def _lanes() -> int:
+    chosen = numba.config.CPU_FEATURES
+    features = (get_host_cpu_features() if chosen is None else chosen).split(",")
+    if "+avx512f" in features:
+        return 8
+    # Arm's 32 registers of 128 bits, taken in pairs, hold the same tile as AVX2's 16.
+    return 4 if "+avx" in features or llvm.get_process_triple().startswith(("aarch64", "arm64")) else 2
+
+
+LANES = _lanes()
+"""float64 values in one vector of Numba's target CPU."""
+
+VECTOR_BYTES = 8 * LANES
+LINE_BYTES = 64

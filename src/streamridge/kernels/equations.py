@@ -1,0 +1,104 @@
+"""The normal equations of a record: writing them out scaled, and taking their square root in pairs."""
+
+import math
+
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.compiler import LANES, kernel
+from streamridge.kernels.pairs import (
+    HIGH,
+    add,
+    divide,
+    exact_product,
+    load_pair,
+    multiply,
+    pair_at,
+    scale,
+    store_pair,
+    subtract,
+)
+from streamridge.kernels.simd import load_scalar, square_root, store
+
+SMALLEST_SQUARES = 1e-270
+"""A column whose squares sum to less counts as constant: its low parts would have underflowed."""
+
+_BLOCK = 32
+
+
+@kernel
+def scale_columns(record: Floats, scales: Floats) -> int:
+    """Find powers of two that bring each feature's sum of squares near 1, or 0 if it is constant. Counts those."""
+    constant = 0
+    for j in range(len(scales)):
+        squares = record[HIGH, j, j]
+        scales[j] = math.ldexp(1.0, -(math.frexp(squares)[1] >> 1)) if squares >= SMALLEST_SQUARES else 0.0
+        constant += scales[j] == 0
+    return constant
+
+
+@kernel
+def write_equations(record: Floats, scales: Floats, gram: Floats, cross: Floats) -> None:
+    """Write the scaled Gram matrix and right-hand sides. A column of scale 0 becomes the equation 1 * b = 0."""
+    p, k = cross.shape
+    for top in range(0, p, _BLOCK):
+        for left in range(0, top + 1, _BLOCK):
+            for i in range(top, min(top + _BLOCK, p)):
+                row_scale = scales[i]
+                for j in range(left, min(left + _BLOCK, i + 1)):
+                    value = load_scalar(record, HIGH, i, j) * row_scale * load_scalar(scales, j)
+                    store(value, gram, i, j)
+                    store(value, gram, j, i)
+    for j in range(p):
+        if scales[j] == 0:
+            gram[j, j] = 1.0
+        for target in range(k):
+            cross[j, target] = record[HIGH, p + target, j] * scales[j]
+
+
+@kernel
+def square_root_of(
+    record: Floats, scales: Floats, columns: Integers, limits: Floats, root: Floats, rest: Floats
+) -> int:
+    """Pivoted Cholesky factorisation, in pairs, of the scaled cross-products of some columns. Returns the rank.
+
+    The first `len(limits)` columns may be pivots, and the others are carried along as right-hand sides. `limits`
+    says how much of each one's sum of squares may be rounding alone. The next pivot is the column that has most left
+    (in `rest`) relative to that. `columns` and `limits` are permuted to match the upper trapezoid left in `root`.
+    """
+    width, candidates = len(columns), len(limits)
+    for j in range(candidates):
+        store_pair(scale(pair_at(record, columns[j], columns[j]), scales[columns[j]] ** 2), rest, j)
+    for step in range(candidates):
+        best = step
+        for j in range(step, candidates):
+            if rest[HIGH, j] * limits[best] > rest[HIGH, best] * limits[j]:
+                best = j
+        pivot = pair_at(rest, best)
+        if not pivot[0] > limits[best]:
+            return step
+        columns[step], columns[best] = columns[best], columns[step]
+        limits[step], limits[best] = limits[best], limits[step]
+        store_pair(pair_at(rest, step), rest, best)
+        for above in range(step):
+            displaced = pair_at(root, above, step)
+            store_pair(pair_at(root, above, best), root, above, step)
+            store_pair(displaced, root, above, best)
+
+        a = columns[step]
+        for j in range(step, width):
+            b = columns[j]
+            store_pair(scale(pair_at(record, max(a, b), min(a, b)), scales[a] * scales[b]), root, step, j)
+        for above in range(step):
+            multiplier = pair_at(root, above, step)
+            for j in range(step, width, LANES):
+                product = multiply(load_pair(root, above, j), multiplier)
+                store_pair(subtract(load_pair(root, step, j), product), root, step, j)
+
+        guess = square_root(pivot[0])
+        diagonal = add((guess, 0.0), (subtract(pivot, exact_product(guess, guess))[0] / (2 * guess), 0.0))
+        for j in range(step, width):
+            entry = divide(pair_at(root, step, j), diagonal)
+            store_pair(entry, root, step, j)
+            if step < j < candidates:
+                store_pair(subtract(pair_at(rest, j), multiply(entry, entry)), rest, j)
+                limits[j] += limits[step] * (entry[0] / guess) ** 2
+    return candidates

@@ -1,0 +1,79 @@
+"""Threads for kernels that release the GIL.
+
+Numba's own `parallel=True` is not used: its OpenMP layer kills forked children, and its fallback aborts on
+concurrent calls. Threads of a standard pool have neither trouble, and sleep when idle.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from streamridge.kernels.columns import Integers
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """The CPU quotas, in cores, of this process's control groups (version 1 or 2) and of their ancestors."""
+    mount = root / "sys/fs/cgroup"
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        group = Path(name.lstrip("/"))
+        for ancestor in (group, *group.parents):
+            folder = mount / ("cpu" if controllers else "") / ancestor
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
+                if quota > 0:
+                    yield quota / period
+
+
+@cache
+def available_cores(root: Path = Path("/")) -> int:
+    """The cores this process may use, given its affinity, its container's quota and the usual variables."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    with suppress(OSError):
+        limits += [math.ceil(quota) for quota in _quotas(root)]
+    variables = (os.environ.get(name, "") for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
+    limits += [int(value) for value in variables if value.isdecimal()]
+    return max(1, min(limits))
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads - 1, thread_name_prefix="streamridge")
+
+
+def run_tasks(work: Callable[[Integers], object], wanted: int, threads: int) -> None:
+    """Call `work(counter)` on up to `wanted` of `threads` threads, this one included, and wait for them.
+
+    Each call claims tasks from the shared counter until none is left, so a helper that starts late costs nothing.
+    `work` must keep alive all the memory it touches: after a KeyboardInterrupt, helpers finish on their own.
+    """
+    counter = np.zeros(1, np.int64)
+    if wanted <= 1 or threads <= 1:
+        work(counter)
+        return
+    helpers: list[Future[object]] = []
+    with suppress(RuntimeError):  # at interpreter exit, or out of threads: the caller does it all
+        for _ in range(min(wanted, threads) - 1):
+            helpers.append(_pool(threads).submit(work, counter))
+    work(counter)
+    for future in helpers:
+        if not future.cancel():
+            future.result()
+
+
+def _forget_threads() -> None:
+    _pool.cache_clear()
+    available_cores.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

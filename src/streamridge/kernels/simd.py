@@ -1,0 +1,184 @@
+"""Vector and memory instructions for kernels.
+
+Where a function takes `*place`, that is an address, or an array followed by leading indices.
+Lanes that a count leaves out are never read, so no load passes the end of a user's array.
+"""
+
+import math
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from streamridge.kernels.compiler import LANES
+from streamridge.kernels.emit import F64, I32, I64, VECTOR, Array, Value, emitted, vector, widest
+
+Number = Any
+"""A float64 or a vector of them."""
+
+_SMALLEST_EXPONENT = -500.0
+
+
+@emitted(types.int64)
+def at(*place: Any) -> Any:
+    """The address of a place."""
+    base, *indices = place
+    return base.address(*indices) if isinstance(base, Array) else base
+
+
+@emitted(vector)
+def load(*place: Any) -> Number:
+    return at(*place).read(VECTOR)
+
+
+@emitted(types.float64)
+def load_scalar(*place: Any) -> Number:
+    return at(*place).read(F64)
+
+
+@emitted(types.int64)
+def load_integer(*place: Any) -> Any:
+    return at(*place).read(I64)
+
+
+@emitted(types.void)
+def store(value: Number, *place: Any) -> None:
+    at(*place).write(value)
+
+
+def _mask(count: Value) -> Any:
+    return count.builder.icmp_signed("<", ir.Constant(ir.VectorType(I64, LANES), list(range(LANES))), count.splat().ir)
+
+
+@emitted(types.void)
+def store_first(count: Any, values: Number, *place: Any) -> None:
+    operands = [values.ir, at(*place).pointer(VECTOR), I32(1), _mask(count)]
+    values.declared(f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), operands)
+
+
+def masked_load(address: Value, count: Value, element: Any) -> Value:
+    """The first `count` values of LLVM type `element` at an address, then zeros."""
+    kind = ir.VectorType(element, LANES)
+    operands = [address.pointer(kind), I32(1), _mask(count), ir.Constant(kind, None)]
+    return address.declared(f"llvm.masked.load.v{LANES}{element.intrinsic_name}.p0", kind, operands)
+
+
+@emitted(vector)
+def load_first(count: Any, *place: Any) -> Number:
+    return masked_load(at(*place), count, F64)
+
+
+@emitted(types.void)
+def prefetch(address: Any) -> None:
+    read, into_second_level, data = I32(0), I32(2), I32(1)
+    operands = [address.pointer(ir.IntType(8)), read, into_second_level, data]
+    address.declared("llvm.prefetch.p0", ir.VoidType(), operands)
+
+
+@emitted(types.int64)
+def claim(counter: Any) -> Any:
+    """Atomically take the next number from a one-element array that threads share."""
+    address = at(counter)
+    return address.new(address.builder.atomic_rmw("add", address.pointer(I64), I64(1), "monotonic"))
+
+
+@emitted(vector)
+def splat(value: Number) -> Number:
+    return value.splat()
+
+
+@emitted(widest)
+def fma(a: Number, b: Number, c: Number) -> Number:
+    """a * b + c with one rounding, in software where the CPU cannot."""
+    return a.call("fma", b, c)
+
+
+@emitted(widest)
+def multiply_add(a: Number, b: Number, c: Number) -> Number:
+    """a * b + c, fused only where that is fast."""
+    return a.call("fmuladd", b, c)
+
+
+@emitted(widest)
+def magnitude(a: Number) -> Number:
+    return a.call("fabs")
+
+
+@emitted(widest)
+def square_root(a: Number) -> Number:
+    return a.call("sqrt")
+
+
+@emitted(widest)
+def if_below(a: Number, b: Number, then: Number, otherwise: Number) -> Number:
+    """Lane by lane, `then if a < b else otherwise`."""
+    left, right, first, second = a.matched(b, then, otherwise)
+    return a.new(a.builder.select(a.builder.fcmp_ordered("<", left, right), first, second))
+
+
+@emitted(widest)
+def smaller(a: Number, b: Number) -> Number:
+    return if_below(a, b, a, b)
+
+
+@emitted(widest)
+def larger(a: Number, b: Number) -> Number:
+    return if_below(a, b, b, a)
+
+
+def _reduction(combine: Any) -> Any:
+    def reduce(values: Number) -> Number:
+        for half in halvings():
+            values = combine(values, exchanged(values, half))
+        return first_lane(values)
+
+    return emitted(types.float64)(reduce)
+
+
+total, least, greatest = _reduction(operator.add), _reduction(smaller), _reduction(larger)
+
+
+@emitted(vector)
+def lane_numbers(first: Number) -> Number:
+    """first, first + 1, and so on."""
+    return first + first.new(ir.Constant(VECTOR, [float(lane) for lane in range(LANES)]))
+
+
+def halvings() -> list[int]:
+    return [LANES >> level for level in range(1, LANES.bit_length())]
+
+
+def exchanged(values: Value, distance: int) -> Value:
+    return values.shuffle(values, [lane ^ distance for lane in range(LANES)])
+
+
+def first_lane(values: Value) -> Value:
+    return values.new(values.builder.extract_element(values.ir, I32(0)))
+
+
+def transposed(rows: list[Value]) -> list[Value]:
+    """Transpose a square of `LANES` vectors, by swapping ever smaller off-diagonal blocks."""
+    rows = list(rows)
+    for half in halvings():
+        upper = [LANES + lane - half if lane & half else lane for lane in range(LANES)]
+        for i in (i for i in range(LANES) if not i & half):
+            a, b = rows[i], rows[i + half]
+            rows[i], rows[i + half] = a.shuffle(b, upper), a.shuffle(b, [lane + half for lane in upper])
+    return rows
+
+
+@emitted(widest)
+def decayed(exponent: Number) -> Number:
+    """2 ** exponent for exponent <= 0, and zero where its square would be a slow subnormal number."""
+    rounder = 1.5 * 2.0**52 + 1023  # leaves the nearest integer, biased as an exponent, in the low bits
+    rounded = exponent + rounder
+    fraction = exponent - (rounded - rounder)
+    *others, highest = [math.log(2) ** degree / math.factorial(degree) for degree in range(14)]
+    series = highest
+    for coefficient in reversed(others):
+        series = multiply_add(fraction, series, coefficient)
+    builder, kind = exponent.builder, rounded.ir.type
+    bits = ir.VectorType(I64, LANES) if kind == VECTOR else I64
+    power = builder.bitcast(builder.shl(builder.bitcast(rounded.ir, bits), ir.Constant(bits, 52)), kind)
+    return if_below(exponent, _SMALLEST_EXPONENT, 0.0, exponent.new(power) * series)
