@@ -1,0 +1,62 @@
+"""The arguments of one `update`, read and checked against each other."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamridge.errors import InputError
+from streamridge.inputs.tables import Matrix, Sparse, Table, read_features, table_or_vector
+from streamridge.inputs.vectors import Vector, as_array, as_vector, shown
+from streamridge.kernels.columns import Integers
+
+
+class Delivery(NamedTuple):
+    X: Table
+    y: Table
+    flat: bool
+    target_name: str | None
+    """The name of a y that is a series."""
+    vectors: dict[str, Vector]
+    """Those of weights, time, fold and keys that were given, as they came."""
+
+    @classmethod
+    def read(cls, X: Any, y: Any, **vectors: Any) -> "Delivery":
+        features, targets, name = read_features(X), table_or_vector(y, "y"), None
+        flat = not isinstance(targets, Table)
+        if not isinstance(targets, Table):
+            if targets.ndim != 1:
+                came = f"has shape {targets.shape}" if targets.ndim else f"is {shown(y)}"
+                raise InputError(f"y {came}; expected one target value, or one row of them, for each row of X")
+            targets, name = Matrix(targets[:, None]), getattr(y, "name", None)
+        elif isinstance(targets, Sparse):
+            targets = Matrix(targets.matrix.toarray())
+        if targets.length != features.length:
+            raise InputError(f"X has {features.length} rows and y has {targets.length}; expected the same number")
+        given = {what: as_vector(value, features.length, what) for what, value in vectors.items() if value is not None}
+        return cls(features, targets, flat, name if name and isinstance(name, str) else None, given)
+
+    def pieces(self, longest: int | None) -> Iterator[tuple[int, "Delivery"]]:
+        """Consecutive pieces, each with the position of its first row."""
+        cuts = self.X.cuts()
+        if longest is not None:
+            cuts = sorted({*cuts, *range(longest, self.X.length, longest)})
+        if len(cuts) == 1:
+            yield 0, self
+            return
+        for start, stop in zip([0, *cuts], cuts, strict=False):
+            vectors = {what: vector[start:stop] for what, vector in self.vectors.items()}
+            yield start, self._replace(X=self.X.slice(start, stop), y=self.y.slice(start, stop), vectors=vectors)
+
+
+def read_offsets(source: object, offsets: Any, length: int) -> Integers:
+    if not isinstance(source, str) or offsets is None:
+        raise InputError(
+            f"source is {shown(source)} and offsets is {shown(offsets)}; expected a name and one offset per row, or neither"
+        )
+    values = as_array(offsets, "offsets")
+    if values.shape != (length,):
+        raise InputError(f"offsets has shape {values.shape}; expected one offset for each of the {length} rows")
+    if length and (values.dtype.kind not in "iu" or values.min() < 0 or values.max() >= np.iinfo(np.int64).max):
+        raise InputError(f"offsets is {shown(offsets)}; expected integers from 0 to 2**63 - 2")
+    return values.astype(np.int64, copy=False)
