@@ -1,0 +1,1 @@
+"""The built-in solvers. They are plugins like any other, and import only `streamridge.plugin`."""

@@ -1,0 +1,42 @@
+"""Cholesky factorisation of the normal equations."""
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from streamridge.plugin import Floats, Problem, Solution, SolverError, hookimpl
+
+
+class Cholesky:
+    """The fastest direct solver, with one factorisation per distinct alpha.
+
+    It needs equations that are positive definite in float64; use `qr` for collinear data with little or no penalty.
+    """
+
+    name = "cholesky"
+
+    def solve(self, problem: Problem) -> Solution:
+        alphas = set(problem.alpha.tolist())
+        if len(alphas) == 1:
+            return Solution(_solve(problem, alphas.pop(), problem.cross))
+        coef = np.empty_like(problem.cross)
+        for alpha in alphas:
+            targets = problem.alpha == alpha
+            coef[:, targets] = _solve(problem, alpha, problem.cross[:, targets])
+        return Solution(coef)
+
+
+def _solve(problem: Problem, alpha: float, cross: Floats) -> Floats:
+    matrix = problem.gram.copy()
+    matrix.ravel()[:: len(matrix) + 1] += alpha * problem.penalty
+    coef: Floats
+    _, coef, failed_at = dposv(matrix.T, cross, lower=True, overwrite_a=True)  # transposed, LAPACK needs no copy
+    if failed_at:
+        raise SolverError(
+            f"the equations are singular to float64 at alpha={alpha:g}; try solver='qr' or a larger alpha"
+        )
+    return coef
+
+
+@hookimpl
+def streamridge_solvers() -> list[Cholesky]:
+    return [Cholesky()]

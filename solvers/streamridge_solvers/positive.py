@@ -1,0 +1,27 @@
+"""Ridge regression with coefficients that may not be negative."""
+
+import numpy as np
+
+from streamridge.plugin import Problem, Solution, hookimpl
+
+
+class Positive:
+    """Lawson and Hanson's active-set method on the augmented system [R; sqrt(alpha D)]. The intercept stays free."""
+
+    name = "positive"
+
+    def solve(self, problem: Problem) -> Solution:
+        from scipy.optimize import nnls  # slow to import, and every plugin is imported at the first solve
+
+        root, p = problem.root(), len(problem.gram)
+        columns = []
+        for alpha, rhs in zip(problem.alpha, root.rhs.T, strict=True):
+            augmented = np.vstack([root.matrix, np.diag(np.sqrt(alpha * problem.penalty))])
+            norms = np.linalg.norm(augmented, axis=0)
+            columns.append(nnls(augmented / norms, np.concatenate([rhs, np.zeros(p)]), maxiter=30 * p)[0] / norms)
+        return Solution(np.column_stack(columns), nonnegative=True)
+
+
+@hookimpl
+def streamridge_solvers() -> list[Positive]:
+    return [Positive()]

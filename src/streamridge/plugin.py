@@ -1,0 +1,180 @@
+"""The solver contract, and how solvers are found. This is all a plugin needs to import."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import pluggy
+
+from streamridge.errors import PluginError, SolverError
+from streamridge.kernels.columns import Floats
+from streamridge.kernels.compiler import compiled
+
+__all__ = [
+    "Floats",
+    "Problem",
+    "Root",
+    "Solution",
+    "Solver",
+    "SolverError",
+    "broken_plugins",
+    "compiled",
+    "hookimpl",
+    "installed_solvers",
+]
+
+_PROJECT = "streamridge"
+_GROUP = "streamridge.solvers"
+hookimpl = pluggy.HookimplMarker(_PROJECT)
+
+
+class Root(NamedTuple):
+    """A square root of the problem, from the extended-precision summary. It has one row per unit of rank."""
+
+    matrix: Floats
+    """R, (rank, p), with R'R = gram. It is triangular only after permuting its columns."""
+    rhs: Floats
+    """(rank, k), with R' rhs = cross."""
+
+
+class Factors(Protocol):
+    """What a problem computes only on demand."""
+
+    def root(self) -> Root: ...
+
+    def ties(self, alpha: float) -> Floats: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """For each target j, solve (gram + alpha[j] * diag(penalty)) @ coef[:, j] = cross[:, j].
+
+    The core has centred the data and scaled it, so the diagonal of `gram` is near 1. All arrays are read-only.
+    """
+
+    gram: Floats
+    """(p, p), symmetric and positive semi-definite."""
+    cross: Floats
+    """(p, k)"""
+    penalty: Floats
+    """(p,), not negative."""
+    alpha: Floats
+    """(k,), not negative."""
+    warm_start: Floats | None
+    """(p, k): the last answer, if there is one."""
+    _factors: Factors
+
+    def root(self) -> Root:
+        """A square root of `gram` that has the digits which rounding `gram` loses."""
+        return self._factors.root()
+
+    def ties(self, alpha: float) -> Floats:
+        """Orthonormal rows C such that, where the equations are singular, C @ coef = 0 picks the minimum-norm answer.
+
+        There are no rows if the answer at this alpha is unique.
+        """
+        return self._factors.ties(alpha)
+
+
+@dataclass(frozen=True, slots=True)
+class Solution:
+    """A solver's answer."""
+
+    coef: Floats
+    """(p, k)"""
+    iterations: int | None = None
+    nonnegative: bool = False
+    """Whether this minimises subject to coef >= 0, and is to be checked as such."""
+
+
+@runtime_checkable
+class Solver(Protocol):
+    """Anything with a name that solves problems. It raises `SolverError`, saying what to try, where it cannot."""
+
+    @property
+    def name(self) -> str: ...
+
+    def solve(self, problem: Problem) -> Solution: ...
+
+
+class _Hooks:
+    @staticmethod
+    @pluggy.HookspecMarker(_PROJECT)
+    def streamridge_solvers() -> Iterable[Solver]:
+        """Return the solver instances that this plugin offers."""
+        return ()
+
+
+def _offered_by(entry: EntryPoint) -> list[Solver]:
+    # A manager for each plugin, because one shared manager stops at the first that is broken.
+    manager = pluggy.PluginManager(_PROJECT)
+    manager.add_hookspecs(_Hooks)
+    manager.register(entry.load(), entry.name)
+    manager.check_pending()
+    solvers = [solver for offer in manager.hook.streamridge_solvers() for solver in offer]
+    if not solvers:
+        raise TypeError("it offers no solver; expected a streamridge_solvers() function marked @hookimpl")
+    for solver in solvers:
+        if isinstance(solver, type) or not isinstance(solver, Solver) or not isinstance(solver.name, str):
+            raise TypeError(f"it offers {solver!r}; expected an instance with .name and .solve(problem)")
+    return solvers
+
+
+class _Claim(NamedTuple):
+    solver: Solver
+    entry_name: str
+    origin: str
+    built_in: bool
+
+
+@cache
+def _discover() -> tuple[dict[str, Solver], dict[str, str]]:
+    """The usable solvers, and why each other name cannot be used."""
+    claims: defaultdict[str, list[_Claim]] = defaultdict(list)
+    problems: dict[str, str] = {}
+    for entry in entry_points(group=_GROUP):
+        package = entry.dist.name if entry.dist else "an unknown package"
+        origin = f"{entry.value!r} from {package}"
+        try:
+            for solver in _offered_by(entry):
+                claims[solver.name].append(_Claim(solver, entry.name, origin, package == _PROJECT))
+        except (Exception, SystemExit) as error:
+            problems[entry.name] = f"the plugin {origin} is broken: {type(error).__name__}: {error}"
+
+    solvers: dict[str, Solver] = {}
+    for name, rivals in claims.items():
+        built_in = [claim for claim in rivals if claim.built_in]
+        if built_in or name == "auto":
+            for claim in (claim for claim in rivals if not claim.built_in):
+                problems[claim.entry_name] = f"the plugin {claim.origin} takes the built-in name {name!r}; rename it"
+            solvers.update({name: claim.solver for claim in built_in})
+        elif len(rivals) == 1:
+            solvers[name] = rivals[0].solver
+        else:
+            both = " and ".join(claim.origin for claim in rivals)
+            problems[name] = f"the name {name!r} is claimed by {both}; uninstall one, or pass an instance as solver="
+    return solvers, problems
+
+
+def installed_solvers() -> dict[str, Solver]:
+    """The solvers that can be asked for by name."""
+    return dict(_discover()[0])
+
+
+def broken_plugins() -> dict[str, str]:
+    """Why each plugin that cannot be used cannot, by the name of its entry point or its contested solver."""
+    return dict(_discover()[1])
+
+
+def find_solver(name: str) -> Solver:
+    solvers, problems = _discover()
+    if name in solvers:
+        return solvers[name]
+    if name in problems:
+        raise PluginError(f"solver {name!r} cannot be used: {problems[name]}")
+    choices = ", ".join(map(repr, ["auto", *sorted(solvers)]))
+    suspects = "".join(f". Also, {problem}" for problem in problems.values())
+    raise PluginError(f"no solver is called {name!r}; expected one of {choices}, or install its plugin{suspects}")

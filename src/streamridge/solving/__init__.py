@@ -1,0 +1,1 @@
+"""From moments to checked coefficients: scale the equations, call a solver, then check and refine its answer."""

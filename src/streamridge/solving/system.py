@@ -1,0 +1,147 @@
+"""The scaled normal equations of some moments, and what can be said of their rank."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from streamridge.errors import PrecisionError
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.equations import scale_columns, square_root_of, write_equations
+from streamridge.kernels.pairs import HIGH
+from streamridge.kernels.record import padded
+from streamridge.moments import Moments
+from streamridge.plugin import Root
+
+# Columns that agree but for the rounding of their own float64 values are collinear. That rounding grows with a
+# column's offset, but counts only up to a point: further out, it would pass for collinearity in sound data.
+_VALUE_ROUNDOFF = (4 * 2.0**-53) ** 2
+_LARGEST_OFFSET_RATIO = 1e5
+# Moments noisier than this, relative to a column's sum of squares, cannot tell collinear from nearly so.
+_RANK_NOISE = 1e-20
+
+REMEDY = "raise alpha, or learn the rows again with precision='extended' or with the smallest alpha you will solve at"
+
+
+class Objective(NamedTuple):
+    """What is minimised, apart from alpha."""
+
+    fit_intercept: bool
+    standardize: bool
+    factors: Floats
+    """One penalty factor per feature."""
+
+
+class _Triangle(NamedTuple):
+    """A pivoted square root: its first `len(matrix)` columns are upper triangular."""
+
+    matrix: Floats
+    columns: Integers
+    limits: Floats
+
+
+def read_only(array: Floats) -> Floats:
+    array.setflags(write=False)
+    return array
+
+
+class System:
+    """Coefficient j in the data's units is `scales[j]` times the scaled one; a scale of 0 holds it at zero."""
+
+    def __init__(self, moments: Moments, objective: Objective, held_at_zero: Integers | None = None) -> None:
+        self.centred, self.objective = moments, objective
+        self.moments = moments if objective.fit_intercept else moments.uncentred()
+        self.p = p = moments.p
+        self.scales = np.empty(p)
+        self.has_constants = scale_columns(self.moments.record, self.scales) > 0
+        if held_at_zero is not None:
+            self.scales[held_at_zero] = 0
+        self.factors = objective.factors
+        """The penalty on each squared coefficient, in the data's units, at alpha 1."""
+        if objective.standardize:
+            variances = moments.squares[:p] / moments.weight
+            self.factors = self.factors * np.where(variances > 0, variances, 1.0)
+        self.penalty = read_only(self.factors * self.scales * self.scales)
+        self._ties: dict[float, Floats] = {}
+
+    def equations(self) -> tuple[Floats, Floats]:
+        """A new Gram matrix and right-hand sides."""
+        gram, cross = np.empty((self.p, self.p)), np.empty((self.p, self.moments.k))
+        write_equations(self.moments.record, self.scales, gram, cross)
+        return gram, cross
+
+    @cached_property
+    def _limits(self) -> Floats:
+        """How much of each scaled column's sum of squares may be rounding alone."""
+        squares, means = self.moments.squares[: self.p], self.moments.means[: self.p]
+        magnitude = np.minimum(squares + self.moments.weight * means**2, _LARGEST_OFFSET_RATIO * squares)
+        return (self.moments.noise[: self.p] + _VALUE_ROUNDOFF * magnitude) * self.scales * self.scales
+
+    def _triangle(self, features: Integers, targets: int = 0) -> _Triangle:
+        columns, limits = np.concatenate([features, self.p + np.arange(targets)]), self._limits[features]
+        root, rest = np.zeros((2, len(features), padded(len(columns)) + 8)), np.empty((2, len(features)))
+        scales = np.concatenate([self.scales, np.ones(targets)])
+        rank = square_root_of(self.moments.record, scales, columns, limits, root, rest)
+        return _Triangle(np.triu(root[HIGH, :rank, : len(columns)]), columns, limits)
+
+    @cached_property
+    def _whole_triangle(self) -> _Triangle:
+        return self._triangle(np.flatnonzero(self.scales), self.moments.k)
+
+    @property
+    def rank(self) -> int:
+        return len(self._whole_triangle.matrix)
+
+    def root(self) -> Root:
+        triangle, held = self._whole_triangle, np.flatnonzero(self.scales == 0)
+        whole = np.zeros((self.rank + len(held), self.p + self.moments.k))
+        whole[: self.rank, triangle.columns] = triangle.matrix
+        whole[self.rank + np.arange(len(held)), held] = 1
+        return Root(read_only(whole[:, : self.p]), read_only(whole[:, self.p :]))
+
+    def ties(self, alpha: float) -> Floats:
+        """See `Problem.ties`. Unpenalised coefficients, which alpha's limit leaves open, take their own least norm."""
+        if alpha not in self._ties:
+            live = self.scales != 0
+            open_directions = self._null_space(live & (alpha * self.penalty <= self._limits))
+            unpenalised = self._null_space(live & (self.factors == 0))
+            count = max(0, open_directions.shape[1] - unpenalised.shape[1])
+            rows = np.vstack(
+                [
+                    _basis(self.penalty[:, None] * open_directions)[:count],
+                    _basis((self.scales**2)[:, None] * unpenalised),
+                ]
+            )
+            self._ties[alpha] = read_only(_basis(rows.T))
+        return self._ties[alpha]
+
+    def _null_space(self, among: np.ndarray) -> Floats:
+        """As columns, the combinations of the chosen features that are zero in every row."""
+        from scipy.linalg import solve_triangular
+
+        features = np.flatnonzero(among)
+        everything = len(features) == np.count_nonzero(self.scales)
+        matrix, columns, limits = self._whole_triangle if everything else self._triangle(features)
+        rank, count = len(matrix), len(features)
+        null = np.zeros((self.p, count - rank))
+        if rank < count:
+            if np.any(self._limits[columns[rank:count]] > _RANK_NOISE):
+                raise PrecisionError(f"some columns are too nearly collinear for the digits that were kept; {REMEDY}")
+            inverse = solve_triangular(matrix[:, :rank], np.eye(rank))
+            combination = solve_triangular(matrix[:, :rank], matrix[:, rank:count])
+            # An entry that is only rounding would tie in an unrelated column, and badly so if its units are tiny.
+            uncertainty = np.outer(np.linalg.norm(inverse, axis=1), np.sqrt(limits[rank:count]))
+            null[columns[:rank]] = np.where(np.abs(combination) > np.minimum(uncertainty, 1e-6), -combination, 0.0)
+            null[columns[rank:count]] = np.eye(count - rank)
+        return null
+
+
+def _basis(columns: Floats) -> Floats:
+    """Orthonormal rows that span these columns, most important first. Rows of very different sizes do no harm."""
+    from scipy.linalg import qr
+
+    basis = np.zeros(columns.shape[::-1])
+    if columns.size:
+        rows = np.argsort(-np.abs(columns).max(axis=1), kind="stable")
+        basis[:, rows] = qr(columns[rows], mode="economic", pivoting=True)[0].T
+    return basis
