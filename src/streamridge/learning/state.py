@@ -1,0 +1,273 @@
+"""All that a stream holds, and the steps that change it. Each step is to be run through `atomically`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streamridge.errors import InputError, MergeError
+from streamridge.inputs.batch import Batch
+from streamridge.inputs.schema import Schema
+from streamridge.inputs.screening import Suspect
+from streamridge.inputs.vectors import Label
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.pool import available_cores
+from streamridge.learning.jumps import longest_believed
+from streamridge.learning.locks import new_lock
+from streamridge.learning.positions import Positions
+from streamridge.learning.precision import Policy
+from streamridge.learning.stage import SparseStage, Stage
+from streamridge.learning.summary import Journal, Summary
+from streamridge.memory import Timeline
+from streamridge.options import STRUCTURAL, Options
+from streamridge.solving.system import Objective, read_only
+
+Result = TypeVar("Result")
+
+
+class State:
+    """Attributes are replaced, never changed, apart from the stage and the summary's journalled banks.
+
+    `schema`, `summary`, `stage`, `objective` and `policy` exist once `has_columns`.
+    """
+
+    schema: Schema
+    summary: Summary
+    stage: Stage
+    objective: Objective
+    policy: Policy
+
+    def __init__(self, options: Options, keyed: bool = False) -> None:
+        self.lock = new_lock()
+        self.options, self.timeline = options, Timeline(options.memory)
+        self.keys: dict[Label, int] | None = {} if keyed else None
+        self.has_columns = False
+        self.held: Batch | None = None
+        """A row whose time is not yet believed."""
+        self.clock = -np.inf
+        self.positions = Positions()
+        self.n_refused = 0
+        self.error_sums: Floats | None = None
+        self.last_coef: Floats | None = None
+        self.open_stage: Stage | None = None
+        """The stage, while plain rows may go straight onto it."""
+        self.solved: Any = None
+        """What was last solved, until something changes."""
+        self._journal: Journal = []
+
+    def atomically(self, step: Callable[..., Result], *arguments: Any) -> Result:
+        """Run a step under the lock, and undo all of it if anything is raised, even KeyboardInterrupt."""
+        with self.lock:
+            before, journal = self.__dict__.copy(), []
+            staged = (self.stage.count, self.stage.vectors) if self.has_columns else None
+            try:
+                self._journal = journal
+                result = step(*arguments)
+                self._journal = []
+                self.open_stage = self.stage if self._takes_plain_rows() else None
+                return result
+            except BaseException:
+                for bank, cells, records in reversed(journal):
+                    bank[cells] = records
+                self.__dict__.update(before)
+                if staged is not None:
+                    self.stage.count, self.stage.vectors = staged
+                raise
+
+    def _takes_plain_rows(self) -> bool:
+        special = self.timeline.timed or self.options.track_error or self.options.categorical or self.keys is not None
+        return self.has_columns and not special and type(self.stage) is Stage and not self.stage.vectors
+
+    @property
+    def n_rows(self) -> int:
+        with self.lock:
+            return int(self.summary.seen.sum()) + self.stage.count if self.has_columns else 0
+
+    def configure(self, options: Options) -> None:
+        """Take new options that leave the summary's shape as it is."""
+        if self.has_columns:
+            self.flush()
+            self.summary = self.summary.copy_of(np.arange(len(self.summary.seen)))  # which drops the allowances
+        self.options, self.solved = options, None
+        if self.has_columns:
+            self._derive_settings()
+
+    def _derive_settings(self) -> None:
+        options, schema = self.options, self.schema
+        factors = schema.penalty_factors(options.penalty_factor)
+        self.objective = Objective(options.fit_intercept, options.standardize, read_only(factors))
+        penalty = min(schema.alphas(options.alpha)) * factors
+        self.policy = Policy(options.precision, penalty, options.standardize, options.threads or available_cores())
+
+    def reshape(self, schema: Schema) -> None:
+        """Take a first schema, or one with other names or with more features."""
+        if not self.has_columns:
+            keys = 1 if self.keys is None else 0
+            self.summary = Summary.empty(self.timeline, self.options.folds or 1, schema.p, schema.k, keys)
+            self.summary.clocks[:] = self.clock
+        elif schema is self.schema:
+            return
+        else:
+            self.flush()
+            old = self.schema.adopting(schema.columns.names, schema.targets.names)
+            self._rearrange(schema.origins_in(old))
+        self.schema, self.has_columns, self.solved, self.last_coef = schema, True, None, None
+        self._derive_settings()
+        self.stage = self.new_stage(sparse=False)
+
+    def _rearrange(self, origins: Integers) -> None:
+        p = len(origins) - self.summary.k
+        if self.held is not None:
+            row = np.hstack([*self.held.dense, *self.held.targets, [[0.0]]])[:, origins]  # type: ignore[list-item]
+            self.held = self.held._replace(dense=[row[:, :p]], targets=[row[:, p:]])
+        if self.error_sums is not None:
+            self.error_sums = self.error_sums[:, origins[p:] - self.summary.p]
+        self.summary = self.summary.rearranged(origins)
+
+    def _stage_limit(self) -> int:
+        m = self.schema.p + self.schema.k
+        return Stage.limit_for(m, 0 if self.keys is None else 16 * m * m * (1 << len(self.summary.seen).bit_length()))
+
+    def new_stage(self, sparse: bool) -> Stage:
+        schema = self.schema
+        if sparse:
+            return SparseStage(schema.p, schema.k)
+        return Stage(schema.p, schema.k, self._stage_limit(), schema.numeric if schema.columns.given else ())
+
+    def flush(self) -> None:
+        """Summarise the staged rows. Nothing may be put on the same stage later in the same atomic step."""
+        if self.has_columns and self.stage.count:
+            self._summarise(self.stage.batch(), screened=True)
+            self.stage.clear()
+
+    def _summarise(self, batch: Batch, screened: bool) -> None:
+        summary = self.summary if self.keys is None else self.summary.with_keys(len(self.keys))
+        self.summary = summary.learned(batch, self.policy, self._journal, screened)
+
+    def learn(self, batch: Batch, screened: bool, may_stage: bool) -> None:
+        """Add rows that have been admitted."""
+        self.solved = None
+        sparse = batch.sparse is not None
+        outgrown = self.keys is not None and not sparse and self.stage.limit != self._stage_limit()
+        if may_stage and (sparse != isinstance(self.stage, SparseStage) or outgrown):
+            self.flush()
+            self.stage = self.new_stage(sparse)
+        if not (may_stage and self.stage.suits(batch)):
+            self.flush()
+            self._summarise(batch, screened)
+        elif not self.stage.take(batch) and not screened:
+            raise Suspect
+        elif self.stage.is_full:
+            self.flush()
+
+    def _confirms_held(self, time: float) -> bool:
+        return self.held is not None and time >= self.held.rows.time_span.highest - longest_believed(self.timeline)
+
+    def settle_held(self, newest: float) -> bool:
+        """Learn the held row if a row at this time confirms it, or else drop it as refused. True if it was learned."""
+        confirmed, held, self.held = self._confirms_held(newest), self.held, None
+        if held is None or not confirmed:
+            self.n_refused += held is not None
+            return False
+        self.learn(held, screened=True, may_stage=False)
+        self.clock = max(self.clock, held.rows.time_span.highest)
+        return True
+
+    def advance_clock(self, time: float) -> None:
+        if self._confirms_held(time):
+            self.settle_held(time)
+        self.flush()
+        self.clock, self.solved = max(self.clock, time), None
+        if self.has_columns:
+            self.summary = self.summary.changed(clocks=np.maximum(self.summary.clocks, time))
+
+    def number_keys(self, keys: list[Label]) -> list[int]:
+        """The numbers of these keys, new ones included."""
+        assert self.keys is not None
+        if new := [key for key in keys if key not in self.keys]:
+            self.keys = self.keys | {key: len(self.keys) + i for i, key in enumerate(new)}
+        return [self.keys[key] for key in keys]
+
+    def copy(self) -> "State":
+        """An independent copy with nothing staged. This state stays as it is, to the bit."""
+        with self.lock:
+            copy = State(self.options)
+            copy.__dict__ = self.__dict__ | {"lock": copy.lock, "open_stage": None, "solved": None, "_journal": []}
+            if self.has_columns:
+                copy.summary = self.summary.copy_of(np.arange(len(self.summary.seen)))
+                copy.stage = copy.new_stage(sparse=False)
+                if self.stage.count:
+                    copy._summarise(self.stage.batch(), screened=True)
+            return copy
+
+    def of_key(self, number: int) -> "State":
+        """An independent, unkeyed state of one key's rows. Nothing may be staged."""
+        state = State(self.options)
+        state.reshape(self.schema)
+        state.summary = self.summary.with_keys(number + 1).copy_of(np.array([number]))
+        state.clock = state.summary.clocks.item() if self.timeline.timed else -np.inf
+        return state
+
+    def keep_keys(self, keys: list[Label]) -> None:
+        """Drop all the other keys. Nothing may be staged."""
+        assert self.keys is not None
+        numbers = [self.keys[key] for key in keys]
+        if self.has_columns:
+            self.summary = self.summary.with_keys(len(self.keys)).copy_of(np.array(numbers, np.int64))
+        self.keys, self.solved = {key: number for number, key in enumerate(keys)}, None
+        self.held = self._renumbered(self.held, dict(zip(numbers, self.keys.values(), strict=True)))
+
+    @staticmethod
+    def _renumbered(held: Batch | None, numbers: dict[int, int]) -> Batch | None:
+        if held is None or held.rows.keys is None:
+            return held
+        number = numbers.get(held.rows.keys.item())
+        return None if number is None else held._replace(rows=replace(held.rows, keys=np.array([number])))
+
+    def merge(self, other: "State") -> None:
+        """Add the rows of a `copy`, which is used up."""
+        self._check_merge(other)
+        self.positions = self.positions.joined(other.positions)
+        self.n_refused += other.n_refused
+        self.clock, self.solved = max(self.clock, other.clock), None
+        if not other.has_columns:
+            return
+        self.reshape(self.schema.named_like(other.schema) if self.has_columns else other.schema)
+        self.flush()
+        other.schema = other.schema.named_like(self.schema)
+        try:
+            self.reshape(self.schema.union(other.schema))
+            origins = self.schema.origins_in(other.schema)
+            if not np.array_equal(origins, np.arange(other.summary.p + other.summary.k)):
+                other._rearrange(origins)
+            numbers = [0] if other.keys is None else self.number_keys(list(other.keys))
+            theirs = other.summary.with_keys(len(numbers))
+            self.summary = self.summary.joined(theirs, np.array(numbers, np.int64), self._journal)
+        except InputError as error:
+            raise MergeError(f"the merged model would be too large: {error}") from error
+        if other.error_sums is not None:
+            self.error_sums = other.error_sums + (0 if self.error_sums is None else self.error_sums)
+        self._merge_held(self._renumbered(other.held, dict(enumerate(numbers))))
+
+    def _merge_held(self, theirs: Batch | None) -> None:
+        """Each model's clock, and its held row, may confirm the other's."""
+        if theirs is not None:
+            if self.held is not None and self.held.rows.time_span.highest > theirs.rows.time_span.highest:
+                self.held, theirs = theirs, self.held
+            self.settle_held(theirs.rows.time_span.highest)
+            self.held = theirs
+        if self._confirms_held(self.clock):
+            self.settle_held(self.clock)
+
+    def _check_merge(self, other: "State") -> None:
+        for name in STRUCTURAL:
+            ours, theirs = getattr(self.options, name), getattr(other.options, name)
+            if ours != theirs and not (name == "categorical" and set(ours) == set(theirs)):
+                raise MergeError(f"this model has {name}={ours!r} and the other {name}={theirs!r}; expected the same")
+        shared_keys = self.keys is None or other.keys is None or not self.keys.keys().isdisjoint(other.keys)
+        if self.timeline.forgets and not self.timeline.timed and self.n_rows and other.n_rows and shared_keys:
+            raise MergeError(
+                f"{self.options.memory!r} counts rows, and two models' rows have no common order; "
+                "to merge models that forget, give their memory a timedelta"
+            )
