@@ -1,0 +1,42 @@
+"""Exact ridge regression on streams: one pass, constant memory, SIMD kernels on all cores."""
+
+from streamridge.conveniences import load, warmup
+from streamridge.errors import (
+    CheckpointError,
+    InputError,
+    MergeError,
+    NoDataError,
+    PluginError,
+    PrecisionError,
+    Refusal,
+    SolverError,
+    StreamridgeError,
+)
+from streamridge.keyed import KeyedRidge
+from streamridge.learning.admission import Receipt
+from streamridge.learning.running_error import RunningError
+from streamridge.memory import Decay, Window
+from streamridge.model import Report, RidgeModel
+from streamridge.stream import StreamingRidge
+
+__all__ = [
+    "CheckpointError",
+    "Decay",
+    "InputError",
+    "KeyedRidge",
+    "MergeError",
+    "NoDataError",
+    "PluginError",
+    "PrecisionError",
+    "Receipt",
+    "Refusal",
+    "Report",
+    "RidgeModel",
+    "RunningError",
+    "SolverError",
+    "StreamingRidge",
+    "StreamridgeError",
+    "Window",
+    "load",
+    "warmup",
+]

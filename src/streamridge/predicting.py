@@ -1,0 +1,63 @@
+"""Predictions for any input, from the plans of one or many models."""
+
+from typing import Any
+
+import numpy as np
+
+from streamridge.inputs.batch import Rows, stable_groups
+from streamridge.inputs.encoding import Features
+from streamridge.inputs.schema import Schema
+from streamridge.inputs.screening import refusals
+from streamridge.inputs.tables import Table
+from streamridge.kernels import predict as kernels
+from streamridge.kernels.columns import Block, Floats, Integers, address_of, column_table
+from streamridge.kernels.pool import available_cores, run_tasks
+from streamridge.kernels.sparse import matrix_table, predict_sparse
+
+_WORK_PER_THREAD = 1 << 21  # multiply-adds, padding included
+_TASKS_PER_THREAD = 8
+
+Grouping = tuple[Integers, Integers, Integers]
+"""An order of the rows, the plan for each run of them, and the runs' bounds."""
+
+
+def run_plans(
+    dense: list[Block], sparse: Any, p: int, plans: Floats, out: Floats, threads: int | None, grouping: Grouping | None
+) -> bool:
+    """Fill `out`, and return whether every prediction is a number in range."""
+    (n, k), valid = out.shape, []
+    wanted = n * (p if sparse is None else 8 * (sparse.nnz // n + 1)) * max(k, 8) // _WORK_PER_THREAD
+    threads = threads or available_cores()
+    if grouping is None and wanted <= 1:
+        tasks = np.array([[0, n, 0]])
+    else:
+        _, numbers, bounds = grouping or (None, np.zeros(1, np.int64), np.array([0, n]))
+        cuts = np.union1d(bounds, np.linspace(0, n, min(wanted, threads * _TASKS_PER_THREAD) + 1).astype(np.int64))
+        tasks = np.column_stack([cuts[:-1], cuts[1:], numbers[np.searchsorted(bounds, cuts[:-1], "right") - 1]])
+
+    def work(counter: Integers) -> None:
+        order = 0 if grouping is None else address_of(grouping[0])
+        if sparse is None:
+            table = column_table(dense, p)
+            valid.append(kernels.predict_dense(counter, tasks, out, table, order, plans, *kernels.workspace(p, k, n)))
+        else:
+            valid.append(predict_sparse(counter, tasks, out, matrix_table(sparse), order, plans, p))
+
+    run_tasks(work, wanted, threads)
+    return all(valid)
+
+
+def predict_table(
+    table: Table, schema: Schema, plans: Floats, tolerant: bool, threads: int | None, numbers: Integers | None = None
+) -> Floats:
+    """(rows, targets) from the first plan, or each row's by its number. An invalid row raises, or if `tolerant` is NaN."""
+    out = np.empty((table.length, schema.k))
+    cuts = table.cuts() if table.length else []
+    for start, stop in zip([0, *cuts], cuts, strict=False):
+        features = Features(table if len(cuts) == 1 else table.slice(start, stop), schema)
+        grouping = None if numbers is None else stable_groups(numbers[start:stop])
+        valid = run_plans(features.blocks(schema), features.sparse, schema.p, plans, out[start:stop], threads, grouping)
+        if not valid or features.lacks_labels():
+            for refusal in refusals(features.faults(), Rows(stop - start), start, tolerant):
+                out[refusal.row] = np.nan
+    return out
