@@ -1,0 +1,29 @@
+"""Every workload, under the heading of its table."""
+
+from .accuracy import ACCURACY
+from .bulk import BULK, OPTIONS, VARIANTS
+from .calls import CALLS
+from .endurance import ENDURANCE
+from .inputs import INPUTS
+from .predicting import PREDICTING
+from .processes import PROCESS_FIGURES, PROCESSES
+from .solving import SOLVING
+from .streams import STREAMS
+
+RACES = {
+    "Bulk fits": BULK,
+    "Other arrays": VARIANTS,
+    "Precision and threads": OPTIONS,
+    "Small calls": CALLS,
+    "Predicting": PREDICTING,
+    "Solving and tuning": SOLVING,
+    "Other inputs": INPUTS,
+    "Forgetting and keys": STREAMS,
+    "Whole processes": PROCESSES,
+}
+
+FIGURES = {
+    "Cold start and the command's memory": PROCESS_FIGURES,
+    "Accuracy": ACCURACY,
+    "Long streams": ENDURANCE,
+}

@@ -1,0 +1,123 @@
+"""Whole fits of 300 MB: one `update` and one `solve`."""
+
+from functools import partial
+
+import numpy as np
+
+from streamridge import StreamingRidge
+
+from .data import ALPHA, Rows, agree, bulk_rows, with_targets
+from .kinds import Job, Race, Rival, Side
+
+# Round numbers, powers of two, and their odd neighbours, where a tile's padding is at its worst.
+WIDTHS = (4, 7, 10, 16, 20, 32, 33, 50, 64, 100, 128, 129, 250, 256, 500, 512, 1000, 1023, 1024, 2000, 4000)
+WEIGHTING_BLOCK_BYTES = 2**22
+
+
+def fit(rows, X=None, **options):
+    """Our side. `X` is the same features in another form."""
+
+    def run():
+        ridge = StreamingRidge(ALPHA, **options)
+        ridge.update(rows.X if X is None else X, rows.y, weights=rows.weights)
+        return ridge.solve().coef
+
+    return Job(run, lambda: agree(run(), rows.coef))
+
+
+def peer_tolerance(rows):
+    """The peers add float32 up in float32."""
+    return 1e-2 if rows.X.dtype == np.float32 else 1e-8
+
+
+def intel_ridge(alpha=ALPHA, **options):
+    from sklearnex.linear_model import IncrementalRidge
+
+    return IncrementalRidge(alpha=alpha, **options)
+
+
+def intel_fit(rows):
+    def run():
+        return intel_ridge().partial_fit(rows.X, rows.y, check_input=False).coef_
+
+    return Job(run, lambda: agree(run(), rows.coef, peer_tolerance(rows)))
+
+
+def numpy_products(rows):
+    """Only the two products are timed: no checks, no means and no solve."""
+
+    def plain():
+        return rows.X.T @ rows.X, rows.X.T @ rows.y
+
+    def weighted():
+        # In blocks that stay in cache, which is faster than scaling a whole copy.
+        gram, cross, step = 0, 0, WEIGHTING_BLOCK_BYTES // rows.X[0].nbytes
+        for start in range(0, len(rows), step):
+            block = rows[start : start + step]
+            roots = np.sqrt(block.weights)
+            X = block.X * roots[:, None]
+            gram, cross = gram + X.T @ X, cross + X.T @ (block.y * roots)
+        return gram, cross
+
+    run = plain if rows.weights is None else weighted
+    return Job(run, lambda: agree(rows.coef_from(*run()), rows.coef, peer_tolerance(rows)))
+
+
+INTEL = Side("Intel IncrementalRidge", intel_fit)
+NUMPY = Side("NumPy products", numpy_products)
+DOUBLE = Side('precision="double"', partial(fit, precision="double"))
+ONE_THREAD = Side("threads=1", partial(fit, threads=1))
+
+
+def rivals_at(p):
+    """Widths between 100 and 250 have no target: they are there to show a cliff."""
+    intel, numpy = (4, 4) if p <= 100 else (3, 1.4) if p >= 250 else (None, None)
+    return Rival(INTEL, intel), Rival(NUMPY, numpy)
+
+
+def float32_rows(p):
+    rows = bulk_rows(p)
+    return Rows(rows.X.astype(np.float32), rows.y.astype(np.float32))
+
+
+def fortran_rows(p):
+    rows = bulk_rows(p)
+    return Rows(np.asfortranarray(rows.X), rows.y)
+
+
+def weighted_rows(p):
+    rows = bulk_rows(p)
+    return Rows(rows.X, rows.y, np.random.default_rng(2).uniform(0.5, 2, len(rows)))
+
+
+def one_hot_rows(p):
+    """Half the columns are a complete one-hot block, which is collinear with the intercept."""
+    X = bulk_rows(p).X.copy()
+    levels = X.shape[1] // 2
+    X[:, :levels] = np.random.default_rng(3).integers(levels, size=(len(X), 1)) == np.arange(levels)
+    return with_targets(X)
+
+
+BULK = [Race(f"bulk p={p}", partial(bulk_rows, p), fit, rivals_at(p), work=Rows.work) for p in WIDTHS]
+
+VARIANTS = [
+    Race(f"{name} p={p}", partial(data, p), fit, tuple(Rival(side, target) for side in sides), work=Rows.work)
+    for name, data, sides, target in [
+        ("float32", float32_rows, (INTEL, NUMPY), 1.5),
+        ("Fortran order", fortran_rows, (INTEL, NUMPY), 2),
+        ("weights", weighted_rows, (NUMPY,), 2),
+        ("50 targets", partial(bulk_rows, k=50), (INTEL, NUMPY), 2),
+    ]
+    for p in (20, 100)
+]
+
+OPTIONS = [
+    Race(f"{name} p={p}", partial(data, p), ours, (rival,))
+    for name, data, ours, rival in [
+        ("extended", bulk_rows, partial(fit, precision="extended"), Rival(DOUBLE, within=3.5)),
+        ("auto", bulk_rows, fit, Rival(DOUBLE, within=1.1)),
+        ("auto, one-hot", one_hot_rows, fit, Rival(DOUBLE, within=1.1)),
+        ("all threads", bulk_rows, fit, Rival(ONE_THREAD)),
+    ]
+    for p in (20, 100, 500)
+]

@@ -1,0 +1,132 @@
+"""Small calls, as a consumer makes them. Models live on from run to run, so this is a long stream's cost."""
+
+from collections import deque
+from functools import partial
+
+from streamridge import StreamingRidge
+
+from ..sizes import scaled
+from .bulk import INTEL, NUMPY, intel_ridge
+from .data import ALPHA, agree, solve_ridge, some_rows
+from .kinds import Job, Race, Rival, Side
+
+POLL = 32
+
+
+def stream_rows(size, p):
+    """Enough rows to fill any staging block many times, and few enough to stay in cache, as fresh rows are."""
+    return some_rows(size * scaled(max(8192 // size, 4), at_least=max(2, 128 // size)), p)
+
+
+def learning(step, batches, coef, expected):
+    """A job that calls `step` on each batch, after which `coef()` should be `expected()`."""
+
+    def run():
+        for X, y in batches:
+            step(X, y)
+
+    def check():
+        run()
+        agree(coef(), expected())
+
+    return Job(run, check)
+
+
+def our_learning(rows, batches, step_of):
+    ridge = StreamingRidge(ALPHA)
+    return learning(step_of(ridge), batches, lambda: ridge.solve().coef, lambda: rows.coef)
+
+
+def update(rows, size):
+    return our_learning(rows, rows.batches(size), lambda ridge: ridge.update)
+
+
+def intel_update(rows, size):
+    ridge = intel_ridge()
+    step = partial(ridge.partial_fit, check_input=False)
+    return learning(step, rows.batches(size), lambda: ridge.coef_, lambda: rows.coef)
+
+
+def numpy_update(rows, size):
+    """Only the products are timed, not even their sum."""
+    batches = rows.batches(size)
+
+    def products():
+        return ((X.T @ X, X.T @ y) for X, y in batches)
+
+    def check():
+        agree(rows.coef_from(*map(sum, zip(*products(), strict=True))), rows.coef)
+
+    return Job(lambda: deque(products(), maxlen=0), check)
+
+
+def singles(xs, rows):
+    return list(zip(xs, rows.y.tolist(), strict=True))
+
+
+def update_one_array(rows):
+    return our_learning(rows, singles(rows.X, rows), lambda ridge: ridge.update_one)
+
+
+def update_one_dict(rows):
+    return our_learning(rows, singles(rows.records, rows), lambda ridge: ridge.update_one)
+
+
+def river_learn_one(rows):
+    """With its defaults this is ridge at alpha 1 with no intercept."""
+    from river.linear_model import BayesianLinearRegression
+
+    model = BayesianLinearRegression(alpha=ALPHA)
+    return learning(
+        model.learn_one,
+        singles(rows.records, rows),
+        lambda: [model.predict_one({name: 1.0}) for name in rows.names],
+        lambda: solve_ridge(*rows.products),
+    )
+
+
+def polling(rows, predict, learn, solve):
+    """Test, then train. The first batch is learned beforehand, so that there is a model to test."""
+
+    def step(X, y):
+        predict(X)
+        learn(X, y)
+        solve()
+
+    first, *rest = rows.batches(POLL)
+    learn(*first)
+    return learning(step, rest, solve, lambda: rows.coef)
+
+
+def poll(rows):
+    ridge = StreamingRidge(ALPHA)
+    return polling(rows, ridge.predict, ridge.update, lambda: ridge.solve().coef)
+
+
+def intel_poll(rows):
+    ridge = intel_ridge()
+    return polling(rows, ridge.predict, partial(ridge.partial_fit, check_input=False), lambda: ridge.coef_)
+
+
+def update_race(size, p, *targets):
+    sides = {INTEL: intel_update, NUMPY: numpy_update}
+    rivals = tuple(Rival(Side(side.name, partial(sides[side], size=size)), faster) for side, faster in targets)
+    data, ours = partial(stream_rows, size, p), partial(update, size=size)
+    return Race(f"update {size} x {p}", data, ours, rivals, calls=lambda rows: len(rows) // size)
+
+
+RIVER = Side("river BayesianLinearRegression", river_learn_one)
+
+CALLS = [
+    update_race(POLL, 20, (INTEL, 40), (NUMPY, 1)),
+    *(update_race(size, p, (NUMPY, 2)) for size in (256, 4096) for p in (20, 100)),
+    Race("update_one, array p=20", partial(stream_rows, 1, 20), update_one_array, (Rival(RIVER, 8),), calls=len),
+    Race("update_one, dict p=20", partial(stream_rows, 1, 20), update_one_dict, (Rival(RIVER, 3),), calls=len),
+    Race(
+        f"predict, update and solve {POLL} x 20",
+        partial(stream_rows, POLL, 20),
+        poll,
+        (Rival(Side(INTEL.name, intel_poll), 25),),
+        calls=lambda rows: len(rows) // POLL - 1,
+    ),
+]

@@ -1,0 +1,165 @@
+"""Whole processes: the first prediction of a new one, and the command line."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import time
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import streamridge
+
+from ..sizes import scaled
+from .data import Rows, agree, some_rows
+from .inputs import frame
+from .kinds import Figure, Goal, Job, Race, Rival, Side
+
+FIRST_PREDICTION = """
+import sys, numpy as np
+X, y = np.load(sys.argv[1]).values()
+{fit}
+print(ridge.predict(X[:1]).item())
+"""
+OUR_FIT = "from streamridge import StreamingRidge; ridge = StreamingRidge(); ridge.update(X, y)"
+SKLEARN_FIT = "from sklearn.linear_model import Ridge; ridge = Ridge().fit(X, y)"
+PANDAS_FIT = """
+import sys, pandas
+from sklearn.linear_model import Ridge
+X = pandas.read_csv(sys.argv[1])
+y = X.pop("y")
+print(Ridge().fit(X, y).coef_.tolist())
+"""
+# A child's peak starts from its parent's, so the command is started by a small process in between.
+PEAK_MB = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+"""
+
+
+class Stored:
+    """Rows in a file, which lasts as long as this object."""
+
+    def __init__(self, rows, name):
+        self.rows = rows
+        self.folder = TemporaryDirectory()
+        self.path = Path(self.folder.name, name)
+
+
+def output_of(command, **environment):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | environment).stdout
+
+
+def python(script, *arguments):
+    return [sys.executable, "-c", script, *arguments]
+
+
+def first_rows():
+    stored = Stored(some_rows(1000, 20), "rows.npz")
+    np.savez(stored.path, stored.rows.X, stored.rows.y)
+    return stored
+
+
+def first_prediction(stored, fit=OUR_FIT, **environment):
+    def run():
+        return float(output_of(python(FIRST_PREDICTION.format(fit=fit), stored.path), **environment))
+
+    rows = stored.rows
+    return Job(run, lambda: agree(run(), rows.y.mean() + (rows.X[0] - rows.X.mean(axis=0)) @ rows.coef))
+
+
+def sklearn_first_prediction(stored):
+    import_module("sklearn")
+    return first_prediction(stored, SKLEARN_FIT)
+
+
+def cold_start_seconds():
+    stored = first_rows()
+    job = first_prediction(stored, NUMBA_CACHE_DIR=stored.folder.name)
+    start = time.perf_counter()
+    job.check()
+    return time.perf_counter() - start
+
+
+def csv_rows(copies=1):
+    import pyarrow.csv
+
+    rows = some_rows(scaled(1_000_000, at_least=400), 20)
+    stored = Stored(Rows(rows.X.round(6), rows.y.round(6)), "rows.csv")
+    pyarrow.csv.write_csv(frame("pyarrow", stored.rows.columns | {"y": stored.rows.y}), stored.path)
+    body = stored.path.read_bytes().partition(b"\n")[2]
+    with stored.path.open("ab") as file:
+        file.writelines([body] * (copies - 1))
+    return stored
+
+
+def our_command(stored):
+    program = Path(sysconfig.get_path("scripts"), "streamridge")
+    return [program, "fit", stored.path, "--target", "y", "--out", stored.path.with_suffix(".state")]
+
+
+def pandas_command(stored):
+    import_module("pandas")
+    import_module("sklearn")
+    return python(PANDAS_FIT, stored.path)
+
+
+def fit_csv(stored):
+    state = stored.path.with_suffix(".state")
+
+    def run():
+        state.unlink(missing_ok=True)
+        output_of(our_command(stored))
+
+    def check():
+        run()
+        agree(streamridge.load(state).solve().coef, stored.rows.coef)
+
+    return Job(run, check)
+
+
+def pandas_fit_csv(stored):
+    command = pandas_command(stored)
+    return Job(lambda: output_of(command), lambda: agree(json.loads(output_of(command)), stored.rows.coef))
+
+
+@cache
+def peak_mb(command_for, copies):
+    stored = csv_rows(copies)
+    if command_for is our_command and copies == 1:
+        fit_csv(stored).run()  # a first run compiles, and the compiler's memory is not the command's
+    return float(output_of(python(PEAK_MB, *command_for(stored))))
+
+
+PANDAS = "pandas and scikit-learn"
+
+PROCESSES = [
+    Race(
+        "start, warm cache", first_rows, first_prediction, (Rival(Side("scikit-learn", sklearn_first_prediction), 1),)
+    ),
+    Race("command line, CSV 1,000,000 x 20", csv_rows, fit_csv, (Rival(Side(PANDAS, pandas_fit_csv), 1),)),
+]
+
+PROCESS_FIGURES = [
+    Figure("start, cold cache", "seconds", cold_start_seconds, lambda _: Goal(at_most=10)),
+    Figure(
+        "command line, peak memory",
+        "MB",
+        lambda: peak_mb(our_command, 1),
+        lambda beside: Goal(at_most=beside[PANDAS] / 4) if beside else Goal(),
+        {PANDAS: lambda: peak_mb(pandas_command, 1)},
+    ),
+    Figure(
+        "command line, peak memory at ten times the rows",
+        "MB",
+        lambda: peak_mb(our_command, 10),
+        lambda beside: Goal(at_most=1.1 * beside["1,000,000 rows"]),
+        {"1,000,000 rows": lambda: peak_mb(our_command, 1)},
+    ),
+]

@@ -1,0 +1,1 @@
+"""`make compare`: the workloads against their peers and their targets, as Markdown tables."""

@@ -1,0 +1,107 @@
+"""Compare streamridge with its peers and its targets. Each side's answer is checked before it is timed."""
+
+import argparse
+import json
+import re
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from tqdm import tqdm
+
+from benchmarks.workloads import FIGURES, RACES
+
+from .ceilings import Ceilings, measure_ceilings
+from .machine import describe_machine, require_fair_blas
+from .measuring import run_figure, run_race, settle
+from .tables import figure_table, race_table
+
+CHARTED = "Bulk fits"
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser(prog="compare", description=__doc__)
+    parser.add_argument("rows", nargs="*", default=[""], help="regular expressions for row names or table headings")
+    parser.add_argument("--against", default="", metavar="PATTERN", help="time only the rivals that match")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each side; slow rows stop at 3 (default: 5)")
+    parser.add_argument("--list", action="store_true", help="name the rows and stop")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the measurements here")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the bulk fits here (.svg or .png)")
+    options = parser.parse_args(arguments)
+    options.races, options.figures = select(RACES, options.rows), select(FIGURES, options.rows)
+    if not (options.races or options.figures):
+        parser.error(f"no row matches {options.rows}; --list names them")
+    if options.chart and CHARTED not in dict(options.races):
+        parser.error("--chart needs the bulk rows among those selected")
+    return options
+
+
+def select(groups, patterns):
+    """The (heading, workload) pairs that any pattern matches."""
+    wanted = re.compile("|".join(patterns))
+    pairs = [(heading, workload) for heading, group in groups.items() for workload in group]
+    return [
+        (heading, workload) for heading, workload in pairs if wanted.search(workload.name) or wanted.search(heading)
+    ]
+
+
+def run_all(selected, run):
+    results = {}
+    progress = tqdm(selected, leave=False, disable=None)
+    for heading, workload in progress:
+        progress.set_description(workload.name)
+        results.setdefault(heading, []).append(run(workload))
+    return results
+
+
+def run_races(options):
+    """The ceilings are measured before and after, and the higher stands, so a busy moment cannot flatter us."""
+
+    def run(race):
+        rivals = [rival for rival in race.rivals if re.search(options.against, rival.side.name)]
+        return run_race(race, rivals, options.rounds)
+
+    if not any(race.work for _, race in options.races):
+        return run_all(options.races, run), None
+    before = measure_ceilings()
+    races = run_all(options.races, run)
+    settle()
+    return races, Ceilings(*map(max, before, measure_ceilings()))
+
+
+def print_report(machine, ceilings, races, figures):
+    for subject, description in machine.items():
+        print(f"- {subject}: {description}")
+    if ceilings:
+        reads, flops = (rate / 1e9 for rate in ceilings)
+        print(f"- Ceilings: {reads:.1f} GB/s of reads, {flops:.0f} GFLOP/s of FMA")
+    verdicts = Counter()
+    for heading, group in races.items():
+        print(f"\n### {heading}\n\n{race_table(group, ceilings)}")
+        verdicts.update(race.verdict(rival, ceilings) for race in group for rival in race.rivals)
+    for heading, group in figures.items():
+        print(f"\n### {heading}\n\n{figure_table(group)}")
+        verdicts.update(figure.verdict() for figure in group)
+    print(f"\nTargets: {verdicts['met'] + verdicts['met at the limit']} met, {verdicts['missed']} missed.")
+
+
+def main(arguments=None):
+    options = parse(arguments)
+    if options.list:
+        print(*(f"{heading}: {workload.name}" for heading, workload in options.races + options.figures), sep="\n")
+        return
+    require_fair_blas()
+    races, ceilings = run_races(options)
+    figures, machine = run_all(options.figures, run_figure), describe_machine()
+    print_report(machine, ceilings, races, figures)
+    if options.json:
+        results = {"machine": machine, "ceilings": ceilings and ceilings._asdict(), "races": races, "figures": figures}
+        options.json.write_text(json.dumps(results, default=asdict, indent=1))
+    if options.chart:
+        from .chart import draw_chart  # matplotlib takes a second to import
+
+        draw_chart(races[CHARTED], ceilings, options.chart)
+
+
+if __name__ == "__main__":
+    main()
