@@ -1,0 +1,43 @@
+"""The `streamridge` command."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from streamridge import StreamridgeError
+from streamridge.cli.arguments import build_parser
+
+__all__ = ["main"]
+
+_EXTRA_OF = {"clevercsv": "cli", "pyarrow": "cli", "tqdm": "cli", "matplotlib": "plot"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status. Whatever a user can put right is one line on standard error."""
+    options = build_parser().parse_args(argv)
+    try:
+        importlib.import_module(f"streamridge.cli.commands.{options.command}").run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has what it wanted, as in `| head`. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return _fail("interrupted", status=130)
+    except ModuleNotFoundError as error:
+        if (package := (error.name or "").partition(".")[0]) not in _EXTRA_OF:
+            raise
+        return _fail(
+            f'{package} is not installed; run pip install ".[{_EXTRA_OF[package]}]" in the streamridge checkout'
+        )
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except StreamridgeError as error:
+        return _fail(str(error))
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"streamridge: error: {' '.join(message.splitlines())}", file=sys.stderr)
+    return status

@@ -1,0 +1,153 @@
+"""The command's options and their help."""
+
+import argparse
+import codecs
+import math
+import re
+from datetime import timedelta
+from importlib.metadata import version
+from typing import NoReturn
+
+_SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+_DECIMAL_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"streamridge: error: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="streamridge", description="Exact ridge regression on files of any size, in one pass.")
+    parser.add_argument("--version", action="version", version=f"streamridge {version('streamridge')}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        subparser.add_argument("--json", action="store_true", help="print the result as JSON")
+        return subparser
+
+    fit = command("fit", "learn from files, and print the model")
+    fit.add_argument("--out", metavar="STATE", help="save what was learned here")
+    fit.add_argument("--resume", action="store_true", help="add to the state at --out, skipping rows that it has")
+    _add_columns(fit)
+    _add_model(fit)
+    _add_solving(fit, tuning=True)
+    _add_files(fit)
+
+    predict = command("predict", "write one prediction for each row of the files")
+    predict.add_argument("state", metavar="STATE", help="a saved stream or fitted model")
+    predict.add_argument("--out", metavar="FILE", help="write here instead of standard output")
+    _add_names(predict, "--keep", "columns to copy beside the predictions, such as an ID")
+    _add_solving(predict, tuning=False)
+    _add_files(predict)
+
+    merge = command("merge", "join states that learned different rows")
+    merge.add_argument("states", metavar="STATE", nargs="+", help="states of the same columns")
+    merge.add_argument("--out", metavar="STATE", required=True, help="save the result here")
+
+    show = command("show", "print the model in a state")
+    show.add_argument("state", metavar="STATE", help="a saved stream or fitted model; it is not changed")
+    _add_solving(show, tuning=True)
+
+    command("solvers", "list the installed solvers")
+    return parser
+
+
+def _add_columns(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("columns", "NAMES is a list with commas, and each such option can be repeated.")
+    _add_names(group, "--target", "the columns to predict")
+    _add_names(group, "--features", "the columns to learn from (default: every other column of numbers)")
+    _add_names(group, "--exclude", "columns not to learn from")
+    _add_names(group, "--categorical", "columns to one-hot encode")
+    group.add_argument("--weights", metavar="NAME", help="the column of row weights")
+    group.add_argument("--time", metavar="NAME", help="the column of times, for forgetting by age")
+    group.add_argument(
+        "--time-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: ISO 8601 or epoch seconds)"
+    )
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model", "SPAN is a number of rows (5000) or a time (90s, 15min, 12h, 7d, 4w).")
+    toggle = argparse.BooleanOptionalAction
+    group.add_argument("--intercept", action=toggle, dest="fit_intercept", help="fit an intercept (default: yes)")
+    group.add_argument("--standardize", action=toggle, help="penalise features in units of their SD (default: no)")
+    group.add_argument("--precision", choices=["auto", "double", "extended"], help="of the sums (default: auto)")
+    group.add_argument("--folds", type=int, metavar="K", help="keep K folds, so that tuning is by cross-validation")
+    forgetting = group.add_mutually_exclusive_group()
+    forgetting.add_argument("--half-life", type=_span, metavar="SPAN", help="halve a row's weight every SPAN")
+    forgetting.add_argument("--window", type=_span, metavar="SPAN", help="remember at most the last SPAN")
+    group.add_argument("--step", type=_span, metavar="SPAN", help="how much leaves the window at once")
+
+
+def _add_solving(parser: argparse.ArgumentParser, *, tuning: bool) -> None:
+    group = parser.add_argument_group("solving")
+    group.add_argument("--solver", metavar="NAME", help="auto, or one that `streamridge solvers` lists")
+    choice = group.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--alpha", type=_alphas, help="the penalty, or one per target with commas (default: 1 or as saved)"
+    )
+    if tuning:
+        choice.add_argument("--tune", action="store_true", help="choose alpha by its estimated prediction error")
+        group.add_argument("--alphas", type=_alphas, help="the candidates, with commas (default: a grid for the data)")
+        group.add_argument(
+            "--plot", metavar="FILE", help="draw error and coefficients against alpha (.png, .svg, .pdf)"
+        )
+
+
+def _add_files(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files", metavar="FILE", nargs="+", help="CSV, JSON Lines or Parquet, gzipped or not; - is stdin"
+    )
+    group = parser.add_argument_group("reading", "The format, separator, header and decimal mark are detected.")
+    group.add_argument("--missing", action="append", default=[], metavar="MARKER", help="a cell that means no value")
+    group.add_argument("--strict", action="store_true", help="stop at an unusable row instead of leaving it out")
+    group.add_argument("--decimal", type=_decimal_mark, metavar="{point,comma}", help="the decimal mark in CSV")
+    group.add_argument("--separator", type=_separator, metavar="CHAR", help="one character, or tab or space")
+    group.add_argument("--header", type=int, metavar="LINE", help="the line that names the columns, or 0 for none")
+    group.add_argument("--encoding", type=_encoding, default="utf-8", help="of text files (default: utf-8)")
+
+
+def _add_names(group: argparse._ActionsContainer, flag: str, purpose: str) -> None:
+    group.add_argument(flag, action="append", default=[], metavar="NAMES", help=purpose)
+
+
+def _alphas(text: str) -> list[float]:
+    try:
+        values = [float(part) for part in text.split(",")]
+    except ValueError:
+        values = [math.nan]
+    if not all(0 <= value < math.inf for value in values):
+        raise argparse.ArgumentTypeError(f"expected numbers of 0 or more, such as 0.5 or 0.1,1,10, but got {text!r}")
+    return values
+
+
+def _span(text: str) -> int | timedelta:
+    if text.isdecimal():
+        return int(text)
+    if match := re.fullmatch(rf"(\d{{1,8}}(?:\.\d+)?)({'|'.join(_SECONDS_IN)})", text):
+        return timedelta(seconds=float(match[1]) * _SECONDS_IN[match[2]])
+    raise argparse.ArgumentTypeError(f"expected rows (5000) or a time in s, min, h, d or w (7d), but got {text!r}")
+
+
+def _decimal_mark(text: str) -> str:
+    if text not in _DECIMAL_MARKS:
+        raise argparse.ArgumentTypeError(f"expected point or comma, but got {text!r}")
+    return _DECIMAL_MARKS[text]
+
+
+def _separator(text: str) -> str:
+    separator = _SEPARATORS.get(text, text)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise argparse.ArgumentTypeError(f"expected one character, tab or space, but got {text!r}")
+    return separator
+
+
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a text encoding; try cp1252, latin-1 or utf-16") from None
+    name = codecs.lookup(text).name
+    return "utf-8-sig" if name == "utf-8" else name  # spreadsheets begin UTF-8 with a byte-order mark

@@ -1,0 +1,87 @@
+"""Arrow arrays of cells as NumPy arrays, without a Python call per cell.
+
+Arrays cross by DLPack and no Python value is made an Arrow scalar, because `to_numpy` and `pa.scalar` both
+import pandas where it is installed, which costs more memory than the rest of the reading.
+"""
+
+import json
+import unicodedata
+from collections.abc import Collection
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamridge.cli.reading.cells import COMMA, POINT
+from streamridge.cli.reading.table import Floats, Mask, Texts
+
+
+def _plain_number(marks: str) -> str:
+    fraction = rf"([{marks}][0-9]*)?" if marks else ""
+    return rf"^ *-?[0-9]+{fraction}([eE][-+]?[0-9]+)? *$"
+
+
+_PLAIN = {POINT: _plain_number(POINT), COMMA: _plain_number(COMMA), None: _plain_number("")}
+_PLAIN_EITHER_WAY = _plain_number(POINT + COMMA)
+
+
+def plain_numbers(cells: pa.Array, mark: str | None) -> Floats:
+    """The cells that are bare numbers, and NaN for the rest. While the mark is unknown, only whole numbers count."""
+    if _is_number(cells.type):
+        return _floats(cells)
+    cells = _strings(cells)
+    with suppress(pa.ArrowInvalid):  # the usual column needs no sifting
+        if mark == POINT:
+            return _floats(cells)
+        return _floats(cells.cast(pa.int64()))
+    plain = pc.match_substring_regex(cells, _PLAIN[mark])
+    digits = pc.ascii_trim_whitespace(cells.filter(plain))
+    values = np.full(len(cells), np.nan)
+    values[_floats(plain) == 1] = _floats(pc.replace_substring(digits, COMMA, POINT) if mark == COMMA else digits)
+    return values
+
+
+def count_numbers(cells: pa.Array) -> int:
+    return int(matching(cells, _PLAIN_EITHER_WAY).sum())
+
+
+def text_cells(cells: pa.Array, where: Mask | None = None) -> Texts:
+    """The cells, or those chosen, as text, with "" for null."""
+    if where is not None:
+        bits = pa.py_buffer(np.packbits(where, bitorder="little"))
+        cells = cells.filter(pa.Array.from_buffers(pa.bool_(), len(where), [None, bits]))
+    return np.array([cell or "" for cell in _strings(cells).to_pylist()], dtype=object)
+
+
+def label_cells(cells: pa.Array, missing: Collection[str]) -> Texts:
+    """The cells as levels of a category, with "" for a missing one. Cells that look alike are one level."""
+    encoded = pc.dictionary_encode(_strings(cells), null_encoding="encode")
+    levels = [unicodedata.normalize("NFC", level.strip()) for level in text_cells(encoded.dictionary)]
+    levels = ["" if level in missing else level for level in levels]
+    return np.array(levels, dtype=object)[np.from_dlpack(encoded.indices)]
+
+
+def matching(cells: pa.Array, pattern: str) -> Mask:
+    return _floats(pc.match_substring_regex(_strings(cells), pattern)) == 1
+
+
+def _floats(cells: pa.Array) -> Floats:
+    """Null becomes NaN."""
+    numbers = cells.cast(pa.float64(), safe=False)
+    if not numbers.null_count:
+        return np.from_dlpack(numbers)
+    values = np.full(len(numbers), np.nan)
+    values[_floats(numbers.is_valid()) == 1] = _floats(numbers.drop_null())
+    return values
+
+
+def _strings(cells: pa.Array) -> pa.Array:
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowException:  # lists, structures and bytes, which Parquet can hold
+        return pa.array([None if cell is None else json.dumps(cell, default=str) for cell in cells.to_pylist()])
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean))

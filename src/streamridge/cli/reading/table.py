@@ -1,0 +1,75 @@
+"""What every file format is read as: named columns, in blocks of Arrow arrays."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamridge.cli.errors import CommandError
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Texts = NDArray[np.object_]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of a file."""
+
+    columns: dict[str, pa.Array]
+    lines: NDArray[np.int64]  # where each row starts in the file, from 1
+    fraction_read: float | None  # unknown for a pipe
+    flaws: dict[str, Mask] = field(default_factory=dict)  # why whole rows are unusable -> which
+
+    def cells(self, column: str) -> pa.Array:
+        return self.columns[column] if column in self.columns else pa.nulls(len(self.lines), pa.string())
+
+
+@dataclass(frozen=True)
+class Table:
+    """An open file."""
+
+    name: str
+    columns: list[str]
+    blocks: Iterator[Block]
+    unnamed: frozenset[str] = frozenset()  # columns that the header gives no name
+    notes: tuple[str, ...] = ()
+    decimal: str | None = None  # the decimal mark, where the format fixes it
+    separator: str | None = None
+    more_columns_may_come: bool = False  # as keys can in JSON Lines; the reader adds them to `columns`
+    unit: str = "line"
+
+    def place(self, line: int) -> str:
+        return f"{self.name} {self.unit} {line}"
+
+    def match(self, name: str) -> str | None:
+        """The column called `name`, or else the only one that differs from it in letter case alone."""
+        alike = [name] * self.columns.count(name) or [
+            other for other in self.columns if _folded(other) == _folded(name)
+        ]
+        if len(alike) > 1:
+            raise CommandError(f"{self.name} has {len(alike)} columns named {name!r}; give them distinct names")
+        return alike[0] if alike else None
+
+    def find(self, name: str) -> str:
+        """Like `match`, for a column that must be there."""
+        if (column := self.match(name)) is not None:
+            return column
+        if self.more_columns_may_come:
+            return name
+        close = difflib.get_close_matches(name, self.columns, n=1)
+        advice = f"did you mean {close[0]!r}?" if close else f"it has {listing(self.columns)}"
+        raise CommandError("; ".join([f"{self.name} has no column {name!r}", advice, *self.notes]))
+
+
+def listing(names: Sequence[str], most: int = 20) -> str:
+    shown = ", ".join(map(repr, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,125 @@
+"""Which columns of the files a fit uses, and why it leaves out the others."""
+
+import argparse
+from dataclasses import dataclass
+
+from streamridge import StreamingRidge
+from streamridge.cli.errors import CommandError
+from streamridge.cli.omissions import counted
+from streamridge.cli.reading.cells import quoted, readings
+from streamridge.cli.reading.reader import Reader, Request
+from streamridge.cli.reading.table import Table, listing
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Column names, as the model has them."""
+
+    features: tuple[str, ...]
+    categorical: tuple[str, ...]  # some of the features
+    targets: tuple[str, ...]
+    weights: str | None = None
+    time: str | None = None
+
+    @property
+    def used(self) -> list[str]:
+        return [*self.features, *self.targets, *filter(None, [self.weights, self.time])]
+
+    def request(self, watched: list[str]) -> Request:
+        numeric = [name for name in self.features if name not in self.categorical]
+        numbers = dict.fromkeys([*numeric, *self.targets, *filter(None, [self.weights])])
+        return Request(list(numbers), self.categorical, self.time, watched=watched)
+
+
+def named_columns(table: Table, lists: list[str]) -> tuple[str, ...]:
+    """The columns that an option names. A name that has a comma in it can be given as an option of its own."""
+    names = (name for text in lists for name in ([text] if table.match(text) else text.split(",")))
+    return tuple(dict.fromkeys(table.find(name.strip()) for name in names))
+
+
+def select_columns(reader: Reader, options: argparse.Namespace) -> Selection:
+    """The columns of a new model, from the options and the first file."""
+    table = reader.table
+    if not options.target:
+        raise CommandError(f"give --target NAME; {table.name} has {listing(table.columns)}")
+    targets, categorical = named_columns(table, options.target), named_columns(table, options.categorical)
+    weights, time = (name and table.find(name) for name in (options.weights, options.time))
+    excluded = named_columns(table, options.exclude)
+    otherwise_used = {*targets, *excluded, weights, time, *table.unnamed}
+    candidates = named_columns(table, options.features) or [
+        column
+        for column in table.columns
+        if column in categorical or (column in reader.numeric and column not in otherwise_used)
+    ]
+    features = tuple(column for column in dict.fromkeys([*candidates, *categorical]) if column not in excluded)
+    selection = Selection(features, tuple(name for name in categorical if name in features), targets, weights, time)
+    _check(selection, reader)
+    return selection
+
+
+def resumed_columns(ridge: StreamingRidge, table: Table, options: argparse.Namespace) -> Selection:
+    """The columns of a saved model. Options that name columns may be repeated, but cannot change them."""
+    weights, time = (name and table.find(name) for name in (options.weights, options.time))
+    declared = tuple(ridge.columns[key] if isinstance(key, int) else key for key in ridge.options.categorical)
+    saved = Selection(ridge.columns, declared, ridge.targets, weights, time)
+    targets, categorical, features, excluded = (
+        set(named_columns(table, names))
+        for names in (options.target, options.categorical, options.features, options.exclude)
+    )
+    had_targets, had_categorical, had_features = (
+        set(map(table.find, names)) for names in (saved.targets, saved.categorical, saved.features)
+    )
+    for what, names, differs in [
+        ("targets", saved.targets, targets and targets != had_targets),
+        ("categorical columns", saved.categorical, categorical and categorical - excluded != had_categorical),
+        ("features", saved.features, features and (features | had_categorical) - excluded != had_features),
+        ("features", saved.features, excluded & had_features),
+    ]:
+        if differs:
+            raise CommandError(
+                f"--resume cannot change the {what} of {options.out}, which has {listing(names) or 'none'}"
+            )
+    return saved
+
+
+def _check(selection: Selection, reader: Reader) -> None:
+    table = reader.table
+    for name in selection.targets:
+        if name in selection.features:
+            raise CommandError(f"{name!r} is both a target and a feature; name it as only one")
+    for name in selection.request([]).numbers:
+        cells = reader.samples.get(name)
+        if cells and not any(map(readings, cells)):
+            remedy = "name it in --categorical" if name in selection.features else "name a column of numbers"
+            raise CommandError(f"{name!r} in {table.name} holds text, such as {quoted(cells[0])}; {remedy}")
+    if not selection.features:
+        raise CommandError(
+            f"{table.name} has no column of numbers to learn from (it has {listing(table.columns)}); "
+            "name some in --features or --categorical"
+        )
+
+
+def unused_columns(table: Table, selection: Selection, options: argparse.Namespace) -> list[str]:
+    """The columns that are left out although the user did not ask for that."""
+    if options.features:
+        return []
+    excluded = [name.strip() for text in options.exclude for name in (text, *text.split(","))]
+    accounted_for = set(map(table.match, [*selection.used, *excluded]))
+    return [column for column in table.columns if column not in accounted_for]
+
+
+def why_unused(reader: Reader, column: str) -> str:
+    """Call this after the whole file is read: a column may have turned to numbers too late for one pass to use it."""
+    cells, numbers = reader.samples.get(column), counted(reader.numbers_seen[column], "number")
+    if cells is None:
+        return f"first appears late in {reader.table.name}; name it in --features to learn from the rows that have it"
+    if column in reader.numeric:
+        if column in reader.table.unnamed:
+            return "has no name, like a row index; name it in --features to learn from it"
+        return f"holds numbers in {reader.table.name}, but the model was started without it"
+    start = f"holds text, such as {quoted(next(c for c in cells if not readings(c)))}" if cells else "is empty"
+    if reader.numbers_seen[column]:
+        return (
+            f"{start if cells else 'starts empty'}, but has {numbers}; name it in --features to learn from those rows"
+        )
+    return f"{start}; name it in --categorical to learn from it" if cells else start
