@@ -12,7 +12,7 @@ from tqdm import tqdm
 from benchmarks.workloads import FIGURES, RACES
 
 from .ceilings import Ceilings, measure_ceilings
-from .machine import describe_machine, require_fair_blas
+from .machine import describe_machine, others_clock, require_fair_blas
 from .measuring import run_figure, run_race, settle
 from .tables import figure_table, race_table
 
@@ -91,8 +91,9 @@ def main(arguments=None):
         print(*(f"{heading}: {workload.name}" for heading, workload in options.races + options.figures), sep="\n")
         return
     require_fair_blas()
+    start = others_clock()
     races, ceilings = run_races(options)
-    figures, machine = run_all(options.figures, run_figure), describe_machine()
+    figures, machine = run_all(options.figures, run_figure), describe_machine(start)
     print_report(machine, ceilings, races, figures)
     if options.json:
         results = {"machine": machine, "ceilings": ceilings and ceilings._asdict(), "races": races, "figures": figures}

@@ -1,10 +1,13 @@
 """Says what is being compared on what, and refuses a match in which BLAS has narrower vectors than we have."""
 
+import os
 import platform
+import time
 from importlib import metadata
 
 import llvmlite.binding
 import numba
+import psutil
 import threadpoolctl
 from numba.core.codegen import get_host_cpu_features
 
@@ -29,7 +32,15 @@ def require_fair_blas():
         )
 
 
-def describe_machine():
+def others_clock():
+    """Wall seconds, and the CPU seconds of everything but this process and its children."""
+    everyone = psutil.cpu_times()
+    return time.perf_counter(), everyone.user + everyone.system - sum(os.times()[:4])
+
+
+def describe_machine(others_clock_at_start):
+    wall, others = (now - then for now, then in zip(others_clock(), others_clock_at_start, strict=True))
+    share = max(others / wall / os.cpu_count(), 0)
     versions = {each.name.replace("_", "-"): each.version for each in metadata.distributions()}
     return {
         "Processor": f"{llvmlite.binding.get_host_cpu_name()}, {CORES} cores",
@@ -38,4 +49,5 @@ def describe_machine():
         "Python": platform.python_version(),
         "Libraries": ", ".join(f"{name} {versions[name]}" for name in sorted(LIBRARIES & versions.keys())),
         "Profile": profile_name(),
+        "Other processes": f"{share:.0%} of the cores" + (", too much to trust the times" if share > 0.05 else ""),
     }

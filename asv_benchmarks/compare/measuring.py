@@ -20,7 +20,7 @@ def settle():
     """Wait for the last side's threads to stop spinning, so that they take no core from the next side."""
     for _ in range(100):
         before = time.process_time()
-        time.sleep(0.005)
+        time.sleep(0.012)  # longer than the scheduler's tick, at which other threads' time is booked
         if time.process_time() - before < 0.001:
             return
 

@@ -31,7 +31,7 @@ def main(batches: int = 200) -> None:
             learning_seconds += time.perf_counter() - start
             progress.update(BATCH_ROWS)
 
-    print(f"\nLearned {ridge.n_rows:,} rows of {FEATURES} features in {learning_seconds:.2f} s, generating them apart:")
+    print(f"\nLearned {ridge.n_rows:,} rows of {FEATURES} features in {learning_seconds:.2f} s of updates:")
     print(f"{ridge.n_rows / learning_seconds:,.0f} rows per second.\n")
     print("Largest error against the known coefficients:")
     for solver in ("cholesky", "qr", "cg"):

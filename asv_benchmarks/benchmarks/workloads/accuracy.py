@@ -3,29 +3,26 @@
 import json
 import warnings
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 import scipy.linalg
 
+from oracles import conditioned_rows, correct_digits, exact_fit, feed
 from streamridge import StreamingRidge
 
+from .. import REPOSITORY
 from .bulk import INTEL, intel_ridge
 from .data import Rows
-from .exact import digits_of, exact_coef, scaled_digits
 from .kinds import Figure, Goal
 
-NIST = Path(__file__).resolve().parents[4] / "shared" / "data" / "nist"
+NIST = REPOSITORY.parent / "shared" / "data" / "nist"
 NIST_SETS = ("Norris", "Pontius", "NoInt1", "NoInt2", "Longley", *(f"Wampler{i}" for i in range(1, 6)), "Filip")
 QR = "Householder QR"
 PROMISED_DIGITS = 8
 
 
 def our_fit(rows, fit_intercept, batch_size):
-    ridge = StreamingRidge(0.0, fit_intercept=fit_intercept)
-    for X, y in rows.batches(batch_size):
-        ridge.update(X, y)
-    model = ridge.solve()
+    model = feed(StreamingRidge(0.0, fit_intercept=fit_intercept), rows.X, rows.y, batch_size).solve()
     return np.r_[model.intercept, model.coef]
 
 
@@ -55,23 +52,19 @@ def nist_digits(name, fit):
     X = table[:, 1:] ** np.arange(1, certified["degree"] + 1) if certified["degree"] else table[:, 1:]
     beta = np.array(certified["beta"], dtype=float)
     found = fit(Rows(X, table[:, 0]), certified["intercept"])[-len(beta) :]
-    return digits_of(np.abs(found / beta - 1).max())
+    return np.log10(1 / np.abs(found / beta - 1).max().clip(1e-15, 1))  # NIST certifies 15 digits
 
 
 @cache
-def generated(condition, n=5000, p=8):
-    """Columns of that condition number, then scaled and shifted; returns the rows and their exact slopes."""
-    rng = np.random.default_rng(6)
-    left, right = np.linalg.qr(rng.standard_normal((n, p))).Q, np.linalg.qr(rng.standard_normal((p, p))).Q
-    unit = np.sqrt(n) * left * np.geomspace(1, 1 / condition, p) @ right
-    y = unit @ rng.standard_normal(p) + 3 + rng.standard_normal(n) / condition
-    X = (unit + rng.uniform(-5, 5, p)) * np.geomspace(1e-3, 1e3, p)
-    return Rows(X, y), exact_coef(X, y)
+def generated(condition):
+    """Scaled and shifted columns of that condition number, and their exact slopes."""
+    X, y = conditioned_rows(5000, 8, condition, seed=6, scale_range=3, offset=5.0)
+    return Rows(X, y), exact_fit(X, y)[0]
 
 
 def generated_digits(condition, fit):
     rows, exact = generated(condition)
-    return scaled_digits(fit(rows, True)[1:], exact, rows.X)
+    return max(0.0, correct_digits(fit(rows, True)[1:], exact, rows.X))
 
 
 def digits_figure(name, digits, batch_size, goal):
