@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from itertools import chain
 
 from .sizes import profile_name
 from .workloads import FIGURES, RACES
@@ -10,7 +11,7 @@ from .workloads import FIGURES, RACES
 version = f"1-{profile_name()}"
 timeout = 600
 
-WORKLOADS = {workload.name: workload for group in (RACES | FIGURES).values() for workload in group}
+WORKLOADS = {workload.name: workload for workload in chain(*RACES.values(), *FIGURES.values())}
 
 
 @cache
@@ -22,29 +23,20 @@ def warm_job(name):
     return job
 
 
-class Speed:
-    """Seconds for one run, which for small calls is a few hundred or thousand of them."""
-
-    params = [race.name for races in RACES.values() for race in races]
-    param_names = ["workload"]
-    rounds = 1
-    repeat = (5, 20, 2.0)
-
-    def setup(self, name):
-        self.job = warm_job(name)
-
-    def time_run(self, name):
-        self.job.run()
+def over(names, benchmark):
+    benchmark.params, benchmark.param_names = list(names), ["workload"]
+    return benchmark
 
 
-class Memory:
-    """The whole process, data included."""
+def timer(heading):
+    """Seconds for one run, which for small calls is up to a few thousand of them."""
 
-    params = ["bulk p=20", "bulk p=1000", "frame, polars p=20", "sparse 1,000,000 x 2,000", "1,000 keys p=20"]
-    param_names = ["workload"]
-
-    def peakmem_run(self, name):
+    def time(name):
         warm_job(name).run()
+
+    time.__name__ = "time_" + heading.lower().replace(" ", "_")
+    time.setup, time.rounds, time.repeat = warm_job, 2, (3, 10, 1.0)
+    return over((race.name for race in RACES[heading]), time)
 
 
 def tracker(unit):
@@ -54,13 +46,16 @@ def tracker(unit):
         except FileNotFoundError:
             return math.nan  # asv's "n/a": the reference data is not part of a clone
 
-    track.params = [figure.name for figures in FIGURES.values() for figure in figures if figure.unit == unit]
-    track.param_names = ["workload"]
-    track.unit = unit
-    track.__name__ = f"track_{unit}"
-    return track
+    track.__name__, track.unit = f"track_{unit}", unit
+    return over((figure.name for figure in chain(*FIGURES.values()) if figure.unit == unit), track)
 
 
-track_seconds = tracker("seconds")
-track_megabytes = tracker("MB")
-track_digits = tracker("digits")
+def peakmem_run(name):
+    """The whole process, data included."""
+    warm_job(name).run()
+
+
+over(["bulk p=20", "bulk p=1000", "frame, polars p=20", "sparse 1,000,000 x 2,000", "1,000 keys p=20"], peakmem_run)
+
+# asv finds benchmarks among a module's names. One for each table keeps its graphs readable.
+globals().update({each.__name__: each for each in [*map(timer, RACES), *map(tracker, ["seconds", "MB", "digits"])]})
