@@ -5,6 +5,7 @@ import json
 import math
 import numbers
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -38,14 +39,17 @@ def tiny(monkeypatch):
 
 @pytest.mark.parametrize(("benchmark", "index"), ASV_CASES)
 def test_asv_benchmark_runs(benchmark, index):
+    benchmark = copy(benchmark)  # it remembers having been set up
     benchmark.set_param_idx(index)
     benchmark.set_cache(benchmark.do_setup_cache())
     benchmark.do_setup()
+    benchmark.number, benchmark.repeat, benchmark.warmup_time = 1, 1, 0
     try:
-        result = benchmark.func(*benchmark._build_params())
+        result = benchmark.do_run()
     finally:
         benchmark.do_teardown()
-    assert isinstance(result, numbers.Real) == benchmark.func.__name__.startswith("track")
+    (value,) = result["samples"] if isinstance(result, dict) else [result]
+    assert isinstance(value, numbers.Real)
 
 
 @pytest.mark.parametrize("race", list(itertools.chain(*RACES.values())), ids=lambda race: race.name)

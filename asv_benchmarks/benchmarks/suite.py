@@ -28,7 +28,7 @@ def over(names, benchmark):
     return benchmark
 
 
-def timer(heading):
+def timed(heading):
     """Seconds for one run, which for small calls is up to a few thousand of them."""
 
     def time(name):
@@ -39,7 +39,7 @@ def timer(heading):
     return over((race.name for race in RACES[heading]), time)
 
 
-def tracker(unit):
+def tracked(unit):
     def track(name):
         try:
             return WORKLOADS[name].measure()
@@ -58,4 +58,4 @@ def peakmem_run(name):
 over(["bulk p=20", "bulk p=1000", "frame, polars p=20", "sparse 1,000,000 x 2,000", "1,000 keys p=20"], peakmem_run)
 
 # asv finds benchmarks among a module's names. One for each table keeps its graphs readable.
-globals().update({each.__name__: each for each in [*map(timer, RACES), *map(tracker, ["seconds", "MB", "digits"])]})
+globals().update({each.__name__: each for each in [*map(timed, RACES), *map(tracked, ["seconds", "MB", "digits"])]})
