@@ -1,6 +1,7 @@
 """The stored form of streams and models, which `docs/checkpoints.md` specifies."""
 
 from streamridge.checkpoint.container import Contents, Storable, read_file, unpack
-from streamridge.checkpoint.contents import read_model, read_state, write_model, write_state
+from streamridge.checkpoint.models import read_model, write_model
+from streamridge.checkpoint.streams import read_state, write_state
 
 __all__ = ["Contents", "Storable", "read_file", "read_model", "read_state", "unpack", "write_model", "write_state"]

@@ -1,4 +1,4 @@
-"""The container: an uncompressed ZIP of one JSON manifest and `.npy` arrays, with a SHA-256 of it all as its comment."""
+"""The container: an uncompressed ZIP of a JSON manifest and `.npy` arrays, with its own SHA-256 as its comment."""
 
 import hashlib
 import io

@@ -1,0 +1,58 @@
+"""Options and schemas as JSON."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from streamridge.inputs.schema import Names, Schema
+from streamridge.memory import Decay, Window
+from streamridge.options import Options
+from streamridge.plugin import Solver, installed_solvers
+
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def _write_solver(solver: str | Solver) -> dict[str, Any]:
+    """Its name, and its fields if it is a dataclass of plain values."""
+    settings = None
+    if dataclasses.is_dataclass(solver):
+        with suppress(TypeError, ValueError):
+            settings = json.loads(json.dumps(dataclasses.asdict(solver), allow_nan=False))  # type: ignore[arg-type]
+    return {"name": solver if isinstance(solver, str) else solver.name, "settings": settings}
+
+
+def _read_solver(name: str, settings: Mapping[str, Any] | None) -> str | Solver:
+    installed: Any = None if settings is None else installed_solvers().get(name)
+    with suppress(TypeError, ValueError):  # the plugin is absent, or has other fields now
+        solver: Solver = dataclasses.replace(installed, **settings or {})
+        return solver
+    return name
+
+
+def write_options(options: Options) -> dict[str, Any]:
+    memory: dict[str, Any] | None = None
+    if options.memory is not None:
+        spans = vars(options.memory)
+        timed = isinstance(next(iter(spans.values())), timedelta)
+        memory = {"unit": "microseconds" if timed else "rows"}
+        memory |= {name: span // _MICROSECOND if timed else float(span) for name, span in spans.items()}
+    return vars(options) | {"memory": memory, "solver": _write_solver(options.solver)}
+
+
+def read_options(stored: dict[str, Any]) -> Options:
+    memory = None
+    if stored["memory"] is not None:
+        timed, spans = stored["memory"]["unit"] == "microseconds", {}
+        for name, span in stored["memory"].items():
+            if name != "unit":
+                spans[name] = span * _MICROSECOND if timed else int(span) if span == int(span) else span
+        memory = (Decay if "half_life" in spans else Window)(**spans)
+    return Options(**stored | {"memory": memory, "solver": _read_solver(**stored["solver"])})
+
+
+def read_schema(stored: dict[str, Any]) -> Schema:
+    columns, targets = (Names(tuple(stored[side]["names"]), stored[side]["given"]) for side in ("columns", "targets"))
+    return Schema(columns, {name: tuple(levels) for name, levels in stored["levels"].items()}, targets, stored["flat"])
