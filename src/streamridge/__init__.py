@@ -12,17 +12,20 @@ from streamridge.errors import (
     SolverError,
     StreamridgeError,
 )
+from streamridge.inference.intervals import Interval
 from streamridge.keyed import KeyedRidge
 from streamridge.learning.admission import Receipt
 from streamridge.learning.running_error import RunningError
 from streamridge.memory import Decay, Window
 from streamridge.model import Report, RidgeModel
 from streamridge.stream import StreamingRidge
+from streamridge.tuning import Tuning
 
 __all__ = [
     "CheckpointError",
     "Decay",
     "InputError",
+    "Interval",
     "KeyedRidge",
     "MergeError",
     "NoDataError",
@@ -36,6 +39,7 @@ __all__ = [
     "SolverError",
     "StreamingRidge",
     "StreamridgeError",
+    "Tuning",
     "Window",
     "load",
     "warmup",

@@ -8,11 +8,16 @@ import numpy as np
 
 from streamridge.checkpoint import Contents, Storable, read_model, write_model
 from streamridge.errors import InputError, NoDataError
+from streamridge.inference.influence import influences
+from streamridge.inference.intervals import Interval, Leverage, error_variances, fitted_variances, t_quantile
+from streamridge.inference.statistics import Statistics, r2, statistics
+from streamridge.inference.table import SummaryTable, TargetFit
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.tables import Table, one_row, read_features, row_picker
 from streamridge.kernels.columns import FIELDS, Floats, address_of
 from streamridge.kernels.predict import make_plan, predict_row, workspace
 from streamridge.kernels.refine import INTERCEPT, LEVEL, RESIDUAL
+from streamridge.memory import Decay
 from streamridge.moments import Moments, Share
 from streamridge.options import Options
 from streamridge.predicting import predict_table
@@ -132,6 +137,52 @@ class RidgeModel(Storable):
         return Report([part.fit for part in self._parts])
 
     @cached_property
+    def _statistics(self) -> Statistics:
+        found = [statistics(part.fit, isinstance(self._options.memory, Decay)) for part in self._parts]
+        return Statistics(*map(self._by_target, zip(*found, strict=True)))
+
+    @property
+    def r2(self) -> Any:
+        """The share of the target's variation that the fit explains, about zero if there is no intercept.
+
+        This and the statistics below are shaped like `intercept`, and are NaN where the summary cannot support them.
+        """
+        return self._shaped(self._by_target([r2(part.fit) for part in self._parts]))
+
+    @property
+    def effective_df(self) -> Any:
+        """The effective degrees of freedom: the trace of the hat matrix, in which the intercept counts 1."""
+        return self._shaped(self._statistics.effective_df)
+
+    @property
+    def residual_sd(self) -> Any:
+        """The estimated standard deviation of a row's error; under weights, that of a row of weight 1."""
+        return self._shaped(self._statistics.residual_sd)
+
+    @property
+    def std_errors(self) -> Floats:
+        """Shaped like `coef`: how much each would vary between samples. It leaves out the bias from a penalty."""
+        errors: Floats = self._shaped(self._statistics.std_errors)
+        return errors
+
+    @property
+    def intercept_std_error(self) -> Any:
+        return self._shaped(self._statistics.intercept_std_error)
+
+    def summary(self) -> SummaryTable:
+        """The coefficients and their statistics, as a table for a terminal or a notebook."""
+        fits = {}
+        for targets, solved in self._parts:
+            for position, (target, explained) in enumerate(zip(targets, r2(solved), strict=True)):
+                found = Statistics(*(field[target] for field in self._statistics))
+                fits[target] = TargetFit(self.targets[target], solved, position, explained, found)
+        report = self.report
+        footer = (
+            f"Solver {report.solver}, rank {report.rank} of {self._schema.p}, about {report.digits:g} correct digits."
+        )
+        return SummaryTable([fits[target] for target in sorted(fits)], self.features, footer)
+
+    @cached_property
     def _plans(self) -> Floats:
         fits, p = [part.fit for part in self._parts], self._schema.p
         centre = fits[0].system.moments.means[:p]
@@ -163,6 +214,23 @@ class RidgeModel(Storable):
         if len(predictions) != 1:
             raise InputError(f"x has {len(predictions)} rows; expected one. For several, use predict")
         return predictions.item(0) if self._schema.flat else predictions[0]
+
+    @cached_property
+    def _leverages(self) -> list[Leverage]:
+        groups = ((np.take(targets, some), found) for targets, fit in self._parts for some, found in influences(fit))
+        return [Leverage(targets[self._statistics.withheld[targets] == ""], found) for targets, found in groups]
+
+    def predict_interval(self, X: Any, level: float = 0.95, *, weights: Any = None) -> Interval:
+        """Bounds that should hold each row's actual value with probability `level`. X is as for `predict`.
+
+        `weights` are the new rows' own, 1 by default. Bounds that the summary cannot support are NaN.
+        """
+        table, options, found = read_features(X), self._options, self._statistics
+        unit = t_quantile(level, found.residual_df) * found.residual_sd
+        own, predicted = error_variances(weights, table.length), self._predict(table, options.on_invalid == "skip")
+        margin = unit * np.sqrt(own + fitted_variances(table, self._schema, self._leverages, options.threads))
+        bounds = predicted - margin, predicted + margin
+        return Interval(*(bound[:, 0] if self._schema.flat else bound for bound in bounds))
 
     def _prepare_rows(self) -> tuple[Any, ...]:
         schema, scratch = self._schema, workspace(self._schema.p, 1, 1)[1]

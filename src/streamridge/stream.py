@@ -22,6 +22,7 @@ from streamridge.model import RidgeModel, fit_parts
 from streamridge.moments import Share
 from streamridge.options import STRUCTURAL, Options
 from streamridge.plugin import Solver
+from streamridge.tuning import Tuning, tune
 
 _ONE_ROW = Receipt(1)
 _receipt_for = lru_cache(maxsize=1024)(Receipt)
@@ -159,6 +160,20 @@ class StreamingRidge(Learner):
             if usual:
                 state.solved = model
             return model
+
+    def tune(self, alphas: ArrayLike | None = None, per_target: bool = False) -> Tuning:
+        """Find the alpha that should predict best: by cross-validation on the `folds`, or its generalised form.
+
+        The model's own alpha stays as it is; `configure(alpha=tuning.best_alpha)` adopts the choice.
+
+        Args:
+            alphas: The candidates. By default, a logarithmic grid that suits the features' scales.
+            per_target: Choose an alpha for each target, rather than the one with the least mean error over them all.
+        """
+        state = self._state
+        with state.lock:
+            snapshot = self._shares(), state.schema, state.objective, state.options
+        return tune(*snapshot, alphas, per_target)
 
     def _shares(self) -> list[Share]:
         state = self._state

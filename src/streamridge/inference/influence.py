@@ -1,0 +1,134 @@
+"""How the rows determine the coefficients of one system at one alpha.
+
+In scaled units, G is the Gram matrix and A = G + alpha * diag(penalty) = L L'. Where A is singular, ties complete it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streamridge.kernels.columns import Floats
+from streamridge.moments import Moments
+from streamridge.solving.fit import Fit
+from streamridge.solving.inverse import Inverse, by_cholesky, by_square_root
+from streamridge.solving.system import System
+
+LARGEST_BLUR = 1e-3
+"""Figures are withheld where the summary's noise may have moved A by more than this part of itself."""
+
+# A float64 Cholesky factor loses a digit of A's inverse for each power of ten in its trace. Nothing refines it here.
+_CHOLESKY_TRACE = 1e6
+_OPEN_COMPONENT = 1e-7  # a smaller part in a direction that the rows leave open is rounding
+_FEWEST_SPARE_ROWS = 1e-8  # of all the rows; fewer would be rounding
+_ANY_CHANGE = 2.0**100
+
+
+def squared_error_noise(moments: Moments, coef: Floats, targets: int | slice = slice(None)) -> Floats:
+    """How far the summary's noise may have moved the squared error of each row of `coef`."""
+    roots = np.sqrt(moments.noise)
+    floor: Floats = roots[moments.p :][targets] ** 2 + np.sum((coef * roots[: moments.p]) ** 2, axis=-1)
+    return floor
+
+
+def effective_rows(moments: Moments) -> float:
+    """Kish's count: how many equally weighted rows would give as steady a mean."""
+    return moments.weight**2 / moments.squared_weight if moments.squared_weight > 0 else 0.0
+
+
+def spare_rows(rows: float, effective_df: Any) -> Any:
+    """The residual degrees of freedom, or NaN where there are none."""
+    return np.where(rows - effective_df > _FEWEST_SPARE_ROWS * rows, rows - effective_df, np.nan)
+
+
+def inverse_of_factor(inverse: Inverse) -> Floats:
+    """L^-1."""
+    from scipy.linalg.lapack import dtrtri  # slow to import, and learning does not need it
+
+    return np.tril(dtrtri(inverse.factor.T, lower=False)[0].T)
+
+
+class Influence:
+    def __init__(self, system: System, alpha: float) -> None:
+        self.system, self.alpha = system, alpha
+        inverse = by_cholesky(system, alpha)
+        whitening = None if inverse is None else inverse_of_factor(inverse)
+        self._needs_root = whitening is None or np.sum(whitening**2) > _CHOLESKY_TRACE
+        if inverse is None or whitening is None or self._needs_root:
+            inverse = by_square_root(system, alpha)
+            whitening = inverse_of_factor(inverse)
+        self._ties = inverse.ties.reshape(-1, system.p)
+        self._whitening = whitening * (system.scales != 0)
+
+    @property
+    def is_sharp(self) -> bool:
+        """Whether the summary's noise leaves A's inverse nearly as it should be."""
+        noise = self.system.moments.noise[: self.system.p] * self.system.scales**2
+        return bool(np.sum(self._whitening**2 @ noise) <= LARGEST_BLUR)
+
+    @cached_property
+    def _hat(self) -> Floats:
+        """L^-1 G L^-T, which has the nonzero eigenvalues of the hat matrix."""
+        if not self._needs_root:
+            return self._whitening @ self.system.equations()[0] @ self._whitening.T
+        half = self.system.root().matrix @ self._whitening.T
+        return half.T @ half
+
+    @property
+    def effective_df(self) -> float:
+        """The trace of the hat matrix, the intercept included."""
+        system = self.system
+        slopes = np.count_nonzero(system.scales) - len(self._ties) if self.alpha == 0 else np.trace(self._hat)
+        return float(slopes + system.objective.fit_intercept)
+
+    @property
+    def level_variance(self) -> float:
+        """The variance of the prediction at the means. Like all variances here, it is for errors of variance 1."""
+        return self.system.objective.fit_intercept / self.system.moments.weight
+
+    def coef_spreads(self) -> Floats:
+        """The square roots of the diagonal of A^-1 G A^-1, in the data's units. NaN where the rows leave it open."""
+        spread = np.sqrt(np.abs(np.sum(self._whitening * (self._hat @ self._whitening), axis=0)))
+        is_open = (self.system.scales == 0) | (np.abs(self._null_space) > _OPEN_COMPONENT).any(axis=0)
+        return np.where(is_open, np.nan, spread * self.system.scales)
+
+    def intercept_variance(self) -> float:
+        system = self.system
+        means = system.moments.means[: system.p]
+        if not system.objective.fit_intercept or np.any(np.abs(self.open_directions() @ means) > 1):
+            return np.nan
+        whitened = self._whitening @ (means * system.scales)
+        return self.level_variance + abs(float(whitened @ self._hat @ whitened))
+
+    @cached_property
+    def _null_space(self) -> Floats:
+        """Orthonormal rows: the combinations of scaled features that neither the rows nor the penalty determine."""
+        return np.linalg.qr(self._whitening.T @ (self._whitening @ self._ties.T))[0].T
+
+    def open_directions(self) -> Floats:
+        """Rows in the data's units. The fit says nothing of a point whose offset from the means gives one over 1."""
+        system = self.system
+        free_constants = np.flatnonzero((system.scales == 0) & (self.alpha * system.factors == 0))
+        changes = np.zeros((len(free_constants), system.p))
+        changes[np.arange(len(free_constants)), free_constants] = _ANY_CHANGE
+        per_deviation = system.scales * np.sqrt(system.moments.weight)
+        return np.vstack([self._null_space * per_deviation / _OPEN_COMPONENT, changes])
+
+    def leverage_directions(self) -> Floats:
+        """Rows in the data's units, whose squared products with an offset d from the means sum to d' A^-1 d."""
+        system = self.system
+        directions, penalty = self._whitening * system.scales, self.alpha * system.factors
+        constants = np.flatnonzero((system.scales == 0) & (penalty > 0))
+        directions[constants, constants] = penalty[constants] ** -0.5
+        return directions
+
+
+def influences(fit: Fit) -> Iterator[tuple[list[int], Influence]]:
+    """Each group of a fit's targets that share their equations. One is made at a time, as each takes p**2 memory."""
+    groups = defaultdict(list)
+    for target, alpha in enumerate(fit.alpha):
+        groups[alpha, target if fit.nonnegative else None].append(target)
+    for (alpha, _), targets in groups.items():
+        yield targets, Influence(fit.free_system(targets[0]), alpha)

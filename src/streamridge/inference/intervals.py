@@ -1,0 +1,87 @@
+"""Prediction intervals. A row's leverage is a sum of squared linear functions of it, so the prediction kernel serves."""
+
+from collections.abc import Iterator, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamridge.errors import InputError
+from streamridge.inference.influence import Influence
+from streamridge.inputs.encoding import Features
+from streamridge.inputs.schema import Schema
+from streamridge.inputs.tables import Table
+from streamridge.inputs.vectors import as_floats, as_vector, shown
+from streamridge.kernels.columns import Block, Floats, Integers, OneHot
+from streamridge.kernels.pairs import LOW
+from streamridge.kernels.predict import make_plan
+from streamridge.predicting import run_plans
+
+_PIECE_CELLS = 1 << 19
+
+
+class Interval(NamedTuple):
+    """Bounds for new observations, each shaped like `predict(X)`."""
+
+    lower: Floats
+    upper: Floats
+
+
+class Leverage:
+    """The variance of the fitted value at any row, for some targets and errors of variance 1."""
+
+    def __init__(self, targets: Integers, influence: Influence) -> None:
+        self.targets, self._level_variance = targets, influence.level_variance
+        moments = influence.system.moments
+        directions = np.vstack([influence.leverage_directions(), influence.open_directions()])
+        low_means = moments.record[LOW, moments.p + moments.k, : moments.p]
+        self._p, self._width = moments.p, len(directions)
+        self._plans = make_plan(moments.means[: moments.p], -directions @ low_means, directions)[None]
+
+    def of(self, dense: list[Block], sparse: Any, rows: int, threads: int | None) -> Floats:
+        """NaN for a row in a direction that the fit leaves open."""
+        products = np.empty((rows, self._width))
+        run_plans(dense, sparse, self._p, self._plans, products, threads, None)
+        whitened, openness = products[:, : self._p], products[:, self._p :]
+        variances = self._level_variance + np.einsum("ij,ij->i", whitened, whitened)
+        return np.where((np.abs(openness) <= 1).all(axis=1), variances, np.nan)
+
+
+def _pieces(table: Table, schema: Schema) -> Iterator[tuple[slice, list[Block], Any]]:
+    """The table's features, a few rows at a time."""
+    cuts, step = table.cuts() if table.length else [], max(1, _PIECE_CELLS // schema.p)
+    for start, stop in zip([0, *cuts], cuts, strict=False):
+        features = Features(table if len(cuts) == 1 else table.slice(start, stop), schema)
+        blocks, sparse = features.blocks(schema), features.sparse
+        for first in range(0, stop - start, step):
+            rows = slice(first, min(first + step, stop - start))
+            dense = [b._replace(codes=b.codes[rows]) if isinstance(b, OneHot) else b[rows] for b in blocks]
+            yield slice(start + rows.start, start + rows.stop), dense, None if sparse is None else sparse[rows]
+
+
+def fitted_variances(table: Table, schema: Schema, leverages: Sequence[Leverage], threads: int | None) -> Floats:
+    """(rows, targets), with NaN for a target that no leverage covers."""
+    variances = np.full((table.length, schema.k), np.nan)
+    for rows, dense, sparse in _pieces(table, schema):
+        for leverage in leverages:
+            variances[rows, leverage.targets] = leverage.of(dense, sparse, rows.stop - rows.start, threads)[:, None]
+    return variances
+
+
+def error_variances(weights: Any, rows: int) -> Floats | float:
+    """The variance of each new row's own error, beside that of a row of weight 1, as a column."""
+    if weights is None:
+        return 1.0
+    values = as_floats(as_vector(weights, rows, "weights"), "weights")
+    if (bad := np.flatnonzero(~((values > 0) & np.isfinite(values)))).size:
+        raise InputError(f"row {bad[0]}: the weight is {shown(values[bad[0]])}; expected a finite number above 0")
+    return 1 / values[:, None]
+
+
+def t_quantile(level: float, residual_df: Any) -> Any:
+    """How many standard errors either side hold this share of Student's distribution."""
+    from scipy.special import stdtrit  # slow to import
+
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise InputError(f"level is {shown(level)}; expected a probability between 0 and 1, such as 0.95")
+    return -stdtrit(residual_df, (1 - level) / 2)

@@ -1,0 +1,70 @@
+"""The picture of a tuning: the error curve beside the ridge trace."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from streamridge.inference.table import printable
+from streamridge.kernels.columns import Floats
+
+if TYPE_CHECKING:
+    from streamridge.tuning.choice import Tuning
+
+_MOST_NAMED = 10  # the length of matplotlib's colour cycle
+_LONGEST_NAME = 24
+
+
+def _label(name: str) -> str:
+    name = printable(name)
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+
+
+def _draw_lines(axes: Axes, alphas: Floats, columns: Floats, names: Sequence[str], named: Sequence[int]) -> None:
+    """A line for each column: the `named` ones in colour, and any others in grey behind them."""
+    order = np.argsort(alphas)
+    alphas, columns, marker = alphas[order], columns[order], "." if len(alphas) < 20 else ""
+    if (others := np.delete(columns, named, axis=1)).size:
+        axes.plot(alphas, others, color="0.8", linewidth=0.7)
+    lines = axes.plot(alphas, columns[:, named], marker=marker)
+    if len(names) > 1:
+        labels = [_label(names[index]) for index in named]
+        legend = axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+        for text in legend.get_texts():
+            text.set(parse_math=False, usetex=False)
+
+
+def _scale_alphas(axes: Axes, alphas: Floats) -> None:
+    if alphas.min() > 0:
+        axes.set_xscale("log")
+    elif alphas.max() > 0:  # a logarithmic axis has no place for zero
+        axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(alphas[alphas > 0].min())))
+    axes.set_xlabel("alpha")
+    axes.grid(alpha=0.3)
+
+
+def draw(tuning: "Tuning", target: int, trace: Floats) -> Figure:
+    """`trace` is (alphas, p), for the target at this position."""
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    curve_axes, trace_axes = figure.subplots(1, 2, sharex=True)
+    alphas, model = tuning.alphas, tuning.model
+    errors, best = tuning.errors.reshape(len(alphas), -1), np.atleast_1d(model.alpha)
+    chosen = np.argmax(alphas[:, None] == best, axis=0)
+    for axes in (curve_axes, trace_axes):
+        _scale_alphas(axes, alphas)
+        axes.axvline(best[target], color="0.3", linestyle="--", linewidth=1)
+
+    _draw_lines(curve_axes, alphas, errors, model.targets, sorted({*range(len(best))[: _MOST_NAMED - 1], target}))
+    curve_axes.plot(best, errors[chosen, np.arange(len(best))], "ko", markersize=5)
+    if np.nanmax(errors) > 20 * np.nanmin(errors) > 0:
+        curve_axes.set_yscale("log")
+    curve_axes.set(title=tuning.method.capitalize(), ylabel="mean squared error")
+
+    largest = np.argsort(-np.abs(trace[chosen[target]]), kind="stable")[:_MOST_NAMED]
+    _draw_lines(trace_axes, alphas, trace, model.features, largest.tolist())
+    title = f"Ridge trace of {_label(model.targets[target])}, best alpha {best[target]:.3g}"
+    trace_axes.set_title(title, parse_math=False, usetex=False)
+    trace_axes.set_ylabel("coefficient per SD of its feature")
+    return figure

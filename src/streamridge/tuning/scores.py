@@ -1,0 +1,133 @@
+"""The estimated prediction error of each alpha.
+
+The spectrum scores all the alphas at once in float64. An alpha whose score its rounding may have spoilt is solved by
+itself, as `solve` would, and scored in extended precision. So is every alpha when the coefficients are bounded.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from streamridge.errors import NoDataError, PrecisionError
+from streamridge.inference.influence import effective_rows, influences, spare_rows, squared_error_noise
+from streamridge.kernels.columns import Floats
+from streamridge.kernels.pairs import HIGH, LOW
+from streamridge.kernels.refine import FINDINGS, SQUARED_ERROR, refine
+from streamridge.moments import Moments
+from streamridge.plugin import Solver
+from streamridge.solving.fit import Fit, fit
+from streamridge.solving.inverse import NO_TIES
+from streamridge.solving.system import Objective, System
+from streamridge.tuning.spectrum import ROUNDOFF, Spectrum
+
+_TOLERANCE = 1e-8  # on a cautious bound of a score's relative error
+
+
+class Search(NamedTuple):
+    """The fits to compare."""
+
+    alphas: Floats
+    objective: Objective
+    bounded_solver: str | Solver | None
+    """The model's solver if it bounds the coefficients. All others give one answer, so none of them is needed."""
+
+    def solve(self, system: System, index: int) -> Fit | None:
+        """The fit at one of the alphas, if the summary has the digits for it."""
+        try:
+            return fit(system, [self.alphas.item(index)] * system.moments.k, self.bounded_solver or "auto")
+        except PrecisionError:
+            return None
+
+
+class _Trial:
+    """Fits on some rows, scored on others or on the same. Results are (alphas, targets), and NaN where unsupported."""
+
+    def __init__(self, training: Moments, scored: Moments, search: Search) -> None:
+        self._system, self._scored, self._search = System(training, search.objective), scored, search
+        m = scored.p + scored.k
+        offsets = scored.record[:, m, :m] - self._system.moments.record[:, m, :m]
+        self._offset = np.sqrt(scored.weight) * (offsets[HIGH] + offsets[LOW])
+        """From the point that every fit passes through to the scored rows' means, weighted."""
+        self.squared_errors, self.effective_df = np.full((2, len(search.alphas), scored.k), np.nan)
+        doubtful = np.ones(len(search.alphas), bool) if search.bounded_solver else self._score_by_spectrum()
+        for index in np.flatnonzero(doubtful):
+            self._score_by_solving(index)
+
+    def _score_by_spectrum(self) -> np.ndarray:
+        """Score every alpha, and return which are in doubt."""
+        spectrum, p = Spectrum(self._system, self._search.alphas), self._scored.p
+        products = self._scored.cross_products() + np.outer(self._offset, self._offset)
+        gram, norms, directions = products[:p, :p], np.sqrt(np.abs(products.diagonal())), spectrum.directions
+        reach = np.abs(np.sum(directions @ gram * directions, axis=1))
+        reach += ROUNDOFF * np.sum((directions * norms[:p]) ** 2, axis=1)
+        sizes = np.sqrt(np.abs(self._system.moments.squares))
+        doubtful = ~spectrum.reliable
+        for target, y in enumerate(range(p, len(products))):
+            coefs = spectrum.coefs(target)
+            errors = products[y, y] - np.sum(coefs * (2 * products[y, :p] - coefs @ gram), axis=1)
+            drift = spectrum.prediction_drift(target, reach, sizes[y] + np.linalg.norm(coefs * sizes[:p], axis=1))
+            cancelled = ROUNDOFF * (norms[y] + np.linalg.norm(coefs * norms[:p], axis=1)) ** 2
+            doubtful |= ~(2 * drift * np.sqrt(np.abs(errors)) + cancelled <= _TOLERANCE * errors)
+            self.squared_errors[:, target] = np.maximum(errors, squared_error_noise(self._scored, coefs, target))
+        self.effective_df[:] = spectrum.effective_df[:, None]
+        return doubtful
+
+    def _score_by_solving(self, index: int) -> None:
+        self.squared_errors[index], p = np.nan, self._scored.p
+        if (solved := self._search.solve(self._system, index)) is None:
+            return
+        errors = self._centred_errors(solved) + (self._offset[p:] - solved.coef @ self._offset[:p]) ** 2
+        # An error below the noise could be anything down to zero, so it competes as the most that it could be.
+        errors = np.maximum(errors, squared_error_noise(self._scored, solved.coef))
+        for targets, influence in influences(solved):
+            if influence.is_sharp:
+                self.squared_errors[index, targets] = errors[targets]
+                self.effective_df[index, targets] = influence.effective_df
+
+    def _centred_errors(self, solved: Fit) -> Floats:
+        found, scales = np.empty((self._scored.k, FINDINGS)), self._system.scales
+        for target, pairs in enumerate(solved.pairs):
+            work = np.zeros((4, pairs.shape[1]))
+            refine(self._scored.record, target, scales, 0 * scales, NO_TIES, NO_TIES, 0, pairs, work, found[target])
+        return found[:, SQUARED_ERROR]
+
+
+def generalised_errors(moments: Moments, search: Search) -> Floats:
+    """The training error, inflated as if each row were left out in turn and all had the mean leverage."""
+    trial, rows = _Trial(moments, moments, search), effective_rows(moments)
+    errors: Floats = trial.squared_errors / moments.weight * (rows / spare_rows(rows, trial.effective_df)) ** 2
+    return errors
+
+
+def _complements(folds: Sequence[Moments]) -> Iterator[Moments]:
+    """For each fold, all the others: by three merges a fold, and no subtraction."""
+
+    def join(first: Moments, second: Moments) -> Moments:
+        return Moments.total([first, second])
+
+    after = list(accumulate(folds[:0:-1], join))
+    yield after.pop()
+    for before in accumulate(folds[:-1], join):
+        yield join(before, after.pop()) if after else before
+
+
+def held_out_errors(folds: Sequence[Moments], search: Search) -> Floats:
+    """The weighted mean, over all the rows, of the squared error of a fit that left out the row's fold."""
+    folds = [fold for fold in folds if fold.weight > 0]
+    if len(folds) < 2:
+        raise NoDataError("only one fold has rows; cross-validation needs two. Learn more rows, or vary fold=")
+    trials = (_Trial(others, fold, search) for others, fold in zip(_complements(folds), folds, strict=True))
+    return np.asarray(sum(trial.squared_errors for trial in trials)) / sum(fold.weight for fold in folds)
+
+
+def coefficient_path(moments: Moments, search: Search, target: int) -> Floats:
+    """(alphas, p): one target's coefficients from all the rows, to the few digits that a drawing needs."""
+    system = System(moments, search.objective)
+    spectrum = Spectrum(system, search.alphas)
+    path = spectrum.coefs(target)
+    for index in np.flatnonzero(~spectrum.reliable | bool(search.bounded_solver)):
+        solved = search.solve(system, index)
+        path[index] = np.nan if solved is None else solved.coef[target]
+    return path

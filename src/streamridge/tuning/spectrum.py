@@ -1,0 +1,62 @@
+"""A system's coefficients at every alpha, from one eigendecomposition.
+
+Take a typical alpha a, with G + a D = L L' in scaled units. The eigenvectors V of L^-1 (a D) L^-T give directions
+W = L^-T V that make G and D diagonal together, so (G + alpha D)^-1 = W diag(1 / stiffness) W'. Unlike the
+eigenvectors of D^-1/2 G D^-1/2, these allow zeros in D, and features of very different sizes do not swamp each other.
+"""
+
+import numpy as np
+
+from streamridge.inference.influence import LARGEST_BLUR, inverse_of_factor
+from streamridge.kernels.columns import Floats
+from streamridge.solving.inverse import invert
+from streamridge.solving.system import System
+
+ROUNDOFF = float(np.finfo(np.float64).eps)
+
+
+class Spectrum:
+    """Arrays over the alphas have them on their first axis. Only the `reliable` alphas' entries mean anything."""
+
+    def __init__(self, system: System, alphas: Floats) -> None:
+        gram, cross = system.equations()
+        penalties = system.penalty[system.penalty > 0]
+        typical = 1 / float(np.median(penalties)) if len(penalties) else 1.0
+        inverse = invert(system, typical, gram)
+        whitening = inverse_of_factor(inverse)
+        half = whitening * np.sqrt(typical * system.penalty)
+        shares, vectors = np.linalg.eigh(half @ half.T)
+        shares = np.clip(shares, 0, 1)
+        directions = (vectors.T @ whitening) * (system.scales != 0)
+
+        self.directions: Floats = directions * system.scales
+        """One to a row, in the data's units."""
+        self._system, self._projections = system, directions @ cross
+        self._ratios = alphas / typical
+        self._squared_lengths = np.sum(directions**2, axis=1)
+        self._compliance = 1 / np.maximum(1 - shares + self._ratios[:, None] * shares, ROUNDOFF)
+
+        slack = self._compliance @ self._squared_lengths  # the trace of (G + alpha D)^-1
+        self.drift: Floats = ROUNDOFF * (slack + (1 + self._ratios) * self._compliance.max(axis=1))
+        """How far rounding may have moved the equations, as a part of themselves."""
+        noise = np.max(system.moments.noise[: system.p] * system.scales**2)
+        self.reliable = self.drift + noise * slack <= LARGEST_BLUR
+        idle = len(inverse.ties) + np.count_nonzero(system.scales == 0)
+        self.effective_df: Floats = self._compliance @ (1 - shares) - idle + system.objective.fit_intercept
+
+    def coefs(self, target: int) -> Floats:
+        """(alphas, p), in the data's units."""
+        return (self._compliance * self._projections[:, target]) @ self.directions
+
+    def prediction_drift(self, target: int, reach: Floats, size: Floats) -> Floats:
+        """How far rounding may have moved the predictions on some rows, as a norm.
+
+        `reach` is each direction's sum of squares over those rows, and `size` the norm of the scaled coefficients.
+        A direction that is all but open moves far, yet does no harm if it has no reach, as in a one-hot block.
+        """
+        gains = self._compliance**2 * reach
+        coordinates = np.linalg.norm(self._compliance * self._projections[:, target], axis=1)
+        by_factoring = size * np.sqrt(gains @ self._squared_lengths)
+        by_eigenvectors = (1 + self._ratios) * coordinates * np.sqrt(gains.sum(axis=1))
+        drift: Floats = ROUNDOFF * (by_factoring + by_eigenvectors)
+        return drift
