@@ -35,7 +35,7 @@ def timed(heading):
         warm_job(name).run()
 
     time.__name__ = "time_" + heading.lower().replace(" ", "_")
-    time.setup, time.rounds, time.repeat = warm_job, 2, (3, 10, 1.0)
+    time.setup, time.rounds, time.repeat = warm_job, 2, (3, 20, 1.0)
     return over((race.name for race in RACES[heading]), time)
 
 
