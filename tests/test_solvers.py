@@ -1,0 +1,249 @@
+"""The built-in solvers, and the conformance check that plugin authors run."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+from scipy.linalg.lapack import dposv
+from scipy.optimize import lsq_linear
+
+from oracles import assert_fit, batch_fit, make_rows
+from streamridge import InputError, PluginError, SolverError, StreamingRidge
+from streamridge.plugin import Solution
+from streamridge.testing import check_solver
+from streamridge_solvers import cholesky
+from streamridge_solvers.cg import ConjugateGradient
+from streamridge_solvers.qr import QR
+
+
+def learned(X, y, *arguments, **options):
+    ridge = StreamingRidge(*arguments, **options)
+    ridge.update(X, y)
+    return ridge
+
+
+def collinear_rows():
+    X, y = make_rows(50, 3)
+    return np.column_stack([X, X[:, 0]]), y
+
+
+@dataclass
+class Custom:
+    solve: object
+    name: object = "custom"
+
+
+def dense(problem):
+    ridge = np.diag(problem.penalty)
+    pairs = zip(problem.alpha, problem.cross.T, strict=True)
+    return Solution(np.column_stack([np.linalg.solve(problem.gram + a * ridge, b) for a, b in pairs]))
+
+
+@pytest.mark.parametrize("name", ["cholesky", "qr", "cg", "positive"])
+def test_each_built_in_conforms(name):
+    check_solver(name, solves_singular=name == "qr")
+
+
+def test_a_plain_dense_solver_conforms():
+    check_solver(Custom(dense))
+
+
+def test_a_float32_solver_conforms():
+    check_solver(Custom(lambda problem: Solution(dense(problem).coef.astype(np.float32))))
+
+
+def test_refusing_singular_problems_conforms_unless_they_are_demanded():
+    def honest(problem):
+        if any(len(problem.ties(alpha)) for alpha in problem.alpha):
+            raise SolverError("singular; try 'qr'")
+        return dense(problem)
+
+    check_solver(Custom(honest))
+    with pytest.raises(AssertionError, match=r"collinear features at alpha 0: .*singular; try 'qr'"):
+        check_solver(Custom(honest), solves_singular=True)
+
+
+def refuses_everything(problem):
+    raise SolverError("no")
+
+
+def ignores_alpha(problem):
+    return dense(replace(problem, alpha=np.ones_like(problem.alpha)))
+
+
+def shares_the_first_alpha(problem):
+    return dense(replace(problem, alpha=np.full_like(problem.alpha, problem.alpha[0])))
+
+
+def ignores_the_penalty(problem):
+    return dense(replace(problem, penalty=np.ones_like(problem.penalty)))
+
+
+def transposes(problem):
+    return Solution(dense(problem).coef.T)
+
+
+def is_loose(problem):
+    return Solution(dense(problem).coef * 1.0001)
+
+
+def trusts_the_warm_start(problem):
+    return dense(problem) if problem.warm_start is None else Solution(problem.warm_start)
+
+
+def clips_for_positive(problem):
+    return Solution(dense(problem).coef.clip(0), nonnegative=True)
+
+
+def returns_an_array(problem):
+    return dense(problem).coef
+
+
+def miscounts(problem):
+    return replace(dense(problem), iterations=-1)
+
+
+def overwrites_the_problem(problem):
+    solution = dense(problem)
+    problem.cross.setflags(write=True)
+    problem.cross[:] = 0
+    return solution
+
+
+def is_nonnegative_when_it_can_be(problem):
+    coef = dense(problem).coef
+    return Solution(coef, nonnegative=bool((coef > 0).all()))
+
+
+@pytest.mark.parametrize(
+    ("solve", "complaint"),
+    [
+        (refuses_everything, "one target: solver 'custom' failed: no"),
+        (ignores_alpha, "a huge alpha: .*wrong answer"),
+        (shares_the_first_alpha, "an alpha for each target: .*wrong answer"),
+        (ignores_the_penalty, "uneven penalties: .*wrong answer"),
+        (transposes, "as many targets as features: .*wrong answer"),
+        (is_loose, "one target: .*wrong answer"),
+        (trusts_the_warm_start, "a close warm start: .*wrong answer"),
+        (clips_for_positive, "forty features: "),
+        (returns_an_array, "returned a ndarray"),
+        (miscounts, "iterations=-1"),
+        (overwrites_the_problem, "changed the problem's arrays"),
+        (is_nonnegative_when_it_can_be, "on some solutions only"),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_faulty_solver_is_rejected(solve, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        check_solver(Custom(solve))
+
+
+def test_a_solver_that_caches_by_shape_is_rejected():
+    answers = {}
+    with pytest.raises(AssertionError, match="other rows of the same shape"):
+        check_solver(Custom(lambda problem: answers.setdefault(problem.cross.shape, dense(problem))))
+
+
+@pytest.mark.parametrize("given", [QR, dense, Custom(dense, name=3), Custom(dense, name="auto")])
+def test_what_is_not_a_named_solver_is_rejected(given):
+    with pytest.raises(AssertionError, match="expected"):
+        check_solver(given)
+
+
+def test_checking_an_unknown_name_lists_the_solvers():
+    with pytest.raises(PluginError, match="'cg', 'cholesky'"):
+        check_solver("chlesky")
+
+
+def test_auto_takes_cholesky_and_falls_back_on_qr():
+    X, y = collinear_rows()
+    ridge = learned(X, y)
+
+    assert ridge.solve().report.solver == "cholesky"
+    singular = ridge.solve(alpha=0)
+    assert singular.report.solver == "qr"
+    assert_fit(singular, batch_fit(X, y, 0))
+
+
+def test_a_named_solver_never_falls_back():
+    with pytest.raises(SolverError, match=r"'cholesky'.*try solver='qr'"):
+        learned(*collinear_rows(), 0, solver="cholesky").solve()
+
+
+@pytest.mark.parametrize(("alpha", "factorisations"), [(2, 1), ([2] * 5, 1), ([2, 0, 7, 2, 0], 3)])
+def test_cholesky_factorises_once_per_distinct_alpha(monkeypatch, alpha, factorisations):
+    calls = []
+    monkeypatch.setattr(cholesky, "dposv", lambda *given, **options: calls.append(1) or dposv(*given, **options))
+    X, y = make_rows(80, 6, k=5)
+
+    assert_fit(learned(X, y, alpha, solver="cholesky").solve(), batch_fit(X, y, alpha))
+    assert len(calls) == factorisations
+
+
+def test_cg_starts_from_the_last_answer():
+    X, y = make_rows(300, 20, k=2)
+    ridge = learned(X[:-1], y[:-1], solver="cg")
+    cold = ridge.solve().report.iterations
+
+    assert ridge.solve(solver=ConjugateGradient(tolerance=1e-12)).report.iterations == 0
+    ridge.update(X[-1:], y[-1:])
+    assert 0 < ridge.solve().report.iterations < cold
+    assert_fit(ridge.solve(), batch_fit(X, y))
+
+
+def test_cg_starts_from_another_solvers_answer():
+    ridge = learned(*make_rows(200, 20), solver="qr")
+    ridge.solve()
+
+    assert ridge.solve(solver=ConjugateGradient(tolerance=1e-12)).report.iterations == 0
+
+
+def test_cg_solves_each_target_after_new_levels_widen_the_model():
+    X, y = make_rows(60, 2, k=2)
+    level = np.arange(60) // 20
+    columns = np.column_stack([X, level])
+    ridge = learned(columns[:40], y[:40], solver="cg", categorical=[2])
+    ridge.solve()
+    ridge.update(columns[40:], y[40:])
+
+    assert_fit(ridge.solve(), batch_fit(np.column_stack([X, np.eye(3)[level]]), y))
+
+
+def test_an_instance_brings_its_own_tolerance():
+    X, y = make_rows(300, 40)
+    tight, loose = (learned(X, y, solver=solver).solve() for solver in ("cg", ConjugateGradient(tolerance=1e-7)))
+
+    assert loose.report.solver == "cg"
+    assert loose.report.iterations < tight.report.iterations
+    assert tight.report.residual < 1e-12 < loose.report.residual
+    assert_fit(loose, batch_fit(X, y))
+
+
+@pytest.mark.parametrize(
+    ("solver", "complaint"),
+    [(ConjugateGradient(max_iterations=2), "within 2 iterations"), (ConjugateGradient(tolerance=0.01), "wrong answer")],
+)
+def test_cg_stopped_early_is_an_error_and_harms_nothing(solver, complaint):
+    X, y = make_rows(300, 40)
+    ridge = learned(X, y, solver=solver)
+
+    with pytest.raises(SolverError, match=f"'cg'.*{complaint}"):
+        ridge.solve()
+    assert_fit(ridge.solve(solver="cg"), batch_fit(X, y))
+
+
+def test_a_solver_class_is_not_an_instance():
+    with pytest.raises(InputError, match="an instance"):
+        StreamingRidge(solver=ConjugateGradient)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.5, 300])
+def test_positive_equals_bounded_least_squares(alpha):
+    X, y = make_rows(120, 12, k=3, offset=50)
+    model = learned(X, y, alpha, solver="positive").solve()
+
+    stacked = np.vstack([X - X.mean(axis=0), np.sqrt(alpha) * np.eye(12)])
+    coef = np.array([lsq_linear(stacked, np.r_[t - t.mean(), np.zeros(12)], (0, np.inf), "bvls").x for t in y.T])
+    assert 0 < np.count_nonzero(model.coef) < coef.size
+    assert model.coef.min() == 0
+    assert_fit(model, (coef, y.mean(axis=0) - coef @ X.mean(axis=0)))
