@@ -1,0 +1,149 @@
+"""What the estimators share: a stream that learns their rows, and fitted attributes that are solved on demand."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils.validation import validate_data
+
+from streamridge import InputError, RidgeModel, StreamingRidge
+from streamridge.plugin import Floats
+
+# Every solver here is exact, so scikit-learn's names say only whether to start with the robust one.
+# Its "cholesky" falls back on singular data, as our "auto" does.
+_SKLEARN_SOLVERS = {"svd": "qr"} | dict.fromkeys(
+    ["auto", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"], "auto"
+)
+
+
+class StreamingEstimator(BaseEstimator):  # type: ignore[misc]
+    """Goes before a scikit-learn estimator among the bases, which supplies the parameters and the predictions."""
+
+    _SOLVED: ClassVar[tuple[str, ...]]
+    """The attributes that `_solve` gives. `partial_fit` drops them, and reading any of them solves."""
+
+    _stream: StreamingRidge
+    _dtype: type[np.floating]
+    _mid_stream: bool
+
+    def _stream_settings(self) -> dict[str, Any]:
+        """The parameters, as arguments of `StreamingRidge`."""
+        raise NotImplementedError
+
+    def _solve(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._SOLVED and self._has_stream():
+            self._complete()
+        return object.__getattribute__(self, name)
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. After `partial_fit` they apply at once, to all the rows so far."""
+        super().set_params(**params)
+        if params and vars(self).get("_mid_stream"):
+            self._drop(*self._SOLVED)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support, tags.input_tags.sparse = False, True
+        return tags
+
+    def _has_stream(self) -> bool:
+        return "_stream" in vars(self)
+
+    def _drop(self, *names: str) -> None:
+        for name in names:
+            self.__dict__.pop(name, None)
+
+    @contextmanager
+    def _fitting(self, *, partial: bool) -> Iterator[None]:
+        """Wraps the body of `fit` or `partial_fit`. If that raises, the estimator stays as it was."""
+        before = vars(self).copy()
+        try:
+            self._validate_params()
+            self._drop(*self._SOLVED, "cv_results_")
+            self._mid_stream = partial
+            if not partial:
+                self._drop("_stream")
+            yield
+            if not partial:
+                self._complete()
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> tuple[Any, Any, Floats | None]:
+        """The batch as arrays. The stream finds NaN in X for free, so that pass is left out."""
+        first = not self._has_stream()
+        checks |= {"accept_sparse": "csr", "ensure_all_finite": False, "multi_output": True}
+        X, y = validate_data(self, X, y, reset=first, y_numeric=is_regressor(self), **checks)
+        self._dtype = np.float32 if X.dtype == np.float32 and (first or self._dtype is np.float32) else np.float64
+        if sample_weight is None:
+            return X, y, None
+        n = X.shape[0]
+        given = np.full(n, sample_weight) if np.isscalar(sample_weight) else sample_weight
+        weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+        if weights.shape != (n,):
+            raise InputError(f"sample_weight has shape {weights.shape}; expected one weight for each of the {n} rows")
+        if not (self._mid_stream or weights.any()):
+            raise InputError("every sample weight is zero; expected at least one that is positive")
+        return X, y, weights
+
+    def _configured_stream(self) -> StreamingRidge:
+        """The stream, under the parameters as they are now."""
+        wanted = StreamingRidge(**self._stream_settings())
+        if not self._has_stream():
+            self._stream = wanted
+        elif wanted.options != self._stream.options:
+            options = wanted.options
+            self._stream.configure(alpha=options.alpha, fit_intercept=options.fit_intercept, solver=options.solver)
+        return self._stream
+
+    def _learn(self, X: Any, y: Any, weights: Floats | None, fold: Any = None) -> None:
+        try:
+            self._configured_stream().update(X, y, weights=weights, fold=fold)
+        except InputError as error:
+            if not error.refused:
+                raise
+            assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")  # in the words its users know
+            row, reason = error.refused[0]
+            raise InputError(f"row {row}: {reason}", error.refused) from None
+
+    def _complete(self) -> None:
+        """Add the solved attributes that are missing. One that the user has assigned stays."""
+        self._validate_params()
+        for name, value in self._solve().items():
+            self.__dict__.setdefault(name, value)
+
+    def _coefficients(self, model: RidgeModel) -> dict[str, Any]:
+        """In scikit-learn's shapes and types."""
+        coef = model.coef_matrix.astype(self._dtype)
+        intercept = np.array(model.intercept, self._dtype)[()] if self.fit_intercept else 0.0
+        return {"coef_": coef[0] if len(coef) == 1 else coef, "intercept_": intercept}
+
+
+class FixedAlphaEstimator(StreamingEstimator):
+    """An estimator with the parameters of `Ridge`."""
+
+    _SOLVED = ("coef_", "intercept_", "n_iter_", "solver_")
+
+    def _stream_settings(self) -> dict[str, Any]:
+        solver = self.solver
+        is_sklearns = isinstance(solver, str) and solver in _SKLEARN_SOLVERS
+        if self.positive:
+            if not is_sklearns and solver != "positive":
+                raise InputError(f"solver={solver!r} was given with positive=True; expected solver='auto'")
+            solver = "positive"
+        elif is_sklearns:
+            solver = _SKLEARN_SOLVERS[solver]
+        return {"alpha": self.alpha, "fit_intercept": self.fit_intercept, "solver": solver}
+
+    def _solve(self) -> dict[str, Any]:
+        model = self._configured_stream().solve()
+        n_iter = np.full(len(model.targets), model.report.iterations or 1, np.int32)
+        return self._coefficients(model) | {"n_iter_": n_iter, "solver_": model.report.solver}

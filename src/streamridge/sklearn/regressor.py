@@ -1,0 +1,31 @@
+"""Ridge regression at a given alpha."""
+
+from typing import Any, Self
+
+from sklearn import linear_model
+
+from streamridge.plugin import Solver
+from streamridge.sklearn.base import FixedAlphaEstimator
+
+
+class Ridge(FixedAlphaEstimator, linear_model.Ridge):  # type: ignore[misc]
+    """`sklearn.linear_model.Ridge`, fitted in one pass. `solver` may also be any streamridge solver.
+
+    >>> ridge = Ridge(alpha=0).partial_fit([[0.0], [1.0]], [1.0, 3.0]).partial_fit([[2.0]], [5.0])
+    >>> ridge.coef_
+    array([2.])
+    """
+
+    _parameter_constraints = linear_model.Ridge._parameter_constraints | {"solver": [str, Solver]}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forget any earlier rows and fit these."""
+        with self._fitting(partial=False):
+            self._learn(*self._read(X, y, sample_weight))
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. The result is that of `fit` on all the rows so far, solved when it is first needed."""
+        with self._fitting(partial=True):
+            self._learn(*self._read(X, y, sample_weight))
+        return self

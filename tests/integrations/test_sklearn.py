@@ -1,0 +1,390 @@
+"""The scikit-learn estimators, against scikit-learn's own."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import make_scorer, max_error
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
+
+from oracles import batch_fit, make_rows
+from streamridge import InputError, PluginError, StreamingRidge
+from streamridge.sklearn import Ridge, RidgeClassifier, RidgeCV
+from streamridge_solvers.cg import ConjugateGradient
+
+X, Y = make_rows(60, 8, k=3)
+Y += np.random.default_rng(1).normal(size=Y.shape) * [4, 1, 12]
+y = Y[:, 0]
+WEIGHTS = np.arange(60) % 4 + 0.5
+ALPHAS = np.geomspace(0.1, 1000, 13)
+TARGETS = {"flat": y, "column": Y[:, :1], "several": Y}
+LABELS = {
+    "binary": np.where(y > 5, "yes", "no"),
+    "classes": np.digitize(y, [-2, 6]) * 10,
+    "multilabel": (Y > 3).astype(int),
+}
+
+
+def each(cases):
+    return pytest.mark.parametrize("target", cases.values(), ids=cases)
+
+
+def theirs(ours, **changes):
+    return getattr(linear_model, type(ours).__name__)(**ours.get_params() | changes)
+
+
+def streamed(estimator, X, y, weights=None, **first):
+    for rows in np.split(np.arange(len(y)), [1, 8, 31]):
+        estimator.partial_fit(X[rows], y[rows], sample_weight=None if weights is None else weights[rows], **first)
+        first = {}
+    return estimator
+
+
+def assert_same(ours, expected, *attributes, rows=X, tolerance=1e-9):
+    """The same types, shapes and values."""
+    pairs = [(getattr(ours, name), getattr(expected, name)) for name in ("coef_", "intercept_", *attributes)]
+    for found, wanted in [*pairs, (ours.predict(rows), expected.predict(rows))]:
+        assert isinstance(found, np.ndarray) == isinstance(wanted, np.ndarray)
+        if np.asarray(wanted).dtype.kind == "f":
+            np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance, strict=True)
+        else:
+            np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+@pytest.mark.parametrize("kind", [Ridge, RidgeCV, RidgeClassifier])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_scikit_learns_own_checks(kind):
+    check_estimator(kind())
+    check_dataframe_column_names_consistency(kind.__name__, kind())
+
+
+@each(TARGETS)
+@pytest.mark.parametrize("parameters", [{}, {"alpha": 30, "fit_intercept": False}], ids=str)
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+def test_ridge_is_scikit_learns_whole_or_streamed(target, parameters, weights):
+    expected = linear_model.Ridge(**parameters).fit(X, target, weights)
+
+    assert_same(Ridge(**parameters).fit(X, target, weights), expected, "n_features_in_", "solver_")
+    assert_same(streamed(Ridge(**parameters), X, target, weights), expected, "n_features_in_", "solver_")
+
+
+def test_an_alpha_per_target_and_a_scalar_weight():
+    ridge = Ridge(np.array([0.0, 1, 100]))
+
+    assert_same(ridge.fit(X, Y, 2.5), theirs(ridge).fit(X, Y, 2.5))
+
+
+@pytest.mark.parametrize(("kind", "target"), [(Ridge, y), (RidgeClassifier, LABELS["classes"])])
+def test_float32_rows_give_float32_results(kind, target):
+    single = X.astype(np.float32)
+
+    assert_same(kind().fit(single, target), theirs(kind()).fit(single, target), rows=single, tolerance=1e-4)
+    assert kind().fit(X, target).partial_fit(single, target).coef_.dtype == np.float64
+
+
+@pytest.mark.parametrize(
+    "form", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array, pd.DataFrame, np.ndarray.tolist]
+)
+def test_other_forms_of_rows(form):
+    assert_same(Ridge(solver="svd").fit(form(X), y), linear_model.Ridge().fit(X, y), rows=form(X))
+
+
+@pytest.mark.parametrize(
+    ("solver", "ran"),
+    [
+        *((name, "cholesky") for name in ["cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"]),
+        ("svd", "qr"),
+        ("qr", "qr"),
+        ("cg", "cg"),
+        (ConjugateGradient(1e-9), "cg"),
+    ],
+    ids=str,
+)
+def test_every_solver_name_gives_the_exact_fit(solver, ran):
+    ridge = Ridge(solver=solver, tol=0.1, max_iter=1, random_state=0).fit(X, y)
+
+    assert ridge.solver_ == ran
+    assert_same(ridge, linear_model.Ridge().fit(X, y))
+
+
+def test_an_unknown_solver_is_refused():
+    with pytest.raises(PluginError, match="'newton'"):
+        Ridge(solver="newton").fit(X, y)
+
+
+@pytest.mark.parametrize("solver", ["auto", "lbfgs"])
+def test_positive(solver):
+    ridge = streamed(Ridge(positive=True, solver=solver), X, Y)
+
+    assert (ridge.solver_, ridge.coef_.min()) == ("positive", 0)
+    assert_same(ridge, theirs(ridge, tol=1e-14).fit(X, Y), tolerance=1e-5)
+
+
+def test_positive_is_never_dropped_for_another_solver():
+    with pytest.raises(InputError, match="positive=True"):
+        Ridge(positive=True, solver="qr").fit(X, y)
+
+
+def test_set_params_mid_stream_applies_to_every_row():
+    ridge = Ridge().partial_fit(X[:30], y[:30])
+    ridge.predict(X)
+
+    assert_same(ridge.set_params(alpha=50), theirs(ridge).fit(X[:30], y[:30]))
+    ridge.set_params(alpha=0.01, fit_intercept=False).partial_fit(X[30:], y[30:])
+    assert_same(ridge, theirs(ridge).fit(X, y))
+
+
+def test_set_params_after_fit_waits_for_more_rows():
+    ridge = Ridge().fit(X[:30], y[:30]).set_params(alpha=50)
+
+    assert_same(ridge, linear_model.Ridge().fit(X[:30], y[:30]))
+    assert_same(ridge.partial_fit(X[30:], y[30:]), theirs(ridge).fit(X, y))
+
+
+def test_fit_forgets_the_stream():
+    assert_same(Ridge().partial_fit(X[:, :2], Y).fit(X, y), linear_model.Ridge().fit(X, y))
+
+
+def test_a_stream_is_solved_only_when_it_is_read(monkeypatch):
+    calls, solve = [], StreamingRidge.solve
+    monkeypatch.setattr(StreamingRidge, "solve", lambda ridge: calls.append(1) or solve(ridge))
+    ridge = streamed(Ridge(), X, y)
+    assert not calls
+
+    assert_same(ridge, linear_model.Ridge().fit(X, y))
+    assert len(calls) == 1
+
+
+def test_a_pickle_goes_on_learning():
+    ridge = pickle.loads(pickle.dumps(Ridge().partial_fit(X[:30], y[:30])))
+
+    assert_same(ridge.partial_fit(X[30:], y[30:]), linear_model.Ridge().fit(X, y))
+
+
+def test_edited_coefficients_are_the_ones_that_predict():
+    ridge = Ridge().partial_fit(X, y)
+    ridge.intercept_ = 2.0
+    ridge.coef_[1:] = 0
+
+    assert ridge.predict(X) == pytest.approx(X[:, 0] * batch_fit(X, y)[0][0] + 2)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize(
+    ("batch", "complaint"),
+    [
+        ((np.where(X > 2, np.nan, X), y), "X contains NaN"),
+        ((X * 1e200, y), "row 0: "),
+        ((X, y, -WEIGHTS), "row 0: the weight is -0.5"),
+        ((X, y, WEIGHTS[1:]), "sample_weight has shape"),
+        ((X[:, :2], y + np.inf), "y contains infinity"),
+    ],
+)
+def test_a_refused_batch_changes_nothing(method, batch, complaint):
+    fresh, ridge = Ridge(), Ridge().partial_fit(X[:30], y[:30])
+    for estimator in fresh, ridge:
+        with pytest.raises(ValueError, match=complaint):
+            getattr(estimator, method)(*batch)
+
+    with pytest.raises(NotFittedError):
+        fresh.predict(X)
+    assert_same(ridge.partial_fit(X[30:], y[30:]), linear_model.Ridge().fit(X, y))
+
+
+def test_a_batch_may_have_no_weight():
+    ridge = Ridge().partial_fit(X, -y, np.zeros(60)).partial_fit(X, y)
+
+    assert_same(ridge, linear_model.Ridge().fit(X, y))
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-9, 1])
+def test_far_more_features_than_rows(alpha):
+    wide, target = make_rows(10, 220)
+    coef, intercept = batch_fit(wide, target, alpha)
+    ridge = Ridge(alpha).fit(wide, target)
+
+    assert [*ridge.coef_, ridge.intercept_] == pytest.approx([*coef, intercept], abs=1e-9)
+
+
+@pytest.mark.parametrize("kind", [Ridge, RidgeCV, RidgeClassifier])
+def test_too_many_features_are_refused(kind):
+    with pytest.raises(InputError, match="limit is 10,000"):
+        kind().fit(sparse.eye_array(6, 1_000_000), [0, 1] * 3)
+
+
+@pytest.mark.parametrize(("kind", "target"), [(Ridge, y), (RidgeClassifier, LABELS["classes"])])
+def test_a_grid_search_over_a_pipeline(kind, target):
+    grid = {f"{kind.__name__.lower()}__alpha": [0.1, 20, 1000]}
+    ours, expected = (
+        GridSearchCV(make_pipeline(StandardScaler(), estimator), grid, cv=3).fit(X, target)
+        for estimator in (kind(), theirs(kind()))
+    )
+
+    assert ours.cv_results_["mean_test_score"] == pytest.approx(expected.cv_results_["mean_test_score"], rel=1e-9)
+
+
+@each(LABELS)
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_the_classifier_is_scikit_learns(target, class_weight):
+    classifier = RidgeClassifier(class_weight=class_weight).fit(X, target, WEIGHTS)
+    expected = theirs(classifier).fit(X, target, WEIGHTS)
+
+    assert_same(classifier, expected, "classes_")
+    np.testing.assert_allclose(classifier.decision_function(X), expected.decision_function(X), atol=1e-9, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "class_weight"), [("binary", {"yes": 3}), ("classes", {0: 5, 20: 0.5}), ("multilabel", None)]
+)
+def test_the_classifier_streams_classes_that_come_late(name, class_weight):
+    order = np.argsort(y)
+    rows, labels = X[order], LABELS[name][order]
+    classes = None if name == "multilabel" else np.unique(labels)[::-1]
+    classifier = streamed(RidgeClassifier(class_weight=class_weight), rows, labels, WEIGHTS, classes=classes)
+
+    assert_same(classifier, theirs(classifier).fit(rows, labels, WEIGHTS), "classes_")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "labels", "classes", "complaint"),
+    [
+        ({}, ["yes", "maybe"], None, "the label 'maybe'"),
+        ({}, [0, 1], None, "the label 0"),
+        ({}, ["yes", "no"], ["yes", "no", "maybe"], "classes is"),
+        ({}, [[0, 1], [1, 1]], None, "indicator"),
+        ({"class_weight": "balanced"}, ["yes", "no"], None, "compute_class_weight"),
+        ({"class_weight": {"yes": 2}}, ["yes", "no"], None, "rows so far were learned with None"),
+    ],
+)
+def test_the_classifier_refuses_what_could_not_be_exact(parameters, labels, classes, complaint):
+    binary = LABELS["binary"]
+    classifier = RidgeClassifier().fit(X[:30], binary[:30])
+    with pytest.raises(InputError, match=complaint):
+        classifier.set_params(**parameters).partial_fit(X[:2], labels, classes)
+
+    classifier.set_params(class_weight=None).partial_fit(X[30:], binary[30:])
+    assert_same(classifier, linear_model.RidgeClassifier().fit(X, binary))
+
+
+def test_the_classifier_needs_its_classes_first():
+    with pytest.raises(InputError, match="classes must be passed"):
+        RidgeClassifier().partial_fit(X, LABELS["binary"])
+
+
+def test_a_class_weight_set_mid_stream_is_not_passed_over():
+    classifier = RidgeClassifier().partial_fit(X, LABELS["binary"], ["yes", "no"]).set_params(class_weight={"yes": 9})
+
+    with pytest.raises(InputError, match="rows so far were learned with None"):
+        classifier.predict(X)
+
+
+def gcv_errors(targets):
+    """(alphas, targets), from the hat matrix."""
+    centred, errors = X - X.mean(axis=0), []
+    for alpha in ALPHAS:
+        hat = centred @ np.linalg.solve(centred.T @ centred + alpha * np.eye(8), centred.T) + 1 / 60
+        errors.append(np.mean((targets - hat @ targets) ** 2, axis=0) / (1 - np.trace(hat) / 60) ** 2)
+    return np.reshape(errors, (len(ALPHAS), -1))
+
+
+@each(TARGETS)
+@pytest.mark.parametrize("per_target", [False, True])
+def test_ridge_cv_minimises_the_generalised_error(target, per_target):
+    errors = gcv_errors(target)
+    errors = errors if per_target and target is Y else errors.mean(axis=1)
+    expected = linear_model.Ridge(ALPHAS[errors.argmin(axis=0)]).fit(X, target)
+    expected.alpha_, expected.best_score_ = expected.alpha, -errors.min(axis=0)
+
+    whole, parts = (RidgeCV(ALPHAS[::-1], alpha_per_target=per_target) for _ in range(2))
+    assert_same(whole.fit(X, target), expected, "alpha_", "best_score_")
+    assert_same(streamed(parts, X, target), expected, "alpha_", "best_score_")
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"cv": 3},
+        {"cv": 3, "fit_intercept": False, "scoring": "neg_mean_absolute_error"},
+        {"cv": KFold(3, shuffle=True, random_state=0)},
+        {"cv": TimeSeriesSplit(2)},
+        {"cv": list(ShuffleSplit(2, test_size=0.5, random_state=0).split(X))},
+        {"cv": 2, "scoring": lambda estimator, X, y: -np.abs(estimator.predict(X) - y).max()},
+        {"scoring": "neg_median_absolute_error"},
+        {"scoring": "r2", "alpha_per_target": True},
+    ],
+)
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+@pytest.mark.filterwarnings("ignore:The scoring .* does not support sample_weight")
+def test_ridge_cv_fits_with_scikit_learns_folds_and_scores(parameters, weights):
+    ridge = RidgeCV(ALPHAS[::4], **parameters)
+
+    assert_same(ridge.fit(X, Y, weights), theirs(ridge).fit(X, Y, weights), "alpha_", "best_score_")
+
+
+def test_ridge_cv_leaves_one_out_where_features_outnumber_rows():
+    ridge = RidgeCV(ALPHAS)
+
+    assert_same(ridge.fit(X[:7], y[:7]), theirs(ridge).fit(X[:7], y[:7]), "alpha_", "best_score_")
+
+
+def test_ridge_cv_stores_each_rows_error():
+    ridge = RidgeCV(store_cv_results=True)
+
+    assert_same(ridge.fit(X, Y), theirs(ridge).fit(X, Y), "alpha_", "cv_results_")
+    assert not hasattr(ridge.set_params(store_cv_results=False).fit(X, Y), "cv_results_")
+
+
+def test_ridge_cv_routes_groups_to_its_splitter():
+    ridge, groups = RidgeCV(cv=GroupKFold(3)), np.arange(60) % 7
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert_same(ridge.fit(X, y, groups=groups), theirs(ridge).fit(X, y, groups=groups), "alpha_", "best_score_")
+
+
+def test_ridge_cv_refuses_folds_that_give_no_score():
+    with pytest.warns(UserWarning, match="less than two samples"), pytest.raises(InputError, match="no score"):
+        RidgeCV(cv=4).fit(X[:4, :2], y[:4])
+
+
+@pytest.mark.parametrize("labels", [None, np.arange(60) // 20], ids=["in turn", "labelled"])
+def test_ridge_cv_streams_exact_folds(labels):
+    ridge, folds = RidgeCV(ALPHAS, cv=3), np.arange(60) % 3 if labels is None else labels
+    for rows in slice(25), slice(25, 60):
+        ridge.partial_fit(X[rows], y[rows], fold=None if labels is None else labels[rows])
+
+    splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(3)]
+    assert_same(ridge, theirs(ridge, cv=splits, scoring="neg_mean_squared_error").fit(X, y), "alpha_", "best_score_")
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_ridge_cv_chooses_again_after_more_rows_or_other_alphas(cv):
+    ridge = RidgeCV([1e6], cv=cv).fit(X[:30], y[:30]).partial_fit(X[30:], y[30:])
+    assert ridge.alpha_ == 1e6
+
+    assert_same(ridge.set_params(alphas=ALPHAS), RidgeCV(ALPHAS, cv=cv).partial_fit(X, y), "alpha_", "best_score_")
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [{"scoring": "r2"}, {"scoring": make_scorer(max_error)}, {"cv": KFold()}, {"cv": 3}, {"store_cv_results": True}],
+)
+def test_ridge_cv_refuses_to_stream_what_needs_the_rows(parameters):
+    ridge = RidgeCV().partial_fit(X, y).set_params(**parameters)
+
+    with pytest.raises(InputError, match=next(iter(parameters))):
+        ridge.partial_fit(X, y)
+    with pytest.raises(InputError, match=next(iter(parameters))):
+        ridge.predict(X)
+
+
+@pytest.mark.parametrize("alphas", [[], [-1, 1], [np.nan], [[1, 2]]], ids=str)
+def test_ridge_cv_refuses_a_bad_grid(alphas):
+    with pytest.raises(InputError, match="alphas is"):
+        RidgeCV(alphas).fit(X, y)
