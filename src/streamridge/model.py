@@ -218,7 +218,7 @@ class RidgeModel(Storable):
     @cached_property
     def _leverages(self) -> list[Leverage]:
         groups = ((np.take(targets, some), found) for targets, fit in self._parts for some, found in influences(fit))
-        return [Leverage(targets[self._statistics.withheld[targets] == ""], found) for targets, found in groups]
+        return [Leverage(targets, found) for targets, found in groups]
 
     def predict_interval(self, X: Any, level: float = 0.95, *, weights: Any = None) -> Interval:
         """Bounds that should hold each row's actual value with probability `level`. X is as for `predict`.
@@ -226,7 +226,7 @@ class RidgeModel(Storable):
         `weights` are the new rows' own, 1 by default. Bounds that the summary cannot support are NaN.
         """
         table, options, found = read_features(X), self._options, self._statistics
-        unit = t_quantile(level, found.residual_df) * found.residual_sd
+        unit = t_quantile(level, found.residual_df) * np.where(found.withheld == "", found.residual_sd, np.nan)
         own, predicted = error_variances(weights, table.length), self._predict(table, options.on_invalid == "skip")
         margin = unit * np.sqrt(own + fitted_variances(table, self._schema, self._leverages, options.threads))
         bounds = predicted - margin, predicted + margin

@@ -19,8 +19,9 @@ from streamridge.solving.system import System
 LARGEST_BLUR = 1e-3
 """Figures are withheld where the summary's noise may have moved A by more than this part of itself."""
 
-# A float64 Cholesky factor loses a digit of A's inverse for each power of ten in its trace. Nothing refines it here.
-_CHOLESKY_TRACE = 1e6
+# A float64 Cholesky factor loses a digit of A's inverse for each power of ten on the diagonal of that inverse, and
+# nothing refines it here. Beyond this mean, the factor comes from the extended-precision square root instead.
+_CHOLESKY_INFLATION = 1e3
 _OPEN_COMPONENT = 1e-7  # a smaller part in a direction that the rows leave open is rounding
 _FEWEST_SPARE_ROWS = 1e-8  # of all the rows; fewer would be rounding
 _ANY_CHANGE = 2.0**100
@@ -47,7 +48,8 @@ def inverse_of_factor(inverse: Inverse) -> Floats:
     """L^-1."""
     from scipy.linalg.lapack import dtrtri  # slow to import, and learning does not need it
 
-    return np.tril(dtrtri(inverse.factor.T, lower=False)[0].T)
+    upper: Floats = dtrtri(inverse.factor.T, lower=False)[0]
+    return np.tril(upper.T)
 
 
 class Influence:
@@ -55,12 +57,12 @@ class Influence:
         self.system, self.alpha = system, alpha
         inverse = by_cholesky(system, alpha)
         whitening = None if inverse is None else inverse_of_factor(inverse)
-        self._needs_root = whitening is None or np.sum(whitening**2) > _CHOLESKY_TRACE
+        self._needs_root = whitening is None or np.sum(whitening**2) > _CHOLESKY_INFLATION * system.p
         if inverse is None or whitening is None or self._needs_root:
             inverse = by_square_root(system, alpha)
             whitening = inverse_of_factor(inverse)
         self._ties = inverse.ties.reshape(-1, system.p)
-        self._whitening = whitening * (system.scales != 0)
+        self._whitening: Floats = whitening * (system.scales != 0)
 
     @property
     def is_sharp(self) -> bool:
@@ -119,7 +121,8 @@ class Influence:
     def leverage_directions(self) -> Floats:
         """Rows in the data's units, whose squared products with an offset d from the means sum to d' A^-1 d."""
         system = self.system
-        directions, penalty = self._whitening * system.scales, self.alpha * system.factors
+        directions: Floats = self._whitening * system.scales
+        penalty = self.alpha * system.factors
         constants = np.flatnonzero((system.scales == 0) & (penalty > 0))
         directions[constants, constants] = penalty[constants] ** -0.5
         return directions

@@ -1,4 +1,4 @@
-"""Prediction intervals. A row's leverage is a sum of squared linear functions of it, so the prediction kernel serves."""
+"""Prediction intervals. A row's leverage is a sum of squared linear forms, which the prediction kernel computes."""
 
 from collections.abc import Iterator, Sequence
 from numbers import Real
@@ -60,8 +60,8 @@ def _pieces(table: Table, schema: Schema) -> Iterator[tuple[slice, list[Block], 
 
 
 def fitted_variances(table: Table, schema: Schema, leverages: Sequence[Leverage], threads: int | None) -> Floats:
-    """(rows, targets), with NaN for a target that no leverage covers."""
-    variances = np.full((table.length, schema.k), np.nan)
+    """(rows, targets). An invalid row's variances mean nothing."""
+    variances = np.empty((table.length, schema.k))
     for rows, dense, sparse in _pieces(table, schema):
         for leverage in leverages:
             variances[rows, leverage.targets] = leverage.of(dense, sparse, rows.stop - rows.start, threads)[:, None]

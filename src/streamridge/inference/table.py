@@ -98,7 +98,7 @@ def _as_html(section: _Section) -> Iterator[str]:
         return f'<tr><th style="text-align: left">{term}</th>{others}</tr>'
 
     titles, *rows = section.cells
-    yield f"<p>{'<br>'.join(map(escape, section.heading))}</p>"
+    yield f"<p>{'<br/>'.join(map(escape, section.heading))}</p>"
     yield f"<table><thead>{row('th', titles)}</thead><tbody>"
     yield from (row("td", cells) for cells in rows)
     yield "</tbody></table>"

@@ -14,12 +14,13 @@ if TYPE_CHECKING:
     from streamridge.tuning.choice import Tuning
 
 _MOST_NAMED = 10  # the length of matplotlib's colour cycle
-_LONGEST_NAME = 24
+_LONGEST_NAME = 32
 
 
 def _label(name: str) -> str:
     name = printable(name)
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+    kept = _LONGEST_NAME // 2 - 2  # at each end, since levels of one column differ only at theirs
+    return name if len(name) <= _LONGEST_NAME else f"{name[:kept]}...{name[-kept:]}"
 
 
 def _draw_lines(axes: Axes, alphas: Floats, columns: Floats, names: Sequence[str], named: Sequence[int]) -> None:
@@ -60,11 +61,14 @@ def draw(tuning: "Tuning", target: int, trace: Floats) -> Figure:
     curve_axes.plot(best, errors[chosen, np.arange(len(best))], "ko", markersize=5)
     if np.nanmax(errors) > 20 * np.nanmin(errors) > 0:
         curve_axes.set_yscale("log")
-    curve_axes.set(title=tuning.method.capitalize(), ylabel="mean squared error")
+    whose = " for the traced target" if np.ptp(best) else ""
+    curve_axes.set(
+        title=f"{tuning.method.capitalize()}\nbest alpha {best[target]:.3g}{whose}", ylabel="mean squared error"
+    )
 
     largest = np.argsort(-np.abs(trace[chosen[target]]), kind="stable")[:_MOST_NAMED]
     _draw_lines(trace_axes, alphas, trace, model.features, largest.tolist())
-    title = f"Ridge trace of {_label(model.targets[target])}, best alpha {best[target]:.3g}"
+    title = f"Ridge trace of {_label(model.targets[target])}"
     trace_axes.set_title(title, parse_math=False, usetex=False)
     trace_axes.set_ylabel("coefficient per SD of its feature")
     return figure

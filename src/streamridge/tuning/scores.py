@@ -5,12 +5,13 @@ itself, as `solve` would, and scored in extended precision. So is every alpha wh
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.errors import NoDataError, PrecisionError
+from streamridge.errors import NoDataError, SolverError
 from streamridge.inference.influence import effective_rows, influences, spare_rows, squared_error_noise
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.pairs import HIGH, LOW
@@ -33,51 +34,59 @@ class Search(NamedTuple):
     bounded_solver: str | Solver | None
     """The model's solver if it bounds the coefficients. All others give one answer, so none of them is needed."""
 
-    def solve(self, system: System, index: int) -> Fit | None:
-        """The fit at one of the alphas, if the summary has the digits for it."""
-        try:
-            return fit(system, [self.alphas.item(index)] * system.moments.k, self.bounded_solver or "auto")
-        except PrecisionError:
-            return None
+    def spectrum(self, system: System) -> Spectrum | None:
+        """None if the coefficients are bounded, or the summary lacks the digits for it."""
+        with suppress(SolverError):
+            return None if self.bounded_solver else Spectrum(system, self.alphas)
+        return None
+
+    def solve_each(self, system: System, settled: np.ndarray) -> Iterator[tuple[int, Fit]]:
+        """The position and fit of each alpha that is not yet `settled`, passing over those that cannot be solved."""
+        for index in np.flatnonzero(~settled).tolist():
+            with suppress(SolverError):
+                yield index, fit(system, [self.alphas.item(index)] * system.moments.k, self.bounded_solver or "auto")
 
 
 class _Trial:
     """Fits on some rows, scored on others or on the same. Results are (alphas, targets), and NaN where unsupported."""
 
     def __init__(self, training: Moments, scored: Moments, search: Search) -> None:
-        self._system, self._scored, self._search = System(training, search.objective), scored, search
+        self._system, self._scored = System(training, search.objective), scored
         m = scored.p + scored.k
         offsets = scored.record[:, m, :m] - self._system.moments.record[:, m, :m]
         self._offset = np.sqrt(scored.weight) * (offsets[HIGH] + offsets[LOW])
         """From the point that every fit passes through to the scored rows' means, weighted."""
         self.squared_errors, self.effective_df = np.full((2, len(search.alphas), scored.k), np.nan)
-        doubtful = np.ones(len(search.alphas), bool) if search.bounded_solver else self._score_by_spectrum()
-        for index in np.flatnonzero(doubtful):
-            self._score_by_solving(index)
+        settled = np.zeros(len(search.alphas), bool)
+        if spectrum := search.spectrum(self._system):
+            settled = self._score_spectrum(spectrum)
+            if scored is training:  # the degrees of freedom then enter the score
+                settled &= spectrum.drift <= _TOLERANCE * np.abs(effective_rows(scored) - spectrum.effective_df)
+        self.squared_errors[~settled] = np.nan
+        for index, solved in search.solve_each(self._system, settled):
+            self._score_fit(index, solved)
 
-    def _score_by_spectrum(self) -> np.ndarray:
-        """Score every alpha, and return which are in doubt."""
-        spectrum, p = Spectrum(self._system, self._search.alphas), self._scored.p
+    def _score_spectrum(self, spectrum: Spectrum) -> np.ndarray:
+        """Score every alpha, and return which of the scores are beyond doubt."""
+        p = self._scored.p
         products = self._scored.cross_products() + np.outer(self._offset, self._offset)
         gram, norms, directions = products[:p, :p], np.sqrt(np.abs(products.diagonal())), spectrum.directions
         reach = np.abs(np.sum(directions @ gram * directions, axis=1))
         reach += ROUNDOFF * np.sum((directions * norms[:p]) ** 2, axis=1)
         sizes = np.sqrt(np.abs(self._system.moments.squares))
-        doubtful = ~spectrum.reliable
+        settled = spectrum.reliable.copy()
         for target, y in enumerate(range(p, len(products))):
             coefs = spectrum.coefs(target)
             errors = products[y, y] - np.sum(coefs * (2 * products[y, :p] - coefs @ gram), axis=1)
             drift = spectrum.prediction_drift(target, reach, sizes[y] + np.linalg.norm(coefs * sizes[:p], axis=1))
             cancelled = ROUNDOFF * (norms[y] + np.linalg.norm(coefs * norms[:p], axis=1)) ** 2
-            doubtful |= ~(2 * drift * np.sqrt(np.abs(errors)) + cancelled <= _TOLERANCE * errors)
+            settled &= 2 * drift * np.sqrt(np.abs(errors)) + cancelled <= _TOLERANCE * errors
             self.squared_errors[:, target] = np.maximum(errors, squared_error_noise(self._scored, coefs, target))
         self.effective_df[:] = spectrum.effective_df[:, None]
-        return doubtful
+        return settled
 
-    def _score_by_solving(self, index: int) -> None:
-        self.squared_errors[index], p = np.nan, self._scored.p
-        if (solved := self._search.solve(self._system, index)) is None:
-            return
+    def _score_fit(self, index: int, solved: Fit) -> None:
+        p = self._scored.p
         errors = self._centred_errors(solved) + (self._offset[p:] - solved.coef @ self._offset[:p]) ** 2
         # An error below the noise could be anything down to zero, so it competes as the most that it could be.
         errors = np.maximum(errors, squared_error_noise(self._scored, solved.coef))
@@ -119,15 +128,16 @@ def held_out_errors(folds: Sequence[Moments], search: Search) -> Floats:
     if len(folds) < 2:
         raise NoDataError("only one fold has rows; cross-validation needs two. Learn more rows, or vary fold=")
     trials = (_Trial(others, fold, search) for others, fold in zip(_complements(folds), folds, strict=True))
-    return np.asarray(sum(trial.squared_errors for trial in trials)) / sum(fold.weight for fold in folds)
+    return np.asarray(sum(trial.squared_errors for trial in trials) / sum(fold.weight for fold in folds))
 
 
 def coefficient_path(moments: Moments, search: Search, target: int) -> Floats:
     """(alphas, p): one target's coefficients from all the rows, to the few digits that a drawing needs."""
     system = System(moments, search.objective)
-    spectrum = Spectrum(system, search.alphas)
-    path = spectrum.coefs(target)
-    for index in np.flatnonzero(~spectrum.reliable | bool(search.bounded_solver)):
-        solved = search.solve(system, index)
-        path[index] = np.nan if solved is None else solved.coef[target]
+    path, settled = np.full((len(search.alphas), moments.p), np.nan), np.zeros(len(search.alphas), bool)
+    if spectrum := search.spectrum(system):
+        settled = spectrum.reliable
+        path[settled] = spectrum.coefs(target)[settled]
+    for index, solved in search.solve_each(system, settled):
+        path[index] = solved.coef[target]
     return path

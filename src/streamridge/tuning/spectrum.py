@@ -1,7 +1,7 @@
 """A system's coefficients at every alpha, from one eigendecomposition.
 
 Take a typical alpha a, with G + a D = L L' in scaled units. The eigenvectors V of L^-1 (a D) L^-T give directions
-W = L^-T V that make G and D diagonal together, so (G + alpha D)^-1 = W diag(1 / stiffness) W'. Unlike the
+W = L^-T V that make G and D diagonal together, so (G + alpha D)^-1 = W diag(compliance) W'. Unlike the
 eigenvectors of D^-1/2 G D^-1/2, these allow zeros in D, and features of very different sizes do not swamp each other.
 """
 
@@ -31,16 +31,16 @@ class Spectrum:
 
         self.directions: Floats = directions * system.scales
         """One to a row, in the data's units."""
-        self._system, self._projections = system, directions @ cross
+        self._projections: Floats = directions @ cross
         self._ratios = alphas / typical
         self._squared_lengths = np.sum(directions**2, axis=1)
-        self._compliance = 1 / np.maximum(1 - shares + self._ratios[:, None] * shares, ROUNDOFF)
+        self._compliance: Floats = 1 / np.maximum(1 - shares + self._ratios[:, None] * shares, ROUNDOFF)
 
         slack = self._compliance @ self._squared_lengths  # the trace of (G + alpha D)^-1
         self.drift: Floats = ROUNDOFF * (slack + (1 + self._ratios) * self._compliance.max(axis=1))
         """How far rounding may have moved the equations, as a part of themselves."""
         noise = np.max(system.moments.noise[: system.p] * system.scales**2)
-        self.reliable = self.drift + noise * slack <= LARGEST_BLUR
+        self.reliable: np.ndarray = self.drift + noise * slack <= LARGEST_BLUR
         idle = len(inverse.ties) + np.count_nonzero(system.scales == 0)
         self.effective_df: Floats = self._compliance @ (1 - shares) - idle + system.objective.fit_intercept
 
