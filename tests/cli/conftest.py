@@ -57,7 +57,8 @@ def cli(capsys, monkeypatch, tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """A file of a few hundred rows is then read in many blocks."""
-    monkeypatch.setattr(lines, "RUN_CHARACTERS", 1500)
+    monkeypatch.setattr(lines, "RUN_CHARACTERS", 600)
+    monkeypatch.setattr(lines, "FEWEST_RUN_LINES", 40)
     monkeypatch.setattr(parquet, "BLOCK_CELLS", 1)
 
 

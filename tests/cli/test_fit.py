@@ -98,6 +98,7 @@ def test_a_last_row_far_in_the_future_is_reported(cli, sales):
     result = cli.json("fit a.csv --target y --time when --half-life 1min")
     assert (result["learned"], result["left_out"]["rows"]) == (599, 1)
     assert result["left_out"]["row_reasons"][0]["first"] == "a.csv line 601"
+    assert "'when' was read as seconds" in result["notes"][0]
 
 
 def test_the_order_of_day_and_month_is_never_guessed(cli, sales):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from sklearn.linear_model import Ridge
 
 from streamridge import StreamingRidge
@@ -85,6 +86,14 @@ def test_a_model_from_python_with_whole_number_levels_and_two_targets(cli, sales
     predictions = printed(cli("predict model new.csv"))
     assert list(predictions) == ["predicted_y", "predicted_load"]
     np.testing.assert_allclose(predictions, Ridge().fit(features, table[["y", "load"]]).predict(features), rtol=1e-7)
+
+
+def test_intervals_equal_those_of_statsmodels(cli, sales):
+    cli("fit sales.csv --target y --features load --alpha 0 --out state")
+    reference = sm.OLS(sales.y, sm.add_constant(sales.load)).fit().get_prediction().conf_int(obs=True, alpha=0.1)
+    bounds = printed(cli("predict state sales.csv --interval 0.9"))[["lower_y", "upper_y"]]
+    np.testing.assert_allclose(bounds, reference, rtol=1e-8)
+    assert "level" in cli.error("predict state sales.csv --interval 95")
 
 
 def test_alpha_can_be_overridden(cli, sales):

@@ -75,6 +75,5 @@ def test_the_commands_in_the_manual_run(cli, repository):
     for name, content in re.findall(r"`(\w+\.csv)`:\n\n```csv\n(.*?)```", manual, re.DOTALL):
         Path(name).write_text(content, encoding="utf-8")
     commands = re.findall(r"^streamridge (.*)", manual, re.MULTILINE)
-    assert len(commands) > 5
-    for command in commands:
-        cli("", *shlex.split(command, comments=True))
+    first, *_ = [cli("", *shlex.split(command)) for command in commands]
+    assert f"```text\n{first.err.lstrip()}```" in manual

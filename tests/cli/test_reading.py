@@ -65,6 +65,7 @@ SPELLINGS = {
     "a quote inside a bare cell": lambda t: as_csv(t).replace("north", '5" nail'),
     "an optional last cell": lambda t: as_csv(t).replace("\n", ",comment\n", 1),
     "JSON Lines": as_json_lines,
+    "JSON Lines under a banner": lambda t: "// exported today\n" + as_json_lines(t),
     "JSON Lines of strings": lambda t: as_json_lines(t.astype(str)),
 }
 
@@ -221,6 +222,11 @@ def test_levels_that_look_alike_are_one_and_total_can_be_a_level(cli):
     result = cli.json("fit a.csv --target y --categorical g --missing ?")
     assert result["features"] == ["g=José", "g=None", "g=Total"]
     assert reasons(result) == {"'g' is missing": (2, "a.csv line 6")}
+
+
+def test_levels_that_differ_in_case_are_mentioned(cli):
+    result = cli.json("fit - --target y --categorical g", stdin=b"g,y\nnorth,1\nNorth.,2\nA+,3\nA-,4\n")
+    assert result["notes"] == ["'g=North.' and 'g=north' look alike, but were fitted apart"]
 
 
 @pytest.mark.parametrize(

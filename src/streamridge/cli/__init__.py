@@ -1,6 +1,7 @@
 """The `streamridge` command."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,10 @@ _EXTRA_OF = {"clevercsv": "cli", "pyarrow": "cli", "tqdm": "cli", "matplotlib": 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status. Whatever a user can put right is one line on standard error."""
     options = build_parser().parse_args(argv)
+    # Arrow's allocator otherwise rounds each thread's small heap up to huge pages. It reads this on import.
+    os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # names come from files, in any script
     try:
         importlib.import_module(f"streamridge.cli.commands.{options.command}").run(options)
         sys.stdout.flush()

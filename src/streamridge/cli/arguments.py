@@ -40,6 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("state", metavar="STATE", help="a saved stream or fitted model")
     predict.add_argument("--out", metavar="FILE", help="write here instead of standard output")
     _add_names(predict, "--keep", "columns to copy beside the predictions, such as an ID")
+    predict.add_argument("--interval", type=float, metavar="LEVEL", help="add prediction bounds, such as for 0.95")
     _add_solving(predict, tuning=False)
     _add_files(predict)
 

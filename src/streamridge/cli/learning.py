@@ -1,6 +1,10 @@
 """Feeding files to a new or resumed state."""
 
 import argparse
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -62,6 +66,7 @@ class Learner:
             self._omissions.rows += self._unsettled
             reason = "its time jumps far ahead, and no later row confirms that"
             self._omissions.add_rows(reason, self._unsettled, self._last_held)
+        self._omissions.notes += _look_alike_levels(self._ridge)
         self._ridge.configure(on_invalid=self._on_invalid)
         return self._ridge
 
@@ -69,7 +74,7 @@ class Learner:
         if self._ridge.columns:
             return resumed_columns(self._ridge, reader.table, self._options)
         selection = select_columns(reader, self._options)
-        self._ridge = StreamingRidge(**vars(self._ridge.options) | {"categorical": selection.categorical})
+        self._ridge = StreamingRidge(**vars(replace(self._ridge.options, categorical=selection.categorical)))
         return selection
 
     def _account_for(self, receipt: Receipt, rows: Rows, table: Table) -> None:
@@ -99,6 +104,15 @@ def _targets(rows: Rows, selection: Selection) -> _Series | dict[str, Floats]:
     series = rows.columns[name].view(_Series)
     series.name = name
     return series
+
+
+def _look_alike_levels(ridge: StreamingRidge) -> Iterator[str]:
+    """They stay apart, since letter case can matter, but more often one is a slip."""
+    first_spelling: dict[str, str] = {}
+    for feature in ridge.features:
+        key = re.sub(r"[\s\0]|\.$", "", unicodedata.normalize("NFKC", feature).casefold())
+        if first_spelling.setdefault(key, feature) != feature:
+            yield f"{first_spelling[key]!r} and {feature!r} look alike, but were fitted apart"
 
 
 def _model_arguments(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -12,6 +12,8 @@ from streamridge import RidgeModel, StreamingRidge
 from streamridge.cli.errors import CommandError
 from streamridge.cli.states import check_output, open_state
 
+_FIGURES_PER_TARGET = ("alpha", "intercept", "intercept_std_error", "r2", "residual_sd", "effective_df")
+
 
 @dataclass(frozen=True)
 class Result:
@@ -21,24 +23,13 @@ class Result:
 
     def as_json(self) -> dict[str, Any]:
         """One entry per target, whether there is one or many. A figure that the model cannot give is null."""
-        model, report, count = self.model, self.model.report, len(self.model.targets)
+        model, report = self.model, self.model.report
 
-        def by_target(values: Any) -> Any:
-            return _plain(np.broadcast_to(np.array(values, dtype=float), count))
-
-        def by_feature(values: Any) -> list[dict[str, Any] | None]:
-            if values is None:
-                return [None] * count
+        def by_feature(values: Any) -> list[dict[str, Any]]:
             return [dict(zip(model.features, _plain(row), strict=True)) for row in np.atleast_2d(values)]
 
-        figures = {
-            "alpha": by_target(model.alpha),
-            "intercept": by_target(model.intercept),
-            "coef": by_feature(model.coef),
-            "std_errors": by_feature(model.std_errors),
-            "r2": by_target(model.r2),
-            "residual_sd": by_target(model.residual_sd),
-        }
+        figures = {name: _plain(np.atleast_1d(getattr(model, name))) for name in _FIGURES_PER_TARGET}
+        figures |= {"coef": by_feature(model.coef), "std_errors": by_feature(model.std_errors)}
         return {
             "n_rows": model.n_rows,
             "features": list(model.features),
@@ -85,9 +76,8 @@ def solve(ridge: StreamingRidge, options: argparse.Namespace) -> Result:
     if not options.tune:
         return Result(ridge.solve(), curve)
     ridge.configure(alpha=tuning.best_alpha)
-    method = f"{ridge.options.folds}-fold cross-validation" if ridge.options.folds else "generalised cross-validation"
     span = f"{len(tuning.alphas)} values from {min(tuning.alphas):.3g} to {max(tuning.alphas):.3g}"
-    return Result(tuning.model, curve, f"Alpha was chosen by {method} among {span}.")
+    return Result(tuning.model, curve, f"Alpha was chosen by {tuning.method} among {span}.")
 
 
 def open_for_solving(options: argparse.Namespace) -> StreamingRidge | RidgeModel:
@@ -106,4 +96,4 @@ def _plain(values: Any) -> Any:
         values = values.tolist()
     if isinstance(values, list | tuple):
         return [_plain(value) for value in values]
-    return None if values is None or not math.isfinite(values) else values
+    return values if math.isfinite(values) else None

@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 
-from streamridge import NoDataError, PluginError, PrecisionError, SolverError
+from streamridge import NoDataError, StreamridgeError
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import for_each_file
 from streamridge.cli.learning import Learner
@@ -48,7 +48,7 @@ def _solve_and_save(learner: Learner, omissions: Omissions, options: argparse.Na
     except NoDataError as error:
         reasons = "; ".join(map(str, omissions.commonest_reasons()[:3])) or "; ".join(omissions.notes) or error
         raise CommandError(f"there are no rows to fit: {reasons}") from error
-    except (SolverError, PrecisionError, PluginError) as error:
+    except StreamridgeError as error:
         if not options.out or has_content(options.out):
             raise
         ridge.save(options.out)  # the pass may have taken hours, or have drained a pipe

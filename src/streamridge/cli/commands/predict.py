@@ -14,12 +14,13 @@ from typing import Any, TextIO
 import numpy as np
 
 from streamridge import RidgeModel
+from streamridge.cli.errors import CommandError
 from streamridge.cli.files import for_each_file
 from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.progress import progress_bar
 from streamridge.cli.reading.cells import quoted, readings
 from streamridge.cli.reading.reader import Reader, Request, Rows
-from streamridge.cli.reading.table import Floats, Table
+from streamridge.cli.reading.table import Floats, Table, listing
 from streamridge.cli.results import open_for_solving
 from streamridge.cli.selection import named_columns
 from streamridge.cli.states import check_output
@@ -43,6 +44,8 @@ class _Predictor:
         self._omissions = omissions
         self._output = output
         self._kept: Sequence[str] | None = None
+        kinds = ["predicted"] if options.interval is None else ["predicted", "lower", "upper"]
+        self._results = [f"{kind}_{target}" for kind in kinds for target in model.targets]
         self._features = set(model.features)
         self._with_new_levels: set[str] = set()
 
@@ -50,7 +53,9 @@ class _Predictor:
         model, table = self._model, reader.table
         is_first_file = self._kept is None
         kept = self._kept = self._kept or named_columns(table, self._options.keep)
-        names = [*kept, *(f"predicted_{target}" for target in model.targets)]
+        names = [*kept, *self._results]
+        if len(set(names)) < len(names):
+            raise CommandError(f"--keep names one of the new columns, {listing(self._results)}; leave it out")
         numbers = [name for name in model.columns if name not in model.categorical]
         blocks = reader.read(Request(numbers, model.categorical, verbatim=kept))
         if is_first_file and not self._options.json:
@@ -61,13 +66,15 @@ class _Predictor:
                 advance(len(rows.lines), rows.fraction_read)
 
     def _predictions(self, rows: Rows, table: Table) -> Floats:
-        """A row per row read, and a column per target; NaN where the row is unusable."""
+        """A row per row read, and a column per result; NaN where the row is unusable."""
         self._omissions.add_faults(table, rows)
         usable = ~rows.faulty()
-        predictions = np.full((len(usable), len(self._model.targets)), np.nan)
+        predictions = np.full((len(usable), len(self._results)), np.nan)
         if usable.any():
             columns = {name: values[usable] for name, values in rows.columns.items()}
-            predictions[usable] = self._model.predict(columns).reshape(usable.sum(), -1)
+            level = self._options.interval
+            bounds = () if level is None else self._model.predict_interval(columns, level)
+            predictions[usable] = np.column_stack([self._model.predict(columns), *bounds])
             self._note_new_levels(columns, table)
         self._omissions.rows += int(np.isnan(predictions[:, 0]).sum())
         return predictions

@@ -34,11 +34,12 @@ def plain_numbers(cells: pa.Array, mark: str | None) -> Floats:
     with suppress(pa.ArrowInvalid):  # the usual column needs no sifting
         if mark == POINT:
             return _floats(cells)
-        return _floats(cells.cast(pa.int64()))
+        if mark is None:
+            return _floats(cells.cast(pa.int64()))
     plain = pc.match_substring_regex(cells, _PLAIN[mark])
     digits = pc.ascii_trim_whitespace(cells.filter(plain))
     values = np.full(len(cells), np.nan)
-    values[_floats(plain) == 1] = _floats(pc.replace_substring(digits, COMMA, POINT) if mark == COMMA else digits)
+    values[_floats(plain) > 0] = _floats(pc.replace_substring(digits, COMMA, POINT) if mark == COMMA else digits)
     return values
 
 
@@ -59,24 +60,26 @@ def label_cells(cells: pa.Array, missing: Collection[str]) -> Texts:
     encoded = pc.dictionary_encode(_strings(cells), null_encoding="encode")
     levels = [unicodedata.normalize("NFC", level.strip()) for level in text_cells(encoded.dictionary)]
     levels = ["" if level in missing else level for level in levels]
-    return np.array(levels, dtype=object)[np.from_dlpack(encoded.indices)]
+    return np.array(levels, dtype=object)[np.asarray(np.from_dlpack(encoded.indices), dtype=np.intp)]
 
 
 def matching(cells: pa.Array, pattern: str) -> Mask:
-    return _floats(pc.match_substring_regex(_strings(cells), pattern)) == 1
+    return _floats(pc.match_substring_regex(_strings(cells), pattern)) > 0
 
 
 def _floats(cells: pa.Array) -> Floats:
     """Null becomes NaN."""
     numbers = cells.cast(pa.float64(), safe=False)
     if not numbers.null_count:
-        return np.from_dlpack(numbers)
+        return np.asarray(np.from_dlpack(numbers), dtype=np.float64)
     values = np.full(len(numbers), np.nan)
-    values[_floats(numbers.is_valid()) == 1] = _floats(numbers.drop_null())
+    values[_floats(numbers.is_valid()) > 0] = _floats(numbers.drop_null())
     return values
 
 
 def _strings(cells: pa.Array) -> pa.Array:
+    if pa.types.is_string(cells.type):
+        return cells
     try:
         return cells.cast(pa.string())
     except pa.ArrowException:  # lists, structures and bytes, which Parquet can hold
@@ -84,4 +87,4 @@ def _strings(cells: pa.Array) -> pa.Array:
 
 
 def _is_number(kind: pa.DataType) -> bool:
-    return any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean))
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind))

@@ -13,6 +13,7 @@ POINT, COMMA = ".", ","
 _USUAL_GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", ".", "?"})
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _CURRENCY = re.compile(r" ?[$€£¥₹] ?")
+_DIGITS_AND_POINT = re.compile(r"-?\d*\.(\d\d?|\d{4,})")  # the usual cell, which needs none of the tidying
 _SECONDS = re.compile(r"-?\d+(\.\d*)?([eE]\+?\d+)?")
 _MINUS_ELSEWHERE = re.compile(r"\((.+)\)|(.+)-")
 
@@ -59,6 +60,8 @@ def readings(cell: str) -> dict[str, float]:
     >>> readings("($1,200.50)")
     {'.': -1200.5}
     """
+    if _DIGITS_AND_POINT.fullmatch(cell):
+        return {POINT: float(cell)}
     text = unicodedata.normalize("NFKC", cell).strip().lower().replace("\N{MINUS SIGN}", "-")
     if text in _BOOLEANS:
         return dict.fromkeys(_NUMBER, _BOOLEANS[text])

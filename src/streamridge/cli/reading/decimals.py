@@ -12,7 +12,7 @@ from streamridge.cli.reading.table import Table
 class DecimalMarks:
     def __init__(self, table: Table, given: str | None, notes: list[str]) -> None:
         self._table = table
-        self._given = given
+        self._given = None if table.decimal else given
         self._fixed = table.decimal or given
         self._notes = notes
         self._shown: dict[str, str] = {}  # by a cell of the column itself

@@ -83,7 +83,8 @@ def _parse_ahead(runs: Iterator[Run], layout: Layout, dialect: Dialect) -> Itera
 
 def _block(run: Run, layout: Layout, dialect: Dialect) -> Block:
     width = len(layout.names)
-    columns, flaws = None, {}
+    columns = None
+    flaws: dict[str, Mask] = {}
     if not dialect["skipinitialspace"]:
         with suppress(pa.ArrowInvalid):  # a ragged row
             columns = _parse("".join(run.records), max(layout.usual_cells, width), dialect)

@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from streamridge.cli.errors import CommandError
 
 RUN_CHARACTERS = 1 << 19
+# Each column of a run has a fixed cost, so a wide file gets longer runs, up to a limit.
+FEWEST_RUN_LINES = 500
+_MOST_READS = 32
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,9 @@ class Lines:
     def __init__(self, name: str, text: TextIO, fraction_read: Callable[[], float | None]) -> None:
         self.name = name
         self._fraction_read = fraction_read
-        self.head = text.readlines(RUN_CHARACTERS)
-        self.is_long = sum(map(len, self.head)) >= RUN_CHARACTERS
         self._text = text
+        self.head = self._read()
+        self.is_long = sum(map(len, self.head)) >= RUN_CHARACTERS
 
     def runs(self, csv_dialect: dict[str, Any] | None = None) -> Iterator[Run]:
         """With a CSV dialect, a line break between quotes does not end a record, and becomes a space."""
@@ -42,7 +45,15 @@ class Lines:
             filled = ~np.fromiter(map(str.isspace, lines), dtype=bool, count=len(lines))
             if filled.any():
                 yield Run(list(compress(lines, filled.tolist())), first + np.flatnonzero(filled), self._fraction_read())
-            lines, first = self._text.readlines(RUN_CHARACTERS), first + len(lines)
+            lines, first = self._read(), first + len(lines)
+
+    def _read(self) -> list[str]:
+        lines = self._text.readlines(RUN_CHARACTERS)
+        for _ in range(_MOST_READS):
+            if not 0 < len(lines) < FEWEST_RUN_LINES or not (more := self._text.readlines(RUN_CHARACTERS)):
+                break
+            lines += more
+        return lines
 
     def _join_quoted(self, lines: Iterator[str], number: int, dialect: dict[str, Any]) -> Iterator[str]:
         """One string per line: a record on the line where it starts, and a blank for each line that it runs on to."""

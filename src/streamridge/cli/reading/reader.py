@@ -11,12 +11,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamridge.cli.reading.arrays import count_numbers, label_cells, plain_numbers, text_cells
-from streamridge.cli.reading.cells import Conventions, epoch_seconds, mostly_numbers
+from streamridge.cli.reading.cells import Conventions, epoch_seconds, mostly_numbers, quoted, readings
 from streamridge.cli.reading.decimals import DecimalMarks
 from streamridge.cli.reading.delimited import TOTALS
 from streamridge.cli.reading.table import Block, Floats, Mask, Table, Texts
 
 _SAMPLE_CELLS = 100
+_MODERN_SECONDS = 1e8  # 1973. A smaller number may be a date in disguise, as 20240131 or a spreadsheet's 45322
 _LARGEST = 1e120  # a model refuses values from here on
 
 
@@ -86,6 +87,8 @@ class Reader:
     def read(self, request: Request) -> Iterator[Rows]:
         names = [*request.numbers, *request.labels, *request.verbatim, *filter(None, [request.time])]
         columns = {name: self.table.find(name) for name in names}
+        if request.time:
+            self._note_small_times(columns[request.time])
         # A row that starts with "Total" is data after all if the user asked for that column's levels.
         pardoned = TOTALS if any(columns[name] == self.table.columns[0] for name in request.labels) else None
         blocks = chain(filter(None, [self._first]), self.table.blocks)
@@ -95,6 +98,11 @@ class Reader:
         texts = text_cells(cells)
         filled = texts[texts != ""]
         return [cell for cell in filled[:: len(filled) // _SAMPLE_CELLS + 1] if not self._conventions.is_gap(cell)]
+
+    def _note_small_times(self, column: str) -> None:
+        cell = next(iter(self.samples.get(column, [])), "")
+        if not self._conventions.time_format and readings(cell) and epoch_seconds(cell, None) < _MODERN_SECONDS:
+            self.notes.append(f"{column!r} was read as seconds, such as {quoted(cell)}; for dates, give --time-format")
 
     def _read_block(self, block: Block, request: Request, columns: dict[str, str], pardoned: str | None) -> Rows:
         rows, sound = Rows(block.lines, block.fraction_read), np.ones(len(block.lines), dtype=bool)

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 import shutil
 import sys
 import tempfile
@@ -22,6 +23,8 @@ from streamridge.cli.reading.table import Table
 STANDARD_INPUT = "-"
 
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
+_JSON_ARRAY = re.compile(r"\[\s*[{\[]")
+_JSON_OBJECT = re.compile(r'^\{\s*"(?!")', re.MULTILINE)  # on any early line, since a log may start with a banner
 
 
 @contextmanager
@@ -53,10 +56,10 @@ def open_table(path: str, conventions: Conventions) -> Iterator[Table]:
         opening = "".join(lines.head[:20]).lstrip()
         if not opening:
             raise CommandError(f"{name} is empty")
-        if opening.startswith("{"):
-            yield open_json_lines(lines)
-        elif opening.startswith("[") and opening[1:].lstrip().startswith(("{", "[")):
+        if _JSON_ARRAY.match(opening):
             raise CommandError(f"{name} is a JSON array; expected one object per line, as `jq -c '.[]'` writes")
+        if _JSON_OBJECT.search(opening):
+            yield open_json_lines(lines)
         else:
             yield open_delimited(lines, conventions)
 
