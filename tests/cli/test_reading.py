@@ -63,6 +63,7 @@ SPELLINGS = {
     "line breaks in quotes": lambda t: as_csv(t.assign(region='a "b",\n1,2,3,4,5\n\nc')),
     "backslash escapes": lambda t: as_csv(t.assign(region='a "b, c'), doublequote=False, escapechar="\\"),
     "a quote inside a bare cell": lambda t: as_csv(t).replace("north", '5" nail'),
+    "a very long cell": lambda t: as_csv(t).replace("north", "a long; " * 20_000, 1),
     "an optional last cell": lambda t: as_csv(t).replace("\n", ",comment\n", 1),
     "JSON Lines": as_json_lines,
     "JSON Lines under a banner": lambda t: "// exported today\n" + as_json_lines(t),

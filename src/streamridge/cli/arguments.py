@@ -4,7 +4,7 @@ import argparse
 import codecs
 import math
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from typing import NoReturn
 
@@ -65,7 +65,10 @@ def _add_columns(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--weights", metavar="NAME", help="the column of row weights")
     group.add_argument("--time", metavar="NAME", help="the column of times, for forgetting by age")
     group.add_argument(
-        "--time-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: ISO 8601 or epoch seconds)"
+        "--time-format",
+        type=_time_format,
+        metavar="FORMAT",
+        help="such as %%d/%%m/%%Y (default: ISO 8601 or epoch seconds)",
     )
 
 
@@ -132,6 +135,14 @@ def _span(text: str) -> int | timedelta:
     raise argparse.ArgumentTypeError(f"expected rows (5000) or a time in s, min, h, d or w (7d), but got {text!r}")
 
 
+def _time_format(text: str) -> str:
+    try:
+        datetime.strptime(datetime.now(UTC).strftime(text), text)
+    except (ValueError, re.error):
+        raise argparse.ArgumentTypeError(f"expected a format such as '%d/%m/%Y %H:%M', but got {text!r}") from None
+    return text
+
+
 def _decimal_mark(text: str) -> str:
     if text not in _DECIMAL_MARKS:
         raise argparse.ArgumentTypeError(f"expected point or comma, but got {text!r}")
@@ -140,8 +151,8 @@ def _decimal_mark(text: str) -> str:
 
 def _separator(text: str) -> str:
     separator = _SEPARATORS.get(text, text)
-    if len(separator) != 1 or separator in '"\r\n':
-        raise argparse.ArgumentTypeError(f"expected one character, tab or space, but got {text!r}")
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+        raise argparse.ArgumentTypeError(f"expected one ASCII character, tab or space, but got {text!r}")
     return separator
 
 

@@ -28,9 +28,11 @@ Dialect = dict[str, Any]  # arguments of csv.reader
 
 _SAMPLE_ROWS = 200
 _SNIFFED_LINES = 50
+_LONGEST_CELL = 1 << 24  # also as far as a quote that is never closed is followed
 
 
 def open_delimited(lines: Lines, conventions: Conventions) -> Table:
+    csv.field_size_limit(_LONGEST_CELL)
     dialect = _detect_dialect(lines.head, conventions.separator)
     runs = lines.runs(dialect)
     first = next(runs)
@@ -54,6 +56,7 @@ def _detect_dialect(head: list[str], given: str | None) -> Dialect:
     if len(candidates) > 1 or '\\"' in sample:
         import clevercsv  # 16 MB, which a file with nothing to detect need not pay
 
+        clevercsv.field_size_limit(max(len(sample), _LONGEST_CELL))
         if found := clevercsv.Sniffer().sniff(sample, delimiters=candidates):
             separator = given or found.delimiter or ","
             escape = "\\" if found.escapechar == "\\" else None

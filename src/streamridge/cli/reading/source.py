@@ -73,9 +73,9 @@ def is_file(path: str) -> bool:
 def _naming_the_file_in_errors(name: str, conventions: Conventions) -> Iterator[None]:
     try:
         yield
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise CommandError(
-            f"{name} is not {conventions.encoding.removesuffix('-sig')} text (byte 0x{error.object[error.start]:02x}); "
+            f"{name} is not {conventions.encoding.removesuffix('-sig')} text; "
             "expected CSV, JSON Lines or Parquet, plain or gzipped; for other text give --encoding, such as cp1252"
         ) from error
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
