@@ -1,0 +1,7 @@
+"""Learn from Kafka topics, counting every message once. Needs the `kafka` extra."""
+
+from streamridge.kafka.checkpoints import load_merged
+from streamridge.kafka.records import Fields, decode_json
+from streamridge.kafka.runner import Runner
+
+__all__ = ["Fields", "Runner", "decode_json", "load_merged"]

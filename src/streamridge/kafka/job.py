@@ -1,0 +1,75 @@
+"""What a runner learns, checked before any message is read."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+from confluent_kafka import Message
+
+from streamridge import CheckpointError, Decay, InputError, KeyedRidge, MergeError, StreamingRidge
+from streamridge.kafka.records import Decoder, Fields, Learner, learn_records
+
+PoisonHandler = Callable[[Message, Exception], object]
+
+logger = logging.getLogger("streamridge.kafka")
+
+
+@dataclass(frozen=True)
+class Job:
+    template: Learner
+    fields: Fields
+    decode: Decoder
+    on_poison: PoisonHandler | None
+
+    def __post_init__(self) -> None:
+        template, fields = self.template, self.fields
+        if not isinstance(template, StreamingRidge | KeyedRidge) or template.n_rows:
+            raise InputError(f"the template is {template!r}; expected a model with no rows, such as ridge.blank()")
+        if isinstance(template, KeyedRidge) != (fields.key is not None):
+            raise InputError(f"got {template!r} and key={fields.key!r}; expected a key for a KeyedRidge, and only then")
+        # Options that do not suit the fields fail here. Later, they would make every message look like poison.
+        names = [*fields.features, *fields.targets, fields.weight, fields.time, fields.key]
+        sample = {name: 1 for name in names if name is not None}
+        learn_records(template.blank(), fields, [sample], time=[1] if self.uses_timestamps else None)
+
+    @cached_property
+    def is_timed(self) -> bool:
+        memory = self.template.options.memory
+        return memory is not None and isinstance(
+            memory.half_life if isinstance(memory, Decay) else memory.size, timedelta
+        )
+
+    @property
+    def uses_timestamps(self) -> bool:
+        return self.is_timed and self.fields.time is None
+
+    @property
+    def can_merge_partitions(self) -> bool:
+        """Two partitions' rows have no common order to count in, though each key's may."""
+        return self.template.options.memory is None or self.is_timed or self.fields.key is not None
+
+    def adopt(self, saved: Learner, where: object) -> Learner:
+        """A saved state under the template's options, so that a restart can change alpha or the solver."""
+        advice = "Restore the old settings, or relearn the topic into a new directory"
+        expected = (set(self.fields.features), set(self.fields.targets))
+        if saved.columns and (set(saved.columns), set(saved.targets)) != expected:
+            raise CheckpointError(
+                f"the checkpoint in {where} predicts {saved.targets} from {saved.columns}; "
+                f"expected {self.fields.targets} from {tuple(self.fields.features)}. {advice}"
+            )
+        try:
+            return self.template.blank().merge(saved)  # type: ignore[arg-type]
+        except MergeError as error:
+            raise CheckpointError(f"the template does not suit the checkpoint in {where}: {error}. {advice}") from error
+
+    def report(self, message: Message, error: Exception) -> None:
+        """Deal with a poison message. It may be passed over once this has returned."""
+        if self.on_poison is not None:
+            self.on_poison(message, error)
+            return
+        fault = f"offset {message.offset()} of {message.topic()}/{message.partition()} cannot be learned: {error!r}"
+        if self.template.options.on_invalid == "raise":
+            raise InputError(f"{fault}. To go on past such messages, pass on_poison= or on_invalid='skip'") from error
+        logger.warning("%s", fault)

@@ -1,0 +1,86 @@
+"""From a message to a record, and from records to the arguments of `update`."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from confluent_kafka import Message
+
+from streamridge import InputError, KeyedRidge, Receipt, StreamingRidge
+
+Record = Mapping[str, Any]
+Decoder = Callable[[Message], Record | None]
+Learner = StreamingRidge | KeyedRidge
+
+_parse_json = json.JSONDecoder().decode
+
+
+def decode_json(message: Message) -> Record | None:
+    """The default decoder: the value is one JSON object, in UTF-8. A tombstone holds no row."""
+    value = message.value()
+    if value is None:
+        return None
+    record = _parse_json(value.decode())
+    if type(record) is not dict:
+        raise InputError(f"the value is a JSON {type(record).__name__}; expected an object")
+    return record
+
+
+class _Series(np.ndarray[Any, Any]):
+    """A vector with a name, which a model takes for its target's."""
+
+    name: str
+
+
+def _column(records: Sequence[Record], name: str) -> _Series:
+    """Held as objects, so that a list or a text in one record cannot change the shape or type of the others."""
+    column = np.fromiter([record.get(name) for record in records], object, len(records)).view(_Series)
+    column.name = name
+    return column
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Which fields of a record are learned. Any others are ignored.
+
+    They are declared, not taken from the first message, which may be a bad one and differs between partitions.
+
+    Args:
+        features: The columns of X, the categorical ones included.
+        target: One field, or a list of them.
+        weight: The row's weight.
+        time: The event time, for a memory measured in time. By default it is the message's timestamp.
+        key: The key, for a `KeyedRidge`.
+    """
+
+    features: Sequence[str]
+    target: str | Sequence[str]
+    _: KW_ONLY
+    weight: str | None = None
+    time: str | None = None
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        names = [*self.features, *self.targets]
+        if isinstance(self.features, str) or not all(isinstance(name, str) for name in names):
+            raise InputError(f"got {self!r}; expected a list of names as the features, and a name or a list as target")
+        if len(set(names)) < len(names):
+            raise InputError(f"got {self!r}; expected each name once among the features and the targets")
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.target,) if isinstance(self.target, str) else tuple(self.target)
+
+
+def learn_records(model: Learner, fields: Fields, records: Sequence[Record], **keywords: Any) -> Receipt:
+    """One `update` with these fields of the records."""
+    X = records if model.columns else {name: _column(records, name) for name in fields.features}
+    if isinstance(fields.target, str):
+        y: object = _column(records, fields.target)
+    else:
+        y = {name: _column(records, name) for name in fields.target}
+    optional = {"weights": fields.weight, "time": fields.time, "keys": fields.key}
+    keywords |= {keyword: _column(records, name) for keyword, name in optional.items() if name is not None}
+    return model.update(X, y, **keywords)
