@@ -6,9 +6,10 @@ from typing import Any, Self
 
 from streamridge.checkpoint import Contents, Storable, read_state, write_state
 from streamridge.errors import InputError, MergeError
-from streamridge.inputs.screening import LATEST_TIME
+from streamridge.inputs.screening import LATEST_TIME, VALID_TIME
 from streamridge.inputs.vectors import as_seconds, as_vector, shown
 from streamridge.learning.state import State
+from streamridge.model import RidgeModel
 from streamridge.options import Options
 
 
@@ -85,15 +86,23 @@ class Learner(Storable):
             raise InputError(f"memory={self.options.memory!r} has no clock; expected one made with a timedelta")
         seconds = as_seconds(as_vector(time, 1, "time")).item()
         if not abs(seconds) < LATEST_TIME:
-            raise InputError(f"time is {shown(time)}; expected a datetime or epoch seconds before the year 2286")
+            raise InputError(f"time is {shown(time)}; expected {VALID_TIME}")
         self._state.atomically(self._state.advance_clock, seconds)
 
     def _contents(self) -> Contents:
-        return write_state(self._state)
+        with self._state.lock:
+            contents, solved = write_state(self._state), self._state.solved
+        if solved is None or solved.report.iterations is None:
+            return contents
+        # Solving again would start from this answer, and so end on other bits.
+        manifest, arrays = solved._contents()
+        return Contents(contents.manifest | {"parts": manifest["parts"]}, contents.arrays | arrays)
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:
-        return cls._of(read_state(contents))
+        state = read_state(contents)
+        state.solved = RidgeModel._restore(contents) if "parts" in contents.manifest else None
+        return cls._of(state)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A checkpoint names its solver; pickle can also carry an instance that no plugin offers."""

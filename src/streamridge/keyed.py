@@ -85,9 +85,9 @@ class KeyedRidge(Learner):
                     raise NoDataError("no data: no rows have been learned yet; call update first")
                 return np.full(table.length, np.nan)
             state.atomically(state.flush)
-            wanted = [self._numbers.get(key, -1) for key in labels.values]
-            plans = self._current_plans(np.array([number for number in wanted if number >= 0], np.int64))
-            numbers = labels.recoded(wanted) % len(plans.plans)
+            numbers = labels.recoded(self._numbers)
+            plans = self._current_plans(np.flatnonzero(np.bincount(numbers + 1)[1:]))
+            numbers %= len(plans.plans)
             lacking = ~plans.has_data[numbers]
             if lacking.any() and not tolerant:
                 row = int(lacking.argmax())
@@ -116,10 +116,8 @@ class KeyedRidge(Learner):
             plans.has_data[number] = False
             with suppress(NoDataError):
                 parts = fit_parts(summary.shares(number), state.schema, state.objective, state.options)
-                plans.plans[number], plans.has_data[number] = (
-                    RidgeModel(state.schema, state.options, parts)._plans[0],
-                    True,
-                )
+                plans.plans[number] = RidgeModel(state.schema, state.options, parts)._plans[0]
+                plans.has_data[number] = True
             plans.made_at[number] = now
         return plans
 
@@ -144,14 +142,16 @@ class KeyedRidge(Learner):
         """A copy of one key's model, without positions."""
         state = self._state
         with state.lock:
-            if key not in self:
+            number = self._numbers.get(as_label(key))  # type: ignore[arg-type]
+            if number is None:
                 raise KeyError(f"no rows have had the key {shown(key)}")
             state.atomically(state.flush)
-            return StreamingRidge._of(state.of_key(self._numbers[key]))
+            return StreamingRidge._of(state.of_key(number))
 
     def drop(self, keys: Label | Iterable[Label]) -> None:
         """Forget a key, or several. Keys that the model lacks are passed over, and positions stay."""
-        unwanted = set(map(as_label, [keys] if as_label(keys) is not None else keys))  # type: ignore[arg-type]
+        several = isinstance(keys, Iterable) and not isinstance(keys, str)
+        unwanted = set(map(as_label, keys if several else [keys]))  # type: ignore[arg-type]
         state = self._state
         with state.lock:
             self._plans = None

@@ -33,6 +33,11 @@ class Decay:
     def __post_init__(self) -> None:
         _length("half_life", self.half_life)
 
+    @property
+    def timed(self) -> bool:
+        """Whether it counts event time rather than rows."""
+        return isinstance(self.half_life, timedelta)
+
 
 @dataclass(frozen=True)
 class Window:
@@ -46,11 +51,16 @@ class Window:
 
     def __post_init__(self) -> None:
         size, step = _length("size", self.size), _length("step", self.step)
-        timed = isinstance(self.size, timedelta)
-        if timed != isinstance(self.step, timedelta) or not (timed or (size.is_integer() and step.is_integer())):
+        whole = size.is_integer() and step.is_integer()
+        if self.timed != isinstance(self.step, timedelta) or not (self.timed or whole):
             raise InputError(f"{self!r} is not valid; expected two whole numbers of rows or two timedeltas")
         if not 1 <= size / step <= MOST_PANES:
             raise InputError(f"{self!r} has {size / step:g} steps; expected 1 to {MOST_PANES:,}, so change the step")
+
+    @property
+    def timed(self) -> bool:
+        """Whether it counts event time rather than rows."""
+        return isinstance(self.size, timedelta)
 
 
 class Timeline:
@@ -58,18 +68,18 @@ class Timeline:
 
     def __init__(self, memory: Decay | Window | None) -> None:
         self.forgets = memory is not None
-        self.timed = False
+        self.timed = memory is not None and memory.timed
         self.rate = 0.0  # half-lives per unit of position
         self.size = self.step = 0.0
         self.panes = 1
         self.horizon = math.inf  # a jump ahead by this much leaves next to nothing
         if isinstance(memory, Decay):
-            self.timed, half_life = isinstance(memory.half_life, timedelta), _length("half_life", memory.half_life)
+            half_life = _length("half_life", memory.half_life)
             self.rate, self.horizon = 1 / half_life, 10 * half_life
         elif isinstance(memory, Window):
-            self.timed = isinstance(memory.size, timedelta)
             self.size, self.step = _length("size", memory.size), _length("step", memory.step)
-            self.panes, self.horizon = int(-(-memory.size // memory.step)), self.size  # type: ignore[operator]
+            size: Any = memory.size  # rows and timedeltas divide exactly, and their lengths in seconds may not
+            self.panes, self.horizon = int(-(-size // memory.step)), self.size
 
     def pane(self, position: Any) -> Any:
         """The last pane that starts, at `pane * step` as rounded, no later than each position."""

@@ -20,7 +20,7 @@ def _write_solver(solver: str | Solver) -> dict[str, Any]:
     settings = None
     if dataclasses.is_dataclass(solver):
         with suppress(TypeError, ValueError):
-            settings = json.loads(json.dumps(dataclasses.asdict(solver), allow_nan=False))  # type: ignore[arg-type]
+            settings = json.loads(json.dumps(dataclasses.asdict(solver), allow_nan=False))
     return {"name": solver if isinstance(solver, str) else solver.name, "settings": settings}
 
 
@@ -35,8 +35,7 @@ def _read_solver(name: str, settings: Mapping[str, Any] | None) -> str | Solver:
 def write_options(options: Options) -> dict[str, Any]:
     memory: dict[str, Any] | None = None
     if options.memory is not None:
-        spans = vars(options.memory)
-        timed = isinstance(next(iter(spans.values())), timedelta)
+        spans, timed = vars(options.memory), options.memory.timed
         memory = {"unit": "microseconds" if timed else "rows"}
         memory |= {name: span // _MICROSECOND if timed else float(span) for name, span in spans.items()}
     return vars(options) | {"memory": memory, "solver": _write_solver(options.solver)}
@@ -50,7 +49,8 @@ def read_options(stored: dict[str, Any]) -> Options:
             if name != "unit":
                 spans[name] = span * _MICROSECOND if timed else int(span) if span == int(span) else span
         memory = (Decay if "half_life" in spans else Window)(**spans)
-    return Options(**stored | {"memory": memory, "solver": _read_solver(**stored["solver"])})
+    given: dict[str, Any] = stored | {"memory": memory, "solver": _read_solver(**stored["solver"])}
+    return Options(**given)
 
 
 def read_schema(stored: dict[str, Any]) -> Schema:

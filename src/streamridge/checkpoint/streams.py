@@ -33,7 +33,8 @@ def write_state(state: State) -> Contents:
         arrays: Arrays = {"seen": summary.seen, "clocks": summary.clocks}
         for bank, cells, records in sorted(summary.live_cells(), key=lambda found: found[0]):
             arrays |= {f"bank{bank}/cells": cells, **write_records(f"bank{bank}", records)}
-        for name, batch in (("staged", state.stage.batch() if state.stage.count else None), ("held", state.held)):
+        staged = state.stage.batch() if state.stage.count else None
+        for name, batch in (("staged", staged), ("held", state.held), ("first", state.first_row)):
             arrays |= {} if batch is None else _write_batch(name, batch)
         optional = {"error_sums": state.error_sums, "last_coef": state.last_coef}
         return Contents(manifest, arrays | {name: array for name, array in optional.items() if array is not None})
@@ -67,7 +68,7 @@ def _read_rows(state: State, contents: Contents) -> None:
         count = len(arrays[f"bank{bank}/cells"])
         cells = take_indices(arrays, f"bank{bank}/cells", count, 0, keys * summary.cells_per_key)
         summary.restore(bank, cells, read_records(f"bank{bank}", arrays, count, summary.columns_in(bank)))
-    state.held, staged = _read_batch("held", arrays, state), _read_batch("staged", arrays, state)
+    staged, state.held, state.first_row = (_read_batch(name, arrays, state) for name in ("staged", "held", "first"))
     state.stage = state.new_stage(sparse=staged is not None and staged.sparse is not None)
     if staged is not None:
         if staged.rows.count >= len(state.stage.buffer):  # a release that staged more

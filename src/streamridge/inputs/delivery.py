@@ -7,7 +7,7 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.inputs.tables import Matrix, Sparse, Table, read_features, table_or_vector
-from streamridge.inputs.vectors import Vector, as_array, as_vector, shown
+from streamridge.inputs.vectors import Vector, as_array, as_counts, as_vector, shown
 from streamridge.kernels.columns import Integers
 
 
@@ -52,11 +52,10 @@ class Delivery(NamedTuple):
 def read_offsets(source: object, offsets: Any, length: int) -> Integers:
     if not isinstance(source, str) or offsets is None:
         raise InputError(
-            f"source is {shown(source)} and offsets is {shown(offsets)}; expected a name and one offset per row, or neither"
+            f"source is {shown(source)} and offsets is {shown(offsets)}; "
+            "expected a name and one offset per row, or neither"
         )
     values = as_array(offsets, "offsets")
     if values.shape != (length,):
         raise InputError(f"offsets has shape {values.shape}; expected one offset for each of the {length} rows")
-    if length and (values.dtype.kind not in "iu" or values.min() < 0 or values.max() >= np.iinfo(np.int64).max):
-        raise InputError(f"offsets is {shown(offsets)}; expected integers from 0 to 2**63 - 2")
-    return values.astype(np.int64, copy=False)
+    return as_counts(values, "offsets") if length else np.empty(0, np.int64)

@@ -1,6 +1,7 @@
 """A table's columns in a schema's order, and why a row of them is not valid."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -64,21 +65,21 @@ class Features:
             by_name = dict(zip(schema.columns.names, keys, strict=True))
             self._label_keys = {name: by_name[name] for name in schema.levels}
             keys = [by_name[name] for name in schema.numeric]
-        self._labels = {name: as_labels(table.column(key)) for name, key in self._label_keys.items()}
+        self._labels = {name: as_labels(table.column(key)).as_text() for name, key in self._label_keys.items()}
         self._numbers = Numbers(table, keys if self.sparse is None else (), "column")
 
     def lacks_labels(self) -> bool:
         return any(labels.codes.min() < 0 for labels in self._labels.values())
 
-    def levels(self, chosen: Integers | None) -> dict[str, Iterator[str]]:
-        return {name: map(str, labels.used(chosen)) for name, labels in self._labels.items()}
+    def levels(self, chosen: Integers | None) -> dict[str, list[Any]]:
+        return {name: labels.used(chosen) for name, labels in self._labels.items()}
 
     def blocks(self, schema: Schema) -> list[Block]:
         """The dense features. A level that the schema lacks is all zeros."""
         blocks: list[Block] = [*self._numbers.blocks]
         for name, labels in self._labels.items():
             numbers = schema.level_numbers[name]
-            blocks.append(OneHot(labels.recoded(numbers.get(str(value), -1) for value in labels.values), len(numbers)))
+            blocks.append(OneHot(labels.recoded(numbers), len(numbers)))
         return blocks
 
     def faults(self) -> Iterator[Fault]:

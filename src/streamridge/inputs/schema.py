@@ -42,14 +42,25 @@ class Names:
             if not missing:
                 return self.names
             if what == "X" or len(self.names) > 1 or table.width > 1:
-                raise InputError(f"{what} lacks {listed(missing)}; it has {listed(table.names or ())}. Add or rename")
+                raise InputError(
+                    f"{what} lacks {listed(missing)}; it has {listed(table.names or ())}, so add or rename"
+                )
+        elif table.is_named and set(table.names or ()).issuperset(self.names):
+            return self.names
+        elif not table.is_ordered and len(self.names) > 1:
+            raise InputError(
+                f"{what} holds records, but this model learned columns without names, and the order of keys means "
+                f"nothing; pass an array or a frame, or use the keys {listed(self.names)}"
+            )
         if table.width != len(self.names):
             raise InputError(f"{what} has {table.width} columns; expected {len(self.names)}, as in the first batch")
         return table.names or range(table.width)
 
     def adopting(self, names: Sequence[str] | None) -> "Names":
         """Take the first names offered, so that later batches are matched by name."""
-        return self if self.given or not names or len(names) != len(self.names) else Names(tuple(names), True)
+        if self.given or not names or len(names) != len(self.names):
+            return self
+        return Names(self.names if set(names) == set(self.names) else tuple(names), True)
 
 
 @dataclass(frozen=True)
@@ -64,14 +75,12 @@ class Schema:
     def __post_init__(self) -> None:
         if self.p > MOST_FEATURES:
             widest = max(self.levels, key=lambda name: len(self.levels[name]), default=None)
-            cause = (
-                ""
-                if widest is None
-                else (
+            cause = ""
+            if widest is not None:
+                cause = (
                     f" Column {widest!r} has {len(self.levels[widest]):,} levels: if it is an ID, "
                     "drop it from X and from categorical=, or use it as the key of a KeyedRidge."
                 )
-            )
             raise InputError(
                 f"there would be {self.p:,} features; the limit is {MOST_FEATURES:,}, as memory grows with their "
                 f"square. Use fewer.{cause}"
@@ -86,7 +95,7 @@ class Schema:
         """The schema of a first batch, with no levels yet. A tolerant one ignores keys that few records have."""
         if X.width > MOST_FEATURES and not X.is_named:
             raise InputError(f"X has {X.width:,} columns; the limit is {MOST_FEATURES:,}, so use fewer features")
-        columns, targets = (_names(table, letter, tolerant) for table, letter in ((X, "x"), (y, "y")))
+        columns, targets = _names(X, "x", usual_only=tolerant), _names(y, "y", usual_only=False)
         if not columns.names:
             raise InputError("X has no columns; expected at least one")
         if flat and not targets.given:
@@ -197,9 +206,9 @@ class Schema:
         return list(alpha) * (self.k // len(alpha))
 
 
-def _names(table: Table, letter: str, tolerant: bool) -> Names:
+def _names(table: Table, letter: str, usual_only: bool) -> Names:
     if table.is_named:
-        return Names(tuple((table.usual_names() if tolerant else None) or table.names or ()), True)
+        return Names(tuple((table.usual_names() if usual_only else None) or table.names or ()), True)
     return Names(tuple(f"{letter}{j}" for j in range(table.width)), False)
 
 

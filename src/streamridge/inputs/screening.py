@@ -14,12 +14,13 @@ from streamridge.inputs.batch import Rows, Span
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.encoding import Fault, Features, Numbers, invalid, label_faults
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.vectors import as_floats, as_labels, as_seconds, shown
+from streamridge.inputs.vectors import as_counts, as_floats, as_labels, as_seconds, shown
 from streamridge.kernels.columns import Integers
 
 LARGEST_WEIGHT = 1e40
 LATEST_TIME = 1e10
 """In the year 2286. Any recent time in milliseconds is far beyond it."""
+VALID_TIME = "a datetime or epoch seconds before the year 2286 (divide milliseconds by 1000)"
 
 _LISTED_IN_ERRORS = 100
 
@@ -42,9 +43,7 @@ class Reading:
         if "time" in given:
             rows.times = as_seconds(given["time"])
         if "fold" in given:
-            if given["fold"].dtype.kind not in "biu" or given["fold"].min() < 0:
-                raise InputError(f"fold is {shown(given['fold'])}; expected integers that are not negative")
-            rows.folds = given["fold"].astype(np.int64)
+            rows.folds = as_counts(given["fold"], "fold")
 
     def looks_clean(self) -> bool:
         """Whether all is well in what kernels do not check."""
@@ -73,13 +72,7 @@ class Reading:
                 yield row, f"the weight is {shown(self._given['weights'][row])}; expected 0 to {LARGEST_WEIGHT:g}"
         if (times := self.rows.times) is not None:
             for row in np.flatnonzero(~(np.abs(times) < LATEST_TIME)).tolist():
-                yield (
-                    row,
-                    (
-                        f"the time is {shown(self._given['time'][row])}; expected a datetime or epoch seconds before the "
-                        "year 2286 (divide milliseconds by 1000)"
-                    ),
-                )
+                yield row, f"the time is {shown(self._given['time'][row])}; expected {VALID_TIME}"
 
 
 def refusals(faults: Iterable[Fault], rows: Rows, first_row: int, tolerant: bool) -> list[Refusal]:

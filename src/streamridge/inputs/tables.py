@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.vectors import Vector, as_array, as_numbers, first_text, from_series, objects
+from streamridge.inputs.vectors import Vector, as_array, as_numbers, first_text, from_series, objects, shown
 from streamridge.kernels.columns import is_readable
 
 Key = str | int
@@ -35,6 +35,8 @@ class Table(ABC):
     width: int
     names: list[str] | None = None
     is_named = False
+    is_ordered = True
+    """Whether the order of its columns means anything."""
 
     @abstractmethod
     def column(self, key: Key) -> Vector:
@@ -57,6 +59,10 @@ class Table(ABC):
 
     def usual_names(self) -> list[str] | None:
         return self.names
+
+    def names_to_adopt(self) -> list[str] | None:
+        """Names for columns known by position so far."""
+        return self.names if self.is_ordered else None
 
     def text_in(self, keys: Sequence[Key]) -> tuple[Key, str] | None:
         """The first of these columns that holds words and no numbers, with an example."""
@@ -154,6 +160,8 @@ class Frame(Table):
         self._read: dict[Key, Vector] = {}
         self._labels = {str(label): label for label in frame.columns}
         self.names, (self.length, self.width) = list(self._labels), frame.shape
+        if len(self.names) < self.width:
+            raise InputError(f"the columns {shown(frame.columns)} repeat a name once made text; expected unique names")
 
     def column(self, key: Key) -> Vector:
         if key not in self._read:
@@ -176,7 +184,7 @@ class Frame(Table):
 
 
 class Records(Table):
-    is_named = True
+    is_named, is_ordered = True, False
 
     def __init__(self, records: Sequence[Any]) -> None:
         self.records, self.length = records, len(records)
@@ -231,12 +239,12 @@ def _read_frame(given: Any, what: str) -> Table | None:
 
     try:
         frame = nw.from_native(given, allow_series=True, pass_through=True)
+        if not isinstance(frame, nw.DataFrame | nw.LazyFrame | nw.Series) and hasattr(given, "__arrow_c_stream__"):
+            frame = nw.from_arrow(given, backend="pyarrow")
     except nw.exceptions.DuplicateError as error:
-        raise InputError(f"{what} repeats a column name ({error}); expected unique names") from error
+        raise InputError(f"{what} repeats a column name; expected unique names, so rename or drop one") from error
     if isinstance(frame, nw.LazyFrame):
         raise InputError(f"{what} is a lazy frame; expected rows in memory, so collect it batch by batch")
-    if not isinstance(frame, nw.DataFrame | nw.Series) and hasattr(given, "__arrow_c_stream__"):
-        frame = nw.from_arrow(given, backend="pyarrow")
     return Frame(frame) if isinstance(frame, nw.DataFrame) else None
 
 
@@ -264,8 +272,8 @@ def read_features(given: Any) -> Table:
     table = table_or_vector(given, "X")
     if isinstance(table, Table):
         return table
-    if table.shape == (0,):
-        return Matrix(np.empty((0, 0)))
+    if table.ndim == 1 and all(item is None or isinstance(item, Mapping) for item in table):
+        return Records(table.tolist())  # an empty poll, or one of tombstones, among others
     came = f"has shape {table.shape}" if table.ndim else f"is a {type(given).__name__}"
     raise InputError(
         f"X {came}; expected rows and columns (a 2-D array, a frame, a sparse matrix or a list of dicts). "
@@ -275,7 +283,9 @@ def read_features(given: Any) -> Table:
 
 def row_picker(names: Sequence[str]) -> Callable[[dict[str, Any]], Vector | None] | None:
     """A quick way to read these keys of a dict as an array; it gives None unless all are there and are numbers."""
-    pick, write = itemgetter(*names or [None]), struct.Struct(f"{len(names)}d").pack
+    if len(names) < 2:  # itemgetter would not give a tuple
+        return None
+    pick, write = itemgetter(*names), struct.Struct(f"{len(names)}d").pack
 
     def read(record: dict[str, Any]) -> Vector | None:
         try:
@@ -283,14 +293,14 @@ def row_picker(names: Sequence[str]) -> Callable[[dict[str, Any]], Vector | None
         except (KeyError, struct.error):
             return None
 
-    return read if len(names) > 1 else None
+    return read
 
 
 def one_row(given: Any, what: str) -> Any:
     """A row or its targets, as a batch of one."""
     if hasattr(type(given), "tocsr"):
         return given.reshape(1, -1) if given.ndim == 1 else given
-    if hasattr(type(given), "items"):
+    if hasattr(type(given), "items") and not hasattr(type(given), "columns"):
         return [dict(given.items())]
     array = as_array(given, what)
     if array.ndim > 1 or (what == "x" and array.ndim == 0):

@@ -1,9 +1,11 @@
 """Single columns: reading any as a NumPy vector, and a vector as numbers, labels or times."""
 
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from enum import Enum
+from itertools import compress, repeat
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ Vector = NDArray[Any]
 
 _GAP_MARKERS = frozenset({"", "-", "?", "na", "n/a", "nan", "none", "null"})
 _NUMBER = Real | Decimal | np.bool_
+_EXACT_INTEGERS = 2.0**53
 
 
 def shown(value: object) -> str:
@@ -38,21 +41,33 @@ def as_array(given: Any, what: str) -> Vector:
         series = nw.from_native(given, series_only=True, pass_through=True)
         if isinstance(series, nw.Series):
             return from_series(series)
+    is_list = isinstance(given, list | tuple)
     try:
+        if is_list and np.ma.MaskedArray in map(type, given):
+            return np.ma.asarray(given)
         array = np.asarray(given)
     except (ValueError, TypeError) as error:
         raise InputError(f"{what} cannot be read as an array ({error}); expected rows of equal length") from error
-    return np.array(given, dtype=object) if array.dtype.kind in "US" else array
+    return np.array(given, dtype=object) if array.dtype.kind in "US" or (is_list and _may_be_rounded(array)) else array
+
+
+def _may_be_rounded(array: Vector) -> bool:
+    """Whether integers that a gap turned into floats could have lost digits, which would join distinct labels."""
+    return array.dtype == np.float64 and bool((np.abs(array) >= _EXACT_INTEGERS).any())
 
 
 def from_series(series: Any) -> Vector:
     """A narwhals series, with NaN for a numeric null."""
     import narwhals.stable.v2 as nw
 
+    dtype = series.dtype
+    # Arrow's to_numpy gives a null in a dictionary column some other row's value.
+    if dtype.is_nested() or dtype in (nw.Int128, nw.UInt128) or (dtype == nw.Categorical and series.null_count()):
+        return objects(series.to_list())
     values: Vector = series.to_numpy()
-    if values.dtype == object and series.dtype.is_numeric():
+    if values.dtype == object and dtype.is_numeric():
         values = series.cast(nw.Float64).to_numpy()
-    return values
+    return objects(series.to_list()) if dtype.is_integer() and _may_be_rounded(values) else values
 
 
 def as_vector(given: Any, length: int, what: str) -> Vector:
@@ -63,6 +78,14 @@ def as_vector(given: Any, length: int, what: str) -> Vector:
     if array.shape != (length,):
         raise InputError(f"{what} has shape {array.shape}; expected one value for each of the {length} rows")
     return array
+
+
+def as_counts(array: Vector, what: str) -> Integers:
+    """Integers that are not negative, and can be raised by one."""
+    in_range = array.dtype.kind in "biu" and array.min() >= 0 and int(array.max()) < np.iinfo(np.int64).max
+    if not in_range or np.ma.is_masked(array):
+        raise InputError(f"{what} is {shown(array.tolist())}; expected integers from 0 to 2**63 - 2")
+    return np.asarray(array, np.int64)
 
 
 def _number(value: object) -> float:
@@ -82,7 +105,7 @@ def as_numbers(array: Vector, what: str) -> Vector:
             return np.asarray(np.ma.filled(array.astype(np.float64), np.nan))
     if kind in "OUST":
         return np.fromiter(map(_number, array.ravel().tolist()), np.float64, array.size).reshape(array.shape)
-    advice = "convert it to a number, or pass event times as time=" if kind in "mM" else "convert it first"
+    advice = "convert it to a number, or pass event times as time=" if kind == "M" else "convert it first"
     raise InputError(f"{what} has dtype {array.dtype}; expected real numbers, so {advice}")
 
 
@@ -114,7 +137,8 @@ def _seconds(value: object) -> float:
 def as_seconds(vector: Vector) -> Floats:
     """Epoch seconds, from those or from datetimes (UTC unless they say otherwise). NaN for anything else."""
     if vector.dtype.kind == "M":
-        return as_floats((vector.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s"), "time")
+        unit = "M8[s]" if np.can_cast(vector.dtype, "M8[s]") else "M8[us]"  # absurd dates would overflow a finer unit
+        return as_floats((vector.astype(unit) - np.zeros((), unit)) / np.timedelta64(1, "s"), "time")
     if vector.dtype == object:
         return np.fromiter(map(_seconds, vector.tolist()), np.float64, len(vector))
     return as_floats(vector, "time")
@@ -133,19 +157,26 @@ class Labels(NamedTuple):
         """The labels that these rows have."""
         if rows is None:
             return self.values
-        return [self.values[code] for code in np.flatnonzero(np.bincount(self.codes[rows] + 1)[1:])]
+        return list(compress(self.values, np.bincount(self.codes[rows] + 1)[1:].tolist()))
 
-    def recoded(self, numbers: Iterable[int]) -> Integers:
-        """Each row's new code, given one for each label."""
-        return np.array([*numbers, -1], np.int64)[self.codes]
+    def recoded(self, numbers: Mapping[Any, int]) -> Integers:
+        """The number of each row's label, or -1 if it has none."""
+        return np.array([*map(numbers.get, self.values, repeat(-1)), -1], np.int64)[self.codes]
+
+    def as_text(self) -> "Labels":
+        return self._replace(values=list(map(str, self.values)))
 
 
 def as_label(value: object) -> Label | None:
     """A plain Python value. Whole floats become integers, since a gap turns a column of integers into floats."""
+    if isinstance(value, Enum):
+        value = value.value
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = value.item()
     if isinstance(value, float):
-        return int(value) if value.is_integer() else value if np.isfinite(value) else None
+        if not abs(value) < _EXACT_INTEGERS:
+            return None
+        return int(value) if value.is_integer() else value
     return value if isinstance(value, str | int) else None
 
 
@@ -160,14 +191,16 @@ def as_labels(vector: Vector) -> Labels:
         unique, codes = np.unique(vector, return_inverse=True)
         distinct = unique.tolist()
     else:
-        values = vector.tolist()
+        values = list(vector) if vector.dtype.kind in "mM" else vector.tolist()  # tolist makes some dates integers
         try:
             distinct = list(dict.fromkeys(values))
         except TypeError:
             values = list(map(as_label, values))
             distinct = list(dict.fromkeys(values))
-        numbers = {value: code for code, value in enumerate(distinct)}
+        numbers = dict(zip(distinct, range(len(distinct)), strict=True))
         codes = np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
+    if {str, int, bool}.issuperset(map(type, distinct)):
+        return Labels(codes, [*distinct])
     labels = [as_label(value) for value in distinct]
     usable = np.array([label is not None for label in labels])
     if not usable.all():

@@ -91,8 +91,7 @@ class _Admission:
         )
         if schema.columns.given and schema.targets.given:
             return schema
-        names = None if schema.columns.given else X.usual_names()
-        return schema.adopting(names, [piece.target_name] if piece.target_name else y.usual_names())
+        return schema.adopting(X.names_to_adopt(), [piece.target_name] if piece.target_name else y.names_to_adopt())
 
     def _refuse(self, faults: Any, rows: Rows, start: int) -> Rows:
         refused = refusals(faults, rows, start, self.tolerant)
@@ -100,6 +99,10 @@ class _Admission:
         return rows.without([refusal.row - start for refusal in refused]) if refused else rows
 
     def _admit(self, piece: Delivery, chosen: Integers | None, start: int, may_stage: bool) -> None:
+        if not self.state.has_columns and not piece.X.is_ordered and piece.X.width == 0:
+            faults = ((row, "the record is empty; expected a dict of features") for row in range(piece.X.length))
+            self._refuse(faults, Rows(piece.X.length, chosen=chosen), start)
+            return
         state, schema = self.state, self._schema_for(piece)
         reading = Reading(piece, schema, chosen)
         rows, held_row = reading.rows, None
@@ -108,20 +111,20 @@ class _Admission:
         elif not reading.looks_clean():
             raise Suspect
         if rows.times is not None and rows.count:
+            state.doubt_first_row(rows.time_span.highest)
             may_stage &= state.held is None
             self.learned += state.settle_held(rows.time_span.highest)
-            faults, held_row = find_jumps(rows, state.clock, longest_believed(state.timeline))
-            if (faults or held_row is not None) and not self.screened:
+            jumps, held_row = find_jumps(rows, state.clock, longest_believed(state.timeline))
+            if (jumps or held_row is not None) and not self.screened:
                 raise Suspect
-            rows = self._refuse(faults, rows, start) if faults else rows
+            rows = self._refuse(jumps, rows, start) if jumps else rows
         if rows.count == 0:
             return
 
         state.reshape(schema.with_levels(reading.features.levels(rows.chosen)) if schema.levels else schema)
         if reading.keys is not None:
             state.number_keys(reading.keys.used(rows.chosen))
-            numbers = state.keys or {}
-            rows = replace(rows, keys=reading.keys.recoded(numbers.get(key, -1) for key in reading.keys.values))
+            rows = replace(rows, keys=reading.keys.recoded(state.keys or {}))
         batch = Batch(reading.features.blocks(state.schema), reading.features.sparse, reading.targets.blocks, rows)
         if held_row is not None:
             state.held = copy_of_row(batch, held_row, state.schema.p, state.schema.k)
@@ -134,6 +137,8 @@ class _Admission:
         state.learn(batch, self.screened, may_stage)
         self.learned += rows.count
         if rows.times is not None:
+            is_first, p, k = state.clock == -np.inf and rows.count == 1, state.schema.p, state.schema.k
+            state.first_row = copy_of_row(batch, rows.positions().item(), p, k) if is_first else None
             state.clock = max(state.clock, rows.time_span.highest)
         if self.scorer is not None:
             actual, weights = (

@@ -42,8 +42,8 @@ def find_jumps(rows: Rows, clock: float, longest: float) -> Jumps:
         if index == len(times) - 1:
             return Jumps(faults, row)
         reason = (
-            f"the time {times[index]:.0f} is {(times[index] - runner_up) / _DAY:,.1f} days after every other, and older "
-            "rows follow it; if it is right, sort the batch by time or call advance_clock first"
+            f"the time {times[index]:.0f} is {(times[index] - runner_up) / _DAY:,.1f} days after every other, and "
+            "older rows follow it; if it is right, sort the batch by time or call advance_clock first"
         )
         faults.append((row, reason))
     return Jumps(faults, None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any, TypeVar
 
 import numpy as np
@@ -46,6 +47,8 @@ class State:
         self.held: Batch | None = None
         """A row whose time is not yet believed."""
         self.clock = -np.inf
+        self.first_row: Batch | None = None
+        """The only row learned, while the clock rests on nothing else."""
         self.positions = Positions()
         self.n_refused = 0
         self.error_sums: Floats | None = None
@@ -59,21 +62,29 @@ class State:
     def atomically(self, step: Callable[..., Result], *arguments: Any) -> Result:
         """Run a step under the lock, and undo all of it if anything is raised, even KeyboardInterrupt."""
         with self.lock:
-            before, journal = self.__dict__.copy(), []
+            before = self.__dict__.copy()
+            journal: Journal = []
             staged = (self.stage.count, self.stage.vectors) if self.has_columns else None
             try:
-                self._journal = journal
-                result = step(*arguments)
-                self._journal = []
-                self.open_stage = self.stage if self._takes_plain_rows() else None
-                return result
-            except BaseException:
-                for bank, cells, records in reversed(journal):
-                    bank[cells] = records
-                self.__dict__.update(before)
-                if staged is not None:
-                    self.stage.count, self.stage.vectors = staged
+                try:
+                    self._journal = journal
+                    result = step(*arguments)
+                    self._journal = []
+                    self.open_stage = self.stage if self._takes_plain_rows() else None
+                    return result
+                except Exception:
+                    self._undo(before, journal, staged)
+                    raise
+            except BaseException:  # an interrupt may also come while an error is being undone
+                self._undo(before, journal, staged)
                 raise
+
+    def _undo(self, before: dict[str, Any], journal: Journal, staged: tuple[int, dict[str, Any]] | None) -> None:
+        for bank, cells, records in reversed(journal):
+            bank[cells] = records
+        self.__dict__.update(before)
+        if staged is not None:
+            self.stage.count, self.stage.vectors = staged
 
     def _takes_plain_rows(self) -> bool:
         special = self.timeline.timed or self.options.track_error or self.options.categorical or self.keys is not None
@@ -103,9 +114,7 @@ class State:
     def reshape(self, schema: Schema) -> None:
         """Take a first schema, or one with other names or with more features."""
         if not self.has_columns:
-            keys = 1 if self.keys is None else 0
-            self.summary = Summary.empty(self.timeline, self.options.folds or 1, schema.p, schema.k, keys)
-            self.summary.clocks[:] = self.clock
+            self.summary = self._empty_summary(schema)
         elif schema is self.schema:
             return
         else:
@@ -116,8 +125,13 @@ class State:
         self._derive_settings()
         self.stage = self.new_stage(sparse=False)
 
+    def _empty_summary(self, schema: Schema) -> Summary:
+        summary = Summary.empty(self.timeline, self.options.folds or 1, schema.p, schema.k, int(self.keys is None))
+        summary.clocks[:] = self.clock
+        return summary
+
     def _rearrange(self, origins: Integers) -> None:
-        p = len(origins) - self.summary.k
+        p, self.first_row = len(origins) - self.summary.k, None
         if self.held is not None:
             row = np.hstack([*self.held.dense, *self.held.targets, [[0.0]]])[:, origins]  # type: ignore[list-item]
             self.held = self.held._replace(dense=[row[:, :p]], targets=[row[:, p:]])
@@ -171,23 +185,32 @@ class State:
             self.n_refused += held is not None
             return False
         self.learn(held, screened=True, may_stage=False)
-        self.clock = max(self.clock, held.rows.time_span.highest)
+        self.clock, self.first_row = max(self.clock, held.rows.time_span.highest), None
         return True
+
+    def doubt_first_row(self, newest: float) -> None:
+        """Take back a lone first row and hold it, if other rows are far older: it would stop the clock for good."""
+        if self.first_row is not None and -np.inf < newest < self.clock - longest_believed(self.timeline):
+            self.settle_held(newest)
+            self.held, self.first_row, self.clock, self.solved = self.first_row, None, -np.inf, None
+            self.summary, self.stage = self._empty_summary(self.schema), self.new_stage(sparse=False)
 
     def advance_clock(self, time: float) -> None:
         if self._confirms_held(time):
             self.settle_held(time)
         self.flush()
-        self.clock, self.solved = max(self.clock, time), None
+        self.clock, self.first_row, self.solved = max(self.clock, time), None, None
         if self.has_columns:
             self.summary = self.summary.changed(clocks=np.maximum(self.summary.clocks, time))
 
     def number_keys(self, keys: list[Label]) -> list[int]:
         """The numbers of these keys, new ones included."""
         assert self.keys is not None
-        if new := [key for key in keys if key not in self.keys]:
+        if new := dict.fromkeys(filterfalse(self.keys.__contains__, keys)):
             self.keys = self.keys | {key: len(self.keys) + i for i, key in enumerate(new)}
-        return [self.keys[key] for key in keys]
+            if self.has_columns:
+                self.summary.with_keys(len(self.keys))  # too many are refused now, not once their rows are staged
+        return list(map(self.keys.__getitem__, keys))
 
     def copy(self) -> "State":
         """An independent copy with nothing staged. This state stays as it is, to the bit."""
@@ -216,7 +239,8 @@ class State:
         if self.has_columns:
             self.summary = self.summary.with_keys(len(self.keys)).copy_of(np.array(numbers, np.int64))
         self.keys, self.solved = {key: number for number, key in enumerate(keys)}, None
-        self.held = self._renumbered(self.held, dict(zip(numbers, self.keys.values(), strict=True)))
+        renumbering = dict(zip(numbers, self.keys.values(), strict=True))
+        self.held, self.first_row = (self._renumbered(row, renumbering) for row in (self.held, self.first_row))
 
     @staticmethod
     def _renumbered(held: Batch | None, numbers: dict[int, int]) -> Batch | None:
@@ -230,9 +254,14 @@ class State:
         self._check_merge(other)
         self.positions = self.positions.joined(other.positions)
         self.n_refused += other.n_refused
-        self.clock, self.solved = max(self.clock, other.clock), None
         if not other.has_columns:
+            if other.clock > -np.inf:
+                self.advance_clock(other.clock)
             return
+        self.doubt_first_row(other.clock)
+        other.doubt_first_row(self.clock)
+        first_row = None if self.has_columns or self.clock > -np.inf else other.first_row
+        self.clock, self.solved = max(self.clock, other.clock), None
         self.reshape(self.schema.named_like(other.schema) if self.has_columns else other.schema)
         self.flush()
         other.schema = other.schema.named_like(self.schema)
@@ -248,6 +277,7 @@ class State:
             raise MergeError(f"the merged model would be too large: {error}") from error
         if other.error_sums is not None:
             self.error_sums = other.error_sums + (0 if self.error_sums is None else self.error_sums)
+        self.first_row = first_row
         self._merge_held(self._renumbered(other.held, dict(enumerate(numbers))))
 
     def _merge_held(self, theirs: Batch | None) -> None:

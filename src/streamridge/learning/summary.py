@@ -166,8 +166,8 @@ class Summary:
             journal.append((stored, cells, stored[cells]))
             stored[cells] = records
         self.banks = self.banks | {bank: stored}
-        if bank in self.queues:
-            panes = self.timeline.pane(facts(records, NEWEST))
+        if bank in self.queues and (weighted := facts(records, ROWS) > 0).any():  # the others have no time
+            panes = self.timeline.pane(facts(records, NEWEST)[weighted])
             self.queues[bank].invalidate(int(panes.min()), int(panes.max()))
 
     def live_cells(self) -> Iterator[tuple[int, Integers, Floats]]:
