@@ -1,0 +1,173 @@
+"""Event time: its forms, late rows, absurd timestamps and outages."""
+
+from datetime import UTC, datetime, timedelta, timezone
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from oracles import assert_fit, batch_fit, feed, make_rows
+from streamridge import Decay, InputError, KeyedRidge, NoDataError, Receipt, StreamingRidge, Window
+from streams.ledger import START, remembered
+
+MINUTE, YEAR = timedelta(minutes=1), 365 * 86_400
+X, Y = make_rows(40, 2)
+TIME = START + 10.25 * np.arange(40)
+MOMENTS = [datetime.fromtimestamp(time, UTC) for time in TIME]
+
+
+@pytest.fixture(params=[Decay(2 * MINUTE), Window(5 * MINUTE, MINUTE)], ids=["decay", "window"])
+def memory(request):
+    return request.param
+
+
+def fitted(memory, time=TIME, size=40, **options):
+    return feed(StreamingRidge(memory=memory, **options), X, Y, size, time=time)
+
+
+def expected(memory, time=TIME, clock=None):
+    return batch_fit(X, Y, weights=remembered(memory, time, clock))
+
+
+FORMS = {
+    "aware": [moment.astimezone(timezone(9 * 60 * MINUTE)) for moment in MOMENTS],
+    "naive": [moment.replace(tzinfo=None) for moment in MOMENTS],
+    "numpy": (TIME * 1000).astype(int).astype("M8[ms]"),
+    "pandas": pd.Series(MOMENTS).dt.tz_convert("Asia/Tokyo").dt.as_unit("ns"),
+    "pandas index": pd.DatetimeIndex(MOMENTS).tz_convert("Asia/Tokyo"),
+    "polars": pl.Series(MOMENTS).dt.convert_time_zone("Asia/Tokyo"),
+    "arrow": pa.chunked_array([MOMENTS], pa.timestamp("us", "Asia/Tokyo")),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_datetimes_are_epoch_seconds(form, memory):
+    assert fitted(memory, FORMS[form]).to_bytes() == fitted(memory).to_bytes()
+
+
+@pytest.mark.parametrize("size", [1, 6, 40])
+def test_tied_and_late_rows_are_weighted_by_their_age(memory, size):
+    time = START + 60 * (np.arange(40) // 5)
+    time[[22, 38, 39]] -= [100, 130, 1000]
+    ridge = StreamingRidge(memory=memory)
+    for start in range(0, 40, size):
+        ridge.update(X[start : start + size], Y[start : start + size], time=time[start : start + size])
+        ridge.solve()
+    assert ridge.n_rows == 40
+    assert_fit(ridge.solve(), expected(memory, time))
+
+
+def test_an_empty_window_is_an_error_and_later_ones_are_right():
+    window = Window(5 * MINUTE, MINUTE)
+    ridge = fitted(window)
+    ridge.advance_clock(TIME[-1] + 301)
+    for call in (ridge.solve, lambda: ridge.predict(X)):
+        with pytest.raises(NoDataError, match="no data"):
+            call()
+    ridge.update(X, Y, time=TIME + 1200)
+    assert_fit(ridge.solve(), expected(window))
+
+
+def test_the_clock_moves_without_rows_and_never_back(memory):
+    ridge = fitted(memory)
+    ridge.solve()
+    ridge.advance_clock(MOMENTS[-1] + 2 * MINUTE)
+    ridge.advance_clock(START)
+    assert_fit(ridge.solve(), expected(memory, clock=TIME[-1] + 120))
+
+
+@pytest.mark.parametrize("absurd", [1000 * START, np.nan, "yesterday", pd.NaT, np.datetime64(2**62, "s")], ids=str)
+def test_a_timestamp_in_milliseconds_or_none_at_all_is_refused(memory, absurd):
+    ridge = fitted(memory)
+    before = ridge.to_bytes()
+    with pytest.raises(InputError, match="row 0: the time is"):
+        ridge.update_one(X[0], 1e6, time=absurd)
+    with pytest.raises(InputError, match="time is"):
+        ridge.advance_clock(absurd)
+    assert ridge.to_bytes() == before
+    ridge = StreamingRidge(memory=memory, on_invalid="skip")
+    assert ridge.update([X[0], *X], [1e6, *Y], time=[absurd, *TIME]).refused[0].row == 0
+    assert_fit(ridge.solve(), expected(memory))
+
+
+def test_a_time_years_ahead_of_older_rows_is_refused(memory):
+    batch = {"X": np.insert(X, 20, 9, 0), "y": np.insert(Y, 20, 9), "time": np.insert(TIME, 20, START + YEAR)}
+    with pytest.raises(InputError, match=r"row 20: the time \d+ is 365.0 days after every other"):
+        StreamingRidge(memory=memory).update(**batch)
+    ridge = StreamingRidge(memory=memory, on_invalid="skip")
+    assert ridge.update(**batch).learned == 40
+    assert_fit(ridge.solve(), expected(memory))
+
+
+@pytest.mark.parametrize("position", [0, 1, 20])
+@pytest.mark.parametrize("restart", [False, True])
+def test_one_absurd_row_anywhere_in_a_stream_of_single_rows_is_dropped(memory, position, restart):
+    ridge = StreamingRidge(memory=memory)
+    for row in range(40):
+        if row == position:
+            ridge.update_one([9, 9], 9, time=START + YEAR)
+            ridge.solve()
+            ridge = ridge.from_bytes(ridge.to_bytes()) if restart else ridge
+        ridge.update_one(X[row], Y[row], time=TIME[row])
+    assert (ridge.n_rows, ridge.n_refused) == (40, 1)
+    assert_fit(ridge.solve(), expected(memory))
+
+
+def test_an_absurd_first_row_does_not_stop_a_keyed_model(memory):
+    keyed = KeyedRidge(StreamingRidge(memory=memory))
+    keyed.update(X[:1], Y[:1], keys="a", time=START + YEAR)
+    keyed.update(X, Y, keys="a", time=TIME)
+    assert_fit(keyed["a"].solve(), expected(memory))
+
+
+def test_a_first_row_that_the_clock_vouches_for_is_kept(memory):
+    ridge = StreamingRidge(memory=memory)
+    ridge.advance_clock(START + YEAR)
+    ridge.update_one([9, 9], 9, time=START + YEAR)
+    ridge.update(X, Y, time=TIME)
+    assert (ridge.n_rows, ridge.n_refused, ridge.predict_one([0, 0])) == (41, 0, 9)
+
+
+def test_a_time_far_in_the_past_has_no_weight(memory):
+    ridge = fitted(memory)
+    assert ridge.update_one([9, 9], 9, time=0) == Receipt(1)
+    assert_fit(ridge.solve(), expected(memory))
+
+
+@pytest.mark.parametrize("size", [1, 2, 40])
+def test_a_real_outage_still_works(memory, size):
+    ridge = feed(StreamingRidge(memory=memory), X, -Y, 40, time=TIME - YEAR)
+    feed(ridge, X, Y, size, time=TIME)
+    assert (ridge.n_rows, ridge.n_refused) == (80, 0)
+    assert_fit(ridge.solve(), expected(memory))
+
+
+def test_a_held_row_changes_nothing_until_it_is_confirmed(memory):
+    ridge = fitted(memory)
+    assert ridge.update_one([9, 9], 9, time=START + YEAR) == Receipt(held=1)
+    assert_fit(ridge.solve(), expected(memory))
+    by_row, by_clock = ridge, ridge.from_bytes(ridge.to_bytes())
+    assert by_row.update_one([9, 9], 11, time=START + YEAR) == Receipt(2)
+    by_clock.advance_clock(START + YEAR)
+    assert (by_row.predict_one([0, 0]), by_clock.predict_one([0, 0])) == (10, 9)
+
+
+def test_a_held_row_is_widened_by_new_columns(memory):
+    ridge = StreamingRidge(memory=memory, categorical=["shop"])
+    ridge.update({"shop": ["m", "m"]}, [0, 0], time=START)
+    ridge.update_one({"shop": "z"}, 4, time=START + YEAR)
+    ridge.add_columns(["rain"])
+    ridge.update_one({"shop": "a", "rain": 1}, 2, time=START + YEAR)
+    assert_fit(ridge.solve(), batch_fit([[0, 0, 0, 1], [1, 1, 0, 0]], [4, 2]))
+
+
+def test_time_must_suit_the_memory(memory):
+    with pytest.raises(InputError, match="time= is missing"):
+        StreamingRidge(memory=memory).update(X, Y)
+    with pytest.raises(InputError, match="counts rows"):
+        fitted(Decay(5))
+    with pytest.raises(InputError, match="has no clock"):
+        StreamingRidge().advance_clock(START)
+    assert_fit(fitted(None).solve(), batch_fit(X, Y))
