@@ -33,8 +33,8 @@ def _source_digest(folder: Path) -> bytes:
 class KernelCache(NullCache):  # type: ignore[misc]
     """Stores one function's machine code where Numba would, valid until a file in its folder changes."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
+        self._function, self._allocates = function, allocates
         # Taken now, since the files may be upgraded under a running process before its first compile.
         self._sources = _source_digest(Path(function.__code__.co_filename).parent)
 
@@ -50,7 +50,8 @@ class KernelCache(NullCache):  # type: ignore[misc]
         return hashlib.sha256(self._sources + payload).digest()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        if self._allocates:  # loading all of Numba's implementations takes half a second and 50 MB
+            target_context.refresh()
         with suppress(OSError, RuntimeError):  # RuntimeError is Numba's "no writable folder"
             stored = self._path(sig, target_context.codegen()).read_bytes()
             checksum, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]

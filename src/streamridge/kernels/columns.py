@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from streamridge.kernels.compiler import LINE_BYTES, brief_kernel, helper
 from streamridge.kernels.emit import F64, I64, Variable, cases, emitted, widest
-from streamridge.kernels.simd import Number, if_below, load_integer, magnitude
+from streamridge.kernels.simd import Number, if_below, load_integer, magnitude, smaller
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -72,7 +72,7 @@ def count_invalid(count: Number, values: Number) -> Number:
 def layout(array_id: int) -> tuple[int, int, int]:
     """An ndarray's (dimensions, length, columns); dimensions are -1 if kernels cannot read it."""
     dtype, dimensions = load_integer(array_id + _DTYPE), _small_field(array_id + _NDIM)
-    readable = _READABLE_BITS >> min(load_integer(dtype + _TYPE_NUMBER) & 0xFFFFFFFF, 62) & 1
+    readable = _READABLE_BITS >> smaller(load_integer(dtype + _TYPE_NUMBER) & 0xFFFFFFFF, 62) & 1
     if not readable or _small_field(dtype + _BYTE_ORDER) == _SWAPPED or not 1 <= dimensions <= 2:
         return -1, 0, 0
     shape = load_integer(array_id + _SHAPE)

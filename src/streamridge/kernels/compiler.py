@@ -18,7 +18,7 @@ _OPTIONS = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "_n
 
 def _cached(function: Function, **options: bool) -> Function:
     dispatcher = numba.njit(**_OPTIONS | options)(function)
-    dispatcher._cache = KernelCache(function)
+    dispatcher._cache = KernelCache(function, allocates=options.get("_nrt", False))
     return cast(Function, dispatcher)
 
 

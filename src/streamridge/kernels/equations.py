@@ -16,7 +16,7 @@ from streamridge.kernels.pairs import (
     store_pair,
     subtract,
 )
-from streamridge.kernels.simd import load_scalar, square_root, store
+from streamridge.kernels.simd import larger, load_scalar, smaller, square_root, store
 
 SMALLEST_SQUARES = 1e-270
 """A column whose squares sum to less counts as constant: its low parts would have underflowed."""
@@ -41,9 +41,9 @@ def write_equations(record: Floats, scales: Floats, gram: Floats, cross: Floats)
     p, k = cross.shape
     for top in range(0, p, _BLOCK):
         for left in range(0, top + 1, _BLOCK):
-            for i in range(top, min(top + _BLOCK, p)):
+            for i in range(top, smaller(top + _BLOCK, p)):
                 row_scale = scales[i]
-                for j in range(left, min(left + _BLOCK, i + 1)):
+                for j in range(left, smaller(left + _BLOCK, i + 1)):
                     value = load_scalar(record, HIGH, i, j) * row_scale * load_scalar(scales, j)
                     store(value, gram, i, j)
                     store(value, gram, j, i)
@@ -86,7 +86,7 @@ def square_root_of(
         a = columns[step]
         for j in range(step, width):
             b = columns[j]
-            store_pair(scale(pair_at(record, max(a, b), min(a, b)), scales[a] * scales[b]), root, step, j)
+            store_pair(scale(pair_at(record, larger(a, b), smaller(a, b)), scales[a] * scales[b]), root, step, j)
         for above in range(step):
             multiplier = pair_at(root, above, step)
             for j in range(step, width, LANES):

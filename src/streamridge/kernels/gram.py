@@ -56,7 +56,7 @@ def workspace(m: int) -> tuple[int, Floats, Integers]:
 
     Short blocks stay in the first-level cache; long ones visit a large output less often.
     """
-    rows = 256 if m < 16 else 128 if m < 384 else 256
+    rows = 256 if m < 16 else 64 if m < 64 else 128 if m < 384 else 256
     four_blocks_and_three_rows, weights_and_times = (4 * (rows + 1) + 3) * padded(m + 1), 2 * rows + 32
     return rows, np.empty(four_blocks_and_three_rows + weights_and_times), np.empty(rows * (m // 8 + 4), np.int64)
 
@@ -125,21 +125,21 @@ def _multiply(record: Floats, band: Any, factors: Any, strip_step: int, length: 
     """Add left' right to a band of the record's lower triangle: compensated if there is a `reach`."""
     (start, stop), (left, right), (lines, line_count) = band, factors, ahead
     tallest = COMPENSATED_HEIGHT if reach != 0 else LANES
-    panel = max(1, _PANEL_BYTES // (VECTORS * strip_step)) * VECTORS
+    panel = larger(1, _PANEL_BYTES // (VECTORS * strip_step)) * VECTORS
     strips, first_strip = (stop + LANES - 1) // LANES, start // LANES
     # No fewer than will run, so the position stays inside the list.
     tiles = (strips * (strips + 3) - first_strip * (first_strip + 3)) // (2 * VECTORS) + 1
-    advance = min(((line_count - 1) << AHEAD_SHIFT) // (tiles * (LANES // tallest) * length), 1 << AHEAD_SHIFT)
+    advance = smaller(((line_count - 1) << AHEAD_SHIFT) // (tiles * (LANES // tallest) * length), 1 << AHEAD_SHIFT)
     position, last, out_step = 0, (line_count - 1 << AHEAD_SHIFT) - advance * length, record.strides[1]
     for panel_start in range(0, strips, panel):
-        for i in range(max(start, panel_start * LANES), stop, tallest):
-            height = min(tallest, (stop - i + 1) // 2 * 2)
+        for i in range(larger(start, panel_start * LANES), stop, tallest):
+            height = smaller(tallest, (stop - i + 1) // 2 * 2)
             lefts = (left + i // LANES * strip_step + i % LANES * 8, 8, VECTOR_BYTES)
-            j, end = panel_start, min(panel_start + panel, i // LANES + 1)
+            j, end = panel_start, smaller(panel_start + panel, i // LANES + 1)
             while j < end:
-                vectors = 2 if end - j == VECTORS + 1 else min(VECTORS, end - j)  # 2 + 2 beats 3 + 1
+                vectors = 2 if end - j == VECTORS + 1 else smaller(VECTORS, end - j)  # 2 + 2 beats 3 + 1
                 shape, out = (height, vectors, length), (at(record, LOW, i, j * LANES), out_step)
-                rights, cursor = (right + j * strip_step, strip_step), (lines, min(position, last), advance)
+                rights, cursor = (right + j * strip_step, strip_step), (lines, smaller(position, last), advance)
                 if reach != 0:
                     bounds = (reach + 8 * i, reach + j * VECTOR_BYTES)
                     compensated_tile(shape, out, lefts, rights, cursor, record.strides[0], bounds)
@@ -200,7 +200,7 @@ def sum_dense(
 
         counted, squared = 0.0, 0.0
         for start in range(first, stop, block_length):
-            length = min(block_length, stop - start)
+            length = smaller(block_length, stop - start)
             rows = (order, start, length)
             pack(table, columns, rows, zeros if extended else shift, out)
             count, squares = fill_weights(table, rows, clock, now, weights) if weighted else (length, length)
@@ -216,7 +216,7 @@ def sum_dense(
                         place = offset + r * VECTOR_BYTES
                         store(load(right + place) * load_scalar(weights + 8 * r), left + place)
 
-            upcoming = (order, start + length, min(block_length, stop - start - length))
+            upcoming = (order, start + length, smaller(block_length, stop - start - length))
             line_count = list_lines(table, m + 2 if weighted else m, upcoming, lines)
             for step in range(passes):  # high by high, then the two products with a low part
                 factors = (left_low if step == 1 else left, right_low if step == 2 else right)

@@ -28,11 +28,13 @@ from streamridge.kernels.emit import F64, I64, VECTOR, Value, Variable, cases, e
 from streamridge.kernels.simd import (
     at,
     if_below,
+    larger,
     load,
     load_integer,
     load_scalar,
     magnitude,
     masked_load,
+    smaller,
     store,
     transposed,
 )
@@ -117,12 +119,12 @@ def pack(table: Integers, columns: tuple[int, int], rows: tuple[int, int, int], 
     """
     (m, stop), (order, first, length), (target, row_step, strip_step) = columns, rows, out
     for done in range(0, length, _CHUNK_ROWS):
-        chunk = (order, first + done, min(_CHUNK_ROWS, length - done))
+        chunk = (order, first + done, smaller(_CHUNK_ROWS, length - done))
         for start in range(0, stop, LANES):
             strip = target + start // LANES * strip_step + done * row_step
-            shifts, count = load(shift + 8 * start), min(LANES, m - start)
+            shifts, count = load(shift + 8 * start), smaller(LANES, m - start)
             filled = 0  # a bit for each column that is done
-            adjacent = min(count, table[start, ADJACENT]) if count > 0 else 0
+            adjacent = smaller(count, table[start, ADJACENT]) if count > 0 else 0
             if adjacent == 1 and order == 0 and chunk[2] % LANES == 0:
                 for lane in range(count):
                     if table[start + lane, TYPE] == FLOAT64 and table[start + lane, STEP] == 8:
@@ -130,7 +132,7 @@ def pack(table: Integers, columns: tuple[int, int], rows: tuple[int, int, int], 
             if filled > 1:
                 _copy_squares(table, start, filled, chunk, shifts, (strip, row_step))
             else:
-                leader = min(start, m - 1)
+                leader = smaller(start, m - 1)
                 if table[leader, TYPE] != FLOAT64 and table[leader, TYPE] != FLOAT32:
                     adjacent = 0
                 _copy_vectors(table, leader, adjacent, chunk, shifts, (strip, row_step))
@@ -162,14 +164,18 @@ def list_lines(table: Integers, m: int, rows: tuple[int, int, int], lines: Integ
         ):
             for piece in range(pieces):
                 address = start + row_at(order, first + piece) * step
-                needed = min((span + LINE_BYTES - 1) // LINE_BYTES, len(lines) - count)
+                needed = smaller((span + LINE_BYTES - 1) // LINE_BYTES, len(lines) - LANES - count)
                 _count_up(at(lines, count), needed, address)
                 count += needed
-        column += max(adjacent, 1)
-    return max(count, 1)
+        column += larger(adjacent, 1)
+    return larger(count, 1)
 
 
 @emitted(types.void)
 def _count_up(target: Any, count: Any, address: Any) -> None:
-    with loop(count) as i:
-        store(address + i * LINE_BYTES, target + i * 8)
+    """Write the addresses of `count` lines in a row, and up to `LANES - 1` more."""
+    builder = count.builder
+    offsets = ir.Constant(ir.VectorType(I64, LANES), [lane * LINE_BYTES for lane in range(LANES)])
+    with loop(count.new(builder.sdiv((count + (LANES - 1)).ir, I64(LANES)))) as i:
+        first = (address + i * (LANES * LINE_BYTES)).splat()
+        store(count.new(builder.add(first.ir, offsets)), target + i * VECTOR_BYTES)

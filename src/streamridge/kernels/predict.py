@@ -12,7 +12,7 @@ from streamridge.kernels.columns import AS_ROW, Floats, Integers, count_invalid,
 from streamridge.kernels.compiler import LANES, VECTOR_BYTES, brief_kernel, helper, kernel
 from streamridge.kernels.pack import list_lines, pack, row_at
 from streamridge.kernels.record import padded
-from streamridge.kernels.simd import at, claim, load, load_scalar, splat, store, store_first, total
+from streamridge.kernels.simd import at, claim, load, load_scalar, smaller, splat, store, store_first, total
 from streamridge.kernels.tile import AHEAD_SHIFT, VECTORS, tile
 
 FIRST, STOP, PLAN = range(3)
@@ -33,7 +33,7 @@ def workspace(p: int, k: int, most_rows: int) -> tuple[int, Floats, Integers]:
     """One thread's block length, scratch space and list of lines."""
     row_size = padded(p) + 8 + padded(k)
     rows = min(most_rows, max(8, min(128, 3072 // row_size // 8 * 8)))
-    return rows, np.empty((rows + 1) * row_size + 8), np.empty(rows * (p // 8 + 2), np.int64)
+    return rows, np.empty((rows + 1) * row_size + 8), np.empty(rows * (p // 8 + 2) + 8, np.int64)
 
 
 @helper
@@ -56,7 +56,7 @@ def _predict_block(table: Integers, k: int, plan: int, rows: Any, scratch: int, 
     for j in range(0, strips, VECTORS):
         right = (level + out_step + j * p * VECTOR_BYTES, p * VECTOR_BYTES)
         for r in range(0, length, LANES):
-            shape = (min(LANES, (length - r + 1) // 2 * 2), min(VECTORS, strips - j), p)
+            shape = (smaller(LANES, (length - r + 1) // 2 * 2), smaller(VECTORS, strips - j), p)
             out = (scratch + r * out_step + j * VECTOR_BYTES, out_step)
             tile(shape, out, (block + r * row_step, row_step, 8), right, (lines, position, advance))
             position += advance * p
@@ -82,8 +82,8 @@ def predict_dense(
             return bool(total(invalid) == 0)
         stop, plan = tasks[index, STOP], at(plans, tasks[index, PLAN])
         for start in range(tasks[index, FIRST], stop, block_length):
-            length = min(block_length, stop - start)
-            count = list_lines(table, len(table), (order, start + length, min(length, stop - start - length)), lines)
+            length = smaller(block_length, stop - start)
+            count = list_lines(table, len(table), (order, start + length, smaller(length, stop - start - length)), lines)
             _predict_block(table, k, plan, (order, start, length), results, (at(lines), count))
             for r in range(length):
                 source, target = results + r * ((k + 7) // 8 * 64), at(out, row_at(order, start + r))

@@ -31,7 +31,7 @@ from streamridge.kernels.pairs import (
     store_pair,
     subtract,
 )
-from streamridge.kernels.simd import decayed
+from streamridge.kernels.simd import decayed, larger, magnitude, smaller
 
 EXTRA_ROWS = 5
 SHIFT, NOISE, FACTS = -3, -2, -1
@@ -109,7 +109,7 @@ def merge(intos: Floats, into_indices: Integers, others: Floats, other_indices: 
         facts, other_facts = into[HIGH, FACTS], other[HIGH, FACTS]
         own_time = facts[NEWEST] if facts[ROWS] > 0 else -np.inf
         their_time = other_facts[NEWEST] if other_facts[ROWS] > 0 else -np.inf
-        now = max(own_time, their_time, earliest)
+        now = larger(larger(own_time, their_time), earliest)
         own = decayed((own_time - now) * rate) if facts[ROWS] > 0 else 0.0
         theirs = decayed((their_time - now) * rate) if other_facts[ROWS] > 0 else 0.0
         facts[NEWEST] = now
@@ -131,7 +131,7 @@ def merge(intos: Floats, into_indices: Integers, others: Floats, other_indices: 
         _combine(into, own, other, theirs, multiply(heavy, share))
         for j in range(m):
             noise = into[HIGH, NOISE, j] * own + other[HIGH, NOISE, j] * theirs
-            into[HIGH, NOISE, j] = noise + (_MERGE_ROUNDOFF * abs(into[HIGH, j, j]) if light[0] > 0 else 0.0)
+            into[HIGH, NOISE, j] = noise + (_MERGE_ROUNDOFF * magnitude(into[HIGH, j, j]) if light[0] > 0 else 0.0)
             into[LOW, NOISE, j] = into[LOW, NOISE, j] * own + other[LOW, NOISE, j] * theirs
             allowed &= noise <= into[LOW, NOISE, j]
     return allowed
@@ -167,4 +167,4 @@ def rearrange(targets: Floats, sources: Floats, origins: Integers) -> None:
                 for j in range(i + 1):
                     b = origins[j]
                     if b >= 0:
-                        store_pair(pair_at(source, max(a, b), min(a, b)), target, i, j)
+                        store_pair(pair_at(source, larger(a, b), smaller(a, b)), target, i, j)

@@ -19,7 +19,7 @@ from streamridge.kernels.pairs import (
     total_pair,
 )
 from streamridge.kernels.record import EXTRA_ROWS, NOISE
-from streamridge.kernels.simd import at, load, load_first, multiply_add, splat, square_root, store, total
+from streamridge.kernels.simd import at, load, load_first, magnitude, multiply_add, splat, square_root, store, total
 
 FINDINGS = 9
 RESIDUAL, FIRST_ERROR, ERROR, SIZE, LEVER, SQUARED_ERROR, LEVEL, INTERCEPT, SPREAD = range(FINDINGS)
@@ -69,7 +69,7 @@ def amplify(record: Floats, scales: Floats, factor: Floats, probes: Floats, x: F
     for probe in range(len(probes)):
         for j in range(p):
             size = record[HIGH, NOISE, j] * scales[j] ** 2 if probe else _dot(at(factor, j), at(factor, j), j + 1)
-            x[j] = probes[probe, j] * square_root(abs(size))
+            x[j] = probes[probe, j] * square_root(magnitude(size))
         norm = _solve(factor, x)
         if probe:
             noise += norm**2 / (len(probes) - 1)
@@ -112,7 +112,7 @@ def refine(
     """
     p, m = len(scales), record.shape[1] - EXTRA_ROWS
     y, scaled, step = p + target, work[2], work[3]
-    spread, previous = square_root(abs(record[HIGH, y, y])), 0.0
+    spread, previous = square_root(magnitude(record[HIGH, y, y])), 0.0
     for attempt in range(steps + 1):
         _gradient(record, p, y, b, work)
         terms = 0.0
@@ -141,5 +141,5 @@ def refine(
         lever += record[HIGH, NOISE, j] * slope[0] ** 2
         level = subtract(level, scale(slope, record[LOW, m, j]))
         intercept = subtract(intercept, multiply(slope, pair_at(record, m, j)))
-    found[LEVER], found[SQUARED_ERROR] = square_root(abs(lever)), squared_error[0]
+    found[LEVER], found[SQUARED_ERROR] = square_root(magnitude(lever)), squared_error[0]
     found[LEVEL], found[INTERCEPT] = level[0], intercept[0]

@@ -114,11 +114,13 @@ def square_root(a: Number) -> Number:
 def if_below(a: Number, b: Number, then: Number, otherwise: Number) -> Number:
     """Lane by lane, `then if a < b else otherwise`."""
     left, right, first, second = a.matched(b, then, otherwise)
-    return a.new(a.builder.select(a.builder.fcmp_ordered("<", left, right), first, second))
+    compare = a.builder.icmp_signed if left.type == I64 else a.builder.fcmp_ordered
+    return a.new(a.builder.select(compare("<", left, right), first, second))
 
 
 @emitted(widest)
 def smaller(a: Number, b: Number) -> Number:
+    """Also for integers, since Numba compiles a function for each form of `min` and `max` that it meets."""
     return if_below(a, b, a, b)
 
 

@@ -16,7 +16,7 @@ from streamridge.kernels.pack import row_at
 from streamridge.kernels.pairs import add, exact_product, exact_sum, multiply, pair_at, scale, store_pair, subtract
 from streamridge.kernels.predict import PLAN
 from streamridge.kernels.record import EXTRA_ROWS
-from streamridge.kernels.simd import at, claim, load_integer, load_scalar
+from streamridge.kernels.simd import at, claim, load_integer, load_scalar, smaller
 from streamridge.kernels.weights import Clock, fill_weights, newest_time
 
 POINTERS, INDICES, VALUES = range(3)
@@ -96,7 +96,7 @@ def sum_sparse(
         counted, squared = 0.0, 0.0
         for position in range(first, stop):
             if (position - first) % WEIGHT_ROWS == 0:
-                totals = fill_weights(table, (order, position, min(WEIGHT_ROWS, stop - position)), clock, now, weights)
+                totals = fill_weights(table, (order, position, smaller(WEIGHT_ROWS, stop - position)), clock, now, weights)
                 counted, squared = counted + totals[0], squared + totals[1]
             weight, row = load_scalar(weights + (position - first) % WEIGHT_ROWS * 8), row_at(order, position)
 
@@ -104,7 +104,7 @@ def sum_sparse(
             entry, end, due, count = _index(matrix, POINTERS, row), _index(matrix, POINTERS, row + 1), 0, 0
             while entry < end or shifted[due] < p:
                 stored = _index(matrix, INDICES, entry) if entry < end else p
-                column, value = min(stored, shifted[due]), 0.0
+                column, value = smaller(stored, shifted[due]), 0.0
                 due += column == shifted[due]
                 if column == stored:
                     value = _value(matrix, VALUES, entry)
