@@ -26,10 +26,9 @@ class Cholesky:
 
 
 def _solve(problem: Problem, alpha: float, cross: Floats) -> Floats:
-    matrix = problem.gram.copy()
-    matrix.ravel()[:: len(matrix) + 1] += alpha * problem.penalty
     coef: Floats
-    _, coef, failed_at = dposv(matrix.T, cross, lower=True, overwrite_a=True)  # transposed, LAPACK needs no copy
+    # Transposed, the triangle is in Fortran order and LAPACK factorises it in place.
+    _, coef, failed_at = dposv(problem.lower_triangle(alpha).T, cross, overwrite_a=True)
     if failed_at:
         raise SolverError(
             f"the equations are singular to float64 at alpha={alpha:g}; try solver='qr' or a larger alpha"

@@ -20,9 +20,10 @@ from streamridge.kernels.refine import INTERCEPT, LEVEL, RESIDUAL
 from streamridge.memory import Decay
 from streamridge.moments import Moments, Share
 from streamridge.options import Options
+from streamridge.plugin import read_only
 from streamridge.predicting import predict_table
 from streamridge.solving.fit import Fit, Part, fit
-from streamridge.solving.system import Objective, System, read_only
+from streamridge.solving.system import Objective, System
 
 
 class Report:

@@ -1,12 +1,13 @@
 """The solver contract, and how solvers are found. This is all a plugin needs to import."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
 import pluggy
 
 from streamridge.errors import PluginError, SolverError
@@ -40,43 +41,82 @@ class Root(NamedTuple):
     """(rank, k), with R' rhs = cross."""
 
 
-class Factors(Protocol):
-    """What a problem computes only on demand."""
+class Equations(Protocol):
+    """What a problem is made from."""
+
+    cross: Floats
+    penalty: Floats
+    scales: Floats
+
+    def lower_triangle(self, alpha: float) -> Floats: ...
 
     def root(self) -> Root: ...
 
     def ties(self, alpha: float) -> Floats: ...
 
 
-@dataclass(frozen=True, slots=True)
+def read_only(array: Floats) -> Floats:
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
 class Problem:
     """For each target j, solve (gram + alpha[j] * diag(penalty)) @ coef[:, j] = cross[:, j].
 
-    The core has centred the data and scaled it, so the diagonal of `gram` is near 1. All arrays are read-only.
+    The core has centred the data and scaled it, so the diagonal of `gram` is near 1. A problem is read-only,
+    and computes only what it is asked for.
     """
 
-    gram: Floats
-    """(p, p), symmetric and positive semi-definite."""
-    cross: Floats
-    """(p, k)"""
-    penalty: Floats
-    """(p,), not negative."""
-    alpha: Floats
-    """(k,), not negative."""
-    warm_start: Floats | None
-    """(p, k): the last answer, if there is one."""
-    _factors: Factors
+    __slots__ = ("_alpha", "_equations", "_gram", "_last_coef")
+
+    def __init__(self, equations: Equations, alpha: Sequence[float], last_coef: Floats | None) -> None:
+        self._equations, self._alpha, self._last_coef = equations, alpha, last_coef
+        self._gram: Floats | None = None
+
+    @property
+    def gram(self) -> Floats:
+        """(p, p), symmetric and positive semi-definite."""
+        if self._gram is None:
+            lower = self.lower_triangle(0.0)
+            self._gram = read_only(lower + np.tril(lower, -1).T)
+        return self._gram
+
+    @property
+    def cross(self) -> Floats:
+        """(p, k)"""
+        return read_only(self._equations.cross)
+
+    @property
+    def penalty(self) -> Floats:
+        """(p,), not negative."""
+        return read_only(self._equations.penalty)
+
+    @property
+    def alpha(self) -> Floats:
+        """(k,), not negative."""
+        return read_only(np.array(self._alpha))
+
+    @property
+    def warm_start(self) -> Floats | None:
+        """(p, k): the last answer, if there is one."""
+        scales = self._equations.scales
+        return None if self._last_coef is None else read_only((self._last_coef / np.where(scales, scales, np.inf)).T)
+
+    def lower_triangle(self, alpha: float) -> Floats:
+        """The lower triangle of `gram + alpha * diag(penalty)`, in a new array to overwrite. Quicker than `gram`."""
+        return self._equations.lower_triangle(alpha)
 
     def root(self) -> Root:
         """A square root of `gram` that has the digits which rounding `gram` loses."""
-        return self._factors.root()
+        return self._equations.root()
 
     def ties(self, alpha: float) -> Floats:
         """Orthonormal rows C such that, where the equations are singular, C @ coef = 0 picks the minimum-norm answer.
 
         There are no rows if the answer at this alpha is unique.
         """
-        return self._factors.ties(alpha)
+        return self._equations.ties(alpha)
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +190,8 @@ def _discover() -> tuple[dict[str, Solver], dict[str, str]]:
         if built_in or name == "auto":
             for claim in (claim for claim in rivals if not claim.built_in):
                 problems[claim.entry_name] = f"the plugin {claim.origin} takes the built-in name {name!r}; rename it"
-            solvers.update({name: claim.solver for claim in built_in})
+            if built_in:
+                solvers[name] = built_in[0].solver
         elif len(rivals) == 1:
             solvers[name] = rivals[0].solver
         else:

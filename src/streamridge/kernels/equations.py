@@ -3,7 +3,7 @@
 import math
 
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.compiler import LANES, kernel
+from streamridge.kernels.compiler import LANES, brief_kernel, kernel
 from streamridge.kernels.pairs import (
     HIGH,
     add,
@@ -16,42 +16,39 @@ from streamridge.kernels.pairs import (
     store_pair,
     subtract,
 )
-from streamridge.kernels.simd import larger, load_scalar, smaller, square_root, store
+from streamridge.kernels.simd import larger, load, load_first, smaller, square_root, store_first
 
 SMALLEST_SQUARES = 1e-270
 """A column whose squares sum to less counts as constant: its low parts would have underflowed."""
 
-_BLOCK = 32
 
+@brief_kernel
+def scale_equations(record: Floats, factors: Floats, scales: Floats, penalty: Floats, cross: Floats) -> int:
+    """Find powers of two that bring each feature's sum of squares near 1, or 0 if it is constant. Counts those.
 
-@kernel
-def scale_columns(record: Floats, scales: Floats) -> int:
-    """Find powers of two that bring each feature's sum of squares near 1, or 0 if it is constant. Counts those."""
-    constant = 0
-    for j in range(len(scales)):
+    Also scales the penalty factors and the right-hand sides. Columns whose scale comes in as 0 keep it.
+    """
+    (p, k), constant = cross.shape, 0
+    for j in range(p):
         squares = record[HIGH, j, j]
-        scales[j] = math.ldexp(1.0, -(math.frexp(squares)[1] >> 1)) if squares >= SMALLEST_SQUARES else 0.0
-        constant += scales[j] == 0
+        if squares < SMALLEST_SQUARES:
+            scales[j] = 0.0
+            constant += 1
+        elif scales[j] != 0:
+            scales[j] = math.ldexp(1.0, -(math.frexp(squares)[1] >> 1))
+        penalty[j] = factors[j] * scales[j] * scales[j]
+        for target in range(k):
+            cross[j, target] = record[HIGH, p + target, j] * scales[j]
     return constant
 
 
 @kernel
-def write_equations(record: Floats, scales: Floats, gram: Floats, cross: Floats) -> None:
-    """Write the scaled Gram matrix and right-hand sides. A column of scale 0 becomes the equation 1 * b = 0."""
-    p, k = cross.shape
-    for top in range(0, p, _BLOCK):
-        for left in range(0, top + 1, _BLOCK):
-            for i in range(top, smaller(top + _BLOCK, p)):
-                row_scale = scales[i]
-                for j in range(left, smaller(left + _BLOCK, i + 1)):
-                    value = load_scalar(record, HIGH, i, j) * row_scale * load_scalar(scales, j)
-                    store(value, gram, i, j)
-                    store(value, gram, j, i)
-    for j in range(p):
-        if scales[j] == 0:
-            gram[j, j] = 1.0
-        for target in range(k):
-            cross[j, target] = record[HIGH, p + target, j] * scales[j]
+def write_triangle(record: Floats, scales: Floats, factors: Floats, alpha: float, out: Floats) -> None:
+    """Write the lower triangle of the scaled and penalised Gram matrix. A column of scale 0 gets a diagonal of 1."""
+    for i in range(len(scales)):
+        for j in range(0, i, LANES):
+            store_first(i - j, load(record, HIGH, i, j) * scales[i] * load_first(i - j, scales, j), out, i, j)
+        out[i, i] = (record[HIGH, i, i] + alpha * factors[i]) * scales[i] * scales[i] if scales[i] != 0 else 1.0
 
 
 @kernel

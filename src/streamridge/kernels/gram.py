@@ -34,6 +34,7 @@ from streamridge.kernels.simd import (
     load_scalar,
     magnitude,
     multiply_add,
+    prefetch,
     smaller,
     splat,
     square_root,
@@ -49,6 +50,7 @@ FIRST, STOP, RECORD, EXTENDED, BAND_START, BAND_STOP = range(TASK_FIELDS)
 SAMPLE_ROWS = 8
 _PANEL_BYTES = 384 * 1024  # of right-hand strips, reused from the second-level cache
 _BLOCKS_PER_CARRY = 32
+_CACHED_STRIPS = 200 // LANES  # a wider output is out of cache when its tile comes round again
 
 
 def workspace(m: int) -> tuple[int, Floats, Integers]:
@@ -140,6 +142,10 @@ def _multiply(record: Floats, band: Any, factors: Any, strip_step: int, length: 
                 vectors = 2 if end - j == VECTORS + 1 else smaller(VECTORS, end - j)  # 2 + 2 beats 3 + 1
                 shape, out = (height, vectors, length), (at(record, LOW, i, j * LANES), out_step)
                 rights, cursor = (right + j * strip_step, strip_step), (lines, smaller(position, last), advance)
+                if strips > _CACHED_STRIPS:
+                    for offset in range(0, height * out_step, out_step):
+                        for line in range(0, vectors * VECTOR_BYTES, LINE_BYTES):
+                            prefetch(out[0] + offset + line)
                 if reach != 0:
                     bounds = (reach + 8 * i, reach + j * VECTOR_BYTES)
                     compensated_tile(shape, out, lefts, rights, cursor, record.strides[0], bounds)

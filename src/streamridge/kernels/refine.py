@@ -97,7 +97,8 @@ def refine(
     record: Floats,
     target: int,
     scales: Floats,
-    penalty: Floats,
+    factors: Floats,
+    alpha: float,
     factor: Floats,
     ties: Floats,
     steps: int,
@@ -107,7 +108,7 @@ def refine(
 ) -> None:
     """Take up to `steps` steps of iterative refinement on one target's coefficients `b`, and fill `found`.
 
-    The equations are (X'X + diag(penalty) + ties' ties) b = X'y, and `factor` is their scaled Cholesky factor.
+    The equations are (X'X + alpha diag(factors) + ties' ties) b = X'y, and `factor` is their scaled Cholesky factor.
     Where it is empty, the errors found are plain residual norms.
     """
     p, m = len(scales), record.shape[1] - EXTRA_ROWS
@@ -118,7 +119,7 @@ def refine(
         terms = 0.0
         for j in range(p):
             scaled[j] = b[HIGH, j] / scales[j] if scales[j] != 0 else 0.0
-            step[j] = subtract(pair_at(work, j), scale(pair_at(b, j), penalty[j]))[0] * scales[j]
+            step[j] = subtract(pair_at(work, j), scale(pair_at(b, j), alpha * factors[j]))[0] * scales[j]
             terms += scaled[j] ** 2 + (record[HIGH, y, j] * scales[j]) ** 2
         for tie in range(len(ties)):
             _subtract_multiple(at(step), _dot(at(ties, tie), at(scaled), p), at(ties, tie), p)

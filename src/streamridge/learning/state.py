@@ -22,7 +22,7 @@ from streamridge.learning.stage import SparseStage, Stage
 from streamridge.learning.summary import Journal, Summary
 from streamridge.memory import Timeline
 from streamridge.options import STRUCTURAL, Options
-from streamridge.solving.system import Objective, read_only
+from streamridge.solving.system import Objective
 
 Result = TypeVar("Result")
 
@@ -107,7 +107,7 @@ class State:
     def _derive_settings(self) -> None:
         options, schema = self.options, self.schema
         factors = schema.penalty_factors(options.penalty_factor)
-        self.objective = Objective(options.fit_intercept, options.standardize, read_only(factors))
+        self.objective = Objective(options.fit_intercept, options.standardize, factors)
         penalty = min(schema.alphas(options.alpha)) * factors
         self.policy = Policy(options.precision, penalty, options.standardize, options.threads or available_cores())
 

@@ -14,7 +14,7 @@ from streamridge.kernels.record import padded
 from streamridge.kernels.refine import ERROR, FINDINGS, FIRST_ERROR, LEVER, RESIDUAL, SIZE, SPREAD, refine
 from streamridge.plugin import Problem, Solution, Solver, find_solver
 from streamridge.solving.inverse import NO_TIES, Inverse, by_cholesky, invert
-from streamridge.solving.system import REMEDY, System, read_only
+from streamridge.solving.system import REMEDY, System
 
 _LARGEST_RESIDUAL = 1e-6  # a solver that works in float32 passes
 _LARGEST_ERROR = 0.1
@@ -53,9 +53,8 @@ class Fit:
     def measure(self, system: System, target: int, inverse: Inverse, steps: int = 0) -> list[float]:
         """Refine one target's coefficients for some steps, and return what was found."""
         found, work = np.empty(FINDINGS), np.zeros((4, self.pairs.shape[2]))
-        penalty, pairs = self.alpha[target] * system.factors, self.pairs[target]
-        record = system.moments.record
-        refine(record, target, system.scales, penalty, inverse.factor, inverse.ties, steps, pairs, work, found)
+        equations = (system.moments.record, target, system.scales, system.factors, self.alpha[target])
+        refine(*equations, inverse.factor, inverse.ties, steps, self.pairs[target], work, found)
         values: list[float] = found.tolist()
         if inverse is not _NO_INVERSE:
             self._errors[target] = _ratio(values[ERROR] + inverse.noise_gain * values[LEVER], values[SIZE])
@@ -98,23 +97,18 @@ def fit(system: System, alpha: Sequence[float], solver: str | Solver, last_coef:
     """Solve a system for one alpha per target. `last_coef` is (k, p), in the data's units."""
     if system.has_constants:
         _refuse_underflow(system, min(alpha))
-    gram, cross = system.equations()
-    warm_start = None
-    if last_coef is not None:
-        warm_start = read_only((last_coef / (np.where(system.scales, system.scales, np.inf))).T)
-    alphas = read_only(np.array(alpha))
-    problem = Problem(read_only(gram), read_only(cross), system.penalty, alphas, warm_start, system)
+    problem = Problem(system, alpha, last_coef)
     if not isinstance(solver, str):
-        return _checked_fit(system, problem, solver)
+        return _checked_fit(system, alpha, problem, solver)
     if solver != "auto":
-        return _checked_fit(system, problem, find_solver(solver))
+        return _checked_fit(system, alpha, problem, find_solver(solver))
     try:
-        return _checked_fit(system, problem, find_solver("cholesky"))
+        return _checked_fit(system, alpha, problem, find_solver("cholesky"))
     except PrecisionError:
         raise
     except SolverError:
         pass
-    return _checked_fit(system, problem, find_solver("qr"))
+    return _checked_fit(system, alpha, problem, find_solver("qr"))
 
 
 def _refuse_underflow(system: System, alpha: float) -> None:
@@ -127,7 +121,7 @@ def _refuse_underflow(system: System, alpha: float) -> None:
         )
 
 
-def _checked_fit(system: System, problem: Problem, solver: Solver) -> Fit:
+def _checked_fit(system: System, alphas: Sequence[float], problem: Problem, solver: Solver) -> Fit:
     try:
         solution = solver.solve(problem)
     except PrecisionError:
@@ -135,11 +129,11 @@ def _checked_fit(system: System, problem: Problem, solver: Solver) -> Fit:
     except Exception as error:
         reason = error if isinstance(error, SolverError) else f"{type(error).__name__}: {error}; try solver='qr'"
         raise SolverError(f"solver {solver.name!r} failed: {reason}") from error
-    p, k = problem.cross.shape
+    p, k = system.cross.shape
     coef = _coefficients(solution, (p, k), solver.name)
     pairs = np.zeros((k, 2, padded(p)))
     np.multiply(coef.T, system.scales, out=pairs[:, HIGH, :p])
-    result = Fit(system, problem.alpha.tolist(), pairs, solver.name)
+    result = Fit(system, alphas, pairs, solver.name)
     result.iterations, result.nonnegative = solution.iterations, bool(solution.nonnegative)
     if result.nonnegative:
         _check_bounds(problem, coef, solver.name)
@@ -150,7 +144,7 @@ def _checked_fit(system: System, problem: Problem, solver: Solver) -> Fit:
         found = _proven_by_penalty(result, free, target) if p > _MANY_FEATURES and alpha not in inverses else None
         if found is None:
             if result.nonnegative or alpha not in inverses:
-                inverses = {alpha: invert(free, alpha, None if result.nonnegative else problem.gram)}
+                inverses = {alpha: invert(free, alpha)}
             found = result.measure(free, target, inverses[alpha], _REFINEMENT_STEPS)
             _judge(found, inverses[alpha], solver.name)
         result.found[target] = found
@@ -166,7 +160,7 @@ def _coefficients(solution: object, shape: tuple[int, int], name: str) -> Floats
         came = f"coefficients of type {getattr(solution.coef, 'dtype', type(solution.coef).__name__)}"
     elif solution.coef.shape != shape:
         came = f"coefficients of shape {solution.coef.shape}"
-    elif not math.isfinite(solution.coef.sum()):
+    elif not math.isfinite(np.add.reduce(solution.coef, None)):
         came = "NaN or infinite coefficients"
     else:
         return solution.coef

@@ -42,11 +42,10 @@ def _gains(system: System, factor: Floats) -> tuple[float, float]:
     return amplify(system.moments.record, system.scales, factor, _probes(system.p), np.zeros(padded(system.p)))
 
 
-def by_cholesky(system: System, alpha: float, gram: Floats | None = None) -> Inverse | None:
+def by_cholesky(system: System, alpha: float) -> Inverse | None:
     """The quick way, where the equations are far enough from singular."""
-    matrix = system.equations()[0] if gram is None else gram.copy()
-    matrix.ravel()[:: system.p + 1] += alpha * system.penalty
-    if _lapack().dpotrf(matrix.T, lower=False, clean=False, overwrite_a=True)[1]:
+    matrix = system.lower_triangle(alpha)
+    if _lapack().dpotrf(matrix.T, False, False, True)[1]:  # as the upper triangle of its transpose, in place
         return None
     noise_gain, condition = _gains(system, matrix)
     return Inverse(matrix, NO_TIES, noise_gain) if condition < _CHOLESKY_CONDITION else None
@@ -59,5 +58,5 @@ def by_square_root(system: System, alpha: float) -> Inverse:
     return Inverse(factor, ties, _gains(system, factor)[0])
 
 
-def invert(system: System, alpha: float, gram: Floats | None = None) -> Inverse:
-    return by_cholesky(system, alpha, gram) or by_square_root(system, alpha)
+def invert(system: System, alpha: float) -> Inverse:
+    return by_cholesky(system, alpha) or by_square_root(system, alpha)

@@ -7,11 +7,11 @@ import numpy as np
 
 from streamridge.errors import PrecisionError
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.equations import scale_columns, square_root_of, write_equations
+from streamridge.kernels.equations import scale_equations, square_root_of, write_triangle
 from streamridge.kernels.pairs import HIGH
 from streamridge.kernels.record import padded
 from streamridge.moments import Moments
-from streamridge.plugin import Root
+from streamridge.plugin import Root, read_only
 
 # Columns that agree but for the rounding of their own float64 values are collinear. That rounding grows with a
 # column's offset, but counts only up to a point: further out, it would pass for collinearity in sound data.
@@ -40,11 +40,6 @@ class _Triangle(NamedTuple):
     limits: Floats
 
 
-def read_only(array: Floats) -> Floats:
-    array.setflags(write=False)
-    return array
-
-
 class System:
     """Coefficient j in the data's units is `scales[j]` times the scaled one; a scale of 0 holds it at zero."""
 
@@ -52,23 +47,23 @@ class System:
         self.centred, self.objective = moments, objective
         self.moments = moments if objective.fit_intercept else moments.uncentred()
         self.p = p = moments.p
-        self.scales = np.empty(p)
-        self.has_constants = scale_columns(self.moments.record, self.scales) > 0
-        if held_at_zero is not None:
-            self.scales[held_at_zero] = 0
         self.factors = objective.factors
         """The penalty on each squared coefficient, in the data's units, at alpha 1."""
         if objective.standardize:
             variances = moments.squares[:p] / moments.weight
             self.factors = self.factors * np.where(variances > 0, variances, 1.0)
-        self.penalty = read_only(self.factors * self.scales * self.scales)
+        self.scales, self.penalty, self.cross = np.empty(p), np.empty(p), np.empty((p, moments.k))
+        self.scales.fill(1.0)
+        if held_at_zero is not None:
+            self.scales[held_at_zero] = 0
+        self.has_constants = scale_equations(self.moments.record, self.factors, self.scales, self.penalty, self.cross) > 0
         self._ties: dict[float, Floats] = {}
 
-    def equations(self) -> tuple[Floats, Floats]:
-        """A new Gram matrix and right-hand sides."""
-        gram, cross = np.empty((self.p, self.p)), np.empty((self.p, self.moments.k))
-        write_equations(self.moments.record, self.scales, gram, cross)
-        return gram, cross
+    def lower_triangle(self, alpha: float) -> Floats:
+        """See `Problem.lower_triangle`."""
+        matrix = np.zeros((self.p, self.p))
+        write_triangle(self.moments.record, self.scales, self.factors, float(alpha), matrix)
+        return matrix
 
     @cached_property
     def _limits(self) -> Floats:
