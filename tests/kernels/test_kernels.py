@@ -1,0 +1,82 @@
+"""The kernels on this process's vector width. `test_widths` runs this file again on the others."""
+
+import ctypes
+import mmap
+import os
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from oracles import assert_fit, batch_fit, conditioned_rows, correct_digits, exact_fit, exact_products, feed, make_rows
+from scipy.sparse import csr_array
+
+from streamridge import Decay, StreamingRidge
+from streamridge.inputs.batch import Batch, Rows
+from streamridge.kernels.compiler import LANES
+from streamridge.learning.summarise import Groups, summarise
+
+
+def test_the_width_is_the_one_asked_for():
+    assert int(os.environ.get("EXPECTED_LANES", LANES)) == LANES
+
+
+@pytest.mark.parametrize(("extended", "tolerance"), [(False, 2.0**-49), (True, 2.0**-98)])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("m", [2, 3, 5, 7, 8, 12, 17, 26, 41])
+def test_cross_products_against_exact_arithmetic(m, weighted, extended, tolerance):
+    Z = make_rows(301, m, seed=m)[0] + np.arange(m) % 2 * 1e6
+    weights = np.random.default_rng(0).uniform(0, 2, len(Z)) if weighted else None
+    batch = Batch([Z[:, :-1]], None, [Z[:, -1]], Rows(len(Z), weights))
+    record = summarise(batch, Groups(None, np.array([0, len(Z)]), None, (0.0, 0.0)), extended, m, 1)[0][0]
+    (weight, *sums), *raw = exact_products([np.ones(len(Z)), *Z.T], weights)
+    for i, j in zip(*np.tril_indices(m), strict=True):
+        error = Fraction(record[0, i, j]) + Fraction(record[1, i, j]) - (raw[i][j + 1] - sums[i] * sums[j] / weight)
+        assert abs(error) <= 4 * tolerance * np.sqrt(record[0, i, i] * record[0, j, j])
+
+
+@pytest.mark.parametrize(("p", "k"), [(3, 1), (20, 2), (37, 27), (450, 1)])
+def test_fit_and_predict_in_each_layout(p, k):
+    X, Y = make_rows(1700, p, k)
+    X = X.astype(np.float32).astype(float)
+    expected = batch_fit(X, Y, weights=0.5 ** (np.arange(1700)[::-1] / 900))
+    for rows in (X, X.astype(np.float32), np.asfortranarray(X), csr_array(X))[: 4 if p < 100 else 1]:
+        model = feed(StreamingRidge(memory=Decay(900), threads=2), rows, Y, [1650]).solve()
+        assert_fit(model, expected)
+        np.testing.assert_allclose(model.predict(rows), X @ model.coef.T + model.intercept, atol=1e-10)
+
+
+def test_hard_data():
+    X, y = conditioned_rows(2000, 7, 1e10, seed=0)
+    assert correct_digits(feed(StreamingRidge(0), X, y, 900).solve().coef, exact_fit(X, y)[0], X) >= 9
+
+
+def against_a_guard_page(values, at_end):
+    """A copy that touches an unreadable page with its last byte, or its first."""
+    pages = -(-values.nbytes // mmap.PAGESIZE)
+    memory = mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    for page in (0, pages + 1):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(start + page * mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
+    offset = mmap.PAGESIZE + (pages * mmap.PAGESIZE - values.nbytes) * at_end
+    copy = np.ndarray(values.shape, values.dtype, memory, offset, order="F" if np.isfortran(values) else "C")
+    copy[...] = values
+    return copy
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("at_end", [True, False])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+@pytest.mark.parametrize("order", "CF")
+def test_nothing_is_read_outside_an_array(order, dtype, at_end):
+    for n, p in [(1, 1), (3, 5), (8, 9), (65, 3), (2003, 17), (2048, 21)]:
+        X, y = make_rows(n, p)
+        X, y, weights = np.array(9 * X, dtype, order=order), (9 * y).astype(dtype), np.arange(1.0, n + 1)
+        guarded = [against_a_guard_page(values, at_end) for values in (X, y, weights, X[0].copy())]
+        for precision in ("double", "extended"):
+            ridge = StreamingRidge(precision=precision)
+            ridge.update(guarded[0], guarded[1])
+            ridge.update(guarded[0], guarded[1])
+            ridge.update(guarded[0], guarded[1], weights=guarded[2])
+            assert_fit(ridge.solve(), batch_fit(X, y, weights=weights + 2), 1e-8)
+            assert ridge.predict_one(guarded[3]) == ridge.predict(guarded[0])[0]
+            ridge.update_one(guarded[3], 1.0)

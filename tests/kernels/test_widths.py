@@ -1,0 +1,23 @@
+"""The same kernel tests, compiled for each narrower vector that this CPU can run."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from numba.core.codegen import get_host_cpu_features
+
+
+@pytest.mark.parametrize(
+    ("cpu", "features", "lanes"),
+    [("haswell", "+avx,+avx2,+fma", 4), ("x86-64", "+sse2", 2)],
+    ids=["AVX2", "128 bits without FMA"],
+)
+def test_kernels_on_a_narrower_target(cpu, features, lanes):
+    if not set(features.split(",")) <= set(get_host_cpu_features().split(",")):
+        pytest.skip(f"this CPU cannot run {features}")
+    variables = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "EXPECTED_LANES": str(lanes)}
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).with_name("test_kernels.py")]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
