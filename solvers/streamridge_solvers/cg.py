@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.blas import dsymm, dsymv
 
 from streamridge.plugin import Floats, Problem, Solution, SolverError, compiled, hookimpl
 
@@ -20,59 +21,62 @@ class ConjugateGradient:
     name = "cg"
 
     def solve(self, problem: Problem) -> Solution:
-        start = np.zeros_like(problem.cross) if problem.warm_start is None else problem.warm_start
-        coef, cross = start.T.copy(), problem.cross.T.copy()
+        cross, warm_start = problem.cross.T.copy(), problem.warm_start
+        coef = np.zeros_like(cross) if warm_start is None else warm_start.T.copy()
         coef[~cross.any(axis=1)] = 0
-        limit = 100 + 10 * len(problem.gram) if self.max_iterations is None else self.max_iterations
-        ridge = np.outer(problem.alpha, problem.penalty)
-        iterations = _iterate(problem.gram, ridge, cross, coef, float(self.tolerance), limit)
-        if iterations < 0:
-            raise SolverError(
-                f"it did not reach a residual of {self.tolerance:g} within {limit} iterations; "
-                "try solver='cholesky' or 'qr', or a larger alpha"
-            )
-        return Solution(coef.T, iterations)
+        lower, ridge = problem.lower_triangle(0.0), np.outer(problem.alpha, problem.penalty)
+        diagonal = lower.diagonal() + ridge
+        residual = cross - _times_gram(coef, lower) - ridge * coef
+        direction = residual / diagonal
+        energy, goal = (residual * direction).sum(axis=1), self.tolerance**2 * (cross**2 / diagonal).sum(axis=1)
+        limit = 100 + 10 * len(lower) if self.max_iterations is None else self.max_iterations
+        converged = bool((energy <= goal).all())
+        for iteration in range(limit + 1):
+            if converged:
+                return Solution(coef.T, iteration)
+            converged = _step(coef, residual, direction, _times_gram(direction, lower), ridge, diagonal, energy, goal)
+        raise SolverError(
+            f"it did not reach a residual of {self.tolerance:g} within {limit} iterations; "
+            "try solver='cholesky' or 'qr', or a larger alpha"
+        )
+
+
+def _times_gram(rows: Floats, lower: Floats) -> Floats:
+    """Reads only the triangle, which transposed is an upper one in Fortran order."""
+    product: Floats = dsymv(1.0, lower.T, rows[0])[None] if len(rows) == 1 else dsymm(1.0, lower.T, rows.T).T
+    return product
 
 
 @compiled
-def _iterate(gram: Floats, ridge: Floats, cross: Floats, coef: Floats, tolerance: float, limit: int) -> int:
-    """Improve `coef`, one row per target, in place. Returns the iterations taken, or -1 if they do not converge."""
-    k, p = coef.shape
-    residual, direction, image = np.empty((k, p)), np.zeros((k, p)), np.empty((k, p))
-    energy, goal = np.zeros(k), np.zeros(k)
-    for iteration in range(limit + 1):
-        moved = direction if iteration else coef  # the first product gives the starting residual
-        if k == 1:
-            np.dot(gram, moved[0], image[0])
-        else:
-            np.dot(moved, gram, image)
-        converged = True
-        for target in range(k):
-            if iteration and energy[target] <= goal[target]:
-                continue
-            x, r, d, q, penalty = coef[target], residual[target], direction[target], image[target], ridge[target]
-            curvature, remaining = 0.0, 0.0
-            for j in range(p):
-                q[j] += penalty[j] * moved[target, j]
-                curvature += d[j] * q[j]
-            if iteration and not curvature > 0:
-                return -1
-            for j in range(p):
-                if iteration:
-                    x[j] += energy[target] / curvature * d[j]
-                    r[j] -= energy[target] / curvature * q[j]
-                else:
-                    r[j] = cross[target, j] - q[j]
-                    goal[target] += (tolerance * cross[target, j]) ** 2 / (gram[j, j] + penalty[j])
-                remaining += r[j] ** 2 / (gram[j, j] + penalty[j])
-            momentum = remaining / energy[target] if iteration else 0.0
-            for j in range(p):
-                d[j] = r[j] / (gram[j, j] + penalty[j]) + momentum * d[j]
-            energy[target] = remaining
-            converged &= remaining <= goal[target]
-        if converged:
-            return iteration
-    return -1
+def _step(
+    coef: Floats,
+    residual: Floats,
+    direction: Floats,
+    image: Floats,
+    ridge: Floats,
+    diagonal: Floats,
+    energy: Floats,
+    goal: Floats,
+) -> bool:
+    """Advance each target, one per row, whose preconditioned residual is above its goal. True once none is."""
+    (k, p), converged = coef.shape, True
+    for t in range(k):
+        if energy[t] <= goal[t]:
+            continue
+        curvature, remaining = 0.0, 0.0
+        for j in range(p):
+            image[t, j] += ridge[t, j] * direction[t, j]
+            curvature += direction[t, j] * image[t, j]
+        length = energy[t] / curvature
+        for j in range(p):
+            coef[t, j] += length * direction[t, j]
+            residual[t, j] -= length * image[t, j]
+            remaining += residual[t, j] ** 2 / diagonal[t, j]
+        for j in range(p):
+            direction[t, j] = residual[t, j] / diagonal[t, j] + remaining / energy[t] * direction[t, j]
+        energy[t] = remaining
+        converged &= not remaining > goal[t]  # NaN stops too, and the core refuses it
+    return converged
 
 
 @hookimpl

@@ -29,8 +29,9 @@ def warmup() -> None:
         ridge.update(rows, y, time=y)
         ridge.predict(rows)
     ridge.predict_one(X[0])
+    StreamingRidge().update(np.eye(1000, 100), np.arange(1000))  # large enough for plain sums
     for solver in ("qr", "cg"):
-        ridge.solve(solver=solver)
+        ridge.solve(alpha=2, solver=solver)
     named = StreamingRidge()
     for _ in range(2):
         named.update_one({"a": 0.0, "b": 1.0}, 1.0)

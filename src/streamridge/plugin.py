@@ -48,6 +48,8 @@ class Equations(Protocol):
     penalty: Floats
     scales: Floats
 
+    def gram(self) -> Floats: ...
+
     def lower_triangle(self, alpha: float) -> Floats: ...
 
     def root(self) -> Root: ...
@@ -78,8 +80,7 @@ class Problem:
     def gram(self) -> Floats:
         """(p, p), symmetric and positive semi-definite."""
         if self._gram is None:
-            lower = self.lower_triangle(0.0)
-            self._gram = read_only(lower + np.tril(lower, -1).T)
+            self._gram = read_only(self._equations.gram())
         return self._gram
 
     @property

@@ -35,7 +35,9 @@ def assert_promise(X, y):
 @pytest.mark.parametrize("n", [60, 15_000])
 def test_the_promise_on_generated_problems(exponent, n):
     cases = list(product([0, 6], [0, 10, 1e6], [0, 1e-6, 1, 1e3]))
-    for seed, (scale_range, offset, residual) in list(enumerate(cases))[exponent % 7 if n > 100 else 0 :: 7 if n > 100 else 1]:
+    for seed, (scale_range, offset, residual) in list(enumerate(cases))[
+        exponent % 7 if n > 100 else 0 :: 7 if n > 100 else 1
+    ]:
         assert_promise(*conditioned_rows(n, 6, 10.0**exponent, seed, scale_range, offset, residual))
 
 

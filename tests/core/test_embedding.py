@@ -124,7 +124,11 @@ print(compiled() - warm)
         ("0::/", {"cpu.max": "150000 100000"}, 2),
         ("0::/pod/app", {"pod/cpu.max": "300000 100000", "pod/app/cpu.max": "max 100000"}, 3),
         ("0::/", {"cpu.max": "max 100000"}, 48),
-        ("4:cpu,cpuacct:/docker/x\n3:memory:/", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        (
+            "4:cpu,cpuacct:/docker/x\n3:memory:/",
+            {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"},
+            1,
+        ),
         ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 48),
     ],
 )

@@ -25,7 +25,9 @@ def test_options_together(solver, fit_intercept, standardize):
     X, Y = make_rows(900, 5, k=3, offset=2)
     weights, factors, alpha = np.arange(900) % 4, [0, 1, 2, 0.5, 30], (0, 1, 100)
     options = {"fit_intercept": fit_intercept, "standardize": standardize}
-    model = feed(StreamingRidge(alpha, penalty_factor=factors, solver=solver, **options), X, Y, 77, weights=weights).solve()
+    model = feed(
+        StreamingRidge(alpha, penalty_factor=factors, solver=solver, **options), X, Y, 77, weights=weights
+    ).solve()
     assert_fit(model, batch_fit(X, Y, alpha, weights, factors=factors, **options))
     assert (model.coef.shape, model.intercept.shape, model.report.solver) == ((3, 5), (3,), solver)
 
@@ -74,7 +76,9 @@ def test_solving_again_only_after_a_change():
 @pytest.mark.parametrize("precision", ["auto", "extended"])
 def test_bit_identical_for_any_thread_count(n, p, precision):
     X, y = make_rows(n, p, offset=100)
-    models = [feed(StreamingRidge(threads=t, precision=precision), X, y, n, weights=y * y).solve() for t in (1, 2, 3, 16)]
+    models = [
+        feed(StreamingRidge(threads=t, precision=precision), X, y, n, weights=y * y).solve() for t in (1, 2, 3, 16)
+    ]
     assert len({(model.coef.tobytes(), model.intercept, model.predict(X).tobytes()) for model in models}) == 1
 
 
@@ -180,7 +184,9 @@ def test_rows_of_no_weight_have_no_effect_however_wild(precision):
     X, y = make_rows(9000, 5)
     weights = np.where(np.arange(9000) < 8000, 1.0, 0.0)
     X[8000:] = 1e100
-    assert_fit(feed(StreamingRidge(precision=precision), X, y, 9000, weights=weights).solve(), batch_fit(X[:8000], y[:8000]))
+    assert_fit(
+        feed(StreamingRidge(precision=precision), X, y, 9000, weights=weights).solve(), batch_fit(X[:8000], y[:8000])
+    )
 
 
 @pytest.mark.parametrize("memory", [None, Decay(100)])

@@ -18,6 +18,14 @@ def test_kernels_on_a_narrower_target(cpu, features, lanes):
     if not set(features.split(",")) <= set(get_host_cpu_features().split(",")):
         pytest.skip(f"this CPU cannot run {features}")
     variables = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "EXPECTED_LANES": str(lanes)}
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).with_name("test_kernels.py")]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        Path(__file__).with_name("test_kernels.py"),
+    ]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -13,7 +13,7 @@ from streamridge.kernels.refine import FINDINGS, INTERCEPT, LEVEL, RESIDUAL, SQU
 from streamridge.moments import Moments
 from streamridge.options import Options
 from streamridge.solving.fit import Fit, Part
-from streamridge.solving.system import Objective, System, read_only
+from streamridge.solving.system import Objective, System
 
 _STORED_FINDINGS = [RESIDUAL, SQUARED_ERROR, LEVEL, INTERCEPT]
 
@@ -43,7 +43,7 @@ def read_model(contents: Contents) -> tuple[Schema, Options, list[Part]]:
     manifest, arrays = contents
     schema, options, parts = read_schema(manifest["schema"]), read_options(manifest["options"]), []
     objective = Objective(
-        options.fit_intercept, options.standardize, read_only(schema.penalty_factors(options.penalty_factor))
+        options.fit_intercept, options.standardize, schema.penalty_factors(options.penalty_factor)
     )
     for number, stored in enumerate(manifest["parts"]):
         p, k = schema.p, len(stored["targets"])

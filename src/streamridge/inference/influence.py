@@ -74,7 +74,7 @@ class Influence:
     def _hat(self) -> Floats:
         """L^-1 G L^-T, which has the nonzero eigenvalues of the hat matrix."""
         if not self._needs_root:
-            return self._whitening @ self.system.equations()[0] @ self._whitening.T
+            return self._whitening @ self.system.gram() @ self._whitening.T
         half = self.system.root().matrix @ self._whitening.T
         return half.T @ half
 

@@ -4,6 +4,7 @@ Each row of the table is one column: its address, the step between its values, i
 from here on are adjacent in memory, and for a one-hot column the code that makes it 1.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -109,10 +110,7 @@ def address_of(array: NDArray[Any]) -> int:
 
 def aligned_zeros(*shape: int) -> Floats:
     """Zeros that start on a cache line."""
-    size = 1
-    for length in shape:
-        size *= length
-    storage = np.zeros(size + LINE_BYTES // 8)
+    storage = np.zeros(math.prod(shape) + LINE_BYTES // 8)
     return np.ndarray(shape, np.float64, storage, -_data_address(id(storage)) % LINE_BYTES)
 
 

@@ -83,7 +83,9 @@ def predict_dense(
         stop, plan = tasks[index, STOP], at(plans, tasks[index, PLAN])
         for start in range(tasks[index, FIRST], stop, block_length):
             length = smaller(block_length, stop - start)
-            count = list_lines(table, len(table), (order, start + length, smaller(length, stop - start - length)), lines)
+            count = list_lines(
+                table, len(table), (order, start + length, smaller(length, stop - start - length)), lines
+            )
             _predict_block(table, k, plan, (order, start, length), results, (at(lines), count))
             for r in range(length):
                 source, target = results + r * ((k + 7) // 8 * 64), at(out, row_at(order, start + r))

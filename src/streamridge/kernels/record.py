@@ -7,11 +7,13 @@ It has a high and a low plane (see `pairs`), each with these rows:
     m + 1      scratch
     SHIFT      what was subtracted from each column while summing
     NOISE      high: rounding has moved cross-product (i, j) by about sqrt(noise[i] * noise[j]) at most
-               low:  the allowance, a noise up to which the record is known to be precise enough
+               low:  the allowance, a strain up to which the record is known to be precise enough (see `doubt`)
     FACTS      WEIGHT (a pair), SQUARED_WEIGHT, ROWS, and NEWEST: the time or row number at which a decay weight is 1
 
 Kernels first fill rows 0 to m with shifted sums, as if column m held ones; `centre` makes that a record.
 """
+
+from functools import cache
 
 import numpy as np
 
@@ -50,6 +52,7 @@ def padded(columns: int) -> int:
     return -(-columns // 8) * 8
 
 
+@cache
 def record_shape(m: int) -> tuple[int, int, int]:
     width = padded(m + 1)
     return 2, m + EXTRA_ROWS, width + 8 if width % 128 == 0 else width  # keeps rows out of the same cache sets
@@ -95,15 +98,14 @@ def centre(records: Floats) -> bool:
 
 
 @kernel
-def merge(intos: Floats, into_indices: Integers, others: Floats, other_indices: Integers, decay: Decay) -> bool:
+def merge(intos: Floats, into_indices: Integers, others: Floats, other_indices: Integers, decay: Decay) -> None:
     """Merge records pairwise by Chan's formula, after decaying both to the same time.
 
-    A negative index is passed over. Returns whether the noise of all the merged records is within their allowance.
+    A negative index is passed over.
     """
-    m, (rate, earliest), allowed = intos.shape[2] - EXTRA_ROWS, decay, True
+    m, (rate, earliest) = intos.shape[2] - EXTRA_ROWS, decay
     for pair in range(len(into_indices)):
         if other_indices[pair] < 0:
-            allowed = False
             continue
         into, other = intos[into_indices[pair]], others[other_indices[pair]]
         facts, other_facts = into[HIGH, FACTS], other[HIGH, FACTS]
@@ -133,8 +135,6 @@ def merge(intos: Floats, into_indices: Integers, others: Floats, other_indices: 
             noise = into[HIGH, NOISE, j] * own + other[HIGH, NOISE, j] * theirs
             into[HIGH, NOISE, j] = noise + (_MERGE_ROUNDOFF * magnitude(into[HIGH, j, j]) if light[0] > 0 else 0.0)
             into[LOW, NOISE, j] = into[LOW, NOISE, j] * own + other[LOW, NOISE, j] * theirs
-            allowed &= noise <= into[LOW, NOISE, j]
-    return allowed
 
 
 @kernel

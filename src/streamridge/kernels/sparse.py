@@ -96,7 +96,9 @@ def sum_sparse(
         counted, squared = 0.0, 0.0
         for position in range(first, stop):
             if (position - first) % WEIGHT_ROWS == 0:
-                totals = fill_weights(table, (order, position, smaller(WEIGHT_ROWS, stop - position)), clock, now, weights)
+                totals = fill_weights(
+                    table, (order, position, smaller(WEIGHT_ROWS, stop - position)), clock, now, weights
+                )
                 counted, squared = counted + totals[0], squared + totals[1]
             weight, row = load_scalar(weights + (position - first) % WEIGHT_ROWS * 8), row_at(order, position)
 

@@ -10,20 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.doubt import RIDGE, STRAIN, find_doubtful
 from streamridge.kernels.pairs import HIGH, LOW
-from streamridge.kernels.record import FACTS, NOISE, PLAIN_ROUNDOFF, WEIGHT
+from streamridge.kernels.record import NOISE, PLAIN_ROUNDOFF
 
-TOLERANCE = 1e-9
 _GROWTH = 32  # proving room for this much more noise spares looking again until the stream has grown as much
 _CHEAP_BATCH = 1 << 18  # multiply-adds: extended sums then add less than the cost of a call
 _CHEAP_GROUP = 1 << 16
-_UNLIMITED = 1e290
 
 
 class Policy(NamedTuple):
     precision: str
     penalty: Floats
-    """On each feature, at the smallest alpha."""
+    """One cell's share of the penalty on each feature, at the smallest alpha."""
     standardize: bool
     threads: int
 
@@ -37,31 +36,23 @@ def cheap_to_extend(bounds: Integers, m: int) -> bool | np.ndarray:
     return True if small.all() else small
 
 
-def precise_enough(records: Floats, which: Integers, policy: Policy, cells: int, as_if_plain: bool = False) -> bool:
-    """Whether these records all are. Each one's allowance is set to a noise that would still pass."""
+def precise_enough(records: Floats, which: Integers, policy: Policy, as_if_plain: bool) -> bool:
+    """Whether these records all are. One that took a factorisation to prove is given an allowance for next time."""
     p = len(policy.penalty)
-    diagonal = np.arange(p)
-    squares, noise = records[which[:, None], HIGH, diagonal, diagonal], records[which, HIGH, NOISE, :p]
-    if as_if_plain:
-        noise = noise + 2 * PLAIN_ROUNDOFF * squares
-    ridge = np.broadcast_to(policy.penalty / cells, noise.shape)
-    if policy.standardize:
-        ridge = ridge * squares / np.maximum(records[which, HIGH, FACTS, WEIGHT], 1e-300)[:, None]
-    by_penalty = (noise <= TOLERANCE * ridge).all(axis=1, keepdims=True)
-    allowance = np.where(by_penalty, TOLERANCE * ridge, records[which, LOW, NOISE, :p])
-    doubtful = np.flatnonzero((noise > allowance).any(axis=1))
-    if len(doubtful):
-        matrices = records[which[doubtful], HIGH, :p, :p]
-        base = (squares + ridge + ((squares == 0) & (noise == 0)))[doubtful]  # a constant column is exact
-        for growth in (_GROWTH, 1):
-            matrices[:, diagonal, diagonal] = base - growth / TOLERANCE * noise[doubtful]
-            if _are_positive_definite(matrices):
-                allowance[doubtful] = growth * noise[doubtful]
-                break
-        else:
-            return False
-    records[which, LOW, NOISE, :p], records[which, LOW, NOISE, p:] = allowance, _UNLIMITED
-    return True
+    found = np.empty((len(which), 2, p))
+    count = find_doubtful(records, which, policy.penalty, policy.standardize, 2 * PLAIN_ROUNDOFF * as_if_plain, found)
+    if count == 0:
+        return True
+    doubtful, ridge, strain = which[:count], found[:count, RIDGE], found[:count, STRAIN]
+    matrices = np.ascontiguousarray(records[doubtful, HIGH, :p, :p])
+    diagonals = matrices.reshape(count, -1)[:, :: p + 1]
+    base = diagonals + ridge + (strain == 0)  # a constant column is exact
+    for growth in (_GROWTH, 1):
+        diagonals[:] = base - growth * strain
+        if _are_positive_definite(matrices):
+            records[doubtful, LOW, NOISE, :p] = growth * strain
+            return True
+    return False
 
 
 def _are_positive_definite(lower_triangles: Floats) -> bool:

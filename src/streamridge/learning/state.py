@@ -108,7 +108,7 @@ class State:
         options, schema = self.options, self.schema
         factors = schema.penalty_factors(options.penalty_factor)
         self.objective = Objective(options.fit_intercept, options.standardize, factors)
-        penalty = min(schema.alphas(options.alpha)) * factors
+        penalty = min(schema.alphas(options.alpha)) * factors / self.summary.cells_per_key
         self.policy = Policy(options.precision, penalty, options.standardize, options.threads or available_cores())
 
     def reshape(self, schema: Schema) -> None:

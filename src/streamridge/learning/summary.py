@@ -125,36 +125,32 @@ class Summary:
         groups, cells, m = placement.groups, placement.cells, self.columns_in(bank)
         if len(cells) == 0:
             return
-        dead = int(cells[0] == EXPIRED)
-
-        def attempt(extended: bool | np.ndarray) -> tuple[Floats, bool]:
+        dead = int(cells.item(0) == EXPIRED)
+        precision = policy.precision if batch.sparse is None else "extended"
+        cheap = cheap_to_extend(groups.bounds, m) if precision == "auto" else precision == "extended"
+        for extended in (True if self.careful and precision == "auto" else cheap, True):
             records, plausible = summarise(batch, groups, extended, m, policy.threads)
             if not plausible and not screened:
                 raise Suspect
-            return records[dead:], self._add_stored(bank, cells[dead:], records[dead:])
-
-        precision = policy.precision if batch.sparse is None else "extended"
-        cheap = cheap_to_extend(groups.bounds, m) if precision == "auto" else precision == "extended"
-        records, allowed = attempt(True if self.careful and precision == "auto" else cheap)
-        if precision == "auto" and cheap is not True and (self.careful or not allowed):
-            plain = np.flatnonzero(~np.broadcast_to(cheap, len(cells))[dead:])
-            was_careful = self.careful
-            self.careful = not precise_enough(records, plain, policy, self.cells_per_key, as_if_plain=was_careful)
-            if self.careful and not was_careful:
-                del records
-                records, _ = attempt(True)
+            records = records[dead:]
+            self._add_stored(bank, cells[dead:], records)
+            if precision != "auto" or cheap is True:
+                break
+            plain = np.arange(len(records)) if cheap is False else np.flatnonzero(~cheap[dead:])
+            self.careful = not precise_enough(records, plain, policy, as_if_plain=extended is True)
+            if extended is True or not self.careful:
+                break
         self._store(bank, cells[dead:], records, journal)
 
-    def _add_stored(self, bank: int, cells: Integers, records: Floats) -> bool:
-        """Merge into each record what its cell holds. True if that leaves all within their allowance."""
-        if bank not in self.banks:
-            return False
-        stored = self._bank(bank)
-        self.banks = self.banks | {bank: stored}
-        if self.timeline.step:  # the cell may still hold a pane that has left the window
-            pane = self.timeline.pane
-            cells = np.where(pane(facts(stored, NEWEST)[cells]) == pane(facts(records, NEWEST)), cells, -1)
-        return merge(records, np.arange(len(cells)), stored, cells, (self.timeline.rate, -np.inf))
+    def _add_stored(self, bank: int, cells: Integers, records: Floats) -> None:
+        """Merge into each record what its cell holds."""
+        if bank in self.banks:
+            stored = self._bank(bank)
+            self.banks = self.banks | {bank: stored}
+            if self.timeline.step:  # the cell may still hold a pane that has left the window
+                pane = self.timeline.pane
+                cells = np.where(pane(facts(stored, NEWEST)[cells]) == pane(facts(records, NEWEST)), cells, -1)
+            merge(records, np.arange(len(cells)), stored, cells, (self.timeline.rate, -np.inf))
 
     def _store(self, bank: int, cells: Integers, records: Floats, journal: Journal) -> None:
         if len(cells) == 0:

@@ -56,7 +56,9 @@ class System:
         self.scales.fill(1.0)
         if held_at_zero is not None:
             self.scales[held_at_zero] = 0
-        self.has_constants = scale_equations(self.moments.record, self.factors, self.scales, self.penalty, self.cross) > 0
+        self.has_constants = (
+            scale_equations(self.moments.record, self.factors, self.scales, self.penalty, self.cross) > 0
+        )
         self._ties: dict[float, Floats] = {}
 
     def lower_triangle(self, alpha: float) -> Floats:
@@ -64,6 +66,10 @@ class System:
         matrix = np.zeros((self.p, self.p))
         write_triangle(self.moments.record, self.scales, self.factors, float(alpha), matrix)
         return matrix
+
+    def gram(self) -> Floats:
+        lower = self.lower_triangle(0.0)
+        return lower + np.tril(lower, -1).T
 
     @cached_property
     def _limits(self) -> Floats:

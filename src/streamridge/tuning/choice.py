@@ -14,8 +14,9 @@ from streamridge.kernels.columns import Floats
 from streamridge.model import RidgeModel, fit_parts
 from streamridge.moments import Moments, Share
 from streamridge.options import LARGEST_PENALTY, Options, checked_alpha
+from streamridge.plugin import read_only
 from streamridge.solving.fit import fit
-from streamridge.solving.system import REMEDY, Objective, System, read_only
+from streamridge.solving.system import REMEDY, Objective, System
 from streamridge.tuning.scores import Search, coefficient_path, generalised_errors, held_out_errors
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ class Spectrum:
     """Arrays over the alphas have them on their first axis. Only the `reliable` alphas' entries mean anything."""
 
     def __init__(self, system: System, alphas: Floats) -> None:
-        gram, cross = system.equations()
+        gram, cross = system.gram(), system.cross.copy()
         penalties = system.penalty[system.penalty > 0]
         typical = 1 / float(np.median(penalties)) if len(penalties) else 1.0
         inverse = invert(system, typical, gram)
