@@ -19,10 +19,10 @@ class Spectrum:
     """Arrays over the alphas have them on their first axis. Only the `reliable` alphas' entries mean anything."""
 
     def __init__(self, system: System, alphas: Floats) -> None:
-        gram, cross = system.gram(), system.cross.copy()
+        cross = system.cross
         penalties = system.penalty[system.penalty > 0]
         typical = 1 / float(np.median(penalties)) if len(penalties) else 1.0
-        inverse = invert(system, typical, gram)
+        inverse = invert(system, typical)
         whitening = inverse_of_factor(inverse)
         half = whitening * np.sqrt(typical * system.penalty)
         shares, vectors = np.linalg.eigh(half @ half.T)
