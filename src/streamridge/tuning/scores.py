@@ -99,7 +99,7 @@ class _Trial:
         found, scales = np.empty((self._scored.k, FINDINGS)), self._system.scales
         for target, pairs in enumerate(solved.pairs):
             work = np.zeros((4, pairs.shape[1]))
-            refine(self._scored.record, target, scales, 0 * scales, NO_TIES, NO_TIES, 0, pairs, work, found[target])
+            refine(self._scored.record, target, scales, scales, 0.0, NO_TIES, NO_TIES, 0, pairs, work, found[target])
         return found[:, SQUARED_ERROR]
 
 
