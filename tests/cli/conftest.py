@@ -58,7 +58,7 @@ def cli(capsys, monkeypatch, tmp_path):
 def small_blocks(monkeypatch):
     """A file of a few hundred rows is then read in many blocks."""
     monkeypatch.setattr(lines, "RUN_CHARACTERS", 600)
-    monkeypatch.setattr(lines, "FEWEST_RUN_LINES", 40)
+    monkeypatch.setattr(lines, "USUAL_RUN_LINES", 40)
     monkeypatch.setattr(parquet, "BLOCK_CELLS", 1)
 
 

@@ -1,5 +1,7 @@
 """The `streamridge` command."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -19,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(argv)
     # Arrow's allocator otherwise rounds each thread's small heap up to huge pages. It reads this on import.
     os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
+    atexit.register(gc.freeze)  # or Python spends its last moments collecting the cycles of Numba's modules
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # names come from files, in any script
     try:

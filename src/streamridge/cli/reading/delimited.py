@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,15 +15,13 @@ import pyarrow.csv
 from streamridge.cli.reading.arrays import matching
 from streamridge.cli.reading.cells import Conventions
 from streamridge.cli.reading.header import Layout, filled_width, find_layout
-from streamridge.cli.reading.lines import Lines, Run
+from streamridge.cli.reading.lines import Dialect, Lines, Run
 from streamridge.cli.reading.table import Block, Mask, Table
 
 TOTALS = "the row is labelled as a total"
 TOO_LONG = "the row has more cells than there are columns"
 TOO_SHORT = "the row has too few cells"
 EMPTY = "the row is empty"
-
-Dialect = dict[str, Any]  # arguments of csv.reader
 
 _SAMPLE_ROWS = 200
 _SNIFFED_LINES = 50
@@ -36,21 +33,19 @@ def open_delimited(lines: Lines, conventions: Conventions) -> Table:
     dialect = _detect_dialect(lines.head, conventions.separator)
     runs = lines.runs(dialect)
     first = next(runs)
-    sample = dict(zip(first.lines[:_SAMPLE_ROWS].tolist(), csv.reader(first.records, **dialect), strict=False))
+    top = first.without_blank_lines()
+    sample = dict(zip(top.lines[:_SAMPLE_ROWS].tolist(), csv.reader(top.records(), **dialect), strict=False))
     layout = find_layout(lines.name, sample, conventions)
-    below = int(np.count_nonzero(first.lines <= layout.header_line))
-    runs = chain([Run(first.records[below:], first.lines[below:], first.fraction_read)], runs)
-    runs = (run for run in runs if run.records)
-    if len(layout.names) == 1:
-        runs = _with_blank_lines(runs, after=layout.header_line)
-    blocks = _parse_ahead(runs, layout, dialect)
+    parsed = _parse_ahead(chain([first.where(first.lines > layout.header_line)], runs), layout, dialect)
+    blocks = filter(None, parsed)
     return Table(
         lines.name, layout.names, blocks, unnamed=layout.unnamed, notes=layout.notes, separator=dialect["delimiter"]
     )
 
 
-def _detect_dialect(head: list[str], given: str | None) -> Dialect:
-    sample = "".join(islice((line for line in head if not line.isspace()), _SNIFFED_LINES)).replace("\0", "")
+def _detect_dialect(head: str, given: str | None) -> Dialect:
+    filled = (line for line in head.split("\n") if line.strip())
+    sample = "\n".join(islice(filled, _SNIFFED_LINES)).replace("\0", "")
     candidates = [given] if given else [separator for separator in ",;\t| " if separator in sample] or [","]
     separator, escape = candidates[0], None
     if len(candidates) > 1 or '\\"' in sample:
@@ -65,18 +60,10 @@ def _detect_dialect(head: list[str], given: str | None) -> Dialect:
     return {"delimiter": separator, "escapechar": escape, "skipinitialspace": padded}
 
 
-def _with_blank_lines(runs: Iterator[Run], after: int) -> Iterator[Run]:
-    """In a file of one column a blank line is a row, and predictions must not close up over it."""
-    for run in runs:
-        records, lines = dict(zip(run.lines, run.records, strict=True)), np.arange(after, run.lines[-1]) + 1
-        yield Run([records.get(line, '""\n') for line in lines], lines, run.fraction_read)
-        after = run.lines[-1]
-
-
-def _parse_ahead(runs: Iterator[Run], layout: Layout, dialect: Dialect) -> Iterator[Block]:
+def _parse_ahead(runs: Iterator[Run], layout: Layout, dialect: Dialect) -> Iterator[Block | None]:
     """A thread parses the next run while the caller uses this one. Reading stays here, where Ctrl-C can end it."""
     with ThreadPoolExecutor(1) as parser:
-        pending: deque[Future[Block]] = deque()
+        pending: deque[Future[Block | None]] = deque()
         for run in runs:
             pending.append(parser.submit(_block, run, layout, dialect))
             if len(pending) > 1:
@@ -84,45 +71,57 @@ def _parse_ahead(runs: Iterator[Run], layout: Layout, dialect: Dialect) -> Itera
         yield from (future.result() for future in pending)
 
 
-def _block(run: Run, layout: Layout, dialect: Dialect) -> Block:
+def _block(run: Run, layout: Layout, dialect: Dialect) -> Block | None:
     width = len(layout.names)
-    columns = None
-    flaws: dict[str, Mask] = {}
-    if not dialect["skipinitialspace"]:
-        with suppress(pa.ArrowInvalid):  # a ragged row
-            columns = _parse("".join(run.records), max(layout.usual_cells, width), dialect)
-    if columns is None or len(columns[0]) != len(run.records):
-        columns, flaws = _parse_ragged(run.records, layout, dialect)
-    elif columns[width:]:  # separators at the end of each line
-        flaws = {TOO_LONG: ~_all_blank(columns[width:])}
+    columns = _parse_even(run, layout, dialect)
+    if not columns and width > 1:  # in a single column a blank line is a row, and predictions must not close over it
+        run = run.without_blank_lines()
+        columns = _parse_even(run, layout, dialect)
+    if not run.content:
+        return None
+    if columns:
+        flaws = {TOO_LONG: ~_all_blank(columns[width:])} if columns[width:] else {}
+    else:
+        columns, flaws = _parse_ragged(run.records(), layout, dialect)
     flaws[EMPTY] = _all_blank(columns)
     flaws[TOTALS] = matching(columns[0], "(?i)^ *(grand |sub)?totals?:? *$")
     return Block(dict(zip(layout.names, columns, strict=False)), run.lines, run.fraction_read, flaws)
 
 
-def _parse(text: str, width: int, dialect: Dialect) -> list[pa.Array]:
+def _parse_even(run: Run, layout: Layout, dialect: Dialect) -> list[pa.Array]:
+    """The columns, with any from separators at the ends of lines; none unless every line has the usual length."""
+    if dialect["skipinitialspace"]:
+        return []
+    with suppress(pa.ArrowInvalid):
+        columns = _parse(run.content, max(layout.usual_cells, len(layout.names)), dialect)
+        if columns and len(columns[0]) == len(run.lines):
+            return columns
+    return []
+
+
+def _parse(content: bytes, width: int, dialect: Dialect) -> list[pa.Array]:
     """Every cell is read as text, since what a column holds can change anywhere in a file."""
-    content, names = text.encode(), list(map(str, range(width)))
+    names = list(map(str, range(width)))
     table = pyarrow.csv.read_csv(
         pa.py_buffer(content),
         pyarrow.csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
         pyarrow.csv.ParseOptions(delimiter=dialect["delimiter"], escape_char=dialect["escapechar"] or False),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
-    return [column.chunk(0) for column in table.combine_chunks().columns]
+    return [column.chunk(0) for column in table.combine_chunks().columns if column.num_chunks]
 
 
 def _parse_ragged(records: list[str], layout: Layout, dialect: Dialect) -> tuple[list[pa.Array], dict[str, Mask]]:
     """Arrow can only drop a row of another length, so each is cut or padded for it, and its flaw kept."""
     width = len(layout.names)
-    rows = [next(csv.reader([record.removesuffix("\n")], **dialect)) for record in records]
+    rows = [next(csv.reader([record], **dialect)) for record in records]
     flaws = {
         TOO_LONG: np.array([filled_width(row[width:]) > 0 for row in rows]),
         TOO_SHORT: np.array([len(row) < layout.fewest_cells for row in rows]),
     }
     even = io.StringIO()
     csv.writer(even).writerows((row + [""] * width)[:width] for row in rows)
-    return _parse(even.getvalue(), width, {"delimiter": ",", "escapechar": None}), flaws
+    return _parse(even.getvalue().encode(), width, {"delimiter": ",", "escapechar": None}), flaws
 
 
 def _all_blank(columns: list[pa.Array]) -> Mask:

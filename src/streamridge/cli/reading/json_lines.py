@@ -31,8 +31,9 @@ def open_json_lines(lines: Lines) -> Table:
 
 
 def _blocks(lines: Lines) -> Iterator[Block]:
-    for run in lines.runs():
-        parsed = list(map(_object, run.records))
+    runs = (run.without_blank_lines() for run in lines.runs())
+    for run in (run for run in runs if run.content):
+        parsed = list(map(_object, run.records()))
         objects = [record or {} for record in parsed]
         columns = {key: _cells([record.get(key) for record in objects]) for key in dict.fromkeys(chain(*objects))}
         flaws = {"the line is not a JSON object": np.array([record is None for record in parsed])}

@@ -13,49 +13,61 @@ from streamridge.cli.errors import CommandError
 
 RUN_CHARACTERS = 1 << 19
 # Each column of a run has a fixed cost, so a wide file gets longer runs, up to a limit.
-FEWEST_RUN_LINES = 500
-_MOST_READS = 32
+USUAL_RUN_LINES = 2000
+_LONGEST_RUN = 1 << 23
+
+Dialect = dict[str, Any]  # arguments of csv.reader
 
 
 @dataclass(frozen=True)
 class Run:
-    """Consecutive records, one line of text each, without the blank lines."""
+    """Records of one line each. They stay in one piece, since most runs never need to be split."""
 
-    records: list[str]
+    content: bytes  # UTF-8, with a line feed after each record
     lines: NDArray[np.int64]
     fraction_read: float | None
 
+    def records(self) -> list[str]:
+        return self.content.decode().split("\n")[:-1]
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Run":
+        records = compress(self.content.splitlines(keepends=True), chosen.tolist())
+        return Run(b"".join(records), self.lines[chosen], self.fraction_read)
+
+    def without_blank_lines(self) -> "Run":
+        return self.where(np.array([bool(record.strip()) for record in self.records()], dtype=bool))
+
 
 class Lines:
-    """A text stream, read once. Its first lines can be looked at beforehand."""
+    """A text stream, read once. Its head can be looked at until `runs` starts."""
 
     def __init__(self, name: str, text: TextIO, fraction_read: Callable[[], float | None]) -> None:
         self.name = name
-        self._fraction_read = fraction_read
         self._text = text
-        self.head = self._read()
-        self.is_long = sum(map(len, self.head)) >= RUN_CHARACTERS
+        self._fraction_read = fraction_read
+        self.head = self._read(RUN_CHARACTERS)
+        self.is_long = len(self.head) >= RUN_CHARACTERS
+        wanted = USUAL_RUN_LINES * len(self.head) // (self.head.count("\n") + 1)
+        self._run_characters = min(max(wanted, RUN_CHARACTERS), _LONGEST_RUN)
+        self.head += self._read(self._run_characters - RUN_CHARACTERS)
 
-    def runs(self, csv_dialect: dict[str, Any] | None = None) -> Iterator[Run]:
+    def runs(self, dialect: Dialect | None = None) -> Iterator[Run]:
         """With a CSV dialect, a line break between quotes does not end a record, and becomes a space."""
-        lines, self.head, first = self.head, [], 1
-        while lines:
-            if csv_dialect and '"' in "".join(lines):
-                lines = list(self._join_quoted(iter(lines), first, csv_dialect))
-            filled = ~np.fromiter(map(str.isspace, lines), dtype=bool, count=len(lines))
-            if filled.any():
-                yield Run(list(compress(lines, filled.tolist())), first + np.flatnonzero(filled), self._fraction_read())
-            lines, first = self._read(), first + len(lines)
+        text, self.head, first = self.head, "", 1
+        while text:
+            if dialect and '"' in text:
+                text = "\n".join(self._join_quoted(iter(text.split("\n")[:-1]), first, dialect)) + "\n"
+            content = text.encode()
+            count = np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n"))  # far quicker than bytes.count
+            yield Run(content, np.arange(first, first + count), self._fraction_read())
+            text, first = self._read(self._run_characters), first + int(count)
 
-    def _read(self) -> list[str]:
-        lines = self._text.readlines(RUN_CHARACTERS)
-        for _ in range(_MOST_READS):
-            if not 0 < len(lines) < FEWEST_RUN_LINES or not (more := self._text.readlines(RUN_CHARACTERS)):
-                break
-            lines += more
-        return lines
+    def _read(self, characters: int) -> str:
+        """That many, and on to the end of a line."""
+        text = self._text.read(characters) + self._text.readline()
+        return f"{text}\n" if text and not text.endswith("\n") else text
 
-    def _join_quoted(self, lines: Iterator[str], number: int, dialect: dict[str, Any]) -> Iterator[str]:
+    def _join_quoted(self, lines: Iterator[str], number: int, dialect: Dialect) -> Iterator[str]:
         """One string per line: a record on the line where it starts, and a blank for each line that it runs on to."""
         for line in lines:
             parts = [line]
@@ -67,13 +79,12 @@ class Lines:
                     raise CommandError(
                         f"{self.name} line {number}: a quoted cell is not closed properly ({error}); mend its quotes"
                     ) from error
-                line = "".join(parts).replace("\n", " ", len(parts) - 1)
-            yield line
-            yield from "\n" * (len(parts) - 1)
+            yield " ".join(parts)
+            yield from [""] * (len(parts) - 1)
             number += len(parts)
 
 
 def _copying(lines: Iterator[str], into: list[str]) -> Iterator[str]:
     for line in lines:
-        into.append(line)
+        into.append(line.removesuffix("\n"))
         yield line

@@ -53,7 +53,7 @@ def open_table(path: str, conventions: Conventions) -> Iterator[Table]:
         text = io.TextIOWrapper(content, encoding=conventions.encoding)
         opened.callback(text.detach)  # standard input is not ours to close
         lines = Lines(name, text, lambda: raw.tell() / size if size else None)
-        opening = "".join(lines.head[:20]).lstrip()
+        opening = lines.head.lstrip()[:2000]
         if not opening:
             raise CommandError(f"{name} is empty")
         if _JSON_ARRAY.match(opening):
