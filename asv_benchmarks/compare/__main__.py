@@ -23,7 +23,7 @@ def parse(arguments):
     parser = argparse.ArgumentParser(prog="compare", description=__doc__)
     parser.add_argument("rows", nargs="*", default=[""], help="regular expressions for row names or table headings")
     parser.add_argument("--against", default="", metavar="PATTERN", help="time only the rivals that match")
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each side; slow rows stop at 3 (default: 5)")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each side; fewer if slow (default: 5)")
     parser.add_argument("--list", action="store_true", help="name the rows and stop")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the measurements here")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the bulk fits here (.svg or .png)")

@@ -1,6 +1,5 @@
 """Runs a workload beside its peers. A peer that is not installed, or data that is not there, gives None."""
 
-import math
 import statistics
 import time
 import timeit
@@ -12,8 +11,7 @@ from .results import FigureResult, RaceResult, RivalResult
 
 OURS = "streamridge"
 SAMPLE_MICROSECONDS = 60_000
-FEWEST_ROUNDS = 3
-SLOW_RACE_SECONDS = 2.5
+SECONDS_PER_ROUND = 0.4
 
 
 def settle():
@@ -39,19 +37,18 @@ def sample(job):
     """Seconds for one run, from as many runs in a row as fill a sample."""
     settle()
     timer, times = timeit.Timer(job.run), []
-    while math.fsum(times) < scaled(SAMPLE_MICROSECONDS) / 1e6:
+    while sum(times) < scaled(SAMPLE_MICROSECONDS) / 1e6:
         times.append(timer.timeit(1))
     return statistics.fmean(times)
 
 
 def alternate(jobs, rounds):
-    """Each job's median over rounds in which all take their turn. A slow race stops after fewer."""
-    samples, deadline = {name: [] for name in jobs}, time.perf_counter() + SLOW_RACE_SECONDS
-    for done in range(rounds):
-        if done >= FEWEST_ROUNDS and time.perf_counter() > deadline:
-            break
+    """Each job's median over rounds in which the jobs take turns. A slow job sits out once it has had its time."""
+    samples = {name: [] for name in jobs}
+    for _ in range(rounds):
         for name, job in jobs.items():
-            samples[name].append(sample(job))
+            if sum(samples[name]) < rounds * SECONDS_PER_ROUND:
+                samples[name].append(sample(job))
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

@@ -53,7 +53,10 @@ class Stored:
 
 
 def output_of(command, **environment):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | environment).stdout
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr}")
+    return done.stdout
 
 
 def python(script, *arguments):
