@@ -62,6 +62,14 @@ def test_one_absurd_first_row_does_not_wipe_what_it_is_merged_with(memory):
         assert (ridge.merge(lone()).n_rows, ridge.predict_one([0, 0])) == (122, 9)  # a second one confirms it
 
 
+def test_every_row_of_a_merge_is_learned_refused_or_held(memory):
+    other = StreamingRidge(memory=memory)
+    other.update(X[:2], Y[:2], time=[START + YEAR, START + 2 * YEAR])
+    ridge = fitted(memory).merge(other)
+    ridge.advance_clock(START + 2 * YEAR)
+    assert (ridge.n_rows, ridge.n_refused) == (121, 1)
+
+
 @pytest.mark.parametrize("memory", ["row-decay", "row-window"])
 def test_a_memory_that_counts_rows_merges_only_with_an_empty_model(memory):
     ridge = fitted(MEMORIES[memory], slice(70))

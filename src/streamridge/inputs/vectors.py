@@ -60,9 +60,12 @@ def from_series(series: Any) -> Vector:
     """A narwhals series, with NaN for a numeric null."""
     import narwhals.stable.v2 as nw
 
-    dtype = series.dtype
-    # Arrow's to_numpy gives a null in a dictionary column some other row's value.
-    if dtype.is_nested() or dtype in (nw.Int128, nw.UInt128) or (dtype == nw.Categorical and series.null_count()):
+    native = series.to_native()
+    if isinstance(getattr(native, "dtype", None), np.dtype):  # asking narwhals for it costs more than a small batch
+        return np.asarray(native)
+    kind = type(dtype := series.dtype)
+    # NumPy has no type for the first two, and Arrow gives a null in a dictionary column some other row's value.
+    if dtype.is_nested() or kind in (nw.Int128, nw.UInt128) or (kind is nw.Categorical and series.null_count()):
         return objects(series.to_list())
     values: Vector = series.to_numpy()
     if values.dtype == object and dtype.is_numeric():

@@ -253,13 +253,13 @@ class State:
         """Add the rows of a `copy`, which is used up."""
         self._check_merge(other)
         self.positions = self.positions.joined(other.positions)
+        self.doubt_first_row(other.clock)
+        other.doubt_first_row(self.clock)
         self.n_refused += other.n_refused
         if not other.has_columns:
             if other.clock > -np.inf:
                 self.advance_clock(other.clock)
             return
-        self.doubt_first_row(other.clock)
-        other.doubt_first_row(self.clock)
         first_row = None if self.has_columns or self.clock > -np.inf else other.first_row
         self.clock, self.solved = max(self.clock, other.clock), None
         self.reshape(self.schema.named_like(other.schema) if self.has_columns else other.schema)
