@@ -144,6 +144,13 @@ def test_a_real_outage_still_works(memory, size):
     assert_fit(ridge.solve(), expected(memory))
 
 
+def test_a_target_that_is_constant_since_an_outage_in_the_same_batch(memory):
+    for row in range(10):
+        ridge = StreamingRidge(memory=memory)
+        ridge.update(X[row : row + 3], [Y[row], 4.2, 4.2], time=[START, START + YEAR, START + YEAR])
+        np.testing.assert_allclose([*ridge.solve().coef, ridge.solve().intercept], [0, 0, 4.2], atol=1e-12)
+
+
 def test_a_held_row_changes_nothing_until_it_is_confirmed(memory):
     ridge = fitted(memory)
     assert ridge.update_one([9, 9], 9, time=START + YEAR) == Receipt(held=1)

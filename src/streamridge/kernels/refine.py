@@ -27,7 +27,7 @@ RESIDUAL, FIRST_ERROR, ERROR, SIZE, LEVER, SQUARED_ERROR, LEVEL, INTERCEPT, SPRE
 
 RESIDUAL       the backward error of the coefficients as they came
 FIRST_ERROR    their distance from the record's solution, and ERROR that distance at the end
-SIZE           their norm, and SPREAD the target's
+SIZE           their norm, and SPREAD the target's, which is known only down to its noise
 LEVER          the norm with which they multiply the record's noise
 SQUARED_ERROR  the weighted sum of squared errors over the rows
 LEVEL          the prediction at the means (their high parts), and INTERCEPT the prediction at zero
@@ -113,7 +113,7 @@ def refine(
     """
     p, m = len(scales), record.shape[1] - EXTRA_ROWS
     y, scaled, step = p + target, work[2], work[3]
-    spread, previous = square_root(magnitude(record[HIGH, y, y])), 0.0
+    spread, previous = square_root(magnitude(record[HIGH, y, y]) + record[HIGH, NOISE, y]), 0.0
     for attempt in range(steps + 1):
         _gradient(record, p, y, b, work)
         terms = 0.0
