@@ -2,7 +2,6 @@
 
 # mypy: allow-untyped-calls
 
-from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 from dask.delayed import delayed
 
-from streamridge import Decay, InputError, KeyedRidge, StreamingRidge
+from streamridge import InputError, KeyedRidge, StreamingRidge
 
 Model = TypeVar("Model", StreamingRidge, KeyedRidge)
 
@@ -46,22 +45,15 @@ def fit(
     else:
         raise InputError(f"X is {X!r:.100}; expected a 2-D Dask array or a Dask frame. For rows in memory, use update")
 
-    level = list(summaries.to_delayed())
-    if len(level) > 1 and _counts_rows(ridge):
+    level, memory = list(summaries.to_delayed()), ridge.options.memory
+    if len(level) > 1 and memory is not None and not memory.timed:
         raise InputError(
-            f"{ridge.options.memory!r} counts rows, so partitions cannot be learned apart; "
+            f"{memory!r} counts rows, so partitions cannot be learned apart; "
             "expected a memory made with a timedelta, or none"
         )
     while len(level) > 1:
         level = [delayed(_merge)(*level[start : start + FAN_IN]) for start in range(0, len(level), FAN_IN)]
     return ridge.merge(level[0].compute().item())
-
-
-def _counts_rows(ridge: Model) -> bool:
-    memory = ridge.options.memory
-    return memory is not None and not isinstance(
-        memory.half_life if isinstance(memory, Decay) else memory.size, timedelta
-    )
 
 
 def _summarise_array(ridge: Model, X: Any, arguments: dict[str, Any]) -> Any:

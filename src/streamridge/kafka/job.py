@@ -3,12 +3,10 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
-from functools import cached_property
 
 from confluent_kafka import Message
 
-from streamridge import CheckpointError, Decay, InputError, KeyedRidge, MergeError, StreamingRidge
+from streamridge import CheckpointError, InputError, KeyedRidge, MergeError, StreamingRidge
 from streamridge.kafka.records import Decoder, Fields, Learner, learn_records
 
 PoisonHandler = Callable[[Message, Exception], object]
@@ -34,21 +32,16 @@ class Job:
         sample = {name: 1 for name in names if name is not None}
         learn_records(template.blank(), fields, [sample], time=[1] if self.uses_timestamps else None)
 
-    @cached_property
-    def is_timed(self) -> bool:
-        memory = self.template.options.memory
-        return memory is not None and isinstance(
-            memory.half_life if isinstance(memory, Decay) else memory.size, timedelta
-        )
-
     @property
     def uses_timestamps(self) -> bool:
-        return self.is_timed and self.fields.time is None
+        memory = self.template.options.memory
+        return memory is not None and memory.timed and self.fields.time is None
 
     @property
     def can_merge_partitions(self) -> bool:
         """Two partitions' rows have no common order to count in, though each key's may."""
-        return self.template.options.memory is None or self.is_timed or self.fields.key is not None
+        memory = self.template.options.memory
+        return memory is None or memory.timed or self.fields.key is not None
 
     def adopt(self, saved: Learner, where: object) -> Learner:
         """A saved state under the template's options, so that a restart can change alpha or the solver."""

@@ -1,7 +1,7 @@
 """One assigned partition: its own state, and how its messages get into it."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
 
@@ -12,13 +12,14 @@ from streamridge.kafka.records import Learner, Record, learn_records
 
 # These say nothing about the message: a schema registry that is down, say, must not turn a whole topic into poison.
 OUTAGES = (ConnectionError, TimeoutError, MemoryError)
+DECODED = (dict, type(None), Mapping)  # dict comes first for speed
 
 
 class Partition:
     def __init__(self, job: Job, source: str, state: Learner, tenure: Tenure) -> None:
         self.job, self.source, self.state, self.tenure = job, source, state, tenure
         self._unreported: deque[tuple[Message, str]] = deque()  # refused messages that the position has passed
-        self._held: Message | None = None
+        self._doubtful: Message | None = None  # its time awaits confirmation by a later message
 
     @property
     def position(self) -> int:
@@ -41,6 +42,8 @@ class Partition:
             position = offset + 1
             try:
                 record = decode(message)
+                if not isinstance(record, DECODED):
+                    raise InputError(f"the message decodes to a {type(record).__name__}; expected a dict or None")
             except OUTAGES:
                 raise
             except Exception as error:
@@ -83,11 +86,11 @@ class Partition:
             offsets=list(map(Message.offset, messages)),
             time=list(map(_seconds_of, messages)) if self.job.uses_timestamps else None,
         )
-        if self._held is not None and self.state.n_refused > refused_before + len(receipt.refused):
-            self._unreported.append((self._held, "its time is far ahead of the messages before and after it"))
+        if self._doubtful is not None and self.state.n_refused > refused_before + len(receipt.refused):
+            self._unreported.append((self._doubtful, "its time is far ahead of the messages around it"))
         self._unreported.extend((messages[row], reason) for row, reason in receipt.refused)
-        if receipt.held:
-            self._held = messages[max(set(range(len(messages))).difference(dict(receipt.refused)))]
+        if receipt.held or (receipt.learned == 1 and self.state.n_rows == 1):
+            self._doubtful = messages[max(set(range(len(messages))).difference(dict(receipt.refused)))]
 
 
 def _seconds_of(message: Message) -> float | None:

@@ -17,15 +17,10 @@ Learner = StreamingRidge | KeyedRidge
 _parse_json = json.JSONDecoder().decode
 
 
-def decode_json(message: Message) -> Record | None:
-    """The default decoder: the value is one JSON object, in UTF-8. A tombstone holds no row."""
+def decode_json(message: Message) -> Any:
+    """The default decoder: the value is one JSON object, in UTF-8. A tombstone or `null` holds no row."""
     value = message.value()
-    if value is None:
-        return None
-    record = _parse_json(value.decode())
-    if type(record) is not dict:
-        raise InputError(f"the value is a JSON {type(record).__name__}; expected an object")
-    return record
+    return None if value is None else _parse_json(value.decode())
 
 
 class _Series(np.ndarray[Any, Any]):
@@ -35,8 +30,9 @@ class _Series(np.ndarray[Any, Any]):
 
 
 def _column(records: Sequence[Record], name: str) -> _Series:
-    """Held as objects, so that a list or a text in one record cannot change the shape or type of the others."""
-    column = np.fromiter([record.get(name) for record in records], object, len(records)).view(_Series)
+    """Any but floats stay objects, so that a list or a text in one record cannot change how the others are read."""
+    values = [record.get(name) for record in records]
+    column = np.fromiter(values, float if set(map(type, values)) == {float} else object, len(values)).view(_Series)
     column.name = name
     return column
 

@@ -21,7 +21,7 @@ Model = TypeVar("Model", StreamingRidge, KeyedRidge)
 Place = tuple[str | None, int | None]
 """A topic and a partition."""
 
-POLL_MESSAGES = 1000
+POLL_MESSAGES = 500  # more are slower: their records leave the cache, and they wake the garbage collector
 POLL_SECONDS = 0.1
 PASSING_ERRORS = (KafkaError._MAX_POLL_EXCEEDED, KafkaError._TRANSPORT, KafkaError._TIMED_OUT)
 
