@@ -1,17 +1,16 @@
 """The built-in solvers, and the conformance check that plugin authors run."""
 
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy.linalg.lapack import dposv
 from scipy.optimize import lsq_linear
 
 from oracles import assert_fit, batch_fit, make_rows
 from streamridge import InputError, PluginError, SolverError, StreamingRidge
-from streamridge.plugin import Solution
+from streamridge.plugin import Problem, Solution
 from streamridge.testing import check_solver
-from streamridge_solvers import cholesky
 from streamridge_solvers.cg import ConjugateGradient
 from streamridge_solvers.qr import QR
 
@@ -67,16 +66,21 @@ def refuses_everything(problem):
     raise SolverError("no")
 
 
+def altered(problem, **changes):
+    parts = {name: getattr(problem, name) for name in ("gram", "cross", "penalty", "alpha")}
+    return SimpleNamespace(**parts | changes)
+
+
 def ignores_alpha(problem):
-    return dense(replace(problem, alpha=np.ones_like(problem.alpha)))
+    return dense(altered(problem, alpha=np.ones_like(problem.alpha)))
 
 
 def shares_the_first_alpha(problem):
-    return dense(replace(problem, alpha=np.full_like(problem.alpha, problem.alpha[0])))
+    return dense(altered(problem, alpha=np.full_like(problem.alpha, problem.alpha[0])))
 
 
 def ignores_the_penalty(problem):
-    return dense(replace(problem, penalty=np.ones_like(problem.penalty)))
+    return dense(altered(problem, penalty=np.ones_like(problem.penalty)))
 
 
 def transposes(problem):
@@ -104,9 +108,9 @@ def miscounts(problem):
 
 
 def overwrites_the_problem(problem):
-    solution = dense(problem)
-    problem.cross.setflags(write=True)
-    problem.cross[:] = 0
+    solution, cross = dense(problem), problem.cross
+    cross.setflags(write=True)
+    cross[:] = 0
     return solution
 
 
@@ -172,8 +176,8 @@ def test_a_named_solver_never_falls_back():
 
 @pytest.mark.parametrize(("alpha", "factorisations"), [(2, 1), ([2] * 5, 1), ([2, 0, 7, 2, 0], 3)])
 def test_cholesky_factorises_once_per_distinct_alpha(monkeypatch, alpha, factorisations):
-    calls = []
-    monkeypatch.setattr(cholesky, "dposv", lambda *given, **options: calls.append(1) or dposv(*given, **options))
+    calls, factorise = [], Problem.cholesky
+    monkeypatch.setattr(Problem, "cholesky", lambda *given: calls.append(1) or factorise(*given))
     X, y = make_rows(80, 6, k=5)
 
     assert_fit(learned(X, y, alpha, solver="cholesky").solve(), batch_fit(X, y, alpha))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.blas import dsymm, dsymv
 
 from streamridge.plugin import Floats, Problem, Solution, SolverError, compiled, hookimpl
 
@@ -43,6 +42,8 @@ class ConjugateGradient:
 
 def _times_gram(rows: Floats, lower: Floats) -> Floats:
     """Reads only the triangle, which transposed is an upper one in Fortran order."""
+    from scipy.linalg.blas import dsymm, dsymv  # slow to import, and every plugin is imported at the first solve
+
     product: Floats = dsymv(1.0, lower.T, rows[0])[None] if len(rows) == 1 else dsymm(1.0, lower.T, rows.T).T
     return product
 

@@ -1,7 +1,6 @@
 """Cholesky factorisation of the normal equations."""
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from streamridge.plugin import Floats, Problem, Solution, SolverError, hookimpl
 
@@ -26,14 +25,12 @@ class Cholesky:
 
 
 def _solve(problem: Problem, alpha: float, cross: Floats) -> Floats:
-    coef: Floats
-    # Transposed, the triangle is in Fortran order and LAPACK factorises it in place.
-    _, coef, failed_at = dposv(problem.lower_triangle(alpha).T, cross, overwrite_a=True)
-    if failed_at:
+    factor = problem.cholesky(alpha)
+    if factor is None:
         raise SolverError(
             f"the equations are singular to float64 at alpha={alpha:g}; try solver='qr' or a larger alpha"
         )
-    return coef
+    return factor.solve(cross)
 
 
 @hookimpl

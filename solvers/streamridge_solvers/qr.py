@@ -1,7 +1,6 @@
 """Householder QR of the augmented system [R; sqrt(alpha D)]."""
 
 import numpy as np
-from scipy.linalg import qr_multiply, solve_triangular
 
 from streamridge.plugin import Problem, Solution, hookimpl
 
@@ -15,6 +14,8 @@ class QR:
     name = "qr"
 
     def solve(self, problem: Problem) -> Solution:
+        from scipy.linalg import qr_multiply, solve_triangular  # slow to import, and all plugins are imported
+
         root = problem.root()
         coef = np.empty_like(problem.cross)
         for alpha in np.unique(problem.alpha):
@@ -22,7 +23,7 @@ class QR:
             augmented = np.vstack([root.matrix, np.diag(np.sqrt(alpha * problem.penalty)), problem.ties(alpha)])
             rhs = np.zeros((len(augmented), targets.sum()))
             rhs[: len(root.rhs)] = root.rhs[:, targets]
-            # Largest rows first and column pivoting keep each row's error small beside that row, however uneven they are.
+            # With the largest rows first and columns pivoted, each row's error is small beside that row.
             rows = np.argsort(-np.abs(augmented).max(axis=1), kind="stable")
             rotated, triangle, columns = qr_multiply(augmented[rows], rhs[rows].T, pivoting=True)
             coef[np.ix_(columns, targets)] = solve_triangular(triangle, rotated.T)

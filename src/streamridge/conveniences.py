@@ -29,7 +29,9 @@ def warmup() -> None:
         ridge.update(rows, y, time=y)
         ridge.predict(rows)
     ridge.predict_one(X[0])
-    StreamingRidge().update(np.eye(1000, 100), np.arange(1000))  # large enough for plain sums
+    wide = StreamingRidge(alpha=0.5)  # enough for plain sums, and for a factorisation in panels
+    wide.update(np.eye(300), np.arange(300))
+    wide.solve()
     for solver in ("qr", "cg"):
         ridge.solve(alpha=2, solver=solver)
     named = StreamingRidge()

@@ -11,10 +11,13 @@ import numpy as np
 import pluggy
 
 from streamridge.errors import PluginError, SolverError
+from streamridge.kernels.cholesky import substitute_rows
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.compiler import compiled
+from streamridge.kernels.record import padded
 
 __all__ = [
+    "Factor",
     "Floats",
     "Problem",
     "Root",
@@ -41,6 +44,22 @@ class Root(NamedTuple):
     """(rank, k), with R' rhs = cross."""
 
 
+class Factor(NamedTuple):
+    """A Cholesky factorisation."""
+
+    padded_lower: Floats
+
+    def solve(self, rhs: Floats) -> Floats:
+        """The solutions for right-hand sides of shape (p, any)."""
+        p, k = rhs.shape
+        if padded(p) != len(self.padded_lower):
+            raise ValueError(f"the right-hand sides have {p} rows; expected one per feature")
+        rows = np.zeros((k, len(self.padded_lower)))
+        rows[:, :p] = rhs.T
+        substitute_rows(self.padded_lower, p, rows)
+        return rows[:, :p].T
+
+
 class Equations(Protocol):
     """What a problem is made from."""
 
@@ -49,6 +68,8 @@ class Equations(Protocol):
     scales: Floats
 
     def gram(self) -> Floats: ...
+
+    def cholesky(self, alpha: float) -> Factor | None: ...
 
     def lower_triangle(self, alpha: float) -> Floats: ...
 
@@ -107,6 +128,10 @@ class Problem:
     def lower_triangle(self, alpha: float) -> Floats:
         """The lower triangle of `gram + alpha * diag(penalty)`, in a new array to overwrite. Quicker than `gram`."""
         return self._equations.lower_triangle(alpha)
+
+    def cholesky(self, alpha: float) -> Factor | None:
+        """`gram + alpha * diag(penalty)`, factorised on the library's threads; None unless it is positive definite."""
+        return self._equations.cholesky(alpha)
 
     def root(self) -> Root:
         """A square root of `gram` that has the digits which rounding `gram` loses."""

@@ -1,6 +1,6 @@
 """How the rows determine the coefficients of one system at one alpha.
 
-In scaled units, G is the Gram matrix and A = G + alpha * diag(penalty) = L L'. Where A is singular, ties complete it.
+In scaled units, G is the Gram matrix and A = G + alpha * diag(penalty) = L' L. Where A is singular, ties complete it.
 """
 
 from collections import defaultdict
@@ -44,23 +44,23 @@ def spare_rows(rows: float, effective_df: Any) -> Any:
     return np.where(rows - effective_df > _FEWEST_SPARE_ROWS * rows, rows - effective_df, np.nan)
 
 
-def inverse_of_factor(inverse: Inverse) -> Floats:
-    """L^-1."""
+def inverse_of_factor(inverse: Inverse, p: int) -> Floats:
+    """L^-T, which whitens: A^-1 is its cross-product."""
     from scipy.linalg.lapack import dtrtri  # slow to import, and learning does not need it
 
-    upper: Floats = dtrtri(inverse.factor.T, lower=False)[0]
-    return np.tril(upper.T)
+    upper: Floats = dtrtri(inverse.factor[:p, :p].T, lower=False)[0]
+    return np.triu(upper)
 
 
 class Influence:
     def __init__(self, system: System, alpha: float) -> None:
         self.system, self.alpha = system, alpha
         inverse = by_cholesky(system, alpha)
-        whitening = None if inverse is None else inverse_of_factor(inverse)
+        whitening = None if inverse is None else inverse_of_factor(inverse, system.p)
         self._needs_root = whitening is None or np.sum(whitening**2) > _CHOLESKY_INFLATION * system.p
         if inverse is None or whitening is None or self._needs_root:
             inverse = by_square_root(system, alpha)
-            whitening = inverse_of_factor(inverse)
+            whitening = inverse_of_factor(inverse, system.p)
         self._ties = inverse.ties.reshape(-1, system.p)
         self._whitening: Floats = whitening * (system.scales != 0)
 
@@ -72,7 +72,7 @@ class Influence:
 
     @cached_property
     def _hat(self) -> Floats:
-        """L^-1 G L^-T, which has the nonzero eigenvalues of the hat matrix."""
+        """L^-T G L^-1, which has the nonzero eigenvalues of the hat matrix."""
         if not self._needs_root:
             return self._whitening @ self.system.gram() @ self._whitening.T
         half = self.system.root().matrix @ self._whitening.T

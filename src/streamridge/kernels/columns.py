@@ -101,7 +101,7 @@ def describe(table: Integers, first: int, count: int, array_id: int, form: int) 
 
 @brief_kernel
 def _data_address(array_id: int) -> int:
-    return int(load_integer(array_id + _DATA))
+    return load_integer(array_id + _DATA)
 
 
 def address_of(array: NDArray[Any]) -> int:

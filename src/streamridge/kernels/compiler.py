@@ -16,10 +16,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "_nrt": False, "no_cfunc_wrapper": True}
 
 
+def _without_literals(dispatcher: Any) -> Any:
+    """Numba would otherwise compile the function again for each constant that a kernel passes it."""
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda kinds, keywords: resolve(tuple(map(numba.types.unliteral, kinds)), keywords)
+    return dispatcher
+
+
 def _cached(function: Function, **options: bool) -> Function:
     dispatcher = numba.njit(**_OPTIONS | options)(function)
     dispatcher._cache = KernelCache(function, allocates=options.get("_nrt", False))
-    return cast(Function, dispatcher)
+    return cast(Function, _without_literals(dispatcher))
 
 
 def kernel(function: Function) -> Function:
@@ -39,7 +46,7 @@ def compiled(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compile for use by kernels alone."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, _without_literals(numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)))
 
 
 def _lanes() -> int:

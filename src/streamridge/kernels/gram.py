@@ -34,23 +34,20 @@ from streamridge.kernels.simd import (
     load_scalar,
     magnitude,
     multiply_add,
-    prefetch,
     smaller,
     splat,
     square_root,
     store,
     total,
 )
-from streamridge.kernels.tile import AHEAD_SHIFT, COMPENSATED_HEIGHT, VECTORS, compensated_tile, tile
+from streamridge.kernels.triangle import add_products
 from streamridge.kernels.weights import Clock, fill_weights, newest_time
 
 TASK_FIELDS = 6
 FIRST, STOP, RECORD, EXTENDED, BAND_START, BAND_STOP = range(TASK_FIELDS)
 
 SAMPLE_ROWS = 8
-_PANEL_BYTES = 384 * 1024  # of right-hand strips, reused from the second-level cache
 _BLOCKS_PER_CARRY = 32
-_CACHED_STRIPS = 200 // LANES  # a wider output is out of cache when its tile comes round again
 
 
 def workspace(m: int) -> tuple[int, Floats, Integers]:
@@ -123,39 +120,6 @@ def _split(blocks: Any, strip_step: int, stop: int, length: int, shift: int, wei
 
 
 @helper
-def _multiply(record: Floats, band: Any, factors: Any, strip_step: int, length: int, reach: int, ahead: Any) -> None:
-    """Add left' right to a band of the record's lower triangle: compensated if there is a `reach`."""
-    (start, stop), (left, right), (lines, line_count) = band, factors, ahead
-    tallest = COMPENSATED_HEIGHT if reach != 0 else LANES
-    panel = larger(1, _PANEL_BYTES // (VECTORS * strip_step)) * VECTORS
-    strips, first_strip = (stop + LANES - 1) // LANES, start // LANES
-    # No fewer than will run, so the position stays inside the list.
-    tiles = (strips * (strips + 3) - first_strip * (first_strip + 3)) // (2 * VECTORS) + 1
-    advance = smaller(((line_count - 1) << AHEAD_SHIFT) // (tiles * (LANES // tallest) * length), 1 << AHEAD_SHIFT)
-    position, last, out_step = 0, (line_count - 1 << AHEAD_SHIFT) - advance * length, record.strides[1]
-    for panel_start in range(0, strips, panel):
-        for i in range(larger(start, panel_start * LANES), stop, tallest):
-            height = smaller(tallest, (stop - i + 1) // 2 * 2)
-            lefts = (left + i // LANES * strip_step + i % LANES * 8, 8, VECTOR_BYTES)
-            j, end = panel_start, smaller(panel_start + panel, i // LANES + 1)
-            while j < end:
-                vectors = 2 if end - j == VECTORS + 1 else smaller(VECTORS, end - j)  # 2 + 2 beats 3 + 1
-                shape, out = (height, vectors, length), (at(record, LOW, i, j * LANES), out_step)
-                rights, cursor = (right + j * strip_step, strip_step), (lines, smaller(position, last), advance)
-                if strips > _CACHED_STRIPS:
-                    for offset in range(0, height * out_step, out_step):
-                        for line in range(0, vectors * VECTOR_BYTES, LINE_BYTES):
-                            prefetch(out[0] + offset + line)
-                if reach != 0:
-                    bounds = (reach + 8 * i, reach + j * VECTOR_BYTES)
-                    compensated_tile(shape, out, lefts, rights, cursor, record.strides[0], bounds)
-                else:
-                    tile(shape, out, lefts, rights, cursor)
-                position += advance * length
-                j += vectors
-
-
-@helper
 def close_sums(record: Floats, shift: int, totals: tuple[float, float, float], extended: bool) -> None:
     """Note beside the sums what `centre` needs to know of them."""
     for j in range(record.shape[1] - EXTRA_ROWS):
@@ -198,6 +162,7 @@ def sum_dense(
         first, stop, extended = tasks[index, FIRST], tasks[index, STOP], tasks[index, EXTENDED] != 0
         band, record = (tasks[index, BAND_START], tasks[index, BAND_STOP]), records[tasks[index, RECORD]]
         columns, out = (m, band[1]), (right, VECTOR_BYTES, strip_step)
+        sums = (at(record, LOW), record.strides[1], record.strides[0])
         now = newest_time(table, (order, first, stop - first), clock)
         sample_rows(table, (order, first, stop - first), lines)
         pack(table, columns, (at(lines), 0, SAMPLE_ROWS), zeros, out)
@@ -227,7 +192,7 @@ def sum_dense(
             for step in range(passes):  # high by high, then the two products with a low part
                 factors = (left_low if step == 1 else left, right_low if step == 2 else right)
                 ahead = (at(lines), line_count if step == 0 else 1)
-                _multiply(record, band, factors, strip_step, length, reach if extended and step == 0 else 0, ahead)
+                add_products(sums, band, factors, strip_step, length, reach if extended and step == 0 else 0, ahead)
             if (start - first) // block_length % _BLOCKS_PER_CARRY == _BLOCKS_PER_CARRY - 1:
                 for i in range(band[0], band[1]):  # carrying keeps the low plane small, so error does not creep
                     for j in range(0, i + 1, LANES):

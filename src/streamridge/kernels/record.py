@@ -52,10 +52,15 @@ def padded(columns: int) -> int:
     return -(-columns // 8) * 8
 
 
+def row_length(columns: int) -> int:
+    """Padded, and never a multiple of a large power of two, which would put all rows in the same cache sets."""
+    width = padded(columns)
+    return width + 8 if width % 128 == 0 else width
+
+
 @cache
 def record_shape(m: int) -> tuple[int, int, int]:
-    width = padded(m + 1)
-    return 2, m + EXTRA_ROWS, width + 8 if width % 128 == 0 else width  # keeps rows out of the same cache sets
+    return 2, m + EXTRA_ROWS, row_length(m + 1)
 
 
 def new_records(count: int, m: int) -> Floats:
@@ -116,7 +121,7 @@ def merge(intos: Floats, into_indices: Integers, others: Floats, other_indices: 
         theirs = decayed((their_time - now) * rate) if other_facts[ROWS] > 0 else 0.0
         facts[NEWEST] = now
         facts[ROWS] += other_facts[ROWS]
-        facts[SQUARED_WEIGHT] = facts[SQUARED_WEIGHT] * own**2 + other_facts[SQUARED_WEIGHT] * theirs**2
+        facts[SQUARED_WEIGHT] = facts[SQUARED_WEIGHT] * own * own + other_facts[SQUARED_WEIGHT] * theirs * theirs
 
         a = scale((facts[WEIGHT], into[LOW, FACTS, WEIGHT]), own)
         b = scale((other_facts[WEIGHT], other[LOW, FACTS, WEIGHT]), theirs)

@@ -4,6 +4,7 @@ Coefficients are pairs in the data's own units. Errors and sizes are measured in
 column has a sum of squares near 1. A column of scale 0 is held at zero.
 """
 
+from streamridge.kernels.cholesky import dot, substitute, subtract_multiple
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.compiler import LANES, helper, kernel
 from streamridge.kernels.pairs import (
@@ -19,7 +20,7 @@ from streamridge.kernels.pairs import (
     total_pair,
 )
 from streamridge.kernels.record import EXTRA_ROWS, NOISE
-from streamridge.kernels.simd import at, load, load_first, magnitude, multiply_add, splat, square_root, store, total
+from streamridge.kernels.simd import at, load_first, magnitude, splat, square_root, squared
 
 FINDINGS = 9
 RESIDUAL, FIRST_ERROR, ERROR, SIZE, LEVER, SQUARED_ERROR, LEVEL, INTERCEPT, SPREAD = range(FINDINGS)
@@ -37,44 +38,25 @@ _CONVERGED = 2.0**-75  # well past float64, for an intercept that cancels
 
 
 @helper
-def _dot(a: int, b: int, length: int) -> float:
-    products = splat(0.0)
-    for j in range(0, length, LANES):
-        products = multiply_add(load_first(length - j, a + 8 * j), load_first(length - j, b + 8 * j), products)
-    return float(total(products))
-
-
-@helper
-def _subtract_multiple(x: int, factor: float, row: int, length: int) -> None:
-    for j in range(0, length, LANES):
-        store(multiply_add(load_first(length - j, row + 8 * j), -factor, load(x + 8 * j)), x + 8 * j)
-
-
-@helper
-def _solve(factor: Floats, x: Floats) -> float:
-    """Replace x by (L L')^-1 x for the lower triangle L of `factor`, and return its norm."""
-    p = len(factor)
-    for i in range(p):
-        x[i] = (x[i] - _dot(at(factor, i), at(x), i)) / factor[i, i]
-    for i in range(p - 1, -1, -1):
-        x[i] /= factor[i, i]
-        _subtract_multiple(at(x), x[i], at(factor, i), i)
-    return float(square_root(_dot(at(x), at(x), p)))
+def _norm(x: int, length: int) -> float:
+    return float(square_root(dot(x, x, length)))
 
 
 @kernel
-def amplify(record: Floats, scales: Floats, factor: Floats, probes: Floats, x: Floats) -> tuple[float, float]:
-    """Estimate two Frobenius norms from Gaussian probes: of (L L')^-1 times the noise, and times L's row norms."""
+def amplify(
+    record: Floats, scales: Floats, factors: Floats, alpha: float, factor: Floats, probes: Floats, x: Floats
+) -> tuple[float, float]:
+    """Estimate from Gaussian probes the Frobenius norms of (L' L)^-1 times the roots of the noise and of the diagonal."""
     noise, condition, p = 0.0, 0.0, len(scales)
     for probe in range(len(probes)):
         for j in range(p):
-            size = record[HIGH, NOISE, j] * scales[j] ** 2 if probe else _dot(at(factor, j), at(factor, j), j + 1)
-            x[j] = probes[probe, j] * square_root(magnitude(size))
-        norm = _solve(factor, x)
+            size = record[HIGH, NOISE, j] if probe else record[HIGH, j, j] + alpha * factors[j]
+            x[j] = probes[probe, j] * square_root(magnitude(size)) * scales[j]
+        substitute(factor, p, at(x))
         if probe:
-            noise += norm**2 / (len(probes) - 1)
+            noise += dot(at(x), at(x), p) / (len(probes) - 1)
         else:
-            condition = norm
+            condition = _norm(at(x), p)
     return square_root(noise), condition
 
 
@@ -120,11 +102,13 @@ def refine(
         for j in range(p):
             scaled[j] = b[HIGH, j] / scales[j] if scales[j] != 0 else 0.0
             step[j] = subtract(pair_at(work, j), scale(pair_at(b, j), alpha * factors[j]))[0] * scales[j]
-            terms += scaled[j] ** 2 + (record[HIGH, y, j] * scales[j]) ** 2
+            terms += squared(scaled[j]) + squared(record[HIGH, y, j] * scales[j])
         for tie in range(len(ties)):
-            _subtract_multiple(at(step), _dot(at(ties, tie), at(scaled), p), at(ties, tie), p)
-        residual, size = square_root(_dot(at(step), at(step), p)), square_root(_dot(at(scaled), at(scaled), p))
-        error = _solve(factor, step) if len(factor) else residual
+            subtract_multiple(at(step), dot(at(ties, tie), at(scaled), p), at(ties, tie), p)
+        residual, size = _norm(at(step), p), _norm(at(scaled), p)
+        if len(factor):
+            substitute(factor, p, at(step))
+        error = _norm(at(step), p)
         if attempt == 0:
             found[RESIDUAL], found[FIRST_ERROR] = residual / square_root(terms) if residual != 0 else 0.0, error
         found[ERROR], found[SIZE], found[SPREAD] = error, size, spread
@@ -139,7 +123,7 @@ def refine(
     for j in range(p):
         slope = pair_at(b, j)
         squared_error = subtract(squared_error, multiply(slope, add(pair_at(record, y, j), pair_at(work, j))))
-        lever += record[HIGH, NOISE, j] * slope[0] ** 2
+        lever += record[HIGH, NOISE, j] * squared(slope[0])
         level = subtract(level, scale(slope, record[LOW, m, j]))
         intercept = subtract(intercept, multiply(slope, pair_at(record, m, j)))
     found[LEVER], found[SQUARED_ERROR] = square_root(magnitude(lever)), squared_error[0]

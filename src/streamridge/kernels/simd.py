@@ -106,6 +106,11 @@ def magnitude(a: Number) -> Number:
 
 
 @emitted(widest)
+def squared(a: Number) -> Number:
+    return a * a
+
+
+@emitted(widest)
 def square_root(a: Number) -> Number:
     return a.call("sqrt")
 

@@ -67,7 +67,7 @@ def _choose_shift(matrix: Integers, table: Integers, rows: Any, shift: Floats, s
     shifted[count] = p
     for j in range(p, len(shift)):
         shift[j] = _value(table, j - p, leader)
-    return int(p)
+    return p
 
 
 @kernel

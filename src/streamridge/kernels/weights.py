@@ -35,7 +35,7 @@ def _gather(table: Integers, column: int, rows: tuple[int, int, int], out: int) 
     """The address of a float64 column's values for these rows: where they already lie, or else `out`."""
     (order, first, length), start, step = rows, table[column, ADDRESS], table[column, STEP]
     if order == 0 and step == 8:
-        return int(start + 8 * first)
+        return start + 8 * first
     for r in range(length):
         store(load_scalar(start + row_at(order, first + r) * step), out + 8 * r)
     return out

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamridge.kernels.cholesky import factorise, new_matrix
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.doubt import RIDGE, STRAIN, find_doubtful
-from streamridge.kernels.pairs import HIGH, LOW
+from streamridge.kernels.doubt import find_doubtful
+from streamridge.kernels.equations import write_triangle
+from streamridge.kernels.pairs import LOW
 from streamridge.kernels.record import NOISE, PLAIN_ROUNDOFF
 
 _GROWTH = 32  # proving room for this much more noise spares looking again until the stream has grown as much
@@ -41,23 +43,14 @@ def precise_enough(records: Floats, which: Integers, policy: Policy, as_if_plain
     p = len(policy.penalty)
     found = np.empty((len(which), 2, p))
     count = find_doubtful(records, which, policy.penalty, policy.standardize, 2 * PLAIN_ROUNDOFF * as_if_plain, found)
-    if count == 0:
-        return True
-    doubtful, ridge, strain = which[:count], found[:count, RIDGE], found[:count, STRAIN]
-    matrices = np.ascontiguousarray(records[doubtful, HIGH, :p, :p])
-    diagonals = matrices.reshape(count, -1)[:, :: p + 1]
-    base = diagonals + ridge + (strain == 0)  # a constant column is exact
-    for growth in (_GROWTH, 1):
-        diagonals[:] = base - growth * strain
-        if _are_positive_definite(matrices):
-            records[doubtful, LOW, NOISE, :p] = growth * strain
-            return True
-    return False
-
-
-def _are_positive_definite(lower_triangles: Floats) -> bool:
-    try:
-        np.linalg.cholesky(lower_triangles)
-    except np.linalg.LinAlgError:
-        return False
+    for index, (ridge, strain) in zip(which[:count].tolist(), found, strict=False):
+        record, exact = records[index], strain == 0  # a constant column
+        for growth in (_GROWTH, 1):
+            matrix = new_matrix(p)
+            write_triangle(record, np.ones(p), ridge + exact - growth * strain, 1.0, matrix)
+            if factorise(matrix, p, policy.threads):
+                record[LOW, NOISE, :p] = growth * strain
+                break
+        else:
+            return False
     return True

@@ -15,6 +15,7 @@ from streamridge.kernels import gram, sparse
 from streamridge.kernels.columns import Floats, Integers, address_of, column_table
 from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import centre, merge, new_records, padded, record_shape
+from streamridge.kernels.triangle import bands
 from streamridge.kernels.weights import Clock
 
 # Work is counted in multiply-adds of the whole square, padding included.
@@ -42,12 +43,6 @@ class _Plan(NamedTuple):
     threads: int
 
 
-def _bands(m: int, count: int) -> Integers:
-    """Cut a triangle's m + 1 rows, at whole vectors, into bands of equal area."""
-    inner = np.round((m + 1) * np.sqrt(np.arange(1, count) / count) / 8).astype(np.int64) * 8
-    return np.unique([0, *inner[inner <= m], m + 1])
-
-
 def _plan(bounds: Integers, extended: np.ndarray, m: int, row_work: int, threads: int) -> _Plan:
     sizes, total = np.diff(bounds), int(bounds[-1] - bounds[0])
     affordable = _PARTS_BYTES // (8 * math.prod(record_shape(m)))
@@ -56,13 +51,13 @@ def _plan(bounds: Integers, extended: np.ndarray, m: int, row_work: int, threads
     group = np.repeat(np.arange(len(sizes)), counts)
     part = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
     threads = max(1, min(threads, total * row_work // _WORK_PER_THREAD))
-    bands = _bands(m, min(threads // math.gcd(threads, len(group)), 1 + m // 32) if len(group) < 2 * threads else 1)
-    tasks = np.empty((len(bands) - 1, len(group), gram.TASK_FIELDS), np.int64)
+    cuts = bands(m + 1, min(threads // math.gcd(threads, len(group)), 1 + m // 32) if len(group) < 2 * threads else 1)
+    tasks = np.empty((len(cuts) - 1, len(group), gram.TASK_FIELDS), np.int64)
     tasks[..., gram.FIRST] = bounds[group] + sizes[group] * part // counts[group]
     tasks[..., gram.STOP] = bounds[group] + sizes[group] * (part + 1) // counts[group]
     tasks[..., gram.RECORD] = np.where(part == 0, group, len(sizes) - 1 + np.cumsum(part > 0))
     tasks[..., gram.EXTENDED] = extended[group]
-    tasks[..., gram.BAND_START], tasks[..., gram.BAND_STOP] = bands[-2::-1, None], bands[:0:-1, None]
+    tasks[..., gram.BAND_START], tasks[..., gram.BAND_STOP] = cuts[-2::-1, None], cuts[:0:-1, None]
     tasks = tasks.reshape(-1, gram.TASK_FIELDS)
     return _Plan(tasks, len(group), group[part > 0], min(threads, len(tasks)))
 

@@ -148,6 +148,7 @@ def _checked_fit(system: System, alphas: Sequence[float], problem: Problem, solv
             found = result.measure(free, target, inverses[alpha], _REFINEMENT_STEPS)
             _judge(found, inverses[alpha], solver.name)
         result.found[target] = found
+    system.last_cholesky = None  # the model keeps the system
     if result.nonnegative:
         pairs[np.broadcast_to(pairs[:, :1] < 0, pairs.shape)] = 0  # refinement may cross zero by a rounding error
     return result

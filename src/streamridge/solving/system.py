@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamridge.errors import PrecisionError
+from streamridge.kernels.cholesky import factorise, new_matrix
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.equations import scale_equations, square_root_of, write_triangle
 from streamridge.kernels.pairs import HIGH
 from streamridge.kernels.record import padded
 from streamridge.moments import Moments
-from streamridge.plugin import Root, read_only
+from streamridge.plugin import Factor, Root, read_only
 
 # Columns that agree but for the rounding of their own float64 values are collinear. That rounding grows with a
 # column's offset, but counts only up to a point: further out, it would pass for collinearity in sound data.
@@ -30,6 +31,8 @@ class Objective(NamedTuple):
     standardize: bool
     factors: Floats
     """One penalty factor per feature."""
+    threads: int = 1
+    """The most to solve it with."""
 
 
 class _Triangle(NamedTuple):
@@ -59,6 +62,7 @@ class System:
         self.has_constants = (
             scale_equations(self.moments.record, self.factors, self.scales, self.penalty, self.cross) > 0
         )
+        self.last_cholesky: tuple[float, Factor | None] | None = None
         self._ties: dict[float, Floats] = {}
 
     def lower_triangle(self, alpha: float) -> Floats:
@@ -66,6 +70,16 @@ class System:
         matrix = np.zeros((self.p, self.p))
         write_triangle(self.moments.record, self.scales, self.factors, float(alpha), matrix)
         return matrix
+
+    def cholesky(self, alpha: float) -> Factor | None:
+        """See `Problem.cholesky`. The last one is kept, so that a solver and the check on it share it."""
+        last = self.last_cholesky
+        if last is None or last[0] != alpha:
+            matrix = new_matrix(self.p)
+            write_triangle(self.moments.record, self.scales, self.factors, float(alpha), matrix)
+            definite = factorise(matrix, self.p, self.objective.threads)
+            self.last_cholesky = last = alpha, Factor(matrix) if definite else None
+        return last[1]
 
     def gram(self) -> Floats:
         lower = self.lower_triangle(0.0)

@@ -23,7 +23,7 @@ class Spectrum:
         penalties = system.penalty[system.penalty > 0]
         typical = 1 / float(np.median(penalties)) if len(penalties) else 1.0
         inverse = invert(system, typical)
-        whitening = inverse_of_factor(inverse)
+        whitening = inverse_of_factor(inverse, system.p)
         half = whitening * np.sqrt(typical * system.penalty)
         shares, vectors = np.linalg.eigh(half @ half.T)
         shares = np.clip(shares, 0, 1)
