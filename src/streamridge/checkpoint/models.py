@@ -42,9 +42,7 @@ def write_model(schema: Schema, options: Options, parts: list[Part]) -> Contents
 def read_model(contents: Contents) -> tuple[Schema, Options, list[Part]]:
     manifest, arrays = contents
     schema, options, parts = read_schema(manifest["schema"]), read_options(manifest["options"]), []
-    objective = Objective(
-        options.fit_intercept, options.standardize, schema.penalty_factors(options.penalty_factor)
-    )
+    objective = Objective(options.fit_intercept, options.standardize, schema.penalty_factors(options.penalty_factor))
     for number, stored in enumerate(manifest["parts"]):
         p, k = schema.p, len(stored["targets"])
         system = System(Moments(read_records(f"part{number}", arrays, 1, p + k)[0], p), objective)
