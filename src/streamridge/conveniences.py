@@ -30,8 +30,8 @@ def warmup() -> None:
         ridge.predict(rows)
     ridge.predict_one(X[0])
     wide = StreamingRidge(alpha=0.5)  # enough for plain sums, and for a factorisation in panels
-    wide.update(np.eye(300), np.arange(300))
-    wide.solve()
+    wide.update(np.eye(300), np.eye(300, 2))
+    wide.predict(np.eye(300))
     for solver in ("qr", "cg"):
         ridge.solve(alpha=2, solver=solver)
     named = StreamingRidge()

@@ -11,8 +11,8 @@ from streamridge.inputs.screening import refusals
 from streamridge.inputs.tables import Table
 from streamridge.kernels import predict as kernels
 from streamridge.kernels.columns import Block, Floats, Integers, address_of, column_table
+from streamridge.kernels.csr import matrix_table, predict_sparse
 from streamridge.kernels.pool import available_cores, run_tasks
-from streamridge.kernels.sparse import matrix_table, predict_sparse
 
 _WORK_PER_THREAD = 1 << 21  # multiply-adds, padding included
 _TASKS_PER_THREAD = 8
@@ -38,8 +38,8 @@ def run_plans(
     def work(counter: Integers) -> None:
         order = 0 if grouping is None else address_of(grouping[0])
         if sparse is None:
-            table = column_table(dense, p)
-            valid.append(kernels.predict_dense(counter, tasks, out, table, order, plans, *kernels.workspace(p, k, n)))
+            table, kernel = column_table(dense, p), kernels.predict_target if k == 1 else kernels.predict_targets
+            valid.append(kernel(counter, tasks, out, table, order, plans, *kernels.workspace(p, k, n)))
         else:
             valid.append(predict_sparse(counter, tasks, out, matrix_table(sparse), order, plans, p))
 

@@ -12,7 +12,7 @@ import numpy as np
 from streamridge.kernels.columns import ADDRESS, STEP, Floats, Integers
 from streamridge.kernels.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper, kernel
 from streamridge.kernels.pack import list_lines, pack, row_at
-from streamridge.kernels.pairs import HIGH, LOW, exact_sum, load_pair, scale, store_pair
+from streamridge.kernels.pairs import HIGH, LOW, exact_sum, scale
 from streamridge.kernels.record import (
     EXTENDED_ROUNDOFF,
     EXTRA_ROWS,
@@ -23,6 +23,7 @@ from streamridge.kernels.record import (
     ROWS,
     SHIFT,
     SQUARED_WEIGHT,
+    carry,
     padded,
 )
 from streamridge.kernels.simd import (
@@ -194,10 +195,8 @@ def sum_dense(
                 ahead = (at(lines), line_count if step == 0 else 1)
                 add_products(sums, band, factors, strip_step, length, reach if extended and step == 0 else 0, ahead)
             if (start - first) // block_length % _BLOCKS_PER_CARRY == _BLOCKS_PER_CARRY - 1:
-                for i in range(band[0], band[1]):  # carrying keeps the low plane small, so error does not creep
-                    for j in range(0, i + 1, LANES):
-                        high, low = load_pair(record, i, j)
-                        store_pair(exact_sum(high, low), record, i, j)
+                for i in range(band[0], band[1]):
+                    carry(record, i)
 
         if band[1] > m:
             close_sums(record, shift, (counted, squared, now), extended)

@@ -69,6 +69,14 @@ def new_records(count: int, m: int) -> Floats:
 
 
 @helper
+def carry(sums: Floats, i: int) -> None:
+    """Move what it can of a row from the low plane to the high, so that error does not creep as sums grow."""
+    for j in range(0, i + 1, LANES):
+        high, low = load_pair(sums, i, j)
+        store_pair(exact_sum(high, low), sums, i, j)
+
+
+@helper
 def _combine(into: Floats, own: float, other: Floats, others: float, coefficient: Pair) -> None:
     """Cross-products = own * into's + others * other's + coefficient * d d', with d in into's scratch row."""
     m = into.shape[1] - EXTRA_ROWS

@@ -1,73 +1,111 @@
-"""Sum and predict compressed sparse rows, at a cost that follows their nonzeros.
+"""Sum the cross-products of sparse rows in pairs, at a cost that follows their nonzeros.
 
-A column table of three rows describes the matrix: its row pointers, its indices (rising within each row, and
-in range) and its values. Scattered updates wait on memory, not arithmetic, so they are always made in pairs.
+Adding each row's products where they belong would miss the cache every time. So a chunk of rows is first listed
+as entries, and their visits sorted by column; then one row of the output at a time takes all its products.
 """
 
 from typing import Any
 
-from numba import types
+import numpy as np
 
-from streamridge.kernels.columns import ADDRESS, STEP, TYPE, Floats, Integers, column_table, count_invalid, read_number
-from streamridge.kernels.compiler import LANES, helper, kernel
-from streamridge.kernels.emit import I32, I64, Variable, cases, emitted
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.compiler import helper, kernel
+from streamridge.kernels.csr import INDICES, POINTERS, VALUES, index_at, value_at
 from streamridge.kernels.gram import BAND_START, BAND_STOP, FIRST, RECORD, SAMPLE_ROWS, STOP, close_sums, sample_rows
 from streamridge.kernels.pack import row_at
-from streamridge.kernels.pairs import add, exact_product, exact_sum, multiply, pair_at, scale, store_pair, subtract
-from streamridge.kernels.predict import PLAN
-from streamridge.kernels.record import EXTRA_ROWS
-from streamridge.kernels.simd import at, claim, load_integer, load_scalar, smaller
+from streamridge.kernels.pairs import HIGH, exact_sum, scale
+from streamridge.kernels.record import EXTRA_ROWS, carry
+from streamridge.kernels.simd import at, claim, fma, load_integer, load_scalar, magnitude, prefetch, smaller, store
 from streamridge.kernels.weights import Clock, fill_weights, newest_time
 
-POINTERS, INDICES, VALUES = range(3)
-WEIGHT_ROWS = 64
+_WEIGHT_ROWS = 64
+_DEPTHS = 16  # visits are also sorted by their place in the row, which makes the inner loop's length predictable
+_VISITS_PER_CARRY = 256
+_VISITS_AHEAD = 12
+_ENTRY_BYTES = 16  # a column and a value; each row begins with its length and its weight
 
 
-def matrix_table(matrix: Any) -> Integers:
-    return column_table([matrix.indptr, matrix.indices, matrix.data], 3)
-
-
-@emitted(types.int64)
-def _index(table: Any, column: Any, position: Any) -> Any:
-    """An entry of a contiguous int32 or int64 column."""
-    start, step = load_integer(table, column, ADDRESS), load_integer(table, column, STEP)
-    address, result = start + position * step, Variable(position)
-    for size in cases(step, (4, 8)):
-        result.set(step.new(step.builder.sext(address.read(I32 if size == 4 else I64).ir, I64)))
-    return result.get()
-
-
-@emitted(types.float64)
-def _value(table: Any, column: Any, position: Any) -> Any:
-    start, step = load_integer(table, column, ADDRESS), load_integer(table, column, STEP)
-    return read_number(start + position * step, load_integer(table, column, TYPE))
+def workspace(m: int) -> tuple[Floats, Floats, Floats, Integers, Integers, Integers]:
+    """One thread's shifts and weights, entries and their low parts, visits, buckets, and shifted columns."""
+    entries = min(max(m * m // 5, 1 << 14), 1 << 22) + m + 2
+    floats = np.empty(m + 3 * _WEIGHT_ROWS), np.empty((entries, 2)), np.empty(entries)
+    return *floats, *(np.zeros(size, np.int64) for size in (entries + _VISITS_AHEAD, (m + 2) * _DEPTHS, m + 9))
 
 
 @helper
 def _choose_shift(matrix: Integers, table: Integers, rows: Any, shift: Floats, shifted: Integers) -> int:
-    """Shift the targets, and each column that all the sampled rows have, by one row's values.
-
-    Lists those columns in `shifted`, ending with p, and returns p.
-    """
-    (order, first, length), p = rows, len(shift) - (len(table) - 2)
+    """Shift each column that is far from zero in all the sampled rows. Lists and counts the features among them."""
+    (order, first, length), k = rows, len(table) - 2
+    p = len(shift) - k
     sample_rows(table, rows, shifted)
     leader = shifted[0]
-    for j in range(p):
-        shift[j], shifted[j] = 0.0, 0
+    for j in range(p + k):
+        shift[j], shifted[j] = value_at(table, j - p, leader) if j >= p else 0.0, 0
+    for entry in range(index_at(matrix, POINTERS, leader), index_at(matrix, POINTERS, leader + 1)):
+        shift[index_at(matrix, INDICES, entry)] = value_at(matrix, VALUES, entry)
     for sample in range(SAMPLE_ROWS):
         row = row_at(order, first + sample * length // SAMPLE_ROWS)
-        for entry in range(_index(matrix, POINTERS, row), _index(matrix, POINTERS, row + 1)):
-            shifted[_index(matrix, INDICES, entry)] += 1
+        start, stop = index_at(matrix, POINTERS, row), index_at(matrix, POINTERS, row + 1)
+        for entry in range(start, stop + k):
+            j = index_at(matrix, INDICES, entry) if entry < stop else p + entry - stop
+            value = value_at(matrix, VALUES, entry) if entry < stop else value_at(table, j - p, row)
+            shifted[j] += magnitude(value - shift[j]) * 4 < magnitude(shift[j])
     count = 0
-    for entry in range(_index(matrix, POINTERS, leader), _index(matrix, POINTERS, leader + 1)):
-        column = _index(matrix, INDICES, entry)
-        if shifted[column] == SAMPLE_ROWS:
-            shift[column], shifted[count] = _value(matrix, VALUES, entry), column
+    for j in range(p + k):
+        if shifted[j] < SAMPLE_ROWS:
+            shift[j] = 0.0
+        elif j < p:
+            shifted[count] = j
             count += 1
     shifted[count] = p
-    for j in range(p, len(shift)):
-        shift[j] = _value(table, j - p, leader)
-    return p
+    return count
+
+
+@helper
+def _sort_visits(entries: int, used: int, band: tuple[int, int], buckets: Integers, visits: Integers) -> None:
+    """List the band's entries, each as its row's start and its depth there. `buckets` comes counted, and ends as ends."""
+    total = 0
+    for bucket in range(band[0] * _DEPTHS, band[1] * _DEPTHS):
+        buckets[bucket], total = total, total + buckets[bucket]
+    start = 0
+    while start < used:
+        length = load_integer(entries + start * _ENTRY_BYTES)
+        for depth in range(1, length + 1):
+            column = load_integer(entries + (start + depth) * _ENTRY_BYTES)
+            if column >= band[0]:
+                bucket = at(buckets, column * _DEPTHS + smaller(depth, _DEPTHS - 1))
+                place = load_integer(bucket)
+                store(start << 32 | depth, visits, place)
+                store(place + 1, bucket)
+        start += length + 1
+
+
+@helper
+def _add_visits(record: Floats, band: Any, entries: int, lows: int, buckets: Integers, visits: Integers) -> None:
+    """Add each visited entry times the entries up to it in its row. `lows` is 0 if all low parts are."""
+    first = 0
+    for i in range(band[0], band[1]):
+        stop, highs, plane_step = buckets[(i + 1) * _DEPTHS - 1], at(record, HIGH, i), record.strides[0]
+        for number in range(first, stop):
+            if (number - first) % _VISITS_PER_CARRY == 0:  # which also brings the row into the cache
+                carry(record, i)
+            upcoming = load_integer(visits, number + _VISITS_AHEAD)
+            for line in range(3):
+                prefetch(entries + (upcoming >> 32) * _ENTRY_BYTES + line * (upcoming & 0xFFFFFFFF) * 8)
+            visit = load_integer(visits, number)
+            start, own = visit >> 32, (visit >> 32) + (visit & 0xFFFFFFFF)
+            value = (load_scalar(entries + own * _ENTRY_BYTES + 8), load_scalar(lows + 8 * own) if lows else 0.0)
+            left = scale(value, load_scalar(entries + start * _ENTRY_BYTES + 8))
+            for entry in range(start + 1, own + 1):
+                cell = highs + 8 * load_integer(entries + entry * _ENTRY_BYTES)
+                product = scale(left, load_scalar(entries + entry * _ENTRY_BYTES + 8))
+                high, lost = exact_sum(load_scalar(cell), product[0])
+                lost = fma(left[0], load_scalar(lows + 8 * entry), lost) if lows else lost
+                store(high, cell)
+                store(load_scalar(cell + plane_step) + (lost + product[1]), cell + plane_step)
+        first = stop
+        for bucket in range(i * _DEPTHS, (i + 1) * _DEPTHS):
+            buckets[bucket] = 0
 
 
 @kernel
@@ -80,80 +118,65 @@ def sum_sparse(
     clock: Clock,
     matrix: Integers,
     scratch: Floats,
-    integers: Integers,
+    entries: Floats,
+    lows: Floats,
+    visits: Integers,
+    buckets: Integers,
+    shifted: Integers,
 ) -> None:
     """Like `sum_dense`, where `table` describes only the targets, weights and times."""
     m = records.shape[2] - EXTRA_ROWS
-    shift, weights, columns, shifted = scratch[2, :m], at(scratch, 3), integers[0], integers[1]
+    p, shift, weights = m + 2 - len(table), scratch[:m], at(scratch, m)
     while True:
         index = claim(counter)
         if index >= len(tasks):
             return
         first, stop, record = tasks[index, FIRST], tasks[index, STOP], records[tasks[index, RECORD]]
-        band_start, band_stop = tasks[index, BAND_START], tasks[index, BAND_STOP]
+        band = (tasks[index, BAND_START], tasks[index, BAND_STOP])
         now = newest_time(table, (order, first, stop - first), clock)
-        p = _choose_shift(matrix, table, (order, first, stop - first), shift, shifted)
-        counted, squared = 0.0, 0.0
+        shifted_count = _choose_shift(matrix, table, (order, first, stop - first), shift, shifted)
+        counted, squared, used, reserved, inexact = 0.0, 0.0, 0, 0, False
         for position in range(first, stop):
-            if (position - first) % WEIGHT_ROWS == 0:
-                totals = fill_weights(
-                    table, (order, position, smaller(WEIGHT_ROWS, stop - position)), clock, now, weights
-                )
+            if (position - first) % _WEIGHT_ROWS == 0:
+                rows = (order, position, smaller(_WEIGHT_ROWS, stop - position))
+                totals = fill_weights(table, rows, clock, now, weights)
                 counted, squared = counted + totals[0], squared + totals[1]
-            weight, row = load_scalar(weights + (position - first) % WEIGHT_ROWS * 8), row_at(order, position)
 
-            # The shifted row: its nonzeros, the shifted columns that it lacks, its targets, and a one.
-            entry, end, due, count = _index(matrix, POINTERS, row), _index(matrix, POINTERS, row + 1), 0, 0
-            while entry < end or shifted[due] < p:
-                stored = _index(matrix, INDICES, entry) if entry < end else p
-                column, value = smaller(stored, shifted[due]), 0.0
-                due += column == shifted[due]
+            # The shifted row, as far as the band needs: nonzeros, shifted columns that it lacks, targets, and a one.
+            row, header, due = row_at(order, position), used, 0
+            entry, end, dense = index_at(matrix, POINTERS, row), index_at(matrix, POINTERS, row + 1), shifted[0]
+            reserved += end - entry + shifted_count + m - p + 2
+            while True:
+                stored = index_at(matrix, INDICES, entry) if entry < end else m + 1
+                column, value = smaller(stored, dense), 0.0
+                if column >= band[1]:
+                    break
                 if column == stored:
-                    value = _value(matrix, VALUES, entry)
+                    value = value_at(matrix, VALUES, entry)
                     entry += 1
-                columns[count] = column
-                store_pair(exact_sum(value, -load_scalar(shift, column)), scratch, count)
-                count += 1
-            for column in range(p, m + 1):
-                columns[count] = column
-                pair = exact_sum(_value(table, column - p, row), -shift[column]) if column < m else (1.0, 0.0)
-                store_pair(pair, scratch, count)
-                count += 1
+                low = 0.0
+                if column == dense:
+                    if column < p:
+                        due += 1
+                    elif column < m:
+                        value = value_at(table, column - p, row)
+                    dense = shifted[due] if column < p else column + 1
+                    value, low = exact_sum(value, -shift[column]) if column < m else (1.0, 0.0)
+                    inexact |= low != 0
+                used += 1
+                store(column, entries, used, 0)
+                store(value, entries, used, 1)
+                store(low, lows, used)
+                bucket = at(buckets, column * _DEPTHS + smaller(used - header, _DEPTHS - 1))
+                store(load_integer(bucket) + (column >= band[0]), bucket)
+            store(used - header, entries, header, 0)
+            store(load_scalar(weights + (position - first) % _WEIGHT_ROWS * 8), entries, header, 1)
+            used += 1
 
-            for a in range(count):
-                i = load_integer(columns, a)
-                if band_start <= i < band_stop:
-                    left = scale(pair_at(scratch, a), weight)
-                    for b in range(a + 1):
-                        j = load_integer(columns, b)
-                        store_pair(add(pair_at(record, i, j), multiply(left, pair_at(scratch, b))), record, i, j)
-        if band_stop > m:
+            # Chunks end by a count that no band affects, so neither does the order of the sums.
+            if reserved + m + 2 > len(lows) or position == stop - 1:
+                _sort_visits(at(entries), used, band, buckets, visits)
+                _add_visits(record, band, at(entries), at(lows) if inexact else 0, buckets, visits)
+                used, reserved, inexact = 0, 0, False
+        if band[1] > m:
             close_sums(record, at(shift), (counted, squared, now), True)
-
-
-@kernel
-def predict_sparse(
-    counter: Integers, tasks: Integers, out: Floats, matrix: Integers, order: int, plans: Floats, p: int
-) -> bool:
-    """Like `predict_dense`. Summing in pairs keeps the digits that centring keeps there."""
-    k, invalid = out.shape[1], 0.0
-    while True:
-        index = claim(counter)
-        if index >= len(tasks):
-            return invalid == 0
-        centre = at(plans, tasks[index, PLAN])
-        level = centre + (p + 7) // 8 * 64
-        for target in range(k):
-            coef = level + (k + 7) // 8 * 64 + 8 * (target // LANES * p * LANES + target % LANES)
-            intercept = (load_scalar(level + 8 * target), 0.0)
-            for j in range(p):
-                intercept = subtract(
-                    intercept, exact_product(load_scalar(centre + 8 * j), load_scalar(coef + 8 * LANES * j))
-                )
-            for position in range(tasks[index, FIRST], tasks[index, STOP]):
-                row, result = row_at(order, position), intercept
-                for entry in range(_index(matrix, POINTERS, row), _index(matrix, POINTERS, row + 1)):
-                    slope = load_scalar(coef + 8 * LANES * _index(matrix, INDICES, entry))
-                    result = add(result, exact_product(_value(matrix, VALUES, entry), slope))
-                out[row, target] = result[0]
-                invalid = count_invalid(invalid, result[0])

@@ -21,11 +21,17 @@ from numba import types
 from streamridge.kernels.compiler import LANES, VECTOR_BYTES
 from streamridge.kernels.emit import F64, I64, Value, Variable, cases, emitted, loop
 from streamridge.kernels.pairs import exact_sum
-from streamridge.kernels.simd import fma, load, load_integer, load_scalar, multiply_add, prefetch, store
+from streamridge.kernels.simd import fma, if_below, load, load_integer, load_scalar, multiply_add, prefetch, store
 
 VECTORS = 3
 COMPENSATED_HEIGHT = max(2, LANES // 2)
 AHEAD_SHIFT = 16
+
+
+@emitted(types.int64)
+def vectors_for(strips: Any) -> Any:
+    """How many of the remaining strips the next tile takes. Two and two beat three and one."""
+    return if_below(strips, VECTORS + 1, strips, if_below(strips, VECTORS + 2, 2, VECTORS))
 
 
 class _PlainSum:

@@ -7,7 +7,7 @@ import numpy as np
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
 from streamridge.kernels.simd import larger, prefetch, smaller
-from streamridge.kernels.tile import AHEAD_SHIFT, COMPENSATED_HEIGHT, VECTORS, compensated_tile, tile
+from streamridge.kernels.tile import AHEAD_SHIFT, COMPENSATED_HEIGHT, VECTORS, compensated_tile, tile, vectors_for
 
 _PANEL_BYTES = 384 * 1024  # of right-hand strips, reused from the second-level cache
 _CACHED_STRIPS = 200 // LANES  # a wider output is out of cache when its tile comes round again
@@ -39,7 +39,7 @@ def add_products(out: Any, band: Any, blocks: Any, strip_step: int, depth: int, 
             lefts = (left + i // LANES * strip_step + i % LANES * 8, 8, VECTOR_BYTES)
             j, end = panel_start, smaller(panel_start + panel, i // LANES + 1)
             while j < end:
-                vectors = 2 if end - j == VECTORS + 1 else smaller(VECTORS, end - j)  # 2 + 2 beats 3 + 1
+                vectors = vectors_for(end - j)
                 shape, corner = (height, vectors, depth), matrix + i * out_step + j * VECTOR_BYTES
                 rights, cursor = (right + j * strip_step, strip_step), (lines, smaller(position, last), advance)
                 if strips > _CACHED_STRIPS:

@@ -13,8 +13,9 @@ import numpy as np
 from streamridge.inputs.batch import Batch
 from streamridge.kernels import gram, sparse
 from streamridge.kernels.columns import Floats, Integers, address_of, column_table
+from streamridge.kernels.csr import matrix_table
 from streamridge.kernels.pool import run_tasks
-from streamridge.kernels.record import centre, merge, new_records, padded, record_shape
+from streamridge.kernels.record import centre, merge, new_records, record_shape
 from streamridge.kernels.triangle import bands
 from streamridge.kernels.weights import Clock
 
@@ -88,8 +89,7 @@ def summarise(batch: Batch, groups: Groups, extended: bool | np.ndarray, m: int,
         if batch.sparse is None:  # naming the batch keeps its memory alive
             gram.sum_dense(*common, *gram.workspace(m))
         else:
-            scratch, integers = np.empty((4, padded(m + 1) + 3 * sparse.WEIGHT_ROWS)), np.empty((2, m + 9), np.int64)
-            sparse.sum_sparse(*common, sparse.matrix_table(matrix), scratch, integers)
+            sparse.sum_sparse(*common, matrix_table(matrix), *sparse.workspace(m))
 
     run_tasks(work, plan.threads, threads)
     plausible = centre(records)
