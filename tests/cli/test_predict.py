@@ -66,6 +66,13 @@ def test_kept_cells_stay_text_in_a_spreadsheet(cli, sales, expected):
     assert written == ["'=id", "007", "-5", '\'=SUM(A1,"x")', "'@home", "'+x"]
 
 
+@pytest.mark.usefixtures("small_blocks")
+def test_a_kept_feature_keeps_its_spelling(cli, sales, expected):
+    sales.to_csv("new.csv", index=False, float_format="%.5f")
+    kept = [line.split(",")[0] for line in cli("predict state new.csv --keep load").out.splitlines()]
+    assert kept == ["load", *map("{:.5f}".format, sales.load)]
+
+
 def test_a_failure_leaves_the_earlier_output(cli, sales, expected):
     Path("predictions.csv").write_text("earlier")
     Path("bad.csv").write_text("region,price,load,count\nnorth,1,,3\n")

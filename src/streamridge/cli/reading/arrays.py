@@ -69,7 +69,7 @@ def matching(cells: pa.Array, pattern: str) -> Mask:
 
 def _floats(cells: pa.Array) -> Floats:
     """Null becomes NaN."""
-    numbers = cells.cast(pa.float64(), safe=False)
+    numbers = cells if pa.types.is_float64(cells.type) else cells.cast(pa.float64(), safe=False)
     if not numbers.null_count:
         return np.asarray(np.from_dlpack(numbers), dtype=np.float64)
     values = np.full(len(numbers), np.nan)

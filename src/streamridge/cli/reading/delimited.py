@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
@@ -36,10 +36,16 @@ def open_delimited(lines: Lines, conventions: Conventions) -> Table:
     top = first.without_blank_lines()
     sample = dict(zip(top.lines[:_SAMPLE_ROWS].tolist(), csv.reader(top.records(), **dialect), strict=False))
     layout = find_layout(lines.name, sample, conventions)
-    parsed = _parse_ahead(chain([first.where(first.lines > layout.header_line)], runs), layout, dialect)
-    blocks = filter(None, parsed)
+    runs = chain([first.where(first.lines > layout.header_line)], runs)
+    bare_numbers: set[str] = set()
     return Table(
-        lines.name, layout.names, blocks, unnamed=layout.unnamed, notes=layout.notes, separator=dialect["delimiter"]
+        lines.name,
+        layout.names,
+        blocks=filter(None, _parse_ahead(runs, lambda run: _block(run, layout, dialect, bare_numbers))),
+        unnamed=layout.unnamed,
+        notes=layout.notes,
+        separator=dialect["delimiter"],
+        bare_numbers=bare_numbers,
     )
 
 
@@ -60,20 +66,24 @@ def _detect_dialect(head: str, given: str | None) -> Dialect:
     return {"delimiter": separator, "escapechar": escape, "skipinitialspace": padded}
 
 
-def _parse_ahead(runs: Iterator[Run], layout: Layout, dialect: Dialect) -> Iterator[Block | None]:
+def _parse_ahead(runs: Iterator[Run], parse: Callable[[Run], Block | None]) -> Iterator[Block | None]:
     """A thread parses the next run while the caller uses this one. Reading stays here, where Ctrl-C can end it."""
     with ThreadPoolExecutor(1) as parser:
         pending: deque[Future[Block | None]] = deque()
         for run in runs:
-            pending.append(parser.submit(_block, run, layout, dialect))
+            pending.append(parser.submit(parse, run))
             if len(pending) > 1:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 
 
-def _block(run: Run, layout: Layout, dialect: Dialect) -> Block | None:
+def _block(run: Run, layout: Layout, dialect: Dialect, bare_numbers: set[str]) -> Block | None:
     width = len(layout.names)
-    columns = _parse_even(run, layout, dialect)
+    numeric = {index for index, name in enumerate(layout.names) if name in bare_numbers}
+    columns = _parse_even(run, layout, dialect, numeric)
+    if numeric and not columns:
+        bare_numbers.clear()  # one gap or word is seldom the last, and each would cost a second parse
+        columns = _parse_even(run, layout, dialect)
     if not columns and width > 1:  # in a single column a blank line is a row, and predictions must not close over it
         run = run.without_blank_lines()
         columns = _parse_even(run, layout, dialect)
@@ -84,29 +94,29 @@ def _block(run: Run, layout: Layout, dialect: Dialect) -> Block | None:
     else:
         columns, flaws = _parse_ragged(run.records(), layout, dialect)
     flaws[EMPTY] = _all_blank(columns)
-    flaws[TOTALS] = matching(columns[0], "(?i)^ *(grand |sub)?totals?:? *$")
+    flaws[TOTALS] = _text_matching(columns[0], "(?i)^ *(grand |sub)?totals?:? *$")
     return Block(dict(zip(layout.names, columns, strict=False)), run.lines, run.fraction_read, flaws)
 
 
-def _parse_even(run: Run, layout: Layout, dialect: Dialect) -> list[pa.Array]:
+def _parse_even(run: Run, layout: Layout, dialect: Dialect, numeric: Collection[int] = ()) -> list[pa.Array]:
     """The columns, with any from separators at the ends of lines; none unless every line has the usual length."""
     if dialect["skipinitialspace"]:
         return []
     with suppress(pa.ArrowInvalid):
-        columns = _parse(run.content, max(layout.usual_cells, len(layout.names)), dialect)
+        columns = _parse(run.content, max(layout.usual_cells, len(layout.names)), dialect, numeric)
         if columns and len(columns[0]) == len(run.lines):
             return columns
     return []
 
 
-def _parse(content: bytes, width: int, dialect: Dialect) -> list[pa.Array]:
-    """Every cell is read as text, since what a column holds can change anywhere in a file."""
-    names = list(map(str, range(width)))
+def _parse(content: bytes, width: int, dialect: Dialect, numeric: Collection[int] = ()) -> list[pa.Array]:
+    """Cells are read as text, since what a column holds can change anywhere, except in the `numeric` columns."""
+    types = {str(index): pa.float64() if index in numeric else pa.string() for index in range(width)}
     table = pyarrow.csv.read_csv(
         pa.py_buffer(content),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
+        pyarrow.csv.ReadOptions(column_names=list(types), block_size=len(content) + 1, use_threads=False),
         pyarrow.csv.ParseOptions(delimiter=dialect["delimiter"], escape_char=dialect["escapechar"] or False),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=[], check_utf8=False),
     )
     return [column.chunk(0) for column in table.combine_chunks().columns if column.num_chunks]
 
@@ -128,5 +138,9 @@ def _all_blank(columns: list[pa.Array]) -> Mask:
     blank = np.ones(len(columns[0]), dtype=bool)
     for column in columns:
         if blank.any():
-            blank &= matching(column, r"^\s*$")
+            blank &= _text_matching(column, r"^\s*$")
     return blank
+
+
+def _text_matching(column: pa.Array, pattern: str) -> Mask:
+    return matching(column, pattern) if pa.types.is_string(column.type) else np.zeros(len(column), dtype=bool)

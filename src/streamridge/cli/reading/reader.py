@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamridge.cli.reading.arrays import count_numbers, label_cells, plain_numbers, text_cells
-from streamridge.cli.reading.cells import Conventions, epoch_seconds, mostly_numbers, quoted, readings
+from streamridge.cli.reading.cells import POINT, Conventions, epoch_seconds, mostly_numbers, quoted, readings
 from streamridge.cli.reading.decimals import DecimalMarks
 from streamridge.cli.reading.delimited import TOTALS
 from streamridge.cli.reading.table import Block, Floats, Mask, Table, Texts
@@ -89,6 +89,9 @@ class Reader:
         columns = {name: self.table.find(name) for name in names}
         if request.time:
             self._note_small_times(columns[request.time])
+        as_text = {columns[name] for name in [*request.labels, *request.verbatim, *filter(None, [request.time])]}
+        numeric = {columns[name] for name in request.numbers} - as_text
+        self.table.bare_numbers.update(column for column in numeric if self._marks.of(column) == POINT)
         # A row that starts with "Total" is data after all if the user asked for that column's levels.
         pardoned = TOTALS if any(columns[name] == self.table.columns[0] for name in request.labels) else None
         blocks = chain(filter(None, [self._first]), self.table.blocks)

@@ -41,6 +41,7 @@ class Table:
     decimal: str | None = None  # the decimal mark, where the format fixes it
     separator: str | None = None
     more_columns_may_come: bool = False  # as keys can in JSON Lines; the reader adds them to `columns`
+    bare_numbers: set[str] = field(default_factory=set)  # a hint from the reader: columns that need no text
     unit: str = "line"
 
     def place(self, line: int) -> str:
