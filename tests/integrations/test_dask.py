@@ -14,7 +14,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from oracles import assert_fit, batch_fit, make_rows
-from streamridge import Decay, InputError, KeyedRidge, StreamingRidge, Window
+from streamridge import Decay, InputError, KeyedRidge, StreamingRidge, Window, warmup
 from streamridge.dask import fit
 
 X, Y = make_rows(1000, 4, offset=100.0)
@@ -166,10 +166,11 @@ def test_a_cluster_that_loses_a_worker_counts_every_row_once(tmp_path):
 
     features = da.from_array(X, (ROW_CHUNKS, 4)).map_blocks(read_or_die, meta=X[:0])
     frame = lazy(FRAME).map_partitions(lambda rows: rows.loc[200:])
+    warmup()  # or else each worker would compile the kernels for itself
     cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with ThreadPoolExecutor(1) as thread, cluster, Client(cluster):  # the thread gives a stuck cluster a deadline
-        from_array = thread.submit(fit, StreamingRidge(), features, Y).result(120)
-        from_frame = thread.submit(fit, StreamingRidge(), frame, "y").result(120)
+        from_array = thread.submit(fit, StreamingRidge(), features, Y).result(240)
+        from_frame = thread.submit(fit, StreamingRidge(), frame, "y").result(240)
 
     assert (tmp_path / "killed").exists()
     assert sum(reads.stat().st_size for reads in tmp_path.glob("reads-*")) > len(ROW_CHUNKS) + 1

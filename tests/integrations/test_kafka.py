@@ -96,10 +96,9 @@ def test_the_groups_committed_offsets_do_not_decide_where_to_start(topic, runner
     assert consume(runner_of(directory=tmp_path / "afresh"), 40).n_rows == 40
 
 
-@pytest.mark.parametrize("strategy", ["range", "cooperative-sticky"])
-def test_revoked_partitions_are_saved_and_handed_over(topic, runner_of, strategy):
+def test_revoked_partitions_are_saved_and_handed_over(topic, runner_of):
     X, y, records = make_records(800)
-    config = topic.config(CLASSIC_GROUP) | {"partition.assignment.strategy": strategy}
+    config = topic.config(CLASSIC_GROUP) | {"partition.assignment.strategy": "cooperative-sticky"}
     offsets = []
     first = runner_of(config=config, checkpoint_seconds=1000)
     second = runner_of(

@@ -93,7 +93,7 @@ class Runner(Generic[Model]):
 
         Any thread may call this at any time.
         """
-        live = {partition.tenure.folder: partition.state for partition in self._owned.copy().values()}
+        live: dict[Path, Any] = {owned.tenure.folder: owned.state for owned in self._owned.copy().values()}
         model = self._template.blank()
         for state in [*live.values(), *load_partitions(self._directory, except_for=live)]:
             model.merge(state)
