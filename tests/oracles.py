@@ -1,6 +1,7 @@
 """Independent answers to compare with, sharing no code with the library."""
 
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 
@@ -91,7 +92,7 @@ def conditioned_rows(n, p, condition, seed, scale_range=0, offset=0.0, residual=
 def feed(ridge, X, y, size, **per_row):
     """Update in batches of one size, or cut at the given rows."""
     cuts = [*range(0, len(y), size), len(y)] if isinstance(size, int) else [0, *size, len(y)]
-    for start, stop in zip(cuts, cuts[1:], strict=False):
+    for start, stop in pairwise(cuts):
         ridge.update(
             X[start:stop], y[start:stop], **{name: v[start:stop] for name, v in per_row.items() if v is not None}
         )

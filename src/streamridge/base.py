@@ -8,6 +8,7 @@ from streamridge.checkpoint import Contents, Storable, read_state, write_state
 from streamridge.errors import InputError, MergeError
 from streamridge.inputs.screening import LATEST_TIME, VALID_TIME
 from streamridge.inputs.vectors import as_seconds, as_vector, shown
+from streamridge.learning.merging import merge
 from streamridge.learning.state import State
 from streamridge.model import RidgeModel
 from streamridge.options import Options
@@ -70,7 +71,7 @@ class Learner(Storable):
             raise MergeError(f"cannot merge a {type(other).__name__}; expected another {type(self).__name__}")
         if other is self:
             raise MergeError("a model cannot be merged with itself: every row would count twice")
-        self._state.atomically(self._state.merge, other._state.copy())
+        self._state.atomically(merge, self._state, other._state.copy())
         return self
 
     def advance(self, source: str, position: int) -> None:

@@ -14,6 +14,7 @@ from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predict import make_plan
 from streamridge.learning import admission
 from streamridge.learning.admission import Receipt
+from streamridge.learning.keys import keep_keys, of_key
 from streamridge.learning.state import State
 from streamridge.model import RidgeModel, fit_parts
 from streamridge.predicting import predict_table
@@ -146,7 +147,7 @@ class KeyedRidge(Learner):
             if number is None:
                 raise KeyError(f"no rows have had the key {shown(key)}")
             state.atomically(state.flush)
-            return StreamingRidge._of(state.of_key(number))
+            return StreamingRidge._of(of_key(state, number))
 
     def drop(self, keys: Label | Iterable[Label]) -> None:
         """Forget a key, or several. Keys that the model lacks are passed over, and positions stay."""
@@ -156,7 +157,7 @@ class KeyedRidge(Learner):
         with state.lock:
             self._plans = None
             state.atomically(state.flush)
-            state.atomically(state.keep_keys, [key for key in self._numbers if key not in unwanted])
+            state.atomically(keep_keys, state, [key for key in self._numbers if key not in unwanted])
 
     def __repr__(self) -> str:
         return f"<KeyedRidge: {len(self):,} keys, {len(self.features)} features, {self.n_rows:,} rows>"

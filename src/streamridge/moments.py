@@ -74,7 +74,8 @@ class Moments(NamedTuple):
     @property
     def squares(self) -> Floats:
         """Each column's weighted sum of squared deviations."""
-        return self.record[HIGH].diagonal()[: columns_of(self.record)]
+        squares: Floats = self.record[HIGH].diagonal()[: columns_of(self.record)]
+        return squares
 
     @property
     def noise(self) -> Floats:
@@ -85,7 +86,8 @@ class Moments(NamedTuple):
         """The centred cross-products of all the columns, rounded to float64."""
         m = columns_of(self.record)
         lower = np.tril(self.record[HIGH, :m, :m])
-        return lower + np.tril(lower, -1).T
+        whole: Floats = lower + np.tril(lower, -1).T
+        return whole
 
     def uncentred(self) -> "Moments":
         """The same rows, with cross-products about zero and means of zero."""

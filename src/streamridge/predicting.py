@@ -50,7 +50,7 @@ def run_plans(
 def predict_table(
     table: Table, schema: Schema, plans: Floats, tolerant: bool, threads: int | None, numbers: Integers | None = None
 ) -> Floats:
-    """(rows, targets) from the first plan, or each row's by its number. An invalid row raises, or if `tolerant` is NaN."""
+    """(rows, targets), by the first plan or by each row's number. An invalid row is NaN if `tolerant`."""
     out = np.empty((table.length, schema.k))
     cuts = table.cuts() if table.length else []
     for start, stop in zip([0, *cuts], cuts, strict=False):

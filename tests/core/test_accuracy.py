@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 import pytest
-from oracles import conditioned_rows, correct_digits, exact_fit, feed, householder_fit, make_rows
 
+from oracles import conditioned_rows, correct_digits, exact_fit, feed, householder_fit, make_rows
 from streamridge import PrecisionError, StreamingRidge
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Longley", "Filip", *(f"Wampler{i}" for i in range(1, 6))]

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from oracles import feed, make_rows
 
+from oracles import feed, make_rows
 from streamridge import InputError, NoDataError, PrecisionError, StreamingRidge, StreamridgeError
 
 

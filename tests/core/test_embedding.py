@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from oracles import assert_fit, batch_fit, feed, make_rows
 
 import streamridge
+from oracles import assert_fit, batch_fit, feed, make_rows
 from streamridge import StreamingRidge
 from streamridge.kernels.pool import available_cores
 

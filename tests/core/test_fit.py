@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from oracles import assert_fit, batch_fit, feed, make_rows
 
+from oracles import assert_fit, batch_fit, feed, make_rows
 from streamridge import Decay, SolverError, StreamingRidge
 
 SOLVERS = ["cholesky", "qr", "cg"]

@@ -5,8 +5,8 @@ import copy
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles import assert_fit, batch_fit, make_rows
 
+from oracles import assert_fit, batch_fit, make_rows
 from streamridge import StreamingRidge
 
 seeded = settings(max_examples=25, deadline=None, derandomize=True, database=None)

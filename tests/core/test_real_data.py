@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from oracles import assert_fit, feed
 from sklearn.linear_model import Ridge
 
+from oracles import assert_fit, feed
 from streamridge import StreamingRidge
 
 

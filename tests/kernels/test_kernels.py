@@ -7,9 +7,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from oracles import assert_fit, batch_fit, conditioned_rows, correct_digits, exact_fit, exact_products, feed, make_rows
 from scipy.sparse import csr_array
 
+from oracles import assert_fit, batch_fit, conditioned_rows, correct_digits, exact_fit, exact_products, feed, make_rows
 from streamridge import Decay, StreamingRidge
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.kernels.compiler import LANES

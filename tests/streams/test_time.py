@@ -94,7 +94,7 @@ def test_a_timestamp_in_milliseconds_or_none_at_all_is_refused(memory, absurd):
 
 def test_a_time_years_ahead_of_older_rows_is_refused(memory):
     batch = {"X": np.insert(X, 20, 9, 0), "y": np.insert(Y, 20, 9), "time": np.insert(TIME, 20, START + YEAR)}
-    with pytest.raises(InputError, match=r"row 20: the time \d+ is 365.0 days after every other"):
+    with pytest.raises(InputError, match=r"row 20: the time \d+ is 364 days, 23:53:20 after every other"):
         StreamingRidge(memory=memory).update(**batch)
     ridge = StreamingRidge(memory=memory, on_invalid="skip")
     assert ridge.update(**batch).learned == 40

@@ -27,7 +27,7 @@ AS_COLUMNS, AS_ROW, AS_CODES = range(3)
 LARGEST_VALUE = 1e120
 """Leaves room to square a value, weight it and sum any number of them."""
 
-_READABLE = {dtype.num: dtype for dtype in map(np.dtype, "?bBhHiIlLqQfd")}
+_READABLE: dict[int, np.dtype[Any]] = {dtype.num: dtype for dtype in map(np.dtype, "?bBhHiIlLqQfd")}
 FLOAT64, FLOAT32 = np.dtype("d").num, np.dtype("f").num
 _READABLE_BITS = sum(1 << number for number in _READABLE)
 _SWAPPED = ord(np.dtype("d").newbyteorder().byteorder)

@@ -177,7 +177,7 @@ def _unwrap(context: Any, builder: Any, kind: Any, result: Any) -> Any:
 
 
 def widest(*kinds: Any) -> Any:
-    """The result type of arithmetic on these types: a vector if any holds one, an int64 if all do, or else a float64."""
+    """The type of arithmetic on these: a vector if any holds one, an int64 if all do, or else a float64."""
     flat = [part for kind in kinds for part in (kind if isinstance(kind, types.BaseTuple) else [kind])]
     if all(isinstance(kind, types.Integer) for kind in flat):
         return types.int64

@@ -46,7 +46,7 @@ def _norm(x: int, length: int) -> float:
 def amplify(
     record: Floats, scales: Floats, factors: Floats, alpha: float, factor: Floats, probes: Floats, x: Floats
 ) -> tuple[float, float]:
-    """Estimate from Gaussian probes the Frobenius norms of (L' L)^-1 times the roots of the noise and of the diagonal."""
+    """Probe the Frobenius norms of (L' L)^-1 times the roots of the noise, and of the diagonal."""
     noise, condition, p = 0.0, 0.0, len(scales)
     for probe in range(len(probes)):
         for j in range(p):

@@ -28,8 +28,9 @@ _ENTRY_BYTES = 16  # a column and a value; each row begins with its length and i
 def workspace(m: int) -> tuple[Floats, Floats, Floats, Integers, Integers, Integers]:
     """One thread's shifts and weights, entries and their low parts, visits, buckets, and shifted columns."""
     entries = min(max(m * m // 5, 1 << 14), 1 << 22) + m + 2
-    floats = np.empty(m + 3 * _WEIGHT_ROWS), np.empty((entries, 2)), np.empty(entries)
-    return *floats, *(np.zeros(size, np.int64) for size in (entries + _VISITS_AHEAD, (m + 2) * _DEPTHS, m + 9))
+    visits, buckets = np.zeros(entries + _VISITS_AHEAD, np.int64), np.zeros((m + 2) * _DEPTHS, np.int64)
+    scratch, shifted = np.empty(m + 3 * _WEIGHT_ROWS), np.empty(m + SAMPLE_ROWS, np.int64)
+    return scratch, np.empty((entries, 2)), np.empty(entries), visits, buckets, shifted
 
 
 @helper
@@ -63,7 +64,7 @@ def _choose_shift(matrix: Integers, table: Integers, rows: Any, shift: Floats, s
 
 @helper
 def _sort_visits(entries: int, used: int, band: tuple[int, int], buckets: Integers, visits: Integers) -> None:
-    """List the band's entries, each as its row's start and its depth there. `buckets` comes counted, and ends as ends."""
+    """List the band's entries as (row's start, depth in it). `buckets` goes from counts to ends."""
     total = 0
     for bucket in range(band[0] * _DEPTHS, band[1] * _DEPTHS):
         buckets[bucket], total = total, total + buckets[bucket]

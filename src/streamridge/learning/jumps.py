@@ -4,6 +4,7 @@ A time far past all the others would wipe the model, so one row alone is not bel
 batch, it is refused. If it comes last it is held back, and the next batch either confirms or discredits it.
 """
 
+from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from streamridge.inputs.encoding import Fault
 from streamridge.memory import Timeline
 
 _DAY = 86_400.0
+_HORIZONS = 20  # a short memory often sees gaps of a few times its length, and recovers from them soon
 
 
 class Jumps(NamedTuple):
@@ -22,7 +24,7 @@ class Jumps(NamedTuple):
 
 def longest_believed(timeline: Timeline) -> float:
     """The longest step forward, in seconds, that one row may take by itself."""
-    return max(timeline.horizon, _DAY)
+    return max(timeline.horizon, min(_HORIZONS * timeline.horizon, _DAY))
 
 
 def find_jumps(rows: Rows, clock: float, longest: float) -> Jumps:
@@ -41,8 +43,9 @@ def find_jumps(rows: Rows, clock: float, longest: float) -> Jumps:
         row = int(index if rows.chosen is None else rows.chosen[index])
         if index == len(times) - 1:
             return Jumps(faults, row)
+        gap = timedelta(seconds=round(times[index] - runner_up))
         reason = (
-            f"the time {times[index]:.0f} is {(times[index] - runner_up) / _DAY:,.1f} days after every other, and "
+            f"the time {times[index]:.0f} is {gap} after every other, and "
             "older rows follow it; if it is right, sort the batch by time or call advance_clock first"
         )
         faults.append((row, reason))

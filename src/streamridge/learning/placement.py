@@ -44,7 +44,7 @@ def place(rows: Rows, timeline: Timeline, folds: int, seen: Integers, clocks: Fl
 def _place_runs(rows: Rows, timeline: Timeline, seen: Integers, clocks: Floats) -> Placement:
     """Where each cell's rows are consecutive, nothing need be done per row."""
     n, before = rows.count, seen.item(0)
-    oldest, newest, origin = before, before + n - 1, float(before)
+    oldest, newest, origin = float(before), before + n - 1.0, float(before)
     if timeline.timed:
         oldest, newest, rising = rows.time_span
         origin = IN_TIME_ORDER if rising else 0.0

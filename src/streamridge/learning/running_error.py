@@ -30,4 +30,4 @@ def error_sums(predicted: Floats, actual: Floats, weights: Floats | None) -> Flo
     scored = ~(invalid(actual) | invalid(predicted))
     errors = np.abs(np.where(scored, actual, 0) - np.where(scored, predicted, 0))
     weighted = scored * (1.0 if weights is None else weights[:, None])
-    return np.array([scored, weighted, weighted * errors, weighted * errors**2]).sum(axis=1)
+    return np.array([term.sum(axis=0) for term in (scored, weighted, weighted * errors, weighted * errors**2)])

@@ -16,8 +16,8 @@ from streamridge.kernels.columns import FIELDS, address_of, aligned_zeros, colum
 from streamridge.kernels.record import padded
 from streamridge.kernels.staging import rows_are_valid, stage
 
-_DENSE_BYTES = 512 << 10
-_FEWEST_ROWS = 512
+_DENSE_BYTES = 1 << 20
+_FEWEST_ROWS = 2048
 _MOST_BYTES = 32 << 20
 _DEFAULTS = {"weights": 1.0, "times": 0.0, "folds": -1, "keys": 0}
 _PLAIN_NUMBERS = (float, int, np.floating, np.integer)

@@ -1,13 +1,11 @@
 """All that a stream holds, and the steps that change it. Each step is to be run through `atomically`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import filterfalse
 from typing import Any, TypeVar
 
 import numpy as np
 
-from streamridge.errors import InputError, MergeError
 from streamridge.inputs.batch import Batch
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Suspect
@@ -21,7 +19,7 @@ from streamridge.learning.precision import Policy
 from streamridge.learning.stage import SparseStage, Stage
 from streamridge.learning.summary import Journal, Summary
 from streamridge.memory import Timeline
-from streamridge.options import STRUCTURAL, Options
+from streamridge.options import Options
 from streamridge.solving.system import Objective
 
 Result = TypeVar("Result")
@@ -57,7 +55,7 @@ class State:
         """The stage, while plain rows may go straight onto it."""
         self.solved: Any = None
         """What was last solved, until something changes."""
-        self._journal: Journal = []
+        self.journal: Journal = []
 
     def atomically(self, step: Callable[..., Result], *arguments: Any) -> Result:
         """Run a step under the lock, and undo all of it if anything is raised, even KeyboardInterrupt."""
@@ -67,9 +65,9 @@ class State:
             staged = (self.stage.count, self.stage.vectors) if self.has_columns else None
             try:
                 try:
-                    self._journal = journal
+                    self.journal = journal
                     result = step(*arguments)
-                    self._journal = []
+                    self.journal = []
                     self.open_stage = self.stage if self._takes_plain_rows() else None
                     return result
                 except Exception:
@@ -120,7 +118,7 @@ class State:
         else:
             self.flush()
             old = self.schema.adopting(schema.columns.names, schema.targets.names)
-            self._rearrange(schema.origins_in(old))
+            self.rearrange(schema.origins_in(old))
         self.schema, self.has_columns, self.solved, self.last_coef = schema, True, None, None
         self._derive_settings()
         self.stage = self.new_stage(sparse=False)
@@ -130,7 +128,7 @@ class State:
         summary.clocks[:] = self.clock
         return summary
 
-    def _rearrange(self, origins: Integers) -> None:
+    def rearrange(self, origins: Integers) -> None:
         p, self.first_row = len(origins) - self.summary.k, None
         if self.held is not None:
             row = np.hstack([*self.held.dense, *self.held.targets, [[0.0]]])[:, origins]  # type: ignore[list-item]
@@ -157,7 +155,7 @@ class State:
 
     def _summarise(self, batch: Batch, screened: bool) -> None:
         summary = self.summary if self.keys is None else self.summary.with_keys(len(self.keys))
-        self.summary = summary.learned(batch, self.policy, self._journal, screened)
+        self.summary = summary.learned(batch, self.policy, self.journal, screened)
 
     def learn(self, batch: Batch, screened: bool, may_stage: bool) -> None:
         """Add rows that have been admitted."""
@@ -175,12 +173,12 @@ class State:
         elif self.stage.is_full:
             self.flush()
 
-    def _confirms_held(self, time: float) -> bool:
+    def confirms_held(self, time: float) -> bool:
         return self.held is not None and time >= self.held.rows.time_span.highest - longest_believed(self.timeline)
 
     def settle_held(self, newest: float) -> bool:
         """Learn the held row if a row at this time confirms it, or else drop it as refused. True if it was learned."""
-        confirmed, held, self.held = self._confirms_held(newest), self.held, None
+        confirmed, held, self.held = self.confirms_held(newest), self.held, None
         if held is None or not confirmed:
             self.n_refused += held is not None
             return False
@@ -196,7 +194,7 @@ class State:
             self.summary, self.stage = self._empty_summary(self.schema), self.new_stage(sparse=False)
 
     def advance_clock(self, time: float) -> None:
-        if self._confirms_held(time):
+        if self.confirms_held(time):
             self.settle_held(time)
         self.flush()
         self.clock, self.first_row, self.solved = max(self.clock, time), None, None
@@ -216,88 +214,10 @@ class State:
         """An independent copy with nothing staged. This state stays as it is, to the bit."""
         with self.lock:
             copy = State(self.options)
-            copy.__dict__ = self.__dict__ | {"lock": copy.lock, "open_stage": None, "solved": None, "_journal": []}
+            copy.__dict__ = self.__dict__ | {"lock": copy.lock, "open_stage": None, "solved": None, "journal": []}
             if self.has_columns:
                 copy.summary = self.summary.copy_of(np.arange(len(self.summary.seen)))
                 copy.stage = copy.new_stage(sparse=False)
                 if self.stage.count:
                     copy._summarise(self.stage.batch(), screened=True)
             return copy
-
-    def of_key(self, number: int) -> "State":
-        """An independent, unkeyed state of one key's rows. Nothing may be staged."""
-        state = State(self.options)
-        state.reshape(self.schema)
-        state.summary = self.summary.with_keys(number + 1).copy_of(np.array([number]))
-        state.clock = state.summary.clocks.item() if self.timeline.timed else -np.inf
-        return state
-
-    def keep_keys(self, keys: list[Label]) -> None:
-        """Drop all the other keys. Nothing may be staged."""
-        assert self.keys is not None
-        numbers = [self.keys[key] for key in keys]
-        if self.has_columns:
-            self.summary = self.summary.with_keys(len(self.keys)).copy_of(np.array(numbers, np.int64))
-        self.keys, self.solved = {key: number for number, key in enumerate(keys)}, None
-        renumbering = dict(zip(numbers, self.keys.values(), strict=True))
-        self.held, self.first_row = (self._renumbered(row, renumbering) for row in (self.held, self.first_row))
-
-    @staticmethod
-    def _renumbered(held: Batch | None, numbers: dict[int, int]) -> Batch | None:
-        if held is None or held.rows.keys is None:
-            return held
-        number = numbers.get(held.rows.keys.item())
-        return None if number is None else held._replace(rows=replace(held.rows, keys=np.array([number])))
-
-    def merge(self, other: "State") -> None:
-        """Add the rows of a `copy`, which is used up."""
-        self._check_merge(other)
-        self.positions = self.positions.joined(other.positions)
-        self.doubt_first_row(other.clock)
-        other.doubt_first_row(self.clock)
-        self.n_refused += other.n_refused
-        if not other.has_columns:
-            if other.clock > -np.inf:
-                self.advance_clock(other.clock)
-            return
-        first_row = None if self.has_columns or self.clock > -np.inf else other.first_row
-        self.clock, self.solved = max(self.clock, other.clock), None
-        self.reshape(self.schema.named_like(other.schema) if self.has_columns else other.schema)
-        self.flush()
-        other.schema = other.schema.named_like(self.schema)
-        try:
-            self.reshape(self.schema.union(other.schema))
-            origins = self.schema.origins_in(other.schema)
-            if not np.array_equal(origins, np.arange(other.summary.p + other.summary.k)):
-                other._rearrange(origins)
-            numbers = [0] if other.keys is None else self.number_keys(list(other.keys))
-            theirs = other.summary.with_keys(len(numbers))
-            self.summary = self.summary.joined(theirs, np.array(numbers, np.int64), self._journal)
-        except InputError as error:
-            raise MergeError(f"the merged model would be too large: {error}") from error
-        if other.error_sums is not None:
-            self.error_sums = other.error_sums + (0 if self.error_sums is None else self.error_sums)
-        self.first_row = first_row
-        self._merge_held(self._renumbered(other.held, dict(enumerate(numbers))))
-
-    def _merge_held(self, theirs: Batch | None) -> None:
-        """Each model's clock, and its held row, may confirm the other's."""
-        if theirs is not None:
-            if self.held is not None and self.held.rows.time_span.highest > theirs.rows.time_span.highest:
-                self.held, theirs = theirs, self.held
-            self.settle_held(theirs.rows.time_span.highest)
-            self.held = theirs
-        if self._confirms_held(self.clock):
-            self.settle_held(self.clock)
-
-    def _check_merge(self, other: "State") -> None:
-        for name in STRUCTURAL:
-            ours, theirs = getattr(self.options, name), getattr(other.options, name)
-            if ours != theirs and not (name == "categorical" and set(ours) == set(theirs)):
-                raise MergeError(f"this model has {name}={ours!r} and the other {name}={theirs!r}; expected the same")
-        shared_keys = self.keys is None or other.keys is None or not self.keys.keys().isdisjoint(other.keys)
-        if self.timeline.forgets and not self.timeline.timed and self.n_rows and other.n_rows and shared_keys:
-            raise MergeError(
-                f"{self.options.memory!r} counts rows, and two models' rows have no common order; "
-                "to merge models that forget, give their memory a timedelta"
-            )

@@ -59,8 +59,8 @@ def _plan(bounds: Integers, extended: np.ndarray, m: int, row_work: int, threads
     tasks[..., gram.RECORD] = np.where(part == 0, group, len(sizes) - 1 + np.cumsum(part > 0))
     tasks[..., gram.EXTENDED] = extended[group]
     tasks[..., gram.BAND_START], tasks[..., gram.BAND_STOP] = cuts[-2::-1, None], cuts[:0:-1, None]
-    tasks = tasks.reshape(-1, gram.TASK_FIELDS)
-    return _Plan(tasks, len(group), group[part > 0], min(threads, len(tasks)))
+    listed = tasks.reshape(-1, gram.TASK_FIELDS)
+    return _Plan(listed, len(group), group[part > 0], min(threads, len(listed)))
 
 
 @lru_cache(maxsize=256)

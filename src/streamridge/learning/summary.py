@@ -112,7 +112,7 @@ class Summary:
         if present is None:
             summary._learn(COMPLETE, batch, placement, policy, journal, screened)
             return summary
-        complete = present.all(axis=1)
+        complete = np.logical_and.reduce(present, axis=1)
         summary._learn(COMPLETE, batch, placement.among(complete), policy, journal, screened)
         for target, column in enumerate(batch.target_columns()):
             partial = placement.among(present[:, target] & ~complete)

@@ -48,7 +48,7 @@ def by_cholesky(system: System, alpha: float) -> Inverse | None:
 def by_square_root(system: System, alpha: float) -> Inverse:
     ties = system.ties(alpha).copy()
     augmented = np.vstack([system.root().matrix, np.diag(np.sqrt(alpha * system.penalty)), ties])
-    factor = np.linalg.qr(augmented[:, ::-1], mode="r")[::-1, ::-1].copy()  # reversed, an upper triangle is a lower one
+    factor = np.flip(np.linalg.qr(augmented[:, ::-1], mode="r")).copy()  # reversed, an upper triangle is a lower one
     return Inverse(factor, ties, _gains(system, alpha, factor)[0])
 
 
