@@ -54,9 +54,10 @@ _BLOCKS_PER_CARRY = 32
 def workspace(m: int) -> tuple[int, Floats, Integers]:
     """One thread's block length, scratch space and list of lines. Pages that it never touches cost nothing.
 
-    Short blocks stay in the first-level cache; long ones visit a large output less often.
+    Short blocks stay in the first-level cache. Long ones spread the cost per block over narrow rows, and visit a
+    large output less often.
     """
-    rows = 256 if m < 16 else 64 if m < 64 else 128 if m < 384 else 256
+    rows = 256 if m < 16 else 64 if m < 128 else 128 if m < 1536 else 256
     four_blocks_and_three_rows, weights_and_times = (4 * (rows + 1) + 3) * padded(m + 1), 2 * rows + 32
     return rows, np.empty(four_blocks_and_three_rows + weights_and_times), np.empty(rows * (m // 8 + 4), np.int64)
 
@@ -189,7 +190,7 @@ def sum_dense(
                         store(load(right + place) * load_scalar(weights + 8 * r), left + place)
 
             upcoming = (order, start + length, smaller(block_length, stop - start - length))
-            line_count = list_lines(table, m + 2 if weighted else m, upcoming, lines)
+            line_count = list_lines(table, band[1] if band[1] <= m else m + 2, upcoming, lines)
             for step in range(passes):  # high by high, then the two products with a low part
                 factors = (left_low if step == 1 else left, right_low if step == 2 else right)
                 ahead = (at(lines), line_count if step == 0 else 1)

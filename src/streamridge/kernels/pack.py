@@ -150,18 +150,15 @@ def list_lines(table: Integers, m: int, rows: tuple[int, int, int], lines: Integ
     lines[0] = at(lines)
     count, column = 0, 0
     while column < m and length > 0:
-        start, step, adjacent = table[column, ADDRESS], table[column, STEP], table[column, ADJACENT]
-        span = adjacent * (4 if table[column, TYPE] == FLOAT32 else 8)
-        pieces = length
-        if order == 0 and 0 < step <= span + LINE_BYTES:
+        start, step = table[column, ADDRESS], table[column, STEP]
+        adjacent = smaller(table[column, ADJACENT], m - column)
+        pieces, span = length, adjacent * (4 if table[column, TYPE] == FLOAT32 else 8)
+        if order == 0 and 0 < step <= span + LINE_BYTES:  # the rows all but touch
             pieces, span = 1, step * length
         elif adjacent > 1:
             span += LINE_BYTES - 8
-        if (
-            start != 0
-            and table[column, LEVEL] <= 0
-            and (adjacent > 1 or not 0 < start - table[column - 1, ADDRESS] <= 8)
-        ):
+        listed = column > 0 and adjacent == 1 and 0 <= start - table[column - 1, ADDRESS] <= 8  # with its neighbour
+        if start != 0 and not listed:
             for piece in range(pieces):
                 address = start + row_at(order, first + piece) * step
                 needed = smaller((span + LINE_BYTES - 1) // LINE_BYTES, len(lines) - LANES - count)
