@@ -54,9 +54,10 @@ def exact_products(columns, weights=None):
     return [[Fraction(int((a * w) @ b), da * db * unit) for b, db in scaled] for a, da in scaled]
 
 
-def exact_fit(X, y, alpha=0.0, weights=None):
+def exact_fit(X, y, alpha=0.0, weights=None, fit_intercept=True):
     """(coef, intercept) in exact rational arithmetic, rounded once at the end."""
-    rows = exact_products([np.ones(len(X)), *X.T, y], weights)[:-1]
+    rows = exact_products([np.full(len(X), float(fit_intercept)), *X.T, y], weights)[:-1]
+    rows[0][0] += not fit_intercept
     for j in range(1, len(rows)):
         rows[j][j] += Fraction(alpha)
     for j in range(len(rows)):

@@ -140,7 +140,7 @@ class Problem:
     def ties(self, alpha: float) -> Floats:
         """Orthonormal rows C such that, where the equations are singular, C @ coef = 0 picks the minimum-norm answer.
 
-        There are no rows if the answer at this alpha is unique.
+        There are no rows if this alpha is enough to settle the answer.
         """
         return self._equations.ties(alpha)
 

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from oracles import conditioned_rows, correct_digits, exact_fit, feed, householder_fit, make_rows
+from oracles import batch_fit, conditioned_rows, correct_digits, exact_fit, feed, householder_fit, make_rows
 from streamridge import PrecisionError, StreamingRidge
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Longley", "Filip", *(f"Wampler{i}" for i in range(1, 6))]
@@ -124,3 +124,37 @@ def test_nist(shared_data, name, feeding):
     model = ridge.solve()
     found = [model.intercept, *model.coef] if certified["intercept"] else model.coef
     np.testing.assert_allclose(found, np.array(certified["beta"], float), rtol=10 ** -(7.5 if name == "Filip" else 13))
+
+
+@pytest.mark.parametrize("precision", ["auto", "double"])
+def test_an_offset_target_without_an_intercept(precision):
+    angles = 2 * np.pi * np.arange(48_000) / 24
+    X = np.column_stack([np.sin(angles), np.cos(angles), np.sin(2 * angles)])
+    y = 1.7e9 + X @ [1, 2, 3]
+    model = feed(StreamingRidge(fit_intercept=False, precision=precision), X, y, len(y)).solve()
+    digits = correct_digits(model.coef, exact_fit(X, y, 1, fit_intercept=False)[0], X)
+    assert model.report.digits <= digits
+    assert digits >= 8 or precision == "double"
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-12, 1e-6, 1, 1e3, 1e6, 1e9])
+def test_a_rounded_total_of_large_columns_solves_at_any_alpha(alpha):
+    parts, y = make_rows(1000, 2)
+    X = np.column_stack([parts * 1e8, (parts * 1e8).sum(axis=1)])
+    model = feed(StreamingRidge(alpha), X, y, 1000).solve()
+    np.testing.assert_allclose(model.coef, batch_fit(X, y, 0)[0], rtol=1e-3)
+    assert alpha == 0 or model.report.digits <= max(0, correct_digits(model.coef, exact_fit(X, y, alpha)[0], X))
+
+
+def test_a_fill_value_is_not_reported_as_accurate():
+    X, y = make_rows(1000, 4)
+    X[0] = 9.97e36
+    assert feed(StreamingRidge(), X, y, 1000).solve().report.digits == 0
+
+
+@pytest.mark.parametrize("heavy", [1e12, 1e32])
+def test_one_row_that_outweighs_the_rest(heavy):
+    X, y = conditioned_rows(3000, 3, 1e7, seed=7)
+    weights = np.where(np.arange(3000) == 1500, heavy, 1)
+    model = feed(StreamingRidge(0), X, y, 3000, weights=weights).solve()
+    assert correct_digits(model.coef, exact_fit(X, y, weights=weights)[0], X) >= 12

@@ -89,3 +89,5 @@ def test_a_feature_too_small_to_square_is_not_silently_dropped():
     X, y = make_rows(100, 2)
     with pytest.raises(PrecisionError, match=r"feature 1.*rescale"):
         feed(StreamingRidge(0), X * [1, 1e-200], y, 100).solve()
+    with pytest.raises(PrecisionError, match="weights"):
+        feed(StreamingRidge(0), X, y, 100, weights=np.full(100, 1e-300)).solve()

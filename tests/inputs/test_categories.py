@@ -127,3 +127,10 @@ def test_a_columns_penalty_factor_covers_its_levels():
     model = fitted(size=50, penalty_factor={"region": 9, "region=west": 2}).solve()
     design = np.column_stack([X, REGIONS[:, None] == np.unique(REGIONS)])
     assert_fit(model, batch_fit(design, Y, factors=[1, 9, 9, 9, 2]))
+
+
+def test_true_and_one_are_two_levels_even_in_one_batch():
+    ridge = StreamingRidge(categorical=["a"])
+    ridge.update([{"a": 1}, {"a": True}, {"a": 1}], [0, 10, 0])
+    assert ridge.features == ("a=1", "a=True")
+    assert ridge.predict([{"a": 1}, {"a": True}]).tolist() == [ridge.predict_one({"a": a}) for a in (1, True)]

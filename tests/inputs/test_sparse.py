@@ -1,5 +1,6 @@
 """SciPy's sparse matrices and arrays."""
 
+from datetime import timedelta
 from itertools import pairwise
 
 import numpy as np
@@ -89,3 +90,21 @@ def test_an_index_out_of_range_is_refused():
     rows.indices[1] = 7
     with pytest.raises(InputError, match="malformed"):
         StreamingRidge().update(rows, np.ones(3))
+
+
+@pytest.mark.parametrize("n", [20, 9000])
+def test_a_weightless_row_does_not_spoil_constant_or_offset_columns(n):
+    x, i = np.random.default_rng(0).normal(size=n), np.arange(n)
+    X, weights = np.column_stack([x, 1.7e15 + i, np.full(n, 0.1)]), np.where(i > 0, 0.3, 0)
+    X[0] = 0
+    ridge = StreamingRidge(0)
+    ridge.update(sparse.csr_array(X), x + i / 2, weights=weights)
+    np.testing.assert_allclose(ridge.solve().coef, [1, 0.5, 0], rtol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2", "?"])
+def test_first_and_held_rows_of_any_dtype_survive_a_checkpoint(dtype):
+    ridge, row = StreamingRidge(memory=Decay(timedelta(hours=1))), sparse.csr_array(np.array([[1, 0, 1]], dtype))
+    for time in (1.7e9, 1.8e9):
+        ridge.update(row, [1.0], time=time)
+        assert StreamingRidge.from_bytes(ridge.to_bytes()).to_bytes() == ridge.to_bytes()

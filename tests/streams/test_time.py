@@ -178,3 +178,16 @@ def test_time_must_suit_the_memory(memory):
     with pytest.raises(InputError, match="has no clock"):
         StreamingRidge().advance_clock(START)
     assert_fit(fitted(None).solve(), batch_fit(X, Y))
+
+
+def test_a_second_absurd_time_does_not_vouch_for_a_different_one(memory):
+    ridge = fitted(memory, on_invalid="skip")
+    assert ridge.update_one(X[0], Y[0], time=START + YEAR).held
+    assert ridge.update_one(X[0], Y[0], time=START + 200 * YEAR).held
+    assert_fit(ridge.solve(), expected(memory))
+    assert ridge.n_refused == 1
+
+
+def test_a_stream_whose_every_step_is_a_jump_is_still_learned(memory):
+    ridge = fitted(memory, time=START + 3 * 86_400 * np.arange(40), size=1)
+    assert (ridge.n_rows, ridge.n_refused) == (39, 0)

@@ -53,7 +53,7 @@ def read_offsets(source: object, offsets: Any, length: int) -> Integers:
     if not isinstance(source, str) or offsets is None:
         raise InputError(
             f"source is {shown(source)} and offsets is {shown(offsets)}; "
-            "expected a name and one offset per row, or neither"
+            "expected a string such as 'orders/3' with one offset per row, or neither"
         )
     values = as_array(offsets, "offsets")
     if values.shape != (length,):

@@ -202,6 +202,10 @@ def as_labels(vector: Vector) -> Labels:
             distinct = list(dict.fromkeys(values))
         numbers = dict(zip(distinct, range(len(distinct)), strict=True))
         codes = np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
+        if vector.dtype == object and (0 in numbers or 1 in numbers):  # True equals 1, yet its text differs
+            is_bool = np.fromiter(map(isinstance, values, repeat(bool | np.bool_)), bool, len(values))
+            _, firsts, codes = np.unique(2 * codes + is_bool, return_index=True, return_inverse=True)
+            distinct = [values[first] for first in firsts]
     if {str, int, bool}.issuperset(map(type, distinct)):
         return Labels(codes, [*distinct])
     labels = [as_label(value) for value in distinct]

@@ -63,10 +63,22 @@ def workspace(m: int) -> tuple[int, Floats, Integers]:
 
 
 @helper
-def sample_rows(table: Integers, rows: tuple[int, int, int], sample: Integers) -> None:
-    """Pick the last rows that carry weight, repeating them if there are too few."""
+def sample_rows(table: Integers, rows: tuple[int, int, int], thorough: bool, sample: Integers) -> None:
+    """Pick the last rows that carry weight, repeating them if there are too few.
+
+    A `thorough` look at all the weights picks just the heaviest row, if it outweighs the others together.
+    """
     (order, first, length), weights = rows, table[-2, ADDRESS]
     found, position = 0, first + length - 1
+    if thorough and weights != 0:
+        heaviest, all_weight = 0.0, 0.0
+        for place in range(first, first + length):
+            weight = load_scalar(weights + row_at(order, place) * table[-2, STEP])
+            all_weight += weight
+            if weight > heaviest:
+                heaviest, sample[0] = weight, row_at(order, place)
+        if 2 * heaviest > all_weight:
+            found, position = 1, first - 1
     while found < SAMPLE_ROWS and position >= first:
         row = row_at(order, position)
         if weights == 0 or load_scalar(weights + row * table[-2, STEP]) > 0 or (position == first and found == 0):
@@ -166,7 +178,7 @@ def sum_dense(
         columns, out = (m, band[1]), (right, VECTOR_BYTES, strip_step)
         sums = (at(record, LOW), record.strides[1], record.strides[0])
         now = newest_time(table, (order, first, stop - first), clock)
-        sample_rows(table, (order, first, stop - first), lines)
+        sample_rows(table, (order, first, stop - first), extended and clock[0] == 0, lines)
         pack(table, columns, (at(lines), 0, SAMPLE_ROWS), zeros, out)
         _choose_shift(right, strip_step, band[1], extended, shift)
         store(-1.0, shift + 8 * m)  # turns the zeros past the table's last column into ones

@@ -153,12 +153,15 @@ def merge(intos: Floats, into_indices: Integers, others: Floats, other_indices: 
 @kernel
 def uncentre(record: Floats) -> None:
     """Take the cross-products about zero instead of the means, for a fit without an intercept."""
-    m = record.shape[1] - EXTRA_ROWS
+    m, roundoff = record.shape[1] - EXTRA_ROWS, EXTENDED_ROUNDOFF
+    for j in range(m):  # each mean's rounding is now multiplied by every other mean
+        if record[HIGH, j, j] > 0:
+            roundoff = larger(roundoff, smaller(record[HIGH, NOISE, j] / record[HIGH, j, j], PLAIN_ROUNDOFF))
     for j in range(0, m, LANES):
         store_pair(load_pair(record, m, j), record, m + 1, j)
     _combine(record, 1.0, record, 0.0, (record[HIGH, FACTS, WEIGHT], record[LOW, FACTS, WEIGHT]))
     for j in range(m):
-        record[HIGH, NOISE, j] += EXTENDED_ROUNDOFF * record[HIGH, j, j]
+        record[HIGH, NOISE, j] += roundoff * record[HIGH, j, j]
         store_pair((0.0, 0.0), record, m, j)
 
 

@@ -8,14 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.columns import ADDRESS, Floats, Integers
 from streamridge.kernels.compiler import helper, kernel
 from streamridge.kernels.csr import INDICES, POINTERS, VALUES, index_at, value_at
 from streamridge.kernels.gram import BAND_START, BAND_STOP, FIRST, RECORD, SAMPLE_ROWS, STOP, close_sums, sample_rows
 from streamridge.kernels.pack import row_at
 from streamridge.kernels.pairs import HIGH, exact_sum, scale
 from streamridge.kernels.record import EXTRA_ROWS, carry
-from streamridge.kernels.simd import at, claim, fma, load_integer, load_scalar, magnitude, prefetch, smaller, store
+from streamridge.kernels.simd import (
+    at,
+    claim,
+    fma,
+    larger,
+    load_integer,
+    load_scalar,
+    magnitude,
+    prefetch,
+    smaller,
+    store,
+)
 from streamridge.kernels.weights import Clock, fill_weights, newest_time
 
 _WEIGHT_ROWS = 64
@@ -34,26 +45,35 @@ def workspace(m: int) -> tuple[Floats, Floats, Floats, Integers, Integers, Integ
 
 
 @helper
-def _choose_shift(matrix: Integers, table: Integers, rows: Any, shift: Floats, shifted: Integers) -> int:
-    """Shift each column that is far from zero in all the sampled rows. Lists and counts the features among them."""
+def _choose_shift(matrix: Integers, table: Integers, rows: Any, clock: Clock, shift: Floats, shifted: Integers) -> int:
+    """Shift each column that is far from zero in all the sampled rows. Lists and counts the features among them.
+
+    A shifted feature is an entry of every row, so no more are shifted than a typical row has entries.
+    """
     (order, first, length), k = rows, len(table) - 2
-    p = len(shift) - k
-    sample_rows(table, rows, shifted)
-    leader = shifted[0]
+    p, most, sample = len(shift) - k, 0, shifted[-SAMPLE_ROWS:]
+    weighted = table[-2, ADDRESS] != 0 or clock[0] != 0
+    if weighted:
+        sample_rows(table, rows, clock[0] == 0, sample)
+    for number in range(SAMPLE_ROWS):
+        row = row_at(order, first + number * length // SAMPLE_ROWS)
+        most = larger(most, 8 + 2 * (index_at(matrix, POINTERS, row + 1) - index_at(matrix, POINTERS, row)))
+        if not weighted:
+            sample[number] = row
     for j in range(p + k):
-        shift[j], shifted[j] = value_at(table, j - p, leader) if j >= p else 0.0, 0
-    for entry in range(index_at(matrix, POINTERS, leader), index_at(matrix, POINTERS, leader + 1)):
-        shift[index_at(matrix, INDICES, entry)] = value_at(matrix, VALUES, entry)
-    for sample in range(SAMPLE_ROWS):
-        row = row_at(order, first + sample * length // SAMPLE_ROWS)
+        shift[j], shifted[j] = 0.0, 0
+    for number in range(SAMPLE_ROWS):
+        row = sample[number]
         start, stop = index_at(matrix, POINTERS, row), index_at(matrix, POINTERS, row + 1)
         for entry in range(start, stop + k):
             j = index_at(matrix, INDICES, entry) if entry < stop else p + entry - stop
             value = value_at(matrix, VALUES, entry) if entry < stop else value_at(table, j - p, row)
+            if number == 0:
+                shift[j] = value
             shifted[j] += magnitude(value - shift[j]) * 4 < magnitude(shift[j])
     count = 0
     for j in range(p + k):
-        if shifted[j] < SAMPLE_ROWS:
+        if shifted[j] < SAMPLE_ROWS or (j < p and count == most):
             shift[j] = 0.0
         elif j < p:
             shifted[count] = j
@@ -135,7 +155,7 @@ def sum_sparse(
         first, stop, record = tasks[index, FIRST], tasks[index, STOP], records[tasks[index, RECORD]]
         band = (tasks[index, BAND_START], tasks[index, BAND_STOP])
         now = newest_time(table, (order, first, stop - first), clock)
-        shifted_count = _choose_shift(matrix, table, (order, first, stop - first), shift, shifted)
+        shifted_count = _choose_shift(matrix, table, (order, first, stop - first), clock, shift, shifted)
         counted, squared, used, reserved, inexact = 0.0, 0.0, 0, 0, False
         for position in range(first, stop):
             if (position - first) % _WEIGHT_ROWS == 0:

@@ -13,7 +13,7 @@ from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Reading, Suspect, refusals
 from streamridge.inputs.tables import Table
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.learning.jumps import find_jumps, longest_believed
+from streamridge.learning.jumps import best_witness, find_jumps, longest_believed
 from streamridge.learning.running_error import error_sums
 from streamridge.learning.stage import copy_of_row
 from streamridge.learning.state import State
@@ -111,10 +111,11 @@ class _Admission:
         elif not reading.looks_clean():
             raise Suspect
         if rows.times is not None and rows.count:
+            longest = longest_believed(state.timeline)
             state.doubt_first_row(rows.time_span.highest)
             may_stage &= state.held is None
-            self.learned += state.settle_held(rows.time_span.highest)
-            jumps, held_row = find_jumps(rows, state.clock, longest_believed(state.timeline))
+            self.learned += state.settle_held(best_witness(rows, state.held, state.clock, longest))
+            jumps, held_row = find_jumps(rows, state.clock, longest)
             if (jumps or held_row is not None) and not self.screened:
                 raise Suspect
             rows = self._refuse(jumps, rows, start) if jumps else rows

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.inputs.batch import Rows
+from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.encoding import Fault
 from streamridge.memory import Timeline
 
 _DAY = 86_400.0
 _HORIZONS = 20  # a short memory often sees gaps of a few times its length, and recovers from them soon
+_SLOW_STREAM = 4  # where every step is a jump, each vouches for the last if it is not this many times as long
 
 
 class Jumps(NamedTuple):
@@ -25,6 +26,15 @@ class Jumps(NamedTuple):
 def longest_believed(timeline: Timeline) -> float:
     """The longest step forward, in seconds, that one row may take by itself."""
     return max(timeline.horizon, min(_HORIZONS * timeline.horizon, _DAY))
+
+
+def best_witness(rows: Rows, held: Batch | None, clock: float, longest: float) -> float:
+    """The latest of these times that could vouch for the held row. One far beyond it is just another jump."""
+    if held is None or rows.times is None:
+        return -np.inf
+    time, times = held.rows.time_span.highest, rows.picked(rows.times)
+    reach = time + (longest if clock == -np.inf else max(longest, _SLOW_STREAM * (time - clock)))
+    return float(times.max(where=times <= reach, initial=-np.inf))
 
 
 def find_jumps(rows: Rows, clock: float, longest: float) -> Jumps:

@@ -14,7 +14,7 @@ from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.doubt import find_doubtful
 from streamridge.kernels.equations import write_triangle
 from streamridge.kernels.pairs import LOW
-from streamridge.kernels.record import NOISE, PLAIN_ROUNDOFF
+from streamridge.kernels.record import NOISE, PLAIN_ROUNDOFF, uncentre
 
 _GROWTH = 32  # proving room for this much more noise spares looking again until the stream has grown as much
 _CHEAP_BATCH = 1 << 18  # multiply-adds: extended sums then add less than the cost of a call
@@ -26,6 +26,7 @@ class Policy(NamedTuple):
     penalty: Floats
     """One cell's share of the penalty on each feature, at the smallest alpha."""
     standardize: bool
+    fit_intercept: bool
     threads: int
 
 
@@ -41,15 +42,21 @@ def cheap_to_extend(bounds: Integers, m: int) -> bool | np.ndarray:
 def precise_enough(records: Floats, which: Integers, policy: Policy, as_if_plain: bool) -> bool:
     """Whether these records all are. One that took a factorisation to prove is given an allowance for next time."""
     p = len(policy.penalty)
-    found = np.empty((len(which), 2, p))
-    count = find_doubtful(records, which, policy.penalty, policy.standardize, 2 * PLAIN_ROUNDOFF * as_if_plain, found)
+    found, judged = np.empty((len(which), 2, p)), records
+    if not policy.fit_intercept:
+        judged = records.copy()
+        for index in which.tolist():
+            uncentre(judged[index])
+        if policy.standardize:  # the variances that scale the penalty are gone from an uncentred record
+            policy = policy._replace(penalty=np.zeros(p))
+    count = find_doubtful(judged, which, policy.penalty, policy.standardize, 2 * PLAIN_ROUNDOFF * as_if_plain, found)
     for index, (ridge, strain) in zip(which[:count].tolist(), found, strict=False):
-        record, exact = records[index], strain == 0  # a constant column
+        record, exact = judged[index], strain == 0  # a constant column
         for growth in (_GROWTH, 1):
             matrix = new_matrix(p)
             write_triangle(record, np.ones(p), ridge + exact - growth * strain, 1.0, matrix)
             if factorise(matrix, p, policy.threads):
-                record[LOW, NOISE, :p] = growth * strain
+                records[index, LOW, NOISE, :p] = growth * strain
                 break
         else:
             return False

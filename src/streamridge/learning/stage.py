@@ -144,4 +144,8 @@ def copy_of_row(batch: Batch, row: int, p: int, k: int) -> Batch:
     rows = replace(batch.rows, chosen=np.array([row]))
     copy = Stage(p if batch.sparse is None else 0, k, 1)
     copy.take(batch._replace(rows=rows))
-    return copy.batch() if batch.sparse is None else copy.batch()._replace(dense=[batch.sparse[[row]].toarray()])
+    return (
+        copy.batch()
+        if batch.sparse is None
+        else copy.batch()._replace(dense=[batch.sparse[[row]].toarray().astype(np.float64)])
+    )

@@ -107,7 +107,7 @@ class State:
         factors, threads = schema.penalty_factors(options.penalty_factor), options.threads or available_cores()
         self.objective = Objective(options.fit_intercept, options.standardize, factors, threads)
         penalty = min(schema.alphas(options.alpha)) * factors / self.summary.cells_per_key
-        self.policy = Policy(options.precision, penalty, options.standardize, threads)
+        self.policy = Policy(options.precision, penalty, options.standardize, options.fit_intercept, threads)
 
     def reshape(self, schema: Schema) -> None:
         """Take a first schema, or one with other names or with more features."""

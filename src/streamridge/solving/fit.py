@@ -14,7 +14,7 @@ from streamridge.kernels.record import padded
 from streamridge.kernels.refine import ERROR, FINDINGS, FIRST_ERROR, LEVER, RESIDUAL, SIZE, SPREAD, refine
 from streamridge.plugin import Problem, Solution, Solver, find_solver
 from streamridge.solving.inverse import NO_TIES, Inverse, by_cholesky, invert
-from streamridge.solving.system import REMEDY, System
+from streamridge.solving.system import System
 
 _LARGEST_RESIDUAL = 1e-6  # a solver that works in float32 passes
 _LARGEST_ERROR = 0.1
@@ -57,7 +57,12 @@ class Fit:
         refine(*equations, inverse.factor, inverse.ties, steps, self.pairs[target], work, found)
         values: list[float] = found.tolist()
         if inverse is not _NO_INVERSE:
-            self._errors[target] = _ratio(values[ERROR] + inverse.noise_gain * values[LEVER], values[SIZE])
+            error = values[ERROR] + inverse.noise_gain * values[LEVER]
+            if len(inverse.ties) and (floor := _least_penalty(system, self.alpha[target], system.penalty > 0)):
+                # The exact answer is unique, and owes the ties nothing: only the penalty bounds its distance.
+                untied = self.measure(system, target, _NO_INVERSE)
+                error += (untied[ERROR] + _noise_norm(system) * untied[LEVER]) / floor
+            self._errors[target] = _ratio(error, values[SIZE])
         return values
 
     @cached_property
@@ -89,6 +94,14 @@ class Part(NamedTuple):
     fit: Fit
 
 
+def _least_penalty(system: System, alpha: float, among: np.ndarray) -> float:
+    return alpha * float(system.penalty[among].min()) if among.any() else 0.0
+
+
+def _noise_norm(system: System) -> float:
+    return math.sqrt(abs(float(np.sum(system.moments.noise[: system.p] * system.scales**2))))
+
+
 def _ratio(error: float, size: float) -> float:
     return 0.0 if error == 0 else error / size if size > 0 else math.inf
 
@@ -112,12 +125,14 @@ def fit(system: System, alpha: Sequence[float], solver: str | Solver, last_coef:
 
 
 def _refuse_underflow(system: System, alpha: float) -> None:
-    p, m = system.p, system.p + system.moments.k
-    vanished = (system.scales == 0) & (alpha * system.factors == 0) & system.moments.record[HIGH, p:m, :p].any(axis=0)
-    if vanished.any() and system.moments.weight > 1e-100:
+    """A feature whose squares underflowed still has products with y, unless it has only decayed away."""
+    moments = system.moments
+    products = np.abs(moments.record[HIGH, system.p : system.p + moments.k, : system.p])
+    vanished = (system.scales == 0) & (alpha * system.factors == 0) & (products > 1e-250 * moments.weight).any(axis=0)
+    if vanished.any():
         raise PrecisionError(
-            f"feature {np.argmax(vanished)} varies by too little (under about 1e-135) to be squared in float64; "
-            "rescale it, or give it a penalty"
+            f"feature {np.argmax(vanished)} is too small, as weighted, to be squared in float64 (it varies by under "
+            "about 1e-135); rescale it or the weights, or give it a penalty"
         )
 
 
@@ -146,7 +161,7 @@ def _checked_fit(system: System, alphas: Sequence[float], problem: Problem, solv
             if result.nonnegative or alpha not in inverses:
                 inverses = {alpha: invert(free, alpha)}
             found = result.measure(free, target, inverses[alpha], _REFINEMENT_STEPS)
-            _judge(found, inverses[alpha], solver.name)
+            _judge(system, found, inverses[alpha], solver.name)
         result.found[target] = found
     system.last_cholesky = None  # the model keeps the system
     if result.nonnegative:
@@ -180,21 +195,21 @@ def _check_bounds(problem: Problem, coef: Floats, name: str) -> None:
 
 def _proven_by_penalty(result: Fit, system: System, target: int) -> list[float] | None:
     """What was found, if the smallest penalty, which bounds the smallest eigenvalue, proves the answer good."""
-    floor = result.alpha[target] * np.min(system.penalty, where=system.scales != 0, initial=np.inf)
+    floor = _least_penalty(system, result.alpha[target], system.scales != 0)
     if floor == 0:
         return None
     found = result.measure(system, target, _NO_INVERSE)
-    noise = math.sqrt(abs(system.moments.noise[: system.p] @ system.scales**2)) * found[LEVER]
+    noise = _noise_norm(system) * found[LEVER]
     unit = floor * found[SIZE]
     proven = noise <= _PROVEN_NOISE * unit and found[ERROR] <= max(noise, _PROVEN_ERROR * unit)
     return found if proven and found[RESIDUAL] <= _LARGEST_RESIDUAL else None
 
 
-def _judge(found: list[float], inverse: Inverse, name: str) -> None:
+def _judge(system: System, found: list[float], inverse: Inverse, name: str) -> None:
     # Beside the target's own size too, so that coefficients that are truly zero can be right.
     allowed = _LARGEST_ERROR * max(found[SIZE], 1e-6 * found[SPREAD])
     if not inverse.noise_gain * found[LEVER] <= _LARGEST_ERROR * max(found[SIZE], found[SPREAD]):
-        raise PrecisionError(f"the data is too ill-conditioned for the digits that were kept; {REMEDY}")
+        raise PrecisionError(f"the data is too ill-conditioned for the digits that were kept; {system.remedy}")
     if not (found[RESIDUAL] <= _LARGEST_RESIDUAL or found[FIRST_ERROR] <= 1e-14 * found[SPREAD]) or not (
         max(found[FIRST_ERROR], found[ERROR]) <= allowed
     ):

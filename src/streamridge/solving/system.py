@@ -20,8 +20,8 @@ _VALUE_ROUNDOFF = (4 * 2.0**-53) ** 2
 _LARGEST_OFFSET_RATIO = 1e5
 # Moments noisier than this, relative to a column's sum of squares, cannot tell collinear from nearly so.
 _RANK_NOISE = 1e-20
-
-REMEDY = "raise alpha, or learn the rows again with precision='extended' or with the smallest alpha you will solve at"
+# A penalty must exceed that rounding's square root by this much, or the rounding would still steer the coefficients.
+_STEADYING_PENALTY = 1e3
 
 
 class Objective(NamedTuple):
@@ -107,6 +107,13 @@ class System:
     def rank(self) -> int:
         return len(self._whole_triangle.matrix)
 
+    @property
+    def remedy(self) -> str:
+        """What to do about too few digits."""
+        if np.any(self.moments.noise > _RANK_NOISE * self.moments.squares):
+            return "raise alpha, or learn the rows again with precision='extended' or the smallest alpha you will use"
+        return "raise alpha, drop a nearly collinear column, or look for a row with extreme values or weight"
+
     def root(self) -> Root:
         triangle, held = self._whole_triangle, np.flatnonzero(self.scales == 0)
         whole = np.zeros((self.rank + len(held), self.p + self.moments.k))
@@ -118,7 +125,9 @@ class System:
         """See `Problem.ties`. Unpenalised coefficients, which alpha's limit leaves open, take their own least norm."""
         if alpha not in self._ties:
             live = self.scales != 0
-            open_directions = self._null_space(live & (alpha * self.penalty <= self._limits))
+            limits = self._limits
+            least = np.where(limits > _RANK_NOISE, limits, _STEADYING_PENALTY * np.sqrt(limits))
+            open_directions = self._null_space(live & (alpha * self.penalty <= least))
             unpenalised = self._null_space(live & (self.factors == 0))
             count = max(0, open_directions.shape[1] - unpenalised.shape[1])
             rows = np.vstack(
@@ -141,7 +150,9 @@ class System:
         null = np.zeros((self.p, count - rank))
         if rank < count:
             if np.any(self._limits[columns[rank:count]] > _RANK_NOISE):
-                raise PrecisionError(f"some columns are too nearly collinear for the digits that were kept; {REMEDY}")
+                raise PrecisionError(
+                    f"some columns are too nearly collinear for the digits that were kept; {self.remedy}"
+                )
             inverse = solve_triangular(matrix[:, :rank], np.eye(rank))
             combination = solve_triangular(matrix[:, :rank], matrix[:, rank:count])
             # An entry that is only rounding would tie in an unrelated column, and badly so if its units are tiny.

@@ -16,7 +16,7 @@ from streamridge.moments import Moments, Share
 from streamridge.options import LARGEST_PENALTY, Options, checked_alpha
 from streamridge.plugin import read_only
 from streamridge.solving.fit import fit
-from streamridge.solving.system import REMEDY, Objective, System
+from streamridge.solving.system import Objective, System
 from streamridge.tuning.scores import Search, coefficient_path, generalised_errors, held_out_errors
 
 if TYPE_CHECKING:
@@ -105,7 +105,8 @@ def tune(
     if np.isnan(curves).all(axis=0).any():
         if not options.folds and min(map(effective_rows, totals)) <= schema.p + objective.fit_intercept:
             raise NoDataError("too few rows: no alpha leaves a degree of freedom; try larger alphas, or learn more")
-        raise PrecisionError(f"the summary has too few digits to score any of these alphas; {REMEDY}")
+        remedy = System(totals[0], objective).remedy
+        raise PrecisionError(f"the summary has too few digits to score any of these alphas; {remedy}")
     best = read_only(search.alphas[np.nanargmin(curves, axis=0)])
     best_alpha: Any = best if per_target and not schema.flat else best.item()
     options = replace(options, alpha=best_alpha)
