@@ -6,6 +6,8 @@ from streamridge.plugin import Problem, Solution, SolverError, hookimpl
 
 
 class Dense:
+    """LU factorisation. `streamridge solvers` shows this first line."""
+
     name = "dense"
 
     def solve(self, problem: Problem) -> Solution:

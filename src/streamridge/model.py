@@ -21,7 +21,7 @@ from streamridge.memory import Decay
 from streamridge.moments import Moments, Share
 from streamridge.options import Options
 from streamridge.plugin import read_only
-from streamridge.predicting import predict_table
+from streamridge.predicting import predict_array, predict_table
 from streamridge.solving.fit import Fit, Part, fit
 from streamridge.solving.system import Objective, System
 
@@ -71,6 +71,7 @@ class RidgeModel(Storable):
 
     def __init__(self, schema: Schema, options: Options, parts: list[Part]) -> None:
         self._schema, self._options, self._parts = schema, options, parts
+        self._coef = read_only(np.ascontiguousarray(self._by_target([part.fit.coef for part in parts])))
         self._row_space: tuple[Any, ...] | None = None
 
     def _by_target(self, figures: Sequence[Any]) -> Floats:
@@ -86,19 +87,9 @@ class RidgeModel(Storable):
         return by_target.item(0) if by_target.ndim == 1 else read_only(by_target[0].copy())
 
     @property
-    def coef_matrix(self) -> Floats:
-        """A copy of the coefficients as (k, p), whatever the shape of y."""
-        return self._by_target([part.fit.coef for part in self._parts]).copy()
-
-    @cached_property
-    def _coef(self) -> Floats:
-        coef: Floats = self._shaped(self.coef_matrix)
-        return coef
-
-    @property
     def coef(self) -> Floats:
         """(p,) for one-dimensional y, and otherwise (k, p). Read-only."""
-        return self._coef
+        return self._coef[0] if self._schema.flat else self._coef
 
     @property
     def intercept(self) -> Any:
@@ -189,7 +180,7 @@ class RidgeModel(Storable):
         centre = fits[0].system.moments.means[:p]
         levels = [fits[0].found[:, LEVEL]]
         levels += [fit.found[:, LEVEL] + fit.coef @ (centre - fit.system.moments.means[:p]) for fit in fits[1:]]
-        return make_plan(centre, self._by_target(levels), self._by_target([fit.coef for fit in fits]))[None]
+        return make_plan(centre, self._by_target(levels), self._coef)[None]
 
     def _predict(self, table: Table, tolerant: bool = True) -> Floats:
         return predict_table(table, self._schema, self._plans, tolerant, self._options.threads)
@@ -199,7 +190,9 @@ class RidgeModel(Storable):
 
         An invalid row raises `InputError`, or under `on_invalid="skip"` is predicted as NaN.
         """
-        out = self._predict(read_features(X), self._options.on_invalid == "skip")
+        out = predict_array(X, self._schema, self._plans, self._options.threads)
+        if out is None:
+            out = self._predict(read_features(X), self._options.on_invalid == "skip")
         return out[:, 0] if self._schema.flat else out
 
     def predict_one(self, x: Any) -> Any:

@@ -10,7 +10,7 @@ from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import refusals
 from streamridge.inputs.tables import Table
 from streamridge.kernels import predict as kernels
-from streamridge.kernels.columns import Block, Floats, Integers, address_of, column_table
+from streamridge.kernels.columns import Block, Floats, Integers, address_of, column_table, is_readable
 from streamridge.kernels.csr import matrix_table, predict_sparse
 from streamridge.kernels.pool import available_cores, run_tasks
 
@@ -45,6 +45,15 @@ def run_plans(
 
     run_tasks(work, wanted, threads)
     return all(valid)
+
+
+def predict_array(X: Any, schema: Schema, plans: Floats, threads: int | None) -> Floats | None:
+    """The quick way for a plain, valid array. None leaves anything else for `predict_table` to judge."""
+    if type(X) is np.ndarray and X.shape[1:] == (schema.p,) and len(X) and not schema.levels and is_readable(X.dtype):
+        out = np.empty((len(X), schema.k))
+        if run_plans([X], None, schema.p, plans, out, threads, None):
+            return out
+    return None
 
 
 def predict_table(

@@ -156,7 +156,7 @@ class StreamingRidge(Learner):
             model = RidgeModel(
                 state.schema, options, fit_parts(shares, state.schema, state.objective, options, state.last_coef)
             )
-            state.last_coef = model.coef_matrix
+            state.last_coef = model._coef
             if usual:
                 state.solved = model
             return model

@@ -59,8 +59,8 @@ def test_a_refused_batch_leaves_the_position_and_advance_moves_past_it():
     ("source", "offsets", "message"),
     [
         ("a", [0, 2, 1], "row 2 has offset 1, after 2"),
-        ("a", None, "expected a name and one offset per row"),
-        (None, [0, 1, 2], "expected a name and one offset per row"),
+        ("a", None, "with one offset per row"),
+        (None, [0, 1, 2], "with one offset per row"),
         (3, [0, 1, 2], "source is 3"),
         ("a", 5, "one offset for each of the 3 rows"),
         ("a", [-1, 0, 1], "expected integers"),

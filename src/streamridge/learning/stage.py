@@ -54,7 +54,7 @@ class Stage:
     def take_row(self, x: Any, y: Any) -> bool:
         """Take a plain row if it is valid and there is room. Anything else is for the general path to judge."""
         count = self.count
-        if count >= self.limit or not isinstance(y, _PLAIN_NUMBERS):
+        if count >= self.limit or not (type(y) is float or isinstance(y, _PLAIN_NUMBERS)):
             return False
         try:
             if type(x) is np.ndarray:

@@ -19,7 +19,7 @@ from streamridge.solving.system import System
 _LARGEST_RESIDUAL = 1e-6  # a solver that works in float32 passes
 _LARGEST_ERROR = 0.1
 _REFINEMENT_STEPS = 10
-_MOST_DIGITS = 15.0
+_LEAST_ERROR = 1e-15
 _SAFETY = 3.0  # covers the luck of the probes
 
 # For many features a second factorisation is dear. It is spared where the penalty alone proves the answer good.
@@ -74,12 +74,8 @@ class Fit:
                 if self.nonnegative or alpha not in inverses:
                     inverses = {alpha: invert(system, alpha)}
                 self.measure(system, target, inverses[alpha])
-        error = _SAFETY * max(self._errors.values())
-        return (
-            _MOST_DIGITS
-            if error == 0
-            else min(_MOST_DIGITS, max(0.0, math.floor(-10 * math.log10(min(error, 1))) / 10))
-        )
+        error = min(1.0, max(_SAFETY * max(self._errors.values()), _LEAST_ERROR))
+        return math.floor(-10 * math.log10(error)) / 10
 
     @cached_property
     def rank(self) -> int:
@@ -210,9 +206,8 @@ def _judge(system: System, found: list[float], inverse: Inverse, name: str) -> N
     allowed = _LARGEST_ERROR * max(found[SIZE], 1e-6 * found[SPREAD])
     if not inverse.noise_gain * found[LEVER] <= _LARGEST_ERROR * max(found[SIZE], found[SPREAD]):
         raise PrecisionError(f"the data is too ill-conditioned for the digits that were kept; {system.remedy}")
-    if not (found[RESIDUAL] <= _LARGEST_RESIDUAL or found[FIRST_ERROR] <= 1e-14 * found[SPREAD]) or not (
-        max(found[FIRST_ERROR], found[ERROR]) <= allowed
-    ):
+    solves = found[RESIDUAL] <= _LARGEST_RESIDUAL or found[FIRST_ERROR] <= 1e-14 * found[SPREAD]
+    if not (solves and found[FIRST_ERROR] <= allowed and found[ERROR] <= allowed):
         advice = "raise alpha" if name == "qr" else "try solver='qr'"
         if len(inverse.ties):
             advice = f"the equations are singular, and the minimum-norm answer was expected; {advice}"

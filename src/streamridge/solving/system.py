@@ -150,9 +150,7 @@ class System:
         null = np.zeros((self.p, count - rank))
         if rank < count:
             if np.any(self._limits[columns[rank:count]] > _RANK_NOISE):
-                raise PrecisionError(
-                    f"some columns are too nearly collinear for the digits that were kept; {self.remedy}"
-                )
+                raise PrecisionError(f"some columns are too nearly collinear for the digits kept; {self.remedy}")
             inverse = solve_triangular(matrix[:, :rank], np.eye(rank))
             combination = solve_triangular(matrix[:, :rank], matrix[:, rank:count])
             # An entry that is only rounding would tie in an unrelated column, and badly so if its units are tiny.

@@ -55,9 +55,10 @@ def draw(tuning: "Tuning", target: int, trace: Floats) -> Figure:
     chosen = np.argmax(alphas[:, None] == best, axis=0)
     for axes in (curve_axes, trace_axes):
         _scale_alphas(axes, alphas)
-        axes.axvline(best[target], color="0.3", linestyle="--", linewidth=1)
 
     _draw_lines(curve_axes, alphas, errors, model.targets, sorted({*range(len(best))[: _MOST_NAMED - 1], target}))
+    for axes in (curve_axes, trace_axes):  # after the curve has set the limits, which a lone line would collapse
+        axes.axvline(best[target], color="0.3", linestyle="--", linewidth=1)
     curve_axes.plot(best, errors[chosen, np.arange(len(best))], "ko", markersize=5)
     if np.nanmax(errors) > 20 * np.nanmin(errors) > 0:
         curve_axes.set_yscale("log")
