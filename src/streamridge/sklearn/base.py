@@ -122,7 +122,7 @@ class StreamingEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _coefficients(self, model: RidgeModel) -> dict[str, Any]:
         """In scikit-learn's shapes and types."""
-        coef = model.coef_matrix.astype(self._dtype)
+        coef = np.atleast_2d(model.coef).astype(self._dtype)
         intercept = np.array(model.intercept, self._dtype)[()] if self.fit_intercept else 0.0
         return {"coef_": coef[0] if len(coef) == 1 else coef, "intercept_": intercept}
 
