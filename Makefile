@@ -9,16 +9,17 @@ PROFILE ?= full
 unexport PYTHONDONTWRITEBYTECODE
 
 # OpenBLAS picks its own kernel unless these variables hold it back.
-TIMING = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE STREAMRIDGE_BENCH_PROFILE=$(PROFILE)
+TIMING = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE STREAMRIDGE_BENCH_PROFILE=$(KNOWN_PROFILE)
+KNOWN_PROFILE = $(or $(filter full quick tiny,$(PROFILE)),$(error PROFILE is '$(PROFILE)'; expected full, quick or tiny))
 COMPARE = PYTHONPATH=asv_benchmarks $(BIN)/python -m compare $(ARGS)
 
 NEEDS_demo = --editable ".[demo]"
 NEEDS_test = --editable . --requirement pyproject.toml --all-extras --group test
 NEEDS_lint = $(NEEDS_test) --group lint
-NEEDS_compare = --editable ".[cli,plot,river,sklearn]" --group compare
+NEEDS_compare = --editable ".[cli,kafka,plot,river,sklearn]" --group compare
 NEEDS_bench = --group bench
 
-.PHONY: demo test lint compare compare-avx2 bench
+.PHONY: demo test lint compare compare-avx2 bench bench-against
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m streamridge.demo
@@ -44,6 +45,12 @@ bench: $(VENV)/.has-bench
 	cd asv_benchmarks && $(TIMING) $(BIN)/asv run --show-stderr $(ARGS) 'HEAD^!'
 	cd asv_benchmarks && $(BIN)/asv publish
 	@echo "To see the report: cd asv_benchmarks && $(BIN)/asv preview"
+
+# Fails if the last commit is slower than BASE.
+bench-against: $(VENV)/.has-bench
+	$(if $(BASE),,$(error give the commit to compare with, as in: make bench-against BASE=HEAD~1))
+	cd asv_benchmarks && $(BIN)/asv machine --yes
+	cd asv_benchmarks && $(TIMING) $(BIN)/asv continuous --show-stderr $(ARGS) '$(BASE)' HEAD
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -79,7 +79,7 @@ def test_an_absent_peer_is_shown_as_absent():
     *_, missing_line, numpy_line = race_table([result], CEILINGS).splitlines()
     assert "absent" in missing_line
     assert "absent" not in numpy_line
-    assert result.verdict(result.rivals[0], CEILINGS) == ""
+    assert result.verdict(result.rivals[0], CEILINGS) == "unchecked"
 
 
 @pytest.mark.parametrize(
@@ -103,6 +103,7 @@ def test_verdicts_on_figures():
     figure = FigureResult("figure", "digits", 8.0, {}, None)
     goals = [Goal(at_least=8), Goal(at_least=8.1), Goal(at_most=8), Goal(at_most=7.9), Goal()]
     assert [replace(figure, goal=goal).verdict() for goal in goals] == ["met", "missed", "met", "missed", ""]
+    assert replace(figure, value=None).verdict() == "unchecked"
 
 
 def test_compare_reports_the_chosen_rows(tmp_path, capsys, monkeypatch):
@@ -112,7 +113,29 @@ def test_compare_reports_the_chosen_rows(tmp_path, capsys, monkeypatch):
     command.main(["^bulk p=(7|20)$", "1e12", "--rounds", "1", "--json", str(results), "--chart", str(chart)])
 
     printed, written = capsys.readouterr().out, json.loads(results.read_text())
-    assert all(text in printed for text in ["| bulk p=7 ", "GB/s", "Householder QR"])
+    assert all(text in printed for text in ["| bulk p=7 ", "GB/s", "Householder QR", "unchecked", "only indicative"])
     assert [race["name"] for race in written["races"]["Bulk fits"]] == ["bulk p=7", "bulk p=20"]
     assert math.isfinite(written["figures"]["Accuracy"][0]["value"])
     assert "NumPy products" in chart.read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["bulk", "blk"], "no row matches 'blk'"),
+        (["bulk ("], "not a regular expression"),
+        (["bulk", "--against", "*"], "not a regular expression"),
+        (["bulk", "--against", "numpi"], "no rival in these rows matches 'numpi'"),
+    ],
+)
+def test_a_bad_pattern_is_one_line(capsys, arguments, complaint):
+    with pytest.raises(SystemExit):
+        command.main(arguments)
+    [line] = capsys.readouterr().err.splitlines()
+    assert complaint in line
+
+
+def test_an_unknown_profile_is_refused(monkeypatch):
+    monkeypatch.setenv("STREAMRIDGE_BENCH_PROFILE", "fast")
+    with pytest.raises(SystemExit, match="expected one of full, quick, tiny"):
+        command.profile_name()

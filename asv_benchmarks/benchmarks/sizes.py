@@ -17,7 +17,10 @@ PROFILES = {
 
 
 def profile_name():
-    return os.environ.get("STREAMRIDGE_BENCH_PROFILE", "full")
+    name = os.environ.get("STREAMRIDGE_BENCH_PROFILE", "full")
+    if name not in PROFILES:
+        raise SystemExit(f"STREAMRIDGE_BENCH_PROFILE is {name!r}; expected one of {', '.join(PROFILES)}")
+    return name
 
 
 def scaled(count, at_least=1):

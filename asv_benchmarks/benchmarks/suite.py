@@ -58,4 +58,5 @@ def peakmem_run(name):
 over(["bulk p=20", "bulk p=1000", "frame, polars p=20", "sparse 1,000,000 x 2,000", "1,000 keys p=20"], peakmem_run)
 
 # asv finds benchmarks among a module's names. One for each table keeps its graphs readable.
-globals().update({each.__name__: each for each in [*map(timed, RACES), *map(tracked, ["seconds", "MB", "digits"])]})
+UNITS = dict.fromkeys(figure.unit for figure in chain(*FIGURES.values()))
+globals().update({each.__name__: each for each in [*map(timed, RACES), *map(tracked, UNITS)]})

@@ -15,7 +15,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from benchmarks.sizes import scaled
+from benchmarks.sizes import profile_name, scaled
 from benchmarks.workloads.data import BULK_VALUES, normal_values
 
 CORES = numba.config.NUMBA_DEFAULT_NUM_THREADS
@@ -86,8 +86,11 @@ def least_seconds(pool, kernel, arguments):
 
 
 def measure_ceilings():
-    """Reads go over the very buffer that the bulk fits read."""
-    words, steps = normal_values(scaled(BULK_VALUES)).view(np.int64), scaled(4_000_000)
+    """Reads go over the buffer of the full bulk fits, even in a quick run: a tenth of it would stay in cache."""
+    values, steps = BULK_VALUES, 4_000_000
+    if profile_name() == "tiny":
+        values, steps = scaled(values), scaled(steps)
+    words = normal_values(values).view(np.int64)
     shares = [(share,) for share in np.array_split(words, CORES)]
     with ThreadPoolExecutor(CORES) as pool:
         reading = min(least_seconds(pool, read, shares) for read in (read_straight, read_in_four_places))

@@ -24,8 +24,10 @@ class RaceResult:
 
     def verdict(self, rival, ceilings):
         """A target that lies beyond the machine's limit is met by coming near that limit."""
-        if rival.seconds is None or not (rival.faster or rival.within):
+        if not (rival.faster or rival.within):
             return ""
+        if rival.seconds is None:
+            return "unchecked"
         allowed = rival.seconds / rival.faster if rival.faster else rival.seconds * rival.within
         if self.seconds <= allowed:
             return "met"
@@ -47,4 +49,4 @@ class FigureResult:
                 return "met" if self.value >= least else "missed"
             case Goal(at_most=int() | float() as most):
                 return "met" if self.value <= most else "missed"
-        return ""
+        return "unchecked" if None in (self.value, *self.beside.values()) else ""

@@ -5,6 +5,7 @@ from .bulk import BULK, OPTIONS, VARIANTS
 from .calls import CALLS
 from .endurance import ENDURANCE
 from .inputs import INPUTS
+from .kafka import KAFKA
 from .predicting import PREDICTING
 from .processes import PROCESS_FIGURES, PROCESSES
 from .solving import SOLVING
@@ -24,6 +25,7 @@ RACES = {
 
 FIGURES = {
     "Cold start and the command's memory": PROCESS_FIGURES,
+    "Kafka": KAFKA,
     "Accuracy": ACCURACY,
     "Long streams": ENDURANCE,
 }

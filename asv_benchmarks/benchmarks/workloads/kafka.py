@@ -1,7 +1,4 @@
-"""The Kafka runner, beside a loop that only consumes and decodes. It should reach 70% of that loop's rate.
-
-`python -m benchmarks.kafka`, run in asv_benchmarks, prints both rates.
-"""
+"""The Kafka runner, beside a loop that only consumes and decodes. A Figure, as joining the group is not timed."""
 
 import json
 import math
@@ -12,16 +9,14 @@ import uuid
 from contextlib import closing
 from functools import cache
 
-from confluent_kafka import Consumer, Producer
-
 from streamridge import StreamingRidge
-from streamridge.kafka import Fields, Runner, decode_json
-from streamridge.kafka.runner import POLL_MESSAGES
 
-from .sizes import scaled
-from .suite import timeout, version  # noqa: F401 (asv reads them from the module)
-from .workloads.data import agree, some_rows
+from ..sizes import scaled
+from .data import agree, some_rows
+from .kinds import Figure, Goal
 
+BARE = "consuming and decoding alone"
+SHARE_OF_BARE_RATE = 0.7
 MESSAGES = 256_000
 PARTITIONS = 4  # what the mock cluster gives each topic
 MOST_PER_TOPIC = 32_000  # the mock keeps only the last 5 MB of a partition
@@ -34,6 +29,10 @@ class Backlog:
     """
 
     def __init__(self):
+        from confluent_kafka import Producer
+
+        from streamridge.kafka.runner import POLL_MESSAGES
+
         count = scaled(MESSAGES // POLL_MESSAGES) * POLL_MESSAGES  # so that no poll has to wait for its time-out
         self.rows = some_rows(count, 20)
         self.topics = [f"rows{i}" for i in range(math.ceil(count / MOST_PER_TOPIC))]
@@ -56,6 +55,11 @@ class Backlog:
         }
 
     def bare_seconds(self):
+        from confluent_kafka import Consumer
+
+        from streamridge.kafka import decode_json
+        from streamridge.kafka.runner import POLL_MESSAGES
+
         remaining, start = len(self.rows), None
         with closing(Consumer(self.config())) as consumer:
             consumer.subscribe(self.topics)
@@ -69,6 +73,8 @@ class Backlog:
         return time.perf_counter() - start
 
     def runner_seconds(self):
+        from streamridge.kafka import Fields, Runner, decode_json
+
         remaining, start = len(self.rows), None
 
         def decode_and_count(message):
@@ -101,18 +107,12 @@ def microseconds_per_message():
     return [1e6 * statistics.median(seconds) / len(backlog.rows) for seconds in zip(*rounds, strict=True)]
 
 
-def track_message():
-    return microseconds_per_message()[0]
-
-
-def track_time_over_bare_loop():
-    runner, bare = microseconds_per_message()
-    return runner / bare
-
-
-track_message.unit = "microseconds"
-track_time_over_bare_loop.unit = "ratio"
-
-if __name__ == "__main__":
-    runner, bare = microseconds_per_message()
-    print(f"runner {1e6 / runner:,.0f} messages/s, bare loop {1e6 / bare:,.0f} messages/s: {bare / runner:.0%}")
+KAFKA = [
+    Figure(
+        "Kafka runner, one JSON message p=20",
+        "microseconds",
+        lambda: microseconds_per_message()[0],
+        lambda beside: Goal(at_most=beside[BARE] / SHARE_OF_BARE_RATE),
+        {BARE: lambda: microseconds_per_message()[1]},
+    )
+]
