@@ -83,7 +83,7 @@ class Moments(NamedTuple):
         return self.record[HIGH, NOISE, : columns_of(self.record)]
 
     def cross_products(self) -> Floats:
-        """The centred cross-products of all the columns, rounded to float64."""
+        """The centred cross-products of all the columns, rounded to float64. Those of two targets mean nothing."""
         m = columns_of(self.record)
         lower = np.tril(self.record[HIGH, :m, :m])
         whole: Floats = lower + np.tril(lower, -1).T

@@ -107,6 +107,8 @@ class StreamingRidge(Learner):
                             state.atomically(state.flush)
                         return _receipt_for(taken)
                     state.solved = solved
+                    if taken := admission.learn_arrays(state, X, y):
+                        return _receipt_for(taken)
         if not state.options.track_error:
             return admission.update(state, X, y, source, offsets, None, weights=weights, time=time, fold=fold)
         with state.lock:

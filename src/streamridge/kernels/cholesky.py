@@ -52,7 +52,7 @@ def factorise(matrix: Floats, p: int, threads: int) -> bool:
 def _subtract_rows(matrix: Floats, start: int, stop: int, blocks: Floats, depth: int) -> None:
     """`blocks` holds finished rows in strips, negated and as they are."""
     out, factors = (at(matrix), matrix.strides[0], 0), (at(blocks, 0), at(blocks, 1))
-    add_products(out, (start, stop), factors, blocks.strides[1], depth, 0, (at(matrix), 1))
+    add_products(out, (start, stop, 0, 0), factors, blocks.strides[1], depth, 0, (at(matrix), 1))
 
 
 @kernel

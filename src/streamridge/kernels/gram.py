@@ -54,10 +54,10 @@ _BLOCKS_PER_CARRY = 32
 def workspace(m: int) -> tuple[int, Floats, Integers]:
     """One thread's block length, scratch space and list of lines. Pages that it never touches cost nothing.
 
-    Short blocks stay in the first-level cache. Long ones spread the cost per block over narrow rows, and visit a
-    large output less often.
+    Long blocks read each column of a frame in long runs, and visit a large output less often. In between, a
+    shorter one stays in the second-level cache.
     """
-    rows = 256 if m < 16 else 64 if m < 128 else 128 if m < 1536 else 256
+    rows = 128 if 128 <= m < 1536 else 256
     four_blocks_and_three_rows, weights_and_times = (4 * (rows + 1) + 3) * padded(m + 1), 2 * rows + 32
     return rows, np.empty(four_blocks_and_three_rows + weights_and_times), np.empty(rows * (m // 8 + 4), np.int64)
 
@@ -150,6 +150,7 @@ def sum_dense(
     table: Integers,
     order: int,
     clock: Clock,
+    p: int,
     block_length: int,
     scratch: Floats,
     lines: Integers,
@@ -174,7 +175,7 @@ def sum_dense(
         if index >= len(tasks):
             return
         first, stop, extended = tasks[index, FIRST], tasks[index, STOP], tasks[index, EXTENDED] != 0
-        band, record = (tasks[index, BAND_START], tasks[index, BAND_STOP]), records[tasks[index, RECORD]]
+        band, record = (tasks[index, BAND_START], tasks[index, BAND_STOP], p, m), records[tasks[index, RECORD]]
         columns, out = (m, band[1]), (right, VECTOR_BYTES, strip_step)
         sums = (at(record, LOW), record.strides[1], record.strides[0])
         now = newest_time(table, (order, first, stop - first), clock)

@@ -44,8 +44,7 @@ from streamridge.kernels.simd import (
 from streamridge.kernels.tile import AHEAD_SHIFT, VECTORS, tile, vectors_for
 
 FIRST, STOP, PLAN = range(3)
-_STREAMS = 4  # reading in several places at once keeps more of the hardware's prefetchers busy
-_AHEAD_BYTES = 1024
+_AHEAD_BYTES = 4096  # the hardware's own prefetching stops at each page
 
 
 def make_plan(centre: Floats, level: Floats, coef: Floats) -> Floats:
@@ -143,14 +142,10 @@ def predict_target(
         for start in range(first, stop, at_once):
             length = smaller(at_once, stop - start)
             x, step = _plain_rows(table, (order, start, length), plan, block)
-            apart = (length + _STREAMS - 1) // _STREAMS
-            for offset in range(apart):
-                r = offset
-                while r < length:
-                    prediction = _dot_row(x + r * step, len(table), plan)
-                    store(prediction, out, row_at(order, start + r))
-                    invalid = count_invalid(invalid, prediction)
-                    r += apart
+            for r in range(length):
+                prediction = _dot_row(x + r * step, len(table), plan)
+                store(prediction, out, row_at(order, start + r))
+                invalid = count_invalid(invalid, prediction)
 
 
 @brief_kernel

@@ -2,7 +2,7 @@
 
 It has a high and a low plane (see `pairs`), each with these rows:
 
-    0 .. m-1   centred cross-products; only the lower triangle means anything
+    0 .. m-1   centred cross-products; only the lower triangle means anything, less products of two targets
     m          means
     m + 1      scratch
     SHIFT      what was subtracted from each column while summing

@@ -38,7 +38,7 @@ _ENTRY_BYTES = 16  # a column and a value; each row begins with its length and i
 
 def workspace(m: int) -> tuple[Floats, Floats, Floats, Integers, Integers, Integers]:
     """One thread's shifts and weights, entries and their low parts, visits, buckets, and shifted columns."""
-    entries = min(max(m * m // 5, 1 << 14), 1 << 22) + m + 2
+    entries = min(max(m * m // 8, 1 << 14), 1 << 22) + m + 2
     visits, buckets = np.zeros(entries + _VISITS_AHEAD, np.int64), np.zeros((m + 2) * _DEPTHS, np.int64)
     scratch, shifted = np.empty(m + 3 * _WEIGHT_ROWS), np.empty(m + SAMPLE_ROWS, np.int64)
     return scratch, np.empty((entries, 2)), np.empty(entries), visits, buckets, shifted

@@ -23,10 +23,12 @@ def bands(rows: int, count: int) -> Integers:
 def add_products(out: Any, band: Any, blocks: Any, strip_step: int, depth: int, reach: int, ahead: Any) -> None:
     """Add left' right to a band of a lower triangle, compensated if there is a `reach`.
 
-    out: (address, row step, plane step)     band: (first row, stop)     blocks: (left, right), packed in strips
+    out: (address, row step, plane step)     blocks: (left, right), packed in strips
+    band: (first row, stop, a, b), where rows a to b need no products with columns from a on, but for the diagonal
     ahead: (address of a list of lines to prefetch meanwhile, their number)
     """
-    (matrix, out_step, plane_step), (start, stop), (left, right), (lines, line_count) = out, band, blocks, ahead
+    (matrix, out_step, plane_step), (left, right), (lines, line_count) = out, blocks, ahead
+    start, stop, first_spared, stop_spared = band
     tallest = COMPENSATED_HEIGHT if reach != 0 else LANES
     panel = larger(1, _PANEL_BYTES // (VECTORS * strip_step)) * VECTORS
     strips, first_strip = (stop + LANES - 1) // LANES, start // LANES
@@ -38,8 +40,12 @@ def add_products(out: Any, band: Any, blocks: Any, strip_step: int, depth: int, 
             height = smaller(tallest, (stop - i + 1) // 2 * 2)
             lefts = (left + i // LANES * strip_step + i % LANES * 8, 8, VECTOR_BYTES)
             j, end = panel_start, smaller(panel_start + panel, i // LANES + 1)
+            gap = (first_spared + LANES - 1) // LANES if i + height <= stop_spared else end
             while j < end:
-                vectors = vectors_for(end - j)
+                if gap <= j < i // LANES:
+                    j = i // LANES
+                    continue
+                vectors = vectors_for((smaller(gap, end) if j < gap < i // LANES else end) - j)
                 shape, corner = (height, vectors, depth), matrix + i * out_step + j * VECTOR_BYTES
                 rights, cursor = (right + j * strip_step, strip_step), (lines, smaller(position, last), advance)
                 if strips > _CACHED_STRIPS:

@@ -1,6 +1,7 @@
 """One `update`, from its arguments to its receipt: skip replays, refuse bad rows, widen the schema, learn the rest."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from streamridge.inputs.delivery import Delivery, read_offsets
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Reading, Suspect, refusals
 from streamridge.inputs.tables import Table
-from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.columns import Floats, Integers, is_readable
 from streamridge.learning.jumps import best_witness, find_jumps, longest_believed
 from streamridge.learning.running_error import error_sums
 from streamridge.learning.stage import copy_of_row
@@ -50,6 +51,17 @@ def update(state: State, X: Any, y: Any, source: Any, offsets: Any, scorer: Scor
     except Suspect:
         pass
     return state.atomically(_Admission(state, scorer, screened=True).run, delivery, source, offsets)
+
+
+def learn_arrays(state: State, X: np.ndarray, y: np.ndarray) -> int:
+    """The short way for plain arrays while the stage is open. Returns 0 to leave them for `update` to judge."""
+    n, schema = len(X) if X.ndim else 0, state.schema
+    fits = X.shape == (n, schema.p) and (y.shape == (n, schema.k) or (y.shape == (n,) and schema.k == 1))
+    if fits and 0 < n <= _GROUPED_PIECE_ROWS and is_readable(X.dtype) and is_readable(y.dtype):
+        with suppress(Suspect):
+            state.atomically(state.learn, Batch([X], None, [y], Rows(n)), False, False)
+            return n
+    return 0
 
 
 def _check_arguments(state: State, delivery: Delivery) -> None:

@@ -16,7 +16,7 @@ from streamridge.kernels.columns import FIELDS, address_of, aligned_zeros, colum
 from streamridge.kernels.record import padded
 from streamridge.kernels.staging import rows_are_valid, stage
 
-_DENSE_BYTES = 1 << 20
+_DENSE_BYTES = 512 << 10  # it should stay in the second-level cache
 _FEWEST_ROWS = 2048
 _MOST_BYTES = 32 << 20
 _DEFAULTS = {"weights": 1.0, "times": 0.0, "folds": -1, "keys": 0}

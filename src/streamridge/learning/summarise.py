@@ -12,7 +12,7 @@ import numpy as np
 
 from streamridge.inputs.batch import Batch
 from streamridge.kernels import gram, sparse
-from streamridge.kernels.columns import Floats, Integers, address_of, column_table
+from streamridge.kernels.columns import Floats, Integers, address_of, column_table, width_of
 from streamridge.kernels.csr import matrix_table
 from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import centre, merge, new_records, record_shape
@@ -90,7 +90,7 @@ def summarise(batch: Batch, groups: Groups, extended: bool | np.ndarray, m: int,
         order = 0 if groups.order is None else address_of(groups.order)
         common = (counter, plan.tasks, records, table, order, groups.clock)
         if batch.sparse is None:  # naming the batch keeps its memory alive
-            gram.sum_dense(*common, *gram.workspace(m))
+            gram.sum_dense(*common, sum(map(width_of, batch.dense)), *gram.workspace(m))
         else:
             sparse.sum_sparse(*common, matrix_table(matrix), *sparse.workspace(m))
 
