@@ -248,3 +248,8 @@ def test_rows_outlive_a_solver_that_fails(cli, sales):
     assert "the rows are saved" in cli.error(command)
     assert cli.json("show state --solver qr")["rank"] == 3
     assert "the rows are saved" not in cli.error(command)
+
+
+@pytest.mark.parametrize("options", ["--window 5", "--step 5", "--resume", "--alphas 1,2"])
+def test_an_option_without_its_partner_is_wrong_usage(cli, sales, options):
+    assert cli.run(f"fit sales.csv --target y {options}").status == 2

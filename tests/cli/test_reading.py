@@ -250,3 +250,22 @@ def test_a_file_that_cannot_be_read_says_why(cli, content, complaint):
     Path("a").write_bytes(content)
     assert complaint in cli.error("fit a --target y --out state")
     assert not Path("state").exists()
+
+
+def test_a_whole_number_is_one_level_however_it_is_written(cli, sales, assert_batch_fit):
+    table = sales[["load", "y"]].assign(size=sales["count"] // 1000)
+    table[:200].to_csv("a.csv", index=False)
+    table[200:400].astype(float).to_csv("b.csv", index=False)
+    table[400:].astype(float).to_parquet("c.parquet")
+    result = cli.json("fit a.csv b.csv c.parquet --target y --categorical size")
+    assert_batch_fit(result, pd.get_dummies(table.drop(columns="y"), columns=["size"], prefix_sep="="), table.y)
+
+
+def test_parquet_durations_are_seconds_and_timestamps_are_times(cli, sales, assert_batch_fit):
+    table = sales[["y"]].assign(wait=pd.to_timedelta(sales["count"].mask(sales.index == 3), "s"), at=pd.Timestamp(0))
+    table[:300].astype({"wait": "m8[ms]"}).to_parquet("a.parquet")
+    table[300:].astype({"wait": "m8[us]"}).to_parquet("b.parquet")
+    result = cli.json("fit a.parquet b.parquet --target y")
+    assert_batch_fit(result, sales["count"].drop(3).to_frame("wait"), sales.y.drop(3))
+    assert "read as seconds" in result["notes"][0]
+    assert result["left_out"]["columns"]["at"].startswith("holds times")

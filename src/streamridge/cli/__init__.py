@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from streamridge import StreamridgeError
-from streamridge.cli.arguments import build_parser
+from streamridge.cli.arguments import parse_arguments
 
 __all__ = ["main"]
 
@@ -18,7 +18,7 @@ _EXTRA_OF = {"clevercsv": "cli", "pyarrow": "cli", "tqdm": "cli", "matplotlib": 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status. Whatever a user can put right is one line on standard error."""
-    options = build_parser().parse_args(argv)
+    options = parse_arguments(argv)
     # Arrow's allocator otherwise rounds each thread's small heap up to huge pages. It reads this on import.
     os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
     atexit.register(gc.freeze)  # or Python spends its last moments collecting the cycles of Numba's modules

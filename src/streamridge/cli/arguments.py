@@ -4,6 +4,7 @@ import argparse
 import codecs
 import math
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from typing import NoReturn
@@ -18,7 +19,20 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"streamridge: error: {message} (see {self.prog} --help)\n")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _build_parser()
+    options = parser.parse_args(argv)
+    parser.prog += f" {options.command}"  # whose help an error points to
+    if "window" in options and (options.window is None) != (options.step is None):
+        parser.error("--window and --step go together, as in --window 30d --step 1d")
+    if "resume" in options and options.resume and not options.out:
+        parser.error("--resume continues the state at --out; give --out STATE")
+    if "alphas" in options and options.alphas and not (options.tune or options.plot):
+        parser.error("--alphas lists candidates for --tune or --plot; add one of those, or use --alpha")
+    return options
+
+
+def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="streamridge", description="Exact ridge regression on files of any size, in one pass.")
     parser.add_argument("--version", action="version", version=f"streamridge {version('streamridge')}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)

@@ -5,17 +5,18 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
 from streamridge import Decay, Receipt, StreamingRidge, Window
 from streamridge.cli.errors import CommandError
+from streamridge.cli.memos import remember_options
 from streamridge.cli.omissions import Omissions
-from streamridge.cli.positions import source_name
+from streamridge.cli.positions import KnownFiles, Source
 from streamridge.cli.progress import progress_bar
 from streamridge.cli.reading.reader import Reader, Rows
+from streamridge.cli.reading.source import is_file
 from streamridge.cli.reading.table import Floats, Table
 from streamridge.cli.results import solving_changes
 from streamridge.cli.selection import Selection, resumed_columns, select_columns, unused_columns, why_unused
@@ -31,6 +32,7 @@ class Learner:
         self._unsettled, self._last_held = 0, ""  # rows that the model held back for their time, and never learned
         fixed, changeable = _model_arguments(options)
         self._ridge = StreamingRidge(**fixed) if resumed is None else resumed
+        self._files = KnownFiles(self._ridge)
         _check_unchanged(self._ridge, fixed, options.out)
         _check_time(self._ridge, options.time)
         self._on_invalid = self._ridge.options.on_invalid
@@ -39,22 +41,27 @@ class Learner:
             find_solver(solver)  # a mistyped name should not wait for the end of the pass
 
     def learn(self, path: str, reader: Reader) -> None:
-        table = reader.table
+        table, resume = reader.table, self._options.resume
         selection = self._selection = self._selection or self._select(reader)
-        source = source_name(path, self._ridge.positions)
+        source = Source(self._ridge, self._files, reader, only_finished=resume) if is_file(path) else None
         request = selection.request(watched=unused_columns(table, selection, self._options))
         with progress_bar(table.name) as advance:
-            for rows in reader.read(request):
+            for rows in reader.read(request, only_finished=resume):
+                if source:
+                    source.watch_unfinished_line(rows)
                 receipt = self._ridge.update(
                     {name: rows.columns[name] for name in selection.features},
                     _targets(rows, selection),
                     weights=rows.columns[selection.weights] if selection.weights else None,
                     time=rows.times,
-                    source=source,
+                    source=source.name if source else None,
                     offsets=rows.lines if source else None,
                 )
                 self._account_for(receipt, rows, table)
                 advance(len(rows.lines), rows.fraction_read)
+        line = table.unfinished_line()
+        if source and line and resume and line >= self._ridge.positions.get(source.name, 0):
+            reader.notes.append(f"{table.place(line)} has no line end, so it may be half written; it waits for one")
         for column in unused_columns(table, selection, self._options):
             if (
                 column not in self._omissions.columns or reader.numbers_seen[column]
@@ -68,6 +75,7 @@ class Learner:
             self._omissions.add_rows(reason, self._unsettled, self._last_held)
         self._omissions.notes += _look_alike_levels(self._ridge)
         self._ridge.configure(on_invalid=self._on_invalid)
+        remember_options(self._ridge, self._options)
         return self._ridge
 
     def _select(self, reader: Reader) -> Selection:
@@ -117,8 +125,6 @@ def _look_alike_levels(ridge: StreamingRidge) -> Iterator[str]:
 
 def _model_arguments(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments of StreamingRidge that the user gave: those fixed by the first row, and those that can change."""
-    if (options.window is None) != (options.step is None):
-        raise CommandError("--window and --step go together, as in --window 30d --step 1d")
     memory: Decay | Window | None = None
     if options.half_life is not None:
         memory = Decay(options.half_life)
@@ -141,9 +147,7 @@ def _check_unchanged(ridge: StreamingRidge, fixed: dict[str, Any], path: str) ->
 
 def _check_time(ridge: StreamingRidge, column: str | None) -> None:
     memory = ridge.options.memory
-    by_age = memory is not None and isinstance(
-        memory.half_life if isinstance(memory, Decay) else memory.size, timedelta
-    )
+    by_age = memory is not None and memory.timed
     if by_age and not column:
         raise CommandError("forgetting by age needs each row's time; give --time NAME")
     if column and not by_age:

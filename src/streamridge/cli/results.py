@@ -55,8 +55,6 @@ def solving_changes(options: argparse.Namespace) -> dict[str, Any]:
 
 def check_tuning_options(options: argparse.Namespace, other_files: list[str]) -> None:
     """Find what is wrong with them before the rows are read."""
-    if options.alphas and not (options.tune or options.plot):
-        raise CommandError("--alphas lists candidates for --tune or --plot; add one of those, or use --alpha")
     if options.plot:
         from matplotlib.backend_bases import FigureCanvasBase  # an extra of its own
 

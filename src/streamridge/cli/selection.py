@@ -1,12 +1,13 @@
 """Which columns of the files a fit uses, and why it leaves out the others."""
 
 import argparse
+import math
 from dataclasses import dataclass
 
 from streamridge import StreamingRidge
 from streamridge.cli.errors import CommandError
 from streamridge.cli.omissions import counted
-from streamridge.cli.reading.cells import quoted, readings
+from streamridge.cli.reading.cells import epoch_seconds, quoted, readings
 from streamridge.cli.reading.reader import Reader, Request
 from streamridge.cli.reading.table import Table, listing
 
@@ -91,7 +92,7 @@ def _check(selection: Selection, reader: Reader) -> None:
         cells = reader.samples.get(name)
         if cells and not any(map(readings, cells)):
             remedy = "name it in --categorical" if name in selection.features else "name a column of numbers"
-            raise CommandError(f"{name!r} in {table.name} holds text, such as {quoted(cells[0])}; {remedy}")
+            raise CommandError(f"{name!r} in {table.name} {_holds(cells[0])}; {remedy}")
     if not selection.features:
         raise CommandError(
             f"{table.name} has no column of numbers to learn from (it has {listing(table.columns)}); "
@@ -117,9 +118,13 @@ def why_unused(reader: Reader, column: str) -> str:
         if column in reader.table.unnamed:
             return "has no name, like a row index; name it in --features to learn from it"
         return f"holds numbers in {reader.table.name}, but the model was started without it"
-    start = f"holds text, such as {quoted(next(c for c in cells if not readings(c)))}" if cells else "is empty"
+    start = _holds(next(cell for cell in cells if not readings(cell))) if cells else "is empty"
     if reader.numbers_seen[column]:
         return (
             f"{start if cells else 'starts empty'}, but has {numbers}; name it in --features to learn from those rows"
         )
     return f"{start}; name it in --categorical to learn from it" if cells else start
+
+
+def _holds(cell: str) -> str:
+    return f"holds {'text' if math.isnan(epoch_seconds(cell, None)) else 'times'}, such as {quoted(cell)}"

@@ -8,14 +8,13 @@ from streamridge import NoDataError, StreamridgeError
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import for_each_file
 from streamridge.cli.learning import Learner
+from streamridge.cli.memos import restore_options
 from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.results import Result, check_tuning_options, solve
 from streamridge.cli.states import check_output, check_state_output, has_content, open_stream
 
 
 def run(options: argparse.Namespace) -> None:
-    if options.resume and not options.out:
-        raise CommandError("--resume continues the state at --out; give --out STATE")
     check_tuning_options(options, [*options.files, *filter(None, [options.out])])
     resuming = options.resume and has_content(options.out)
     if options.out:
@@ -24,7 +23,10 @@ def run(options: argparse.Namespace) -> None:
             check_state_output(options.out)
 
     omissions = Omissions(options.strict)
-    learner = Learner(options, omissions, open_stream(options.out) if resuming else None)
+    resumed = open_stream(options.out) if resuming else None
+    if resumed is not None:
+        restore_options(resumed, options)
+    learner = Learner(options, omissions, resumed)
     for_each_file(options, omissions, learner.learn)
     result = _solve_and_save(learner, omissions, options)
 

@@ -6,6 +6,7 @@ import json
 from streamridge import MergeError
 from streamridge.cli.errors import CommandError
 from streamridge.cli.omissions import counted
+from streamridge.cli.positions import check_files_differ
 from streamridge.cli.states import check_state_output, open_stream
 
 
@@ -14,10 +15,12 @@ def run(options: argparse.Namespace) -> None:
     first, *others = options.states
     merged = open_stream(first)
     for path in others:
+        other, refusal = open_stream(path), f"cannot merge {path} into the states before it"
+        check_files_differ(merged, other, refusal)
         try:
-            merged.merge(open_stream(path))
+            merged.merge(other)
         except MergeError as error:
-            raise CommandError(f"cannot merge {path} into the states before it: {error}") from error
+            raise CommandError(f"{refusal}: {error}") from error
     merged.save(options.out)
     if options.json:
         print(json.dumps({"state": options.out, "n_rows": merged.n_rows}))

@@ -16,6 +16,7 @@ import numpy as np
 from streamridge import RidgeModel
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import for_each_file
+from streamridge.cli.memos import restore_options
 from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.progress import progress_bar
 from streamridge.cli.reading.cells import quoted, readings
@@ -30,6 +31,8 @@ def run(options: argparse.Namespace) -> None:
     if options.out:
         check_output(options.out, [options.state, *options.files])
     state = open_for_solving(options)
+    if not isinstance(state, RidgeModel):
+        restore_options(state, options)
     omissions = Omissions(options.strict)
     with _output(options.out) as output:
         predictor = _Predictor(state if isinstance(state, RidgeModel) else state.solve(), options, omissions, output)

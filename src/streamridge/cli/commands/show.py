@@ -4,6 +4,7 @@ import argparse
 import json
 
 from streamridge import RidgeModel
+from streamridge.cli.memos import real_positions
 from streamridge.cli.results import Result, check_tuning_options, open_for_solving, solve
 
 
@@ -13,5 +14,5 @@ def run(options: argparse.Namespace) -> None:
     if isinstance(state, RidgeModel):
         result, positions = Result(state), {}
     else:
-        result, positions = solve(state, options), dict(state.positions)
+        result, positions = solve(state, options), real_positions(state)
     print(json.dumps(result.as_json() | {"positions": positions}) if options.json else result)

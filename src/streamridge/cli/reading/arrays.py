@@ -5,6 +5,7 @@ import pandas where it is installed, which costs more memory than the rest of th
 """
 
 import json
+import re
 import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
@@ -24,6 +25,7 @@ def _plain_number(marks: str) -> str:
 
 _PLAIN = {POINT: _plain_number(POINT), COMMA: _plain_number(COMMA), None: _plain_number("")}
 _PLAIN_EITHER_WAY = _plain_number(POINT + COMMA)
+_WHOLE_FLOAT = re.compile(r"^(-?(?:0|[1-9][0-9]*))[.,](?!000$)0+$")  # 1.000 may be a thousand
 
 
 def plain_numbers(cells: pa.Array, mark: str | None) -> Floats:
@@ -59,7 +61,10 @@ def label_cells(cells: pa.Array, missing: Collection[str]) -> Texts:
     """The cells as levels of a category, with "" for a missing one. Cells that look alike are one level."""
     encoded = pc.dictionary_encode(_strings(cells), null_encoding="encode")
     levels = [unicodedata.normalize("NFC", level.strip()) for level in text_cells(encoded.dictionary)]
-    levels = ["" if level in missing else level for level in levels]
+    folded = (_WHOLE_FLOAT.sub(r"\1", level) for level in levels)  # a gap makes pandas write 1 as 1.0
+    levels = [
+        "" if level in missing or whole in missing else whole for level, whole in zip(levels, folded, strict=True)
+    ]
     return np.array(levels, dtype=object)[np.asarray(np.from_dlpack(encoded.indices), dtype=np.intp)]
 
 

@@ -43,6 +43,8 @@ class Lines:
 
     def __init__(self, name: str, text: TextIO, fraction_read: Callable[[], float | None]) -> None:
         self.name = name
+        self.unfinished_line: int | None = None  # the last, if it has no line end; known once its run is made
+        self._ends_mid_line = False
         self._text = text
         self._fraction_read = fraction_read
         self.head = self._read(RUN_CHARACTERS)
@@ -59,13 +61,18 @@ class Lines:
                 text = "\n".join(self._join_quoted(iter(text.split("\n")[:-1]), first, dialect)) + "\n"
             content = text.encode()
             count = np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n"))  # far quicker than bytes.count
+            if self._ends_mid_line:
+                self.unfinished_line = first + content.rstrip(b"\n").count(b"\n")
             yield Run(content, np.arange(first, first + count), self._fraction_read())
             text, first = self._read(self._run_characters), first + int(count)
 
     def _read(self, characters: int) -> str:
         """That many, and on to the end of a line."""
+        if self._ends_mid_line:  # whatever was written since is the rest of that line
+            return ""
         text = self._text.read(characters) + self._text.readline()
-        return f"{text}\n" if text and not text.endswith("\n") else text
+        self._ends_mid_line = bool(text) and not text.endswith("\n")
+        return f"{text}\n" if self._ends_mid_line else text
 
     def _join_quoted(self, lines: Iterator[str], number: int, dialect: Dialect) -> Iterator[str]:
         """One string per line: a record on the line where it starts, and a blank for each line that it runs on to."""

@@ -20,7 +20,9 @@ def open_parquet(name: str, content: IO[bytes]) -> Table:
         file = pq.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False)
     columns = file.schema_arrow.names
     pandas_indexes = frozenset(column for column in columns if column.startswith("__index_level_"))
-    return Table(name, columns, _blocks(name, file), unnamed=pandas_indexes, decimal=POINT, unit="row")
+    durations = [field.name for field in file.schema_arrow if pa.types.is_duration(field.type)]
+    notes = tuple(f"{column!r} in {name} holds durations, which are read as seconds" for column in durations)
+    return Table(name, columns, _blocks(name, file), unnamed=pandas_indexes, notes=notes, decimal=POINT, unit="row")
 
 
 def _blocks(name: str, file: pq.ParquetFile) -> Iterator[Block]:
@@ -29,7 +31,16 @@ def _blocks(name: str, file: pq.ParquetFile) -> Iterator[Block]:
         for batch in file.iter_batches(batch_size=max(BLOCK_CELLS // (len(columns) + 1), 256), use_threads=False):
             rows = done + np.arange(1, batch.num_rows + 1)
             done += batch.num_rows
-            yield Block(dict(zip(columns, batch.columns, strict=True)), rows, done / file.metadata.num_rows)
+            yield Block(
+                dict(zip(columns, map(_in_seconds, batch.columns), strict=True)), rows, done / file.metadata.num_rows
+            )
+
+
+def _in_seconds(cells: pa.Array) -> pa.Array:
+    """Durations, whose unit depends on what wrote the file. Other cells stay as they are."""
+    if not pa.types.is_duration(cells.type):
+        return cells
+    return pa.array(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
 
 
 @contextmanager

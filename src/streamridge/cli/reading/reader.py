@@ -84,7 +84,12 @@ class Reader:
     def is_empty(self) -> bool:
         return self._first is None
 
-    def read(self, request: Request) -> Iterator[Rows]:
+    def start(self, *, only_finished: bool) -> Block:
+        """The first block, as far as the file's growth cannot change it, unless that leaves none of what is read."""
+        assert self._first is not None
+        return self._finished(self._first) if only_finished or len(self._first.lines) > 1 else self._first
+
+    def read(self, request: Request, *, only_finished: bool = False) -> Iterator[Rows]:
         names = [*request.numbers, *request.labels, *request.verbatim, *filter(None, [request.time])]
         columns = {name: self.table.find(name) for name in names}
         if request.time:
@@ -94,8 +99,13 @@ class Reader:
         self.table.bare_numbers.update(column for column in numeric if self._marks.of(column) == POINT)
         # A row that starts with "Total" is data after all if the user asked for that column's levels.
         pardoned = TOTALS if any(columns[name] == self.table.columns[0] for name in request.labels) else None
-        blocks = chain(filter(None, [self._first]), self.table.blocks)
+        blocks: Iterator[Block] = chain(filter(None, [self._first]), self.table.blocks)
+        if only_finished:
+            blocks = (block for block in map(self._finished, blocks) if len(block.lines))
         return (self._read_block(block, request, columns, pardoned) for block in blocks)
+
+    def _finished(self, block: Block) -> Block:
+        return block.head(-1) if block.lines[-1] == self.table.unfinished_line() else block
 
     def _sample(self, cells: pa.Array) -> list[str]:
         texts = text_cells(cells)

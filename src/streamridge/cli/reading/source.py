@@ -10,6 +10,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -58,10 +59,9 @@ def open_table(path: str, conventions: Conventions) -> Iterator[Table]:
             raise CommandError(f"{name} is empty")
         if _JSON_ARRAY.match(opening):
             raise CommandError(f"{name} is a JSON array; expected one object per line, as `jq -c '.[]'` writes")
-        if _JSON_OBJECT.search(opening):
-            yield open_json_lines(lines)
-        else:
-            yield open_delimited(lines, conventions)
+        table = open_json_lines(lines) if _JSON_OBJECT.search(opening) else open_delimited(lines, conventions)
+        can_grow = content is raw and size > 0
+        yield replace(table, unfinished_line=lambda: lines.unfinished_line) if can_grow else table
 
 
 def is_file(path: str) -> bool:

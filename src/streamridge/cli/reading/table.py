@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,6 +28,11 @@ class Block:
     def cells(self, column: str) -> pa.Array:
         return self.columns[column] if column in self.columns else pa.nulls(len(self.lines), pa.string())
 
+    def head(self, count: int) -> "Block":
+        columns = {name: cells[:count] for name, cells in self.columns.items()}
+        flaws = {reason: flawed[:count] for reason, flawed in self.flaws.items()}
+        return Block(columns, self.lines[:count], self.fraction_read, flaws)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -43,6 +48,7 @@ class Table:
     more_columns_may_come: bool = False  # as keys can in JSON Lines; the reader adds them to `columns`
     bare_numbers: set[str] = field(default_factory=set)  # a hint from the reader: columns that need no text
     unit: str = "line"
+    unfinished_line: Callable[[], int | None] = lambda: None  # a last line that may still be being written
 
     def place(self, line: int) -> str:
         return f"{self.name} {self.unit} {line}"
