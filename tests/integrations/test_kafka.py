@@ -6,7 +6,7 @@ import signal
 import struct
 import threading
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ import pytest
 from integrations.kafka_support import CLASSIC_GROUP, FIELDS, Topic, consume, messages_in, running
 from integrations.support import blocks_tested_in, make_records, wait_until
 from oracles import assert_fit, batch_fit
-from streamridge import CheckpointError, Decay, InputError, KeyedRidge, StreamingRidge, Window
+from streamridge import CheckpointError, Decay, InputError, KeyedRidge, MergeError, StreamingRidge, Window
 from streamridge.kafka import Fields, Runner, decode_json, load_merged
 
 HOUR = timedelta(hours=1)
@@ -253,6 +253,40 @@ def test_absurd_times_are_poison_whether_first_alone_or_in_a_batch(topic, runner
 
     assert letters.places == [(0, 0), (0, 11), (0, 22)]
     assert_fit(runner.merged().solve(), batch_fit(X, y))
+
+
+def test_times_may_be_iso_8601(topic, runner_of):
+    X, y, records = make_records(40)
+    times, letters = 1.7e9 + 600 * np.arange(40), DeadLetters()
+    texts = [datetime.fromtimestamp(at, timezone(HOUR * (i % 3))).isoformat() for i, at in enumerate(times)]
+    topic.send([record | {"at": text.removesuffix("+00:00")} for record, text in zip(records, texts, strict=True)])
+    topic.send([GOOD | {"at": "1701011200000"}, GOOD | {"at": "2023-13-01"}])
+    fields = Fields(FIELDS.features, "y", time="at")
+
+    merged = consume(runner_of(StreamingRidge(memory=Decay(HOUR)), fields, on_poison=letters), 42)
+
+    assert letters.places == [(0, 10), (1, 10)]
+    assert_fit(merged.solve(), batch_fit(X, y, weights=0.5 ** ((times[-1] - times) / 3600)))
+
+
+@pytest.mark.parametrize("on_invalid", ["raise", "skip"])
+def test_nothing_but_poison_stops_the_runner(topic, runner_of, on_invalid):
+    topic.send([GOOD | {"region": "north"}] * 3000)
+    letters = DeadLetters()
+    runner = runner_of(StreamingRidge(on_invalid=on_invalid), Fields(["a", "region"], "y"), on_poison=letters)
+    with pytest.raises(InputError, match=r"none learned.*region.*categorical="):
+        consume(runner, 3000)
+    assert 1000 <= len(letters) < 1500
+
+
+def test_a_key_in_two_partitions_is_named_if_rows_are_counted(topic, runner_of, tmp_path):
+    topic.send([GOOD | {"shop": shop} for shop in ["north", "south", "north"]])
+    template, fields = KeyedRidge(StreamingRidge(memory=Decay(10))), Fields(FIELDS.features, "y", key="shop")
+    message = r"'north' has rows in both \S+/[02] and \S+/[02]"
+    with pytest.raises(MergeError, match=message), running(runner_of(template, fields, checkpoint_seconds=0)) as wait:
+        wait(lambda: False)
+    with pytest.raises(MergeError, match=message):
+        load_merged(tmp_path)
 
 
 def test_counting_rows_over_several_partitions_is_refused(runner_of):

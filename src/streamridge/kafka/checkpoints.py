@@ -8,12 +8,12 @@ without knowing can only add a file under a name of its own. It makes no check o
 import os
 import re
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamridge import CheckpointError, KeyedRidge, NoDataError, StreamingRidge, load
+from streamridge import CheckpointError, KeyedRidge, MergeError, NoDataError, StreamingRidge, load
 
 NAME = re.compile(r"(?P<position>[0-9]+)-(?P<assigned_at>[0-9]+)\.ridge")
 ABANDONED_AFTER_SECONDS = 3600
@@ -57,10 +57,26 @@ def load_merged(directory: str | os.PathLike[str]) -> Any:
     states = load_partitions(Path(directory))
     if not states:
         raise NoDataError(f"{directory} holds no checkpoint: check the path, or wait until a runner has saved one")
+    check_keys_apart(states)
     merged, *others = states
     for state in others:
         merged.merge(state)
     return merged
+
+
+def check_keys_apart(states: Iterable[StreamingRidge | KeyedRidge]) -> None:
+    """Under a memory that counts rows, each key must keep to one partition."""
+    homes: dict[object, str] = {}
+    for state in states:
+        memory, source = state.options.memory, "".join(state.positions)
+        if isinstance(state, KeyedRidge) and memory is not None and not memory.timed:
+            for key in state:
+                if homes.setdefault(key, source) != source:
+                    raise MergeError(
+                        f"the key {key!r} has rows in both {homes[key]} and {source}, but {memory!r} counts rows, and "
+                        "two partitions have no common order. Partition the topic by this key or make the memory "
+                        "with a timedelta, and learn into a new directory"
+                    )
 
 
 def load_partitions(directory: Path, *, except_for: Container[Path] = ()) -> list[Any]:

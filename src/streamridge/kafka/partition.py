@@ -18,6 +18,8 @@ DECODED = (dict, type(None), Mapping)  # dict comes first for speed
 class Partition:
     def __init__(self, job: Job, source: str, state: Learner, tenure: Tenure) -> None:
         self.job, self.source, self.state, self.tenure = job, source, state, tenure
+        self.n_poison = 0  # since it was assigned
+        self.last_error: Exception | None = None
         self._unreported: deque[tuple[Message, str]] = deque()  # refused messages that the position has passed
         self._doubtful: Message | None = None  # its time awaits confirmation by a later message
 
@@ -47,7 +49,7 @@ class Partition:
             except OUTAGES:
                 raise
             except Exception as error:
-                self.job.report(message, error)
+                self._report(message, error)
                 continue
             if record is not None:
                 messages.append(message)
@@ -56,6 +58,10 @@ class Partition:
             logger.warning("%s: passed over %d messages below the position %d", self.source, repeats, position)
         self._learn_valid(messages, records)
         self.state.advance(self.source, position)
+
+    def _report(self, message: Message, error: Exception) -> None:
+        self.job.report(message, error)
+        self.n_poison, self.last_error = self.n_poison + 1, error
 
     def _learn_valid(self, messages: list[Message], records: list[Record]) -> None:
         while messages:
@@ -68,12 +74,12 @@ class Partition:
                     raise
                 reasons = dict(error.refused) or dict.fromkeys(range(len(messages)), str(error))
             for row, reason in reasons.items():
-                self.job.report(messages[row], InputError(reason))
+                self._report(messages[row], InputError(reason))
             kept = [row for row in range(len(messages)) if row not in reasons]
             messages, records = [messages[row] for row in kept], [records[row] for row in kept]
         while self._unreported:
             message, reason = self._unreported[0]
-            self.job.report(message, InputError(reason))
+            self._report(message, InputError(reason))
             self._unreported.popleft()
 
     def _update(self, messages: list[Message], records: list[Record]) -> None:

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,14 @@ def _column(records: Sequence[Record], name: str) -> _Series:
     return column
 
 
+def _moment(value: object) -> object:
+    """JSON has no dates but ISO 8601 text. Without the hyphen, a number in quotes could pass for one."""
+    if isinstance(value, str) and value[4:5] == "-":
+        with suppress(ValueError):
+            return datetime.fromisoformat(value)
+    return value
+
+
 @dataclass(frozen=True)
 class Fields:
     """Which fields of a record are learned. Any others are ignored.
@@ -47,7 +57,8 @@ class Fields:
         features: The columns of X, the categorical ones included.
         target: One field, or a list of them.
         weight: The row's weight.
-        time: The event time, for a memory measured in time. By default it is the message's timestamp.
+        time: The event time, for a memory measured in time: epoch seconds, ISO 8601 text or a datetime. By default
+            it is the message's timestamp.
         key: The key, for a `KeyedRidge`.
     """
 
@@ -79,4 +90,6 @@ def learn_records(model: Learner, fields: Fields, records: Sequence[Record], **k
         y = {name: _column(records, name) for name in fields.target}
     optional = {"weights": fields.weight, "time": fields.time, "keys": fields.key}
     keywords |= {keyword: _column(records, name) for keyword, name in optional.items() if name is not None}
+    if fields.time is not None and keywords["time"].dtype == object:
+        keywords["time"] = np.fromiter(map(_moment, keywords["time"]), object, len(records))
     return model.update(X, y, **keywords)

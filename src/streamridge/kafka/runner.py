@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from streamridge import CheckpointError, InputError, KeyedRidge, StreamingRidge
-from streamridge.kafka.checkpoints import Tenure, load_partition, load_partitions
+from streamridge.kafka.checkpoints import Tenure, check_keys_apart, load_partition, load_partitions
 from streamridge.kafka.job import Job, PoisonHandler, logger
 from streamridge.kafka.partition import Partition
 from streamridge.kafka.records import Decoder, Fields, decode_json
@@ -23,6 +23,7 @@ Place = tuple[str | None, int | None]
 
 POLL_MESSAGES = 500  # more are slower: their records leave the cache, and they wake the garbage collector
 POLL_SECONDS = 0.1
+MOST_POISON_BEFORE_A_ROW = 1000
 PASSING_ERRORS = (KafkaError._MAX_POLL_EXCEEDED, KafkaError._TRANSPORT, KafkaError._TIMED_OUT)
 
 
@@ -77,7 +78,9 @@ class Runner(Generic[Model]):
                 due = time.monotonic() + self._checkpoint_seconds
                 while not self._stopping:
                     self._learn(consumer.consume(POLL_MESSAGES, POLL_SECONDS))
-                    if time.monotonic() >= due:
+                    self._check_something_is_learned()
+                    if time.monotonic() >= due or self._stopping:
+                        check_keys_apart(owned.state for owned in self._owned.values())
                         self._checkpoint()
                         due = time.monotonic() + self._checkpoint_seconds
             finally:
@@ -94,8 +97,9 @@ class Runner(Generic[Model]):
         Any thread may call this at any time.
         """
         live: dict[Path, Any] = {owned.tenure.folder: owned.state for owned in self._owned.copy().values()}
-        model = self._template.blank()
-        for state in [*live.values(), *load_partitions(self._directory, except_for=live)]:
+        model, states = self._template.blank(), [*live.values(), *load_partitions(self._directory, except_for=live)]
+        check_keys_apart(states)
+        for state in states:
             model.merge(state)
         return model
 
@@ -110,6 +114,18 @@ class Runner(Generic[Model]):
         for place, batch in by_place.items():
             if place in self._owned:
                 self._owned[place].learn(batch)
+
+    def _check_something_is_learned(self) -> None:
+        """A mistake in the settings makes every message poison."""
+        owned = self._owned.values()
+        n_poison = sum(partition.n_poison for partition in owned)
+        if n_poison >= MOST_POISON_BEFORE_A_ROW and not any(partition.state.n_rows for partition in owned):
+            error = max(owned, key=lambda partition: partition.n_poison).last_error
+            raise InputError(
+                f"{n_poison:,} messages were refused and none learned, such as for {error!r}. Check the fields, the "
+                "decoder and the template's categorical=, and learn into a new directory to read them again. "
+                "If they really are bad, run again to go on past them"
+            ) from error
 
     def _checkpoint(self) -> None:
         for partition in self._owned.values():
