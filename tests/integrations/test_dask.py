@@ -177,3 +177,14 @@ def test_a_cluster_that_loses_a_worker_counts_every_row_once(tmp_path):
     assert from_array.n_rows == 1000
     assert_fit(from_array.solve(), batch_fit(X, Y))
     assert_fit(from_frame.solve(), batch_fit(X[200:], Y[200:]))
+
+
+def test_a_lone_time_far_ahead_stays_held_until_it_is_confirmed():
+    times = 1.7e9 + np.arange(1000.0)
+    times[499] += 1e8
+
+    ridge = fit(StreamingRidge(memory=Decay(timedelta(hours=1))), da.from_array(X, (100, 4)), Y, time=times)
+
+    assert (ridge.n_rows, ridge.n_refused) == (999, 0)
+    ridge.advance_clock(times[499])
+    assert (ridge.n_rows, ridge.n_refused) == (1000, 0)

@@ -66,7 +66,7 @@ def test_redis_entries_count_once_across_a_crash(recipes, redis_client, tmp_path
         patch.setattr(StreamingRidge, "save", save_only_once)
         recipes.catch_up(redis_client, "orders", path, "abc", "y")
     assert StreamingRidge.load(path).n_rows == 999
-    ridge = recipes.catch_up(redis_client, "orders", path, "abc", "y")
+    ridge = recipes.catch_up(redis_client, "orders", str(path), "abc", "y")
 
     assert capsys.readouterr().out.count(f"skipped {poison_id}") == 1
     assert (ridge.n_rows, ridge.n_refused) == (len(Y), 1)
@@ -130,6 +130,16 @@ def test_late_labels_get_the_weight_of_their_requests(recipes):
         else:
             join.on_label(row, Y[row])
 
-    rows = np.flatnonzero(np.minimum(delays - 30, asked[-1] - asked) <= 3600)
+    tenth_latest_request = np.minimum(asked + delays - 30, asked[-1]) - 9 * 60
+    rows = np.flatnonzero(tenth_latest_request - asked <= 3600)
     assert join.ridge.n_rows == len(rows) < 400
     assert_fit(join.ridge.solve(), batch_fit(X[rows], Y[rows], weights=0.5 ** ((asked[-1] - asked[rows]) / 7200)))
+
+
+def test_a_time_in_milliseconds_neither_empties_nor_jams_the_join(recipes):
+    join = recipes.LabelJoin(StreamingRidge(memory=Decay(timedelta(hours=2))), patience_seconds=100)
+    for row in range(500):
+        join.on_request(row, FEATURES[row], (1.7e9 + row) * (1000 if row == 50 else 1))
+        if row == 60:
+            assert list(join.waiting) == list(range(61))
+    assert list(join.waiting) == list(range(390, 500))
