@@ -36,8 +36,11 @@ lint: $(VENV)/.has-lint
 compare: $(VENV)/.has-compare
 	@$(TIMING) $(COMPARE)
 
+# Forced to Haswell's kernel on a processor with a larger cache, OpenBLAS crashes unless it is told a cache size.
+AVX2 = NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma OPENBLAS_CORETYPE=Haswell OPENBLAS_L2_SIZE=512
+
 compare-avx2: $(VENV)/.has-compare
-	@$(TIMING) NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES= OPENBLAS_CORETYPE=Haswell $(COMPARE) --against NumPy
+	@$(TIMING) $(AVX2) $(COMPARE) --against NumPy
 
 # Measures the last commit, not the working tree.
 bench: $(VENV)/.has-bench

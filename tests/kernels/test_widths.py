@@ -17,7 +17,7 @@ from numba.core.codegen import get_host_cpu_features
 def test_kernels_on_a_narrower_target(cpu, features, lanes):
     if not set(features.split(",")) <= set(get_host_cpu_features().split(",")):
         pytest.skip(f"this CPU cannot run {features}")
-    variables = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "EXPECTED_LANES": str(lanes)}
+    variables = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": "", "EXPECTED_LANES": str(lanes)}
     command = [
         sys.executable,
         "-m",

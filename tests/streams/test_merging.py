@@ -42,7 +42,9 @@ def test_a_model_with_a_clock_and_no_rows_ages_the_other(memory):
     assert_fit(idle.merge(fitted(memory)).solve(), expected)
 
 
-@pytest.mark.parametrize(("other_time", "rows"), [(START + YEAR, 242), (START + 9 * YEAR, 241), (START, 241)])
+@pytest.mark.parametrize(
+    ("other_time", "rows"), [(START + YEAR, 242), (START + 2 * YEAR, 241), (START + 9 * YEAR, 240), (START, 241)]
+)
 def test_held_rows_confirm_each_other_or_stay_held(memory, other_time, rows):
     ridge, other = fitted(memory), fitted(memory)
     ridge.update_one([1, 1], 1, time=START + YEAR)

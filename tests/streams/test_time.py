@@ -191,3 +191,10 @@ def test_a_second_absurd_time_does_not_vouch_for_a_different_one(memory):
 def test_a_stream_whose_every_step_is_a_jump_is_still_learned(memory):
     ridge = fitted(memory, time=START + 3 * 86_400 * np.arange(40), size=1)
     assert (ridge.n_rows, ridge.n_refused) == (39, 0)
+
+
+def test_two_models_with_different_absurd_times_merge_unharmed(memory):
+    first, second = fitted(memory), fitted(memory)
+    first.update_one(X[0], Y[0], time=START + YEAR)
+    second.update_one(X[0], Y[0], time=START + 200 * YEAR)
+    assert_fit(first.merge(second).solve(), batch_fit(X, Y, weights=2 * remembered(memory, TIME, None)))

@@ -4,6 +4,7 @@ import numpy as np
 
 from streamridge.errors import InputError, MergeError
 from streamridge.inputs.batch import Batch
+from streamridge.learning.jumps import best_witness, longest_believed
 from streamridge.learning.keys import renumbered
 from streamridge.learning.state import State
 from streamridge.options import STRUCTURAL
@@ -46,7 +47,8 @@ def _merge_held(state: State, theirs: Batch | None) -> None:
     if theirs is not None:
         if state.held is not None and state.held.rows.time_span.highest > theirs.rows.time_span.highest:
             state.held, theirs = theirs, state.held
-        state.settle_held(theirs.rows.time_span.highest)
+        witness = best_witness(theirs.rows, state.held, state.clock, longest_believed(state.timeline))
+        state.settle_held(max(witness, state.clock))
         state.held = theirs
     if state.confirms_held(state.clock):
         state.settle_held(state.clock)
