@@ -8,7 +8,7 @@ import numpy as np
 
 from streamridge.base import Learner
 from streamridge.errors import InputError, NoDataError
-from streamridge.inputs.tables import read_features
+from streamridge.inputs.forms import read_features
 from streamridge.inputs.vectors import Label, as_label, as_labels, as_vector, shown
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predict import make_plan

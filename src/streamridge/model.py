@@ -12,8 +12,10 @@ from streamridge.inference.influence import influences
 from streamridge.inference.intervals import Interval, Leverage, error_variances, fitted_variances, t_quantile
 from streamridge.inference.statistics import Statistics, r2, statistics
 from streamridge.inference.table import SummaryTable, TargetFit
+from streamridge.inputs.forms import one_row, read_features
+from streamridge.inputs.records import row_picker
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.tables import Table, one_row, read_features, row_picker
+from streamridge.inputs.tables import Table
 from streamridge.kernels.columns import FIELDS, Floats, address_of
 from streamridge.kernels.predict import make_plan, predict_row, workspace
 from streamridge.kernels.refine import INTERCEPT, LEVEL, RESIDUAL

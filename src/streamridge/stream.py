@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from streamridge.base import Learner
 from streamridge.errors import InputError, NoDataError, SolverError
-from streamridge.inputs.tables import one_row, read_features
+from streamridge.inputs.forms import one_row, read_features
 from streamridge.kernels.columns import Floats
 from streamridge.learning import admission
 from streamridge.learning.admission import Receipt

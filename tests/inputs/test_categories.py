@@ -134,3 +134,11 @@ def test_true_and_one_are_two_levels_even_in_one_batch():
     ridge.update([{"a": 1}, {"a": True}, {"a": 1}], [0, 10, 0])
     assert ridge.features == ("a=1", "a=True")
     assert ridge.predict([{"a": 1}, {"a": True}]).tolist() == [ridge.predict_one({"a": a}) for a in (1, True)]
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_long_text_column_gives_the_one_hot_fit(make):
+    (X, y), codes = make_rows(12_000, 1), np.arange(12_000) ** 2 % 11 % 3
+    ridge = StreamingRidge(categorical=["c"])
+    ridge.update(make({"x": X[:, 0], "c": np.array(["c", "a", "b"])[codes].tolist()}), y + codes)
+    assert_fit(ridge.solve(), batch_fit(np.column_stack([X, np.eye(3)[codes][:, [1, 2, 0]]]), y + codes))

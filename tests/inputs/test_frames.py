@@ -12,7 +12,7 @@ import pytest
 
 from oracles import assert_fit, batch_fit, make_rows
 from streamridge import InputError, MergeError, StreamingRidge
-from streamridge.inputs.tables import read_features
+from streamridge.inputs.forms import read_features
 
 X, Y = make_rows(40, 2)
 COLUMNS = {"temp": X[:, 0], "load": X[:, 1]}

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.tables import Matrix, Sparse, Table, read_features, table_or_vector
+from streamridge.inputs.forms import read_features, table_or_vector
+from streamridge.inputs.tables import Matrix, Sparse, Table
 from streamridge.inputs.vectors import Vector, as_array, as_counts, as_vector, shown
 from streamridge.kernels.columns import Integers
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from streamridge.inputs.records import Absent
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.tables import Absent, Key, Sparse, Table
-from streamridge.inputs.vectors import Vector, as_labels, shown
+from streamridge.inputs.tables import Key, Sparse, Table
+from streamridge.inputs.vectors import Vector, shown
 from streamridge.kernels.columns import LARGEST_VALUE, Block, Integers, OneHot
 
 Fault = tuple[int, str]
@@ -65,7 +66,7 @@ class Features:
             by_name = dict(zip(schema.columns.names, keys, strict=True))
             self._label_keys = {name: by_name[name] for name in schema.levels}
             keys = [by_name[name] for name in schema.numeric]
-        self._labels = {name: as_labels(table.column(key)).as_text() for name, key in self._label_keys.items()}
+        self._labels = {name: table.labels(key).as_text() for name, key in self._label_keys.items()}
         self._numbers = Numbers(table, keys if self.sparse is None else (), "column")
 
     def lacks_labels(self) -> bool:

@@ -25,7 +25,6 @@ _WORK_PER_PART = 1 << 22
 _WORK_PER_SPARSE_PAIR = 64
 _MOST_PARTS = 64
 _PARTS_BYTES = 4 << 20
-_ROWS_PER_COLUMN = 16
 
 
 class Groups(NamedTuple):
@@ -48,8 +47,6 @@ class _Plan(NamedTuple):
 def _plan(bounds: Integers, extended: np.ndarray, m: int, row_work: int, threads: int) -> _Plan:
     sizes, total = np.diff(bounds), int(bounds[-1] - bounds[0])
     affordable = _PARTS_BYTES // (8 * math.prod(record_shape(m)))
-    if total >= _ROWS_PER_COLUMN * m:  # every band packs its rows again, which a second part soon repays
-        affordable = max(affordable, 2)
     parts = 1 << max(1, min(_MOST_PARTS, affordable, total * row_work // _WORK_PER_PART)).bit_length() - 1
     counts = -(-sizes * parts // total)
     group = np.repeat(np.arange(len(sizes)), counts)

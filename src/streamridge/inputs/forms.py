@@ -1,0 +1,60 @@
+"""Recognising which form data has come in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamridge.errors import InputError
+from streamridge.inputs.frames import read_frame
+from streamridge.inputs.records import Records
+from streamridge.inputs.tables import Columns, Matrix, Sparse, Table
+from streamridge.inputs.vectors import (
+    Vector,
+    as_array,
+)
+
+
+def table_or_vector(given: Any, what: str) -> Table | Vector:
+    """A table, or else an array that is not two-dimensional."""
+    if not isinstance(given, np.ndarray):
+        if hasattr(type(given), "tocsr"):
+            return Sparse.read(given)
+        if isinstance(given, list | tuple):
+            if any(isinstance(item, Mapping) for item in given[:100]):
+                return Records(given)
+        elif isinstance(given, Mapping):
+            return Columns({str(name): as_array(column, what) for name, column in given.items()}, what)
+        elif (hasattr(type(given), "columns") or hasattr(given, "__arrow_c_stream__")) and (
+            frame := read_frame(given, what)
+        ):
+            return frame
+    array = as_array(given, what)
+    if array.dtype.names:
+        return Columns({name: array[name] for name in array.dtype.names}, what)
+    return Matrix(array) if array.ndim == 2 else array
+
+
+def read_features(given: Any) -> Table:
+    table = table_or_vector(given, "X")
+    if isinstance(table, Table):
+        return table
+    if table.ndim == 1 and all(item is None or isinstance(item, Mapping) for item in table):
+        return Records(table.tolist())  # an empty poll, or one of tombstones, among others
+    came = f"has shape {table.shape}" if table.ndim else f"is a {type(given).__name__}"
+    raise InputError(
+        f"X {came}; expected rows and columns (a 2-D array, a frame, a sparse matrix or a list of dicts). "
+        "For one row use update_one or predict_one, and for one feature X.reshape(-1, 1)"
+    )
+
+
+def one_row(given: Any, what: str) -> Any:
+    """A row or its targets, as a batch of one."""
+    if hasattr(type(given), "tocsr"):
+        return given.reshape(1, -1) if given.ndim == 1 else given
+    if hasattr(type(given), "items") and not hasattr(type(given), "columns"):
+        return [dict(given.items())]
+    array = as_array(given, what)
+    if array.ndim > 1 or (what == "x" and array.ndim == 0):
+        raise InputError(f"{what} has shape {array.shape}; expected one row. For several, use update or predict")
+    return array[None]

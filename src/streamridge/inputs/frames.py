@@ -1,0 +1,84 @@
+"""pandas, Polars and Arrow frames, through narwhals."""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from streamridge.errors import InputError
+from streamridge.inputs.tables import Key, Table
+from streamridge.inputs.vectors import (
+    Labels,
+    Vector,
+    from_series,
+    shown,
+)
+
+_FRAME_PIECE_ROWS = 1 << 16
+_LONG_SERIES = 10_000
+
+
+class Frame(Table):
+    """Any frame that narwhals knows. A column without nulls is read in its own buffer."""
+
+    is_named = True
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        self._read: dict[Key, Vector] = {}
+        self._labels = {str(label): label for label in frame.columns}
+        self.names, (self.length, self.width) = list(self._labels), frame.shape
+        if len(self.names) < self.width:
+            raise InputError(f"the columns {shown(frame.columns)} repeat a name once made text; expected unique names")
+
+    def column(self, key: Key) -> Vector:
+        if key not in self._read:
+            self._read[key] = from_series(self.frame.get_column(self._labels[str(key)]))
+        return self._read[key]
+
+    def slice(self, start: int, stop: int) -> Table:
+        return Frame(self.frame[start:stop])
+
+    def labels(self, key: Key) -> Labels:
+        return _text_labels(self.frame.get_column(self._labels[str(key)])) or super().labels(key)
+
+    def cuts(self) -> list[int]:
+        cuts = [0]
+        if self.length > _FRAME_PIECE_ROWS and self.width:
+            first = self.frame.get_column(self.frame.columns[0]).to_native()
+            kind = type(first)
+            lengths = first.chunk_lengths() if hasattr(kind, "chunk_lengths") else []
+            for end in accumulate(map(len, first.chunks) if hasattr(kind, "chunks") else lengths):
+                if cuts[-1] + _FRAME_PIECE_ROWS <= end < self.length:
+                    cuts.append(end)
+        return [*cuts[1:], self.length]
+
+
+def read_frame(given: Any, what: str) -> Table | None:
+    import narwhals.stable.v2 as nw
+
+    try:
+        frame = nw.from_native(given, allow_series=True, pass_through=True)
+        if not isinstance(frame, nw.DataFrame | nw.LazyFrame | nw.Series) and hasattr(given, "__arrow_c_stream__"):
+            frame = nw.from_arrow(given, backend="pyarrow")
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(f"{what} repeats a column name; expected unique names, so rename or drop one") from error
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError(f"{what} is a lazy frame; expected rows in memory, so collect it batch by batch")
+    return Frame(frame) if isinstance(frame, nw.DataFrame) else None
+
+
+def _text_labels(series: Any) -> Labels | None:
+    """A long narwhals series of strings, numbered by its own library, which makes no Python object per row."""
+    import narwhals.stable.v2 as nw
+
+    native = series.to_native()
+    holds_objects = isinstance(getattr(native, "dtype", None), np.dtype)
+    if len(series) < _LONG_SERIES or holds_objects or series.dtype != nw.String or series.null_count():
+        return None
+    if hasattr(type(native), "factorize"):  # narwhals would do this in pandas by a slow join
+        codes, distinct = native.factorize()
+        return Labels(np.asarray(codes, np.int64), distinct.tolist())
+    distinct = series.unique().to_list()
+    codes = series.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64).to_numpy()
+    return Labels(np.asarray(codes, np.int64), distinct)

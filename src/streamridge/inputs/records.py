@@ -1,0 +1,97 @@
+"""Lists of dicts."""
+
+import struct
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain, starmap
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from streamridge.inputs.tables import Key, Table
+from streamridge.inputs.vectors import (
+    Vector,
+    as_numbers,
+    objects,
+)
+
+
+class Absent:
+    """Stands for the value of a key that a record lacks."""
+
+    def __repr__(self) -> str:
+        return "absent"
+
+
+class Records(Table):
+    is_named, is_ordered = True, False
+
+    def __init__(self, records: Sequence[Any]) -> None:
+        self.records, self.length = records, len(records)
+
+    @cached_property
+    def _dicts(self) -> list[dict[str, Any]]:
+        items = (record.items() if hasattr(record, "items") else () for record in self.records)
+        return [{str(key): value for key, value in pairs} for pairs in items]
+
+    @cached_property
+    def _key_counts(self) -> Counter[str]:
+        counts = Counter(chain.from_iterable(self.records)) if self._are_plain_dicts else None
+        return counts if counts and set(map(type, counts)) == {str} else Counter(chain.from_iterable(self._dicts))
+
+    @property
+    def names(self) -> list[str]:  # type: ignore[override]
+        return list(self._key_counts)
+
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        return len(self._key_counts)
+
+    def usual_names(self) -> list[str]:
+        """The keys that at least half of the records have."""
+        return [name for name, count in self._key_counts.items() if 2 * count >= self.length]
+
+    def lacks(self, names: Sequence[str]) -> list[str]:
+        return []  # each record that lacks a key is refused by itself
+
+    @cached_property
+    def _are_plain_dicts(self) -> bool:
+        return set(map(type, self.records)) == {dict}  # a defaultdict would invent the keys it lacks
+
+    def column(self, key: Key) -> Vector:
+        if self._are_plain_dicts:
+            with suppress(KeyError):
+                return objects(list(map(itemgetter(key), self.records)))
+        return objects([record.get(str(key), Absent()) for record in self._dicts])
+
+    def slice(self, start: int, stop: int) -> Table:
+        return Records(self.records[start:stop])
+
+    def text_in(self, keys: Sequence[Key]) -> tuple[Key, str] | None:
+        first = self.slice(0, 1)  # one number settles it, so most columns need no further look
+        return super().text_in([key for key in keys if np.isnan(as_numbers(first.column(key), "X")[0])])
+
+    def numbers(self, keys: Sequence[Key]) -> list[Vector]:
+        if len(keys) > 1 and self._are_plain_dicts:
+            with suppress(KeyError, struct.error):  # struct takes numbers alone, where NumPy would parse text
+                rows = starmap(struct.Struct(f"{len(keys)}d").pack, map(itemgetter(*keys), self.records))
+                return [np.frombuffer(b"".join(rows)).reshape(self.length, -1)]
+        return super().numbers(keys)
+
+
+def row_picker(names: Sequence[str]) -> Callable[[dict[str, Any]], Vector | None] | None:
+    """A quick way to read these keys of a dict as an array; it gives None unless all are there and are numbers."""
+    if len(names) < 2:  # itemgetter would not give a tuple
+        return None
+    pick, write = itemgetter(*names), struct.Struct(f"{len(names)}d").pack
+
+    def read(record: dict[str, Any]) -> Vector | None:
+        try:
+            return np.frombuffer(write(*pick(record)))
+        except (KeyError, struct.error):
+            return None
+
+    return read
