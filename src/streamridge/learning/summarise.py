@@ -23,6 +23,7 @@ from streamridge.kernels.weights import Clock
 _WORK_PER_THREAD = 3 << 20  # several times the cost of waking one
 _WORK_PER_PART = 1 << 22
 _WORK_PER_SPARSE_PAIR = 64
+_ROWS_PER_PART = 2048  # clearing, centring and merging a part costs as much as a few hundred rows
 _MOST_PARTS = 64
 _PARTS_BYTES = 4 << 20
 
@@ -47,7 +48,8 @@ class _Plan(NamedTuple):
 def _plan(bounds: Integers, extended: np.ndarray, m: int, row_work: int, threads: int) -> _Plan:
     sizes, total = np.diff(bounds), int(bounds[-1] - bounds[0])
     affordable = _PARTS_BYTES // (8 * math.prod(record_shape(m)))
-    parts = 1 << max(1, min(_MOST_PARTS, affordable, total * row_work // _WORK_PER_PART)).bit_length() - 1
+    worthwhile = min(total // _ROWS_PER_PART, total * row_work // _WORK_PER_PART)
+    parts = 1 << max(1, min(_MOST_PARTS, affordable, worthwhile)).bit_length() - 1
     counts = -(-sizes * parts // total)
     group = np.repeat(np.arange(len(sizes)), counts)
     part = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
