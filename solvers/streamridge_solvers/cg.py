@@ -23,29 +23,21 @@ class ConjugateGradient:
         cross, warm_start = problem.cross.T.copy(), problem.warm_start
         coef = np.zeros_like(cross) if warm_start is None else warm_start.T.copy()
         coef[~cross.any(axis=1)] = 0
-        lower, ridge = problem.lower_triangle(0.0), np.outer(problem.alpha, problem.penalty)
-        diagonal = lower.diagonal() + ridge
-        residual = cross - _times_gram(coef, lower) - ridge * coef
+        ridge = np.outer(problem.alpha, problem.penalty)
+        diagonal = problem.diagonal + ridge
+        residual = cross - problem.times_gram(coef) - ridge * coef
         direction = residual / diagonal
         energy, goal = (residual * direction).sum(axis=1), self.tolerance**2 * (cross**2 / diagonal).sum(axis=1)
-        limit = 100 + 10 * len(lower) if self.max_iterations is None else self.max_iterations
+        limit = 100 + 10 * coef.shape[1] if self.max_iterations is None else self.max_iterations
         converged = bool((energy <= goal).all())
         for iteration in range(limit + 1):
             if converged:
                 return Solution(coef.T, iteration)
-            converged = _step(coef, residual, direction, _times_gram(direction, lower), ridge, diagonal, energy, goal)
+            converged = _step(coef, residual, direction, problem.times_gram(direction), ridge, diagonal, energy, goal)
         raise SolverError(
             f"it did not reach a residual of {self.tolerance:g} within {limit} iterations; "
             "try solver='cholesky' or 'qr', or a larger alpha"
         )
-
-
-def _times_gram(rows: Floats, lower: Floats) -> Floats:
-    """Reads only the triangle, which transposed is an upper one in Fortran order."""
-    from scipy.linalg.blas import dsymm, dsymv  # slow to import, and every plugin is imported at the first solve
-
-    product: Floats = dsymv(1.0, lower.T, rows[0])[None] if len(rows) == 1 else dsymm(1.0, lower.T, rows.T).T
-    return product
 
 
 @compiled

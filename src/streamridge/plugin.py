@@ -71,7 +71,9 @@ class Equations(Protocol):
 
     def cholesky(self, alpha: float) -> Factor | None: ...
 
-    def lower_triangle(self, alpha: float) -> Floats: ...
+    def diagonal(self) -> Floats: ...
+
+    def times_gram(self, rows: Floats) -> Floats: ...
 
     def root(self) -> Root: ...
 
@@ -125,9 +127,14 @@ class Problem:
         scales = self._equations.scales
         return None if self._last_coef is None else read_only((self._last_coef / np.where(scales, scales, np.inf)).T)
 
-    def lower_triangle(self, alpha: float) -> Floats:
-        """The lower triangle of `gram + alpha * diag(penalty)`, in a new array to overwrite. Quicker than `gram`."""
-        return self._equations.lower_triangle(alpha)
+    @property
+    def diagonal(self) -> Floats:
+        """(p,): that of `gram`, without forming it."""
+        return read_only(self._equations.diagonal())
+
+    def times_gram(self, rows: Floats) -> Floats:
+        """`rows @ gram` for rows of shape (any, p), without forming `gram`."""
+        return self._equations.times_gram(rows)
 
     def cholesky(self, alpha: float) -> Factor | None:
         """`gram + alpha * diag(penalty)`, factorised on the library's threads; None unless it is positive definite."""

@@ -195,3 +195,10 @@ def test_any_split_gives_the_same_model(memory, size):
     X, y = make_rows(700, 6, offset=1e3)
     weights = None if memory is None else 0.5 ** (np.arange(700)[::-1] / 100)
     assert_fit(feed(StreamingRidge(memory=memory), X, y, size).solve(), batch_fit(X, y, weights=weights))
+
+
+def test_cg_on_enough_features_to_share_among_threads():
+    X, Y = make_rows(1600, 803, k=2)
+    models = [feed(StreamingRidge(30, solver="cg", threads=threads), X, Y, 1600).solve() for threads in (1, 3)]
+    assert_fit(models[0], batch_fit(X, Y, 30))
+    np.testing.assert_array_equal(models[0].coef, models[1].coef)

@@ -16,7 +16,22 @@ from streamridge.kernels.pairs import (
     store_pair,
     subtract,
 )
-from streamridge.kernels.simd import larger, load, load_first, smaller, square_root, store_first
+from streamridge.kernels.simd import (
+    at,
+    claim,
+    larger,
+    load,
+    load_first,
+    load_scalar,
+    multiply_add,
+    prefetch,
+    smaller,
+    splat,
+    square_root,
+    store,
+    store_first,
+    total,
+)
 
 SMALLEST_SQUARES = 1e-270
 """A column whose squares sum to less counts as constant: its low parts would have underflowed."""
@@ -49,6 +64,26 @@ def write_triangle(record: Floats, scales: Floats, factors: Floats, alpha: float
         for j in range(0, i, LANES):
             store_first(i - j, load(record, HIGH, i, j) * scales[i] * load_first(i - j, scales, j), out, i, j)
         out[i, i] = (record[HIGH, i, i] + alpha * factors[i]) * scales[i] * scales[i] if scales[i] != 0 else 1.0
+
+
+@kernel
+def multiply_gram(record: Floats, rows: Floats, bounds: Integers, shares: Floats, counter: Integers) -> None:
+    """Claim bands of the features' cross-products, and add `rows` (padded) times each to its share of the result."""
+    while True:
+        band = claim(counter)
+        if band >= len(shares):
+            return
+        out = shares[band]
+        for i in range(bounds[band], bounds[band + 1]):
+            whole = i // LANES * LANES
+            for t in range(len(rows)):
+                own, products = load_scalar(rows, t, i), splat(0.0)
+                for j in range(0, whole + 1, LANES):
+                    prefetch(at(record, HIGH, i + 1, j))
+                    cells = load(record, HIGH, i, j) if j < whole else load_first(i - j, record, HIGH, i, j)
+                    products = multiply_add(cells, load(rows, t, j), products)
+                    store(multiply_add(cells, own, load(out, t, j)), out, t, j)
+                out[t, i] += total(products) + record[HIGH, i, i] * own
 
 
 @kernel

@@ -1,16 +1,18 @@
 """The scaled normal equations of some moments, and what can be said of their rank."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from streamridge.errors import PrecisionError
 from streamridge.kernels.cholesky import factorise, new_matrix
-from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.equations import scale_equations, square_root_of, write_triangle
+from streamridge.kernels.columns import Floats, Integers, aligned_zeros
+from streamridge.kernels.equations import multiply_gram, scale_equations, square_root_of, write_triangle
 from streamridge.kernels.pairs import HIGH
+from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import padded
+from streamridge.kernels.triangle import bands
 from streamridge.moments import Moments
 from streamridge.plugin import Factor, Root, read_only
 
@@ -22,6 +24,7 @@ _LARGEST_OFFSET_RATIO = 1e5
 _RANK_NOISE = 1e-20
 # A penalty must exceed that rounding's square root by this much, or the rounding would still steer the coefficients.
 _STEADYING_PENALTY = 1e3
+_CELLS_PER_BAND = 600_000  # not by the number of threads, which must change no bit
 
 
 class Objective(NamedTuple):
@@ -65,12 +68,6 @@ class System:
         self.last_cholesky: tuple[float, Factor | None] | None = None
         self._ties: dict[float, Floats] = {}
 
-    def lower_triangle(self, alpha: float) -> Floats:
-        """See `Problem.lower_triangle`."""
-        matrix = np.zeros((self.p, self.p))
-        write_triangle(self.moments.record, self.scales, self.factors, float(alpha), matrix)
-        return matrix
-
     def cholesky(self, alpha: float) -> Factor | None:
         """See `Problem.cholesky`. The last one is kept, so that a solver and the check on it share it."""
         last = self.last_cholesky
@@ -81,8 +78,25 @@ class System:
             self.last_cholesky = last = alpha, Factor(matrix) if definite else None
         return last[1]
 
+    def diagonal(self) -> Floats:
+        return np.where(self.scales, self.moments.squares[: self.p] * self.scales * self.scales, 1.0)
+
+    def times_gram(self, rows: Floats) -> Floats:
+        p, bounds = self.p, self._bands
+        space = aligned_zeros(len(bounds), len(rows), padded(p))
+        unscaled, shares = space[0], space[1:]
+        unscaled[:, :p] = rows * self.scales
+        work = partial(multiply_gram, self.moments.record, unscaled, bounds, shares)
+        run_tasks(work, len(shares), self.objective.threads)
+        return np.where(self.scales, shares.sum(axis=0)[:, :p] * self.scales, rows)
+
+    @cached_property
+    def _bands(self) -> Integers:
+        return bands(self.p, 1 + self.p * self.p // _CELLS_PER_BAND)
+
     def gram(self) -> Floats:
-        lower = self.lower_triangle(0.0)
+        lower = np.zeros((self.p, self.p))
+        write_triangle(self.moments.record, self.scales, self.factors, 0.0, lower)
         return lower + np.tril(lower, -1).T
 
     @cached_property
