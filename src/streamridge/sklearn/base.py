@@ -1,5 +1,6 @@
 """What the estimators share: a stream that learns their rows, and fitted attributes that are solved on demand."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
@@ -19,7 +20,7 @@ _SKLEARN_SOLVERS = {"svd": "qr"} | dict.fromkeys(
 )
 
 
-class StreamingEstimator(BaseEstimator):  # type: ignore[misc]
+class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     """Goes before a scikit-learn estimator among the bases, which supplies the parameters and the predictions."""
 
     _SOLVED: ClassVar[tuple[str, ...]]
@@ -29,12 +30,13 @@ class StreamingEstimator(BaseEstimator):  # type: ignore[misc]
     _dtype: type[np.floating]
     _mid_stream: bool
 
+    @abstractmethod
     def _stream_settings(self) -> dict[str, Any]:
         """The parameters, as arguments of `StreamingRidge`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _solve(self) -> dict[str, Any]:
-        raise NotImplementedError
+        """The fitted attributes, by name."""
 
     def __getattr__(self, name: str) -> Any:
         if name in self._SOLVED and self._has_stream():
