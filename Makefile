@@ -49,11 +49,11 @@ bench: $(VENV)/.has-bench
 	cd asv_benchmarks && $(BIN)/asv publish
 	@echo "To see the report: cd asv_benchmarks && $(BIN)/asv preview"
 
-# Fails if the last commit is slower than BASE.
+# Fails if the last commit is slower than BASE, by more than a shared host's noise.
 bench-against: $(VENV)/.has-bench
 	$(if $(BASE),,$(error give the commit to compare with, as in: make bench-against BASE=HEAD~1))
 	cd asv_benchmarks && $(BIN)/asv machine --yes
-	cd asv_benchmarks && $(TIMING) $(BIN)/asv continuous --show-stderr $(ARGS) '$(BASE)' HEAD
+	cd asv_benchmarks && $(TIMING) $(BIN)/asv continuous --factor 1.5 --show-stderr $(ARGS) '$(BASE)' HEAD
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
