@@ -22,6 +22,12 @@ def facts(stack: Floats, which: int) -> Floats:
     return stack[:, HIGH, FACTS, which]
 
 
+def mirrored(matrix: Floats) -> Floats:
+    """The symmetric matrix with this one's lower triangle."""
+    whole: Floats = np.tril(matrix) + np.tril(matrix, -1).T
+    return whole
+
+
 def merged(first: Floats, second: Floats, decay: records.Decay = NO_DECAY) -> Floats:
     """Two stacks of records, merged pairwise into a new one."""
     result, pairs = first.copy(), np.arange(len(first))
@@ -85,9 +91,7 @@ class Moments(NamedTuple):
     def cross_products(self) -> Floats:
         """The centred cross-products of all the columns, rounded to float64. Those of two targets mean nothing."""
         m = columns_of(self.record)
-        lower = np.tril(self.record[HIGH, :m, :m])
-        whole: Floats = lower + np.tril(lower, -1).T
-        return whole
+        return mirrored(self.record[HIGH, :m, :m])
 
     def uncentred(self) -> "Moments":
         """The same rows, with cross-products about zero and means of zero."""

@@ -29,12 +29,14 @@ from streamridge.kernels.record import (
 from streamridge.kernels.simd import (
     at,
     claim,
+    first_line,
     if_below,
     larger,
     load,
     load_scalar,
     magnitude,
     multiply_add,
+    padded_bytes,
     smaller,
     splat,
     square_root,
@@ -157,10 +159,10 @@ def sum_dense(
 ) -> None:
     """Claim tasks until none is left, and add each one's shifted sums to its record."""
     m = records.shape[2] - EXTRA_ROWS
-    row_bytes = (m + 8) // 8 * 64
+    row_bytes = padded_bytes(m + 1)
     strip_step = (block_length + 1) * VECTOR_BYTES  # the spare row keeps strips out of the same cache sets
     block_bytes = (block_length + 1) * row_bytes
-    zeros = (at(scratch) + LINE_BYTES - 1) // LINE_BYTES * LINE_BYTES
+    zeros = first_line(scratch)
     shift, reach, weights = zeros + row_bytes, zeros + 2 * row_bytes, zeros + 3 * row_bytes
     right = weights + 16 * block_length + 2 * LINE_BYTES
     weighted = table[m, ADDRESS] != 0 or clock[0] != 0

@@ -30,10 +30,12 @@ from streamridge.kernels.record import padded
 from streamridge.kernels.simd import (
     at,
     claim,
+    first_line,
     load,
     load_first,
     load_scalar,
     multiply_add,
+    padded_bytes,
     prefetch,
     smaller,
     splat,
@@ -61,11 +63,6 @@ def make_plan(centre: Floats, level: Floats, coef: Floats) -> Floats:
     for first in range(0, k, LANES):
         strips[first // LANES, :, : k - first] = coef[first : first + LANES].T
     return plan
-
-
-@emitted(types.int64)
-def padded_bytes(count: Any) -> Any:
-    return count.new(count.builder.and_((count + 7).ir, I64(-8))) * 8
 
 
 @emitted(types.UniTuple(types.int64, 3))
@@ -132,7 +129,7 @@ def predict_target(
     _lines: Integers,
 ) -> bool:
     """Claim tasks until none is left. False if some prediction is out of range or not a number."""
-    invalid, block = 0.0, (at(scratch) + LINE_BYTES - 1) // LINE_BYTES * LINE_BYTES
+    invalid, block = 0.0, first_line(scratch)
     while True:
         index = claim(counter)
         if index >= len(tasks):
@@ -177,7 +174,7 @@ def predict_targets(
     """Like `predict_target`, for several."""
     p, k, invalid = len(table), out.shape[1], splat(0.0)
     strips, row_step, result_step = (k + LANES - 1) // LANES, _row_bytes(p), padded_bytes(k)
-    results = (at(scratch) + LINE_BYTES - 1) // LINE_BYTES * LINE_BYTES
+    results = first_line(scratch)
     block = results + LANES * result_step
     while True:
         index = claim(counter)

@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from streamridge.kernels.compiler import LANES
+from streamridge.kernels.compiler import LANES, LINE_BYTES
 from streamridge.kernels.emit import F64, I32, I64, VECTOR, Array, Value, emitted, vector, widest
 
 Number = Any
@@ -25,6 +25,22 @@ def at(*place: Any) -> Any:
     """The address of a place."""
     base, *indices = place
     return base.address(*indices) if isinstance(base, Array) else base
+
+
+def _whole_lines(size: Value) -> Value:
+    return size.new(size.builder.and_((size + (LINE_BYTES - 1)).ir, I64(-LINE_BYTES)))
+
+
+@emitted(types.int64)
+def first_line(array: Any) -> Any:
+    """The first address in an array that starts a cache line."""
+    return _whole_lines(at(array))
+
+
+@emitted(types.int64)
+def padded_bytes(count: Any) -> Any:
+    """The size of `count` float64 values, padded to whole lines."""
+    return _whole_lines(count * 8)
 
 
 @emitted(vector)

@@ -13,7 +13,7 @@ from streamridge.kernels.pairs import HIGH
 from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import padded
 from streamridge.kernels.triangle import bands
-from streamridge.moments import Moments
+from streamridge.moments import Moments, mirrored
 from streamridge.plugin import Factor, Root, read_only
 
 # Columns that agree but for the rounding of their own float64 values are collinear. That rounding grows with a
@@ -97,7 +97,7 @@ class System:
     def gram(self) -> Floats:
         lower = np.zeros((self.p, self.p))
         write_triangle(self.moments.record, self.scales, self.factors, 0.0, lower)
-        return lower + np.tril(lower, -1).T
+        return mirrored(lower)
 
     @cached_property
     def _limits(self) -> Floats:
