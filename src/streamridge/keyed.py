@@ -9,7 +9,10 @@ import numpy as np
 from streamridge.base import Learner
 from streamridge.errors import InputError, NoDataError
 from streamridge.inputs.forms import read_features
-from streamridge.inputs.vectors import Label, as_label, as_labels, as_vector, shown
+from streamridge.inputs.indexes import check_row_order
+from streamridge.inputs.keys import read_keys
+from streamridge.inputs.labels import Label, as_label, as_labels
+from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predict import make_plan
 from streamridge.learning import admission
@@ -78,7 +81,8 @@ class KeyedRidge(Learner):
         A key with no data raises `NoDataError`, or under `on_invalid="skip"` is predicted as NaN.
         """
         state, table = self._state, read_features(X)
-        given = as_vector(keys, table.length, "keys")
+        given = read_keys(keys, table.length)
+        check_row_order({"X": X, "keys": keys})
         labels, tolerant = as_labels(given), state.options.on_invalid == "skip"
         with state.lock:
             if not state.has_columns:
@@ -151,7 +155,7 @@ class KeyedRidge(Learner):
 
     def drop(self, keys: Label | Iterable[Label]) -> None:
         """Forget a key, or several. Keys that the model lacks are passed over, and positions stay."""
-        several = isinstance(keys, Iterable) and not isinstance(keys, str)
+        several = isinstance(keys, Iterable) and not isinstance(keys, str) and keys not in self
         unwanted = set(map(as_label, keys if several else [keys]))  # type: ignore[arg-type]
         state = self._state
         with state.lock:

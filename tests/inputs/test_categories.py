@@ -136,9 +136,23 @@ def test_true_and_one_are_two_levels_even_in_one_batch():
     assert ridge.predict([{"a": 1}, {"a": True}]).tolist() == [ridge.predict_one({"a": a}) for a in (1, True)]
 
 
-@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
-def test_a_long_text_column_gives_the_one_hot_fit(make):
-    (X, y), codes = make_rows(12_000, 1), np.arange(12_000) ** 2 % 11 % 3
-    ridge = StreamingRidge(categorical=["c"])
-    ridge.update(make({"x": X[:, 0], "c": np.array(["c", "a", "b"])[codes].tolist()}), y + codes)
-    assert_fit(ridge.solve(), batch_fit(np.column_stack([X, np.eye(3)[codes][:, [1, 2, 0]]]), y + codes))
+LONG_COLUMNS = {
+    "pandas": lambda values: pd.DataFrame({"c": values}),
+    "pandas categories": lambda values: pd.DataFrame({"c": pd.Categorical(values, ["unused", "c", "b", "a"])}),
+    "polars": lambda values: pl.DataFrame({"c": values}),
+    "polars categories": lambda values: pl.DataFrame({"c": values}, {"c": pl.Categorical}),
+    "polars enum": lambda values: pl.DataFrame({"c": values}, {"c": pl.Enum(["unused", "c", "b", "a"])}),
+    "arrow": lambda values: pa.table({"c": pa.chunked_array([values[:2], values[2:]])}),
+    "arrow dictionaries": lambda values: pa.table(
+        {"c": pa.chunked_array([pa.array(part).dictionary_encode() for part in (values[:2], values[2:])])}
+    ),
+}
+
+
+@pytest.mark.parametrize("form", LONG_COLUMNS)
+def test_a_long_text_column_gives_the_one_hot_fit(form):
+    codes = np.arange(12_000) ** 2 % 11 % 3
+    y, values = make_rows(12_000, 1)[1] + codes, np.array(["c", "a", "b"])[codes].tolist()
+    ridge = StreamingRidge(categorical=["c"], on_invalid="skip")
+    assert [refusal.row for refusal in ridge.update(LONG_COLUMNS[form]([*values, None]), [*y, 0]).refused] == [12_000]
+    assert_fit(ridge.solve(), batch_fit(np.eye(3)[codes][:, [1, 2, 0]], y))

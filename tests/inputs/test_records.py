@@ -108,3 +108,22 @@ def test_later_keys_are_ignored_until_they_are_added_as_columns(ridge):
     ridge.update_one(RECORDS[1] | {"rain": 2.0}, 5.0)
     rows = np.column_stack([np.vstack([X, X[:2]]), [*[0] * 31, 2]])
     assert_fit(ridge.solve(), batch_fit(rows, [*Y, 1, 5]))
+
+
+NOT_REAL = [np.complex128(1 + 2j), np.datetime64(5, "ns"), np.timedelta64(5, "ns"), np.timedelta64(5, "D")]
+
+
+@pytest.mark.parametrize("value", NOT_REAL, ids=repr)
+def test_numpy_values_that_are_no_real_numbers_are_refused_by_row(value, ridge):
+    ridge.configure(on_invalid="skip")
+    record, row = RECORDS[0] | {"load": value}, [1, value, 2]
+    for rows, y in [([RECORDS[0], record], [1, 2]), ([[1, 2, 3], row], [1, 2]), (RECORDS[:2], [1, value])]:
+        assert [refusal.row for refusal in ridge.update(rows, y).refused] == [1]
+    assert np.isnan(ridge.predict([RECORDS[0], record])).tolist() == [False, True]
+
+
+def test_nested_dicts_get_advice_that_works():
+    with pytest.raises(InputError, match=r"dict of dicts.*to_dict\('records'\)"):
+        StreamingRidge().update(pd.DataFrame(RECORDS).to_dict(), Y)
+    with pytest.raises(InputError, match="column 'item' holds nested records"):
+        StreamingRidge(on_invalid="skip").update_one({"temp": 1.0, "item": {"price": 2.0}}, 1.0)

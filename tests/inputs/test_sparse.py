@@ -85,10 +85,24 @@ def test_one_sparse_row():
     assert ridge.predict_one(sparse.csr_matrix(X[:1])) == pytest.approx(X[0] @ coef + intercept)
 
 
-def test_an_index_out_of_range_is_refused():
-    rows = sparse.csr_array(np.eye(3))
-    rows.indices[1] = 7
-    with pytest.raises(InputError, match="malformed"):
+DAMAGE = {
+    **{f"{layout} from 1": (layout, "indices", np.array([1, 2, 3], np.int32)) for layout in ("csr", "csc", "bsr")},
+    **{f"{layout} pointers": (layout, "indptr", np.array([0, 9, 9, 0], np.int32)) for layout in ("csr", "csc", "bsr")},
+    **{f"{layout} values": (layout, "data", np.ones(1)) for layout in ("csr", "csc", "coo")},
+    "csc negative": ("csc", "indices", np.array([0, -1, 2], np.int32)),
+    "coo from 1": ("coo", "row", np.array([1, 2, 3], np.int32)),
+    "dia offsets": ("dia", "offsets", np.array([0, 1, 2], np.int32)),
+    "lil from 1": ("lil", "rows", np.fromiter([[1], [2], [3]], object)),
+    "lil values": ("lil", "data", np.fromiter([[1.0] * 9, [1.0], [1.0]], object)),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_a_malformed_matrix_is_refused(kind):
+    layout, attribute, damaged = DAMAGE[kind]
+    rows = sparse.csr_array(np.eye(3)).asformat(layout)
+    setattr(rows, attribute, damaged)
+    with pytest.raises(InputError, match=r"malformed.*count from 0"):
         StreamingRidge().update(rows, np.ones(3))
 
 

@@ -1,12 +1,13 @@
-"""Options and schemas as JSON."""
+"""Options, schemas and keys as JSON."""
 
 import dataclasses
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
+from streamridge.inputs.labels import Label, as_label
 from streamridge.inputs.schema import Names, Schema
 from streamridge.memory import Decay, Window
 from streamridge.options import Options
@@ -56,3 +57,20 @@ def read_options(stored: dict[str, Any]) -> Options:
 def read_schema(stored: dict[str, Any]) -> Schema:
     columns, targets = (Names(tuple(stored[side]["names"]), stored[side]["given"]) for side in ("columns", "targets"))
     return Schema(columns, {name: tuple(levels) for name, levels in stored["levels"].items()}, targets, stored["flat"])
+
+
+def write_label(label: Label) -> Any:
+    """A tuple is a list, a date or a time is {"time": its ISO form}, and any other label is itself."""
+    if isinstance(label, tuple):
+        return list(map(write_label, label))
+    return {"time": label.isoformat()} if isinstance(label, date) else label
+
+
+def read_label(stored: Any) -> Label:
+    if isinstance(stored, list):
+        stored = tuple(map(read_label, stored))
+    elif isinstance(stored, dict):
+        stored = datetime.fromisoformat(stored["time"])
+    if (label := as_label(stored)) is None:
+        raise ValueError(f"{stored!r} is not a key")
+    return label

@@ -7,9 +7,9 @@ import numpy as np
 
 from streamridge.checkpoint.arrays import Arrays, read_records, take, take_indices, write_records
 from streamridge.checkpoint.container import Contents
-from streamridge.checkpoint.settings import read_options, read_schema, write_options
+from streamridge.checkpoint.settings import read_label, read_options, read_schema, write_label, write_options
 from streamridge.inputs.batch import Batch, Rows
-from streamridge.inputs.tables import Sparse
+from streamridge.inputs.sparse import Sparse
 from streamridge.learning.positions import Positions
 from streamridge.learning.running_error import SUMS
 from streamridge.learning.state import State
@@ -21,7 +21,7 @@ def write_state(state: State) -> Contents:
         manifest: dict[str, Any] = {
             "options": write_options(state.options),
             "schema": dataclasses.asdict(state.schema) if state.has_columns else None,
-            "keys": None if state.keys is None else list(state.keys),
+            "keys": None if state.keys is None else list(map(write_label, state.keys)),
             "positions": dict(state.positions.ranges),
             "n_refused": state.n_refused,
             "clock": None if state.clock == -np.inf else state.clock,
@@ -44,7 +44,7 @@ def read_state(contents: Contents) -> State:
     manifest = contents.manifest
     state = State(read_options(manifest["options"]), keyed=manifest["kind"] == "keyed")
     if state.keys is not None:
-        state.number_keys(manifest["keys"])
+        state.number_keys(list(map(read_label, manifest["keys"])))
     ranges = {source: tuple((int(a), int(b)) for a, b in pairs) for source, pairs in manifest["positions"].items()}
     state.positions, state.n_refused = Positions(ranges), int(manifest["n_refused"])
     state.clock = -np.inf if manifest["clock"] is None else float(manifest["clock"])

@@ -7,7 +7,10 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.inputs.forms import read_features, table_or_vector
-from streamridge.inputs.tables import Matrix, Sparse, Table
+from streamridge.inputs.indexes import check_row_order
+from streamridge.inputs.keys import read_keys
+from streamridge.inputs.sparse import Sparse
+from streamridge.inputs.tables import Matrix, Table
 from streamridge.inputs.vectors import Vector, as_array, as_counts, as_vector, shown
 from streamridge.kernels.columns import Integers
 
@@ -34,7 +37,12 @@ class Delivery(NamedTuple):
             targets = Matrix(targets.matrix.toarray())
         if targets.length != features.length:
             raise InputError(f"X has {features.length} rows and y has {targets.length}; expected the same number")
-        given = {what: as_vector(value, features.length, what) for what, value in vectors.items() if value is not None}
+        given = {
+            what: read_keys(value, features.length) if what == "keys" else as_vector(value, features.length, what)
+            for what, value in vectors.items()
+            if value is not None
+        }
+        check_row_order({"X": X, "y": y, **vectors})
         return cls(features, targets, flat, name if name and isinstance(name, str) else None, given)
 
     def pieces(self, longest: int | None) -> Iterator[tuple[int, "Delivery"]]:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from streamridge.inputs.labels import VALID_LABEL
 from streamridge.inputs.records import Absent
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.tables import Key, Sparse, Table
+from streamridge.inputs.sparse import Sparse
+from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import Vector, shown
 from streamridge.kernels.columns import LARGEST_VALUE, Block, Integers, OneHot
 
@@ -98,4 +100,4 @@ def label_faults(codes: Integers, originals: Vector, subject: str) -> Iterator[F
     for row in np.flatnonzero(codes < 0).tolist():
         value = originals[row]
         came = "missing" if isinstance(value, Absent) else shown(value)
-        yield row, f"{subject} is {came}; expected a string, an integer or a boolean"
+        yield row, f"{subject} is {came}; expected {VALID_LABEL}"

@@ -1,6 +1,7 @@
 """Recognising which form data has come in."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,9 @@ import numpy as np
 from streamridge.errors import InputError
 from streamridge.inputs.frames import read_frame
 from streamridge.inputs.records import Records
-from streamridge.inputs.tables import Columns, Matrix, Sparse, Table
-from streamridge.inputs.vectors import (
-    Vector,
-    as_array,
-)
+from streamridge.inputs.sparse import Sparse
+from streamridge.inputs.tables import Columns, Matrix, Table
+from streamridge.inputs.vectors import Vector, as_array, objects
 
 
 def table_or_vector(given: Any, what: str) -> Table | Vector:
@@ -24,15 +23,36 @@ def table_or_vector(given: Any, what: str) -> Table | Vector:
             if any(isinstance(item, Mapping) for item in given[:100]):
                 return Records(given)
         elif isinstance(given, Mapping):
-            return Columns({str(name): as_array(column, what) for name, column in given.items()}, what)
+            return _read_columns(given, what)
         elif (hasattr(type(given), "columns") or hasattr(given, "__arrow_c_stream__")) and (
             frame := read_frame(given, what)
         ):
             return frame
-    array = as_array(given, what)
+    array = _cells(given, what)
     if array.dtype.names:
         return Columns({name: array[name] for name in array.dtype.names}, what)
     return Matrix(array) if array.ndim == 2 else array
+
+
+def _cells(given: Any, what: str) -> Vector:
+    """Like `as_array`, but one value that is no real number does not lend its type to a whole list."""
+    array = as_array(given, what)
+    if array.dtype.kind not in "cmM" or isinstance(given, np.ndarray):
+        return array
+    if array.ndim == 0:
+        return objects([given]).reshape(())
+    if isinstance(given, list | tuple) and array.ndim <= 2:
+        return objects(list(given if array.ndim == 1 else chain.from_iterable(given))).reshape(array.shape)
+    return array
+
+
+def _read_columns(given: Mapping[Any, Any], what: str) -> Table:
+    if given and all(isinstance(column, Mapping) for column in given.values()):
+        raise InputError(
+            f"{what} is a dict of dicts; expected a list of dicts, or a dict of lists. From pandas, pass the frame "
+            "itself or to_dict('records')"
+        )
+    return Columns({str(name): _cells(column, what) for name, column in given.items()}, what)
 
 
 def read_features(given: Any) -> Table:
@@ -54,7 +74,7 @@ def one_row(given: Any, what: str) -> Any:
         return given.reshape(1, -1) if given.ndim == 1 else given
     if hasattr(type(given), "items") and not hasattr(type(given), "columns"):
         return [dict(given.items())]
-    array = as_array(given, what)
+    array = _cells(given, what)
     if array.ndim > 1 or (what == "x" and array.ndim == 0):
         raise InputError(f"{what} has shape {array.shape}; expected one row. For several, use update or predict")
     return array[None]

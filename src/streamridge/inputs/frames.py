@@ -6,16 +6,12 @@ from typing import Any
 import numpy as np
 
 from streamridge.errors import InputError
+from streamridge.inputs.labels import Labels, labels_of
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import (
-    Labels,
-    Vector,
-    from_series,
-    shown,
-)
+from streamridge.inputs.vectors import Vector, from_series, holds_string_views, shown
 
 _FRAME_PIECE_ROWS = 1 << 16
-_LONG_SERIES = 10_000
+_LONG_SERIES = 2_000
 
 
 class Frame(Table):
@@ -40,7 +36,7 @@ class Frame(Table):
         return Frame(self.frame[start:stop])
 
     def labels(self, key: Key) -> Labels:
-        return _text_labels(self.frame.get_column(self._labels[str(key)])) or super().labels(key)
+        return _native_labels(self.frame.get_column(self._labels[str(key)])) or super().labels(key)
 
     def cuts(self) -> list[int]:
         cuts = [0]
@@ -68,17 +64,25 @@ def read_frame(given: Any, what: str) -> Table | None:
     return Frame(frame) if isinstance(frame, nw.DataFrame) else None
 
 
-def _text_labels(series: Any) -> Labels | None:
-    """A long narwhals series of strings, numbered by its own library, which makes no Python object per row."""
+def _native_labels(series: Any) -> Labels | None:
+    """A long narwhals series of strings or categories, numbered by its own library: no Python object per row."""
     import narwhals.stable.v2 as nw
 
     native = series.to_native()
-    holds_objects = isinstance(getattr(native, "dtype", None), np.dtype)
-    if len(series) < _LONG_SERIES or holds_objects or series.dtype != nw.String or series.null_count():
+    if len(series) < _LONG_SERIES or isinstance(getattr(native, "dtype", None), np.dtype):
         return None
-    if hasattr(type(native), "factorize"):  # narwhals would do this in pandas by a slow join
+    kind = type(series.dtype)
+    if kind not in (nw.String, nw.Categorical, nw.Enum) or holds_string_views(native):
+        return None
+    if series.implementation.is_pandas():
         codes, distinct = native.factorize()
-        return Labels(np.asarray(codes, np.int64), distinct.tolist())
-    distinct = series.unique().to_list()
-    codes = series.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64).to_numpy()
-    return Labels(np.asarray(codes, np.int64), distinct)
+        return labels_of(np.asarray(codes, np.int64), distinct.tolist())
+    if series.implementation.is_pyarrow():
+        plain = native if kind is nw.String else native.cast(native.type.value_type)
+        encoded = plain.dictionary_encode().combine_chunks()
+        return labels_of(np.asarray(encoded.indices.fill_null(-1), np.int64), encoded.dictionary.to_pylist())
+    if series.implementation.is_polars():
+        distinct = series.drop_nulls().unique().to_list()
+        codes = series.cast(nw.Enum(distinct)).to_native().to_physical()
+        return Labels(np.asarray(nw.from_native(codes, series_only=True).cast(nw.Int64).fill_null(-1)), distinct)
+    return None

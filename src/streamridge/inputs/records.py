@@ -12,11 +12,7 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import (
-    Vector,
-    as_numbers,
-    objects,
-)
+from streamridge.inputs.vectors import Vector, as_numbers, objects
 
 
 class Absent:
@@ -70,16 +66,24 @@ class Records(Table):
     def slice(self, start: int, stop: int) -> Table:
         return Records(self.records[start:stop])
 
-    def text_in(self, keys: Sequence[Key]) -> tuple[Key, str] | None:
+    def text_in(self, keys: Sequence[Key]) -> tuple[Key, object] | None:
         first = self.slice(0, 1)  # one number settles it, so most columns need no further look
         return super().text_in([key for key in keys if np.isnan(as_numbers(first.column(key), "X")[0])])
 
     def numbers(self, keys: Sequence[Key]) -> list[Vector]:
         if len(keys) > 1 and self._are_plain_dicts:
-            with suppress(KeyError, struct.error):  # struct takes numbers alone, where NumPy would parse text
-                rows = starmap(struct.Struct(f"{len(keys)}d").pack, map(itemgetter(*keys), self.records))
-                return [np.frombuffer(b"".join(rows)).reshape(self.length, -1)]
+            with suppress(KeyError, TypeError, OverflowError, struct.error):
+                rows = list(map(itemgetter(*keys), self.records))
+                if _are_real(rows):
+                    packed = b"".join(starmap(struct.Struct(f"{len(keys)}d").pack, rows))
+                    return [np.frombuffer(packed).reshape(self.length, -1)]
         return super().numbers(keys)
+
+
+def _are_real(rows: list[tuple[Any, ...]]) -> bool:
+    """struct would also take NumPy's complex numbers and times. A sum finds them faster than a look at each type."""
+    with np.errstate(all="ignore"):
+        return isinstance(sum(map(sum, rows), 0.0), float | np.floating)
 
 
 def row_picker(names: Sequence[str]) -> Callable[[dict[str, Any]], Vector | None] | None:

@@ -1,8 +1,10 @@
 """Which columns a model has: learned from the first batch, matched by name afterwards, widened by new levels."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
@@ -12,7 +14,8 @@ from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats, Integers
 
 MOST_FEATURES = 10_000
-MOST_TARGETS = 2_000
+MOST_TARGETS = 200_000
+_BIN = re.compile(r"[(\[](?P<lower>-?(\d+(\.\d+)?(e[-+]?\d+)?|inf)), \S+[)\]]")
 
 Feature = tuple[str, str | None]
 """A column, and the level if it is categorical."""
@@ -23,9 +26,13 @@ def listed(names: Iterable[object]) -> str:
     return ", ".join(map(shown, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
-def _level_order(level: str) -> tuple[int, int, str]:
-    is_integer = level.removeprefix("-").isdecimal() and len(level) < 100
-    return (0, int(level), level) if is_integer else (1, 0, level)
+def _level_order(level: str) -> tuple[int, float, str]:
+    """Integers by value, then bins by their lower edge, then all other text."""
+    if level.removeprefix("-").isdecimal() and len(level) < 100:
+        return 0, int(level), level
+    if found := _BIN.fullmatch(level):
+        return 1, float(found["lower"]), level
+    return 2, 0, level
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,11 @@ class Schema:
         schema = cls(columns, {name: () for name in columns.names if name in declared}, targets, flat)
         keys = zip(columns.names, columns.keys_in(X, "X"), strict=True)
         if found := X.text_in([key for name, key in keys if name not in declared]):
+            if isinstance(found[1], Mapping):
+                raise InputError(
+                    f"column {found[0]!r} holds nested records such as {shown(found[1])}; expected numbers. "
+                    "Give its fields as columns of their own, or leave it out"
+                )
             raise InputError(
                 f"column {found[0]!r} holds text such as {shown(found[1])}; expected numbers. "
                 f"Declare it with categorical=[{found[0]!r}], convert it or leave it out"
@@ -113,6 +125,11 @@ class Schema:
     @cached_property
     def numeric(self) -> tuple[str, ...]:
         return tuple(name for name in self.columns.names if name not in self.levels)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the features are exactly the columns, each a number."""
+        return not self.levels
 
     @cached_property
     def p(self) -> int:
@@ -150,6 +167,11 @@ class Schema:
             raise InputError("columns can only be added to a model that has learned rows with named columns")
         return replace(self, columns=Names(tuple(dict.fromkeys([*self.columns.names, *names])), True))
 
+    def with_targets(self, names: Iterable[str]) -> "Schema":
+        """With these targets after the others. Names that it has are passed over."""
+        widened = tuple(dict.fromkeys([*self.targets.names, *names]))
+        return self if len(widened) == self.k else replace(self, targets=Names(widened, True), flat=False)
+
     def adopting(self, columns: Sequence[str] | None, targets: Sequence[str] | None) -> "Schema":
         named, named_targets = self.columns.adopting(columns), self.targets.adopting(targets)
         if named is self.columns and named_targets is self.targets:
@@ -179,7 +201,8 @@ class Schema:
         """Where each feature and target stands in the old schema, or -1."""
         features = {feature: i for i, feature in enumerate(old._features)}
         targets = {name: old.p + i for i, name in enumerate(old.targets.names)}
-        return np.array([*(features.get(f, -1) for f in self._features), *map(targets.get, self.targets.names)])
+        origins = [*map(features.get, self._features, repeat(-1)), *map(targets.get, self.targets.names, repeat(-1))]
+        return np.array(origins, np.int64)
 
     def penalty_factors(self, given: Sequence[float] | Mapping[str, float] | None) -> Floats:
         """One factor per feature. A column's factor covers its levels, unless they have their own."""

@@ -13,8 +13,9 @@ from streamridge.errors import InputError, Refusal
 from streamridge.inputs.batch import Rows, Span
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.encoding import Fault, Features, Numbers, invalid, label_faults
+from streamridge.inputs.labels import as_labels
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.vectors import as_counts, as_floats, as_labels, as_seconds, shown
+from streamridge.inputs.vectors import as_counts, as_floats, as_seconds, shown
 from streamridge.kernels.columns import Integers
 
 LARGEST_WEIGHT = 1e40

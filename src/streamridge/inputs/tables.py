@@ -2,18 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.vectors import (
-    Labels,
-    Vector,
-    as_labels,
-    as_numbers,
-    first_text,
-)
+from streamridge.inputs.labels import Labels, as_labels
+from streamridge.inputs.vectors import Vector, as_numbers, first_text
 from streamridge.kernels.columns import is_readable
 
 Key = str | int
@@ -59,8 +53,8 @@ class Table(ABC):
         """Names for columns known by position so far."""
         return self.names if self.is_ordered else None
 
-    def text_in(self, keys: Sequence[Key]) -> tuple[Key, str] | None:
-        """The first of these columns that holds words and no numbers, with an example."""
+    def text_in(self, keys: Sequence[Key]) -> tuple[Key, object] | None:
+        """The first of these columns that holds words or nested records, and no numbers, with an example."""
         return next(((key, text) for key in keys if (text := first_text(self.column(key))) is not None), None)
 
 
@@ -75,7 +69,7 @@ class Matrix(Table):
     def slice(self, start: int, stop: int) -> Table:
         return Matrix(self.array[start:stop])
 
-    def text_in(self, keys: Sequence[Key]) -> tuple[Key, str] | None:
+    def text_in(self, keys: Sequence[Key]) -> tuple[Key, object] | None:
         return None if self.array.dtype.kind in "biuf" else super().text_in(keys)
 
     def numbers(self, keys: Sequence[Key]) -> list[Vector]:
@@ -86,43 +80,6 @@ class Matrix(Table):
             return [self.length]
         rows = max(1024, _CONVERTED_CELLS // max(1, self.width))
         return [*range(rows, self.length, rows), self.length]
-
-
-class Sparse(Table):
-    """Compressed rows, with indices in range and rising."""
-
-    def __init__(self, matrix: Any) -> None:
-        self.matrix = matrix
-        self.length, self.width = matrix.shape
-
-    @classmethod
-    def read(cls, given: Any) -> "Sparse":
-        from scipy.sparse import csr_array
-
-        if given.ndim != 2:
-            raise InputError(f"the sparse array has shape {given.shape}; expected (rows, columns)")
-        if given.format != "csr":
-            given = (given.astype(np.float64) if given.dtype.kind in "biuf" else given).tocsr()
-        values = as_numbers(given.data, "the sparse matrix")
-        indices = map(np.ascontiguousarray, (given.indices, given.indptr))
-        try:  # a new object, since SciPy trusts a flag that editing the arrays leaves stale
-            matrix = csr_array((values, *indices), shape=given.shape)
-            matrix.check_format(full_check=True)
-        except ValueError as error:
-            raise InputError(f"the sparse matrix is malformed ({error}); expected valid compressed rows") from error
-        if not matrix.has_canonical_format:
-            matrix = matrix.astype(np.float64)
-            matrix.sum_duplicates()
-        return cls(matrix)
-
-    def column(self, key: Key) -> Vector:
-        raise InputError("sparse rows cannot have categorical columns; one-hot encode them, or pass a frame")
-
-    def slice(self, start: int, stop: int) -> Table:
-        return Sparse(self.matrix[start:stop])
-
-    def text_in(self, keys: Sequence[Key]) -> None:
-        return None
 
 
 class Columns(Table):

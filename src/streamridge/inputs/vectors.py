@@ -1,29 +1,29 @@
-"""Single columns: reading any as a NumPy vector, and a vector as numbers, labels or times."""
+"""Single columns: reading any as a NumPy vector, and a vector as numbers or times."""
 
 import reprlib
 from collections.abc import Mapping
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from enum import Enum
-from itertools import compress, repeat
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamridge.errors import InputError
 from streamridge.kernels.columns import Floats, Integers, is_readable
+from streamridge.missing import MISSING_MARKERS
 
 Vector = NDArray[Any]
 
-_GAP_MARKERS = frozenset({"", "-", "?", "na", "n/a", "nan", "none", "null"})
 _NUMBER = Real | Decimal | np.bool_
-_EXACT_INTEGERS = 2.0**53
+EXACT_INTEGERS = 2.0**53
 
 
 def shown(value: object) -> str:
     """A user's value, short enough for a message."""
+    if isinstance(value, date | timedelta | np.datetime64 | np.timedelta64):
+        return repr(value)
     return reprlib.repr(value.item() if isinstance(value, np.number | np.str_) else value)
 
 
@@ -53,7 +53,12 @@ def as_array(given: Any, what: str) -> Vector:
 
 def _may_be_rounded(array: Vector) -> bool:
     """Whether integers that a gap turned into floats could have lost digits, which would join distinct labels."""
-    return array.dtype == np.float64 and bool((np.abs(array) >= _EXACT_INTEGERS).any())
+    return array.dtype == np.float64 and bool((np.abs(array) >= EXACT_INTEGERS).any())
+
+
+def holds_string_views(native: Any) -> bool:
+    """Whether a pandas or Arrow series has this type of Arrow's, which many of their functions lack."""
+    return "string_view" in str(getattr(native, "dtype" if hasattr(native, "iloc") else "type", ""))
 
 
 def from_series(series: Any) -> Vector:
@@ -67,6 +72,8 @@ def from_series(series: Any) -> Vector:
     # NumPy has no type for the first two, and Arrow gives a null in a dictionary column some other row's value.
     if dtype.is_nested() or kind in (nw.Int128, nw.UInt128) or (kind is nw.Categorical and series.null_count()):
         return objects(series.to_list())
+    if kind is nw.String and holds_string_views(native):
+        return objects(series.to_arrow().to_pylist())
     values: Vector = series.to_numpy()
     if values.dtype == object and dtype.is_numeric():
         values = series.cast(nw.Float64).to_numpy()
@@ -91,9 +98,15 @@ def as_counts(array: Vector, what: str) -> Integers:
     return np.asarray(array, np.int64)
 
 
-def _number(value: object) -> float:
-    try:
-        return float(value) if isinstance(value, _NUMBER) else np.nan
+def as_number(value: Any) -> float:
+    """NaN for anything but a real number."""
+    kind = type(value)
+    if kind is float:
+        return value  # type: ignore[no-any-return]
+    if kind is np.ndarray and value.ndim == 0:
+        return as_number(value[()])
+    try:  # NumPy counts a span of time among the integers
+        return float(value) if kind is int or (isinstance(value, _NUMBER) and kind is not np.timedelta64) else np.nan
     except (OverflowError, ValueError, TypeError):
         return np.nan
 
@@ -107,7 +120,7 @@ def as_numbers(array: Vector, what: str) -> Vector:
         with np.errstate(over="ignore"):
             return np.asarray(np.ma.filled(array.astype(np.float64), np.nan))
     if kind in "OUST":
-        return np.fromiter(map(_number, array.ravel().tolist()), np.float64, array.size).reshape(array.shape)
+        return np.fromiter(map(as_number, array.ravel().tolist()), np.float64, array.size).reshape(array.shape)
     advice = "convert it to a number, or pass event times as time=" if kind == "M" else "convert it first"
     raise InputError(f"{what} has dtype {array.dtype}; expected real numbers, so {advice}")
 
@@ -116,16 +129,17 @@ def as_floats(vector: Vector, what: str) -> Floats:
     return np.ascontiguousarray(as_numbers(vector, what), np.float64)
 
 
-def first_text(vector: Vector) -> str | None:
-    """An example, if the vector holds words and no numbers."""
+def first_text(vector: Vector) -> str | Mapping[Any, Any] | None:
+    """An example, if the vector holds words or nested records, and no numbers."""
     if vector.dtype.kind not in "OUST":
         return None
     values = vector.tolist()
-    if any(_number(value) == _number(value) for value in values):
+    if any(as_number(value) == as_number(value) for value in values):
         return None
-    return next(
-        (value for value in values if isinstance(value, str) and value.strip().lower() not in _GAP_MARKERS), None
-    )
+    for value in values:
+        if isinstance(value, Mapping) or (isinstance(value, str) and value.strip().lower() not in MISSING_MARKERS):
+            return value
+    return None
 
 
 def _seconds(value: object) -> float:
@@ -134,7 +148,7 @@ def _seconds(value: object) -> float:
     if isinstance(value, date) and value == value:  # NaT is a datetime that differs from itself
         moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    return _number(value)
+    return as_number(value)
 
 
 def as_seconds(vector: Vector) -> Floats:
@@ -145,71 +159,3 @@ def as_seconds(vector: Vector) -> Floats:
     if vector.dtype == object:
         return np.fromiter(map(_seconds, vector.tolist()), np.float64, len(vector))
     return as_floats(vector, "time")
-
-
-Label = str | int | float | bool
-
-
-class Labels(NamedTuple):
-    """Row i has label `values[codes[i]]`, or none that is usable where its code is -1."""
-
-    codes: Integers
-    values: list[Label]
-
-    def used(self, rows: Integers | None) -> list[Label]:
-        """The labels that these rows have."""
-        if rows is None:
-            return self.values
-        return list(compress(self.values, np.bincount(self.codes[rows] + 1)[1:].tolist()))
-
-    def recoded(self, numbers: Mapping[Any, int]) -> Integers:
-        """The number of each row's label, or -1 if it has none."""
-        return np.array([*map(numbers.get, self.values, repeat(-1)), -1], np.int64)[self.codes]
-
-    def as_text(self) -> "Labels":
-        return self._replace(values=list(map(str, self.values)))
-
-
-def as_label(value: object) -> Label | None:
-    """A plain Python value. Whole floats become integers, since a gap turns a column of integers into floats."""
-    if isinstance(value, Enum):
-        value = value.value
-    if isinstance(value, np.number | np.bool_ | np.str_):
-        value = value.item()
-    if isinstance(value, float):
-        if not abs(value) < _EXACT_INTEGERS:
-            return None
-        return int(value) if value.is_integer() else value
-    return value if isinstance(value, str | int) else None
-
-
-def as_labels(vector: Vector) -> Labels:
-    distinct: list[Any]
-    plain = type(vector) is np.ndarray and len(vector) > 100
-    if plain and vector.dtype.kind in "iu" and 0 <= vector.min() <= vector.max() < 4 * len(vector):
-        codes = vector.astype(np.int64, copy=False)
-        present = np.bincount(codes) > 0
-        distinct, codes = np.flatnonzero(present).tolist(), codes if present.all() else (present.cumsum() - 1)[codes]
-    elif plain and vector.dtype.kind in "biuf":
-        unique, codes = np.unique(vector, return_inverse=True)
-        distinct = unique.tolist()
-    else:
-        values = list(vector) if vector.dtype.kind in "mM" else vector.tolist()  # tolist makes some dates integers
-        try:
-            distinct = list(dict.fromkeys(values))
-        except TypeError:
-            values = list(map(as_label, values))
-            distinct = list(dict.fromkeys(values))
-        numbers = dict(zip(distinct, range(len(distinct)), strict=True))
-        codes = np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
-        if vector.dtype == object and (0 in numbers or 1 in numbers):  # True equals 1, yet its text differs
-            is_bool = np.fromiter(map(isinstance, values, repeat(bool | np.bool_)), bool, len(values))
-            _, firsts, codes = np.unique(2 * codes + is_bool, return_index=True, return_inverse=True)
-            distinct = [values[first] for first in firsts]
-    if {str, int, bool}.issuperset(map(type, distinct)):
-        return Labels(codes, [*distinct])
-    labels = [as_label(value) for value in distinct]
-    usable = np.array([label is not None for label in labels])
-    if not usable.all():
-        codes = np.where(usable, usable.cumsum() - 1, -1)[codes]
-    return Labels(codes, [label for label in labels if label is not None])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamridge.inputs.batch import Batch
-from streamridge.inputs.vectors import Label
+from streamridge.inputs.labels import Label
 from streamridge.learning.state import State
 
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamridge.inputs.batch import Batch
+from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Suspect
-from streamridge.inputs.vectors import Label
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.pool import available_cores
 from streamridge.learning.jumps import longest_believed

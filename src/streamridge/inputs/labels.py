@@ -1,0 +1,145 @@
+"""Keys and levels: one plain Python value for each, whichever library it came from."""
+
+import sys
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, time
+from enum import Enum
+from itertools import chain, compress, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamridge.inputs.vectors import EXACT_INTEGERS, Vector
+from streamridge.kernels.columns import Integers
+
+Label = str | int | float | bool | date | tuple["Label", ...]
+VALID_LABEL = "a string, a number, a boolean, a date or a tuple of them"
+
+_PLAIN_TYPES = frozenset({str, int, bool, date})
+_SHORT_VECTOR = 100  # up to here a dict numbers the values faster than NumPy does
+
+
+class Labels(NamedTuple):
+    """Row i has label `values[codes[i]]`, or none that is usable where its code is -1."""
+
+    codes: Integers
+    values: list[Label]
+
+    def used(self, rows: Integers | None) -> list[Label]:
+        """The labels that these rows have."""
+        if rows is None:
+            return self.values
+        return list(compress(self.values, np.bincount(self.codes[rows] + 1)[1:].tolist()))
+
+    def recoded(self, numbers: Mapping[Any, int]) -> Integers:
+        """The number of each row's label, or -1 if it has none."""
+        known = np.fromiter(map(numbers.get, self.values, repeat(-1)), np.int64, len(self.values))
+        return np.append(known, -1)[self.codes]
+
+    def as_text(self) -> "Labels":
+        return self._replace(values=list(map(str, self.values)))
+
+
+def as_label(value: Any) -> Label | None:
+    """A plain Python value, or None for a null or anything else that cannot be a label.
+
+    Whole floats become integers, since a gap turns a column of integers into floats. Times are taken in UTC, and
+    midnight becomes its date, since pandas holds dates that way.
+
+    >>> as_label(np.float32(3)), as_label(np.datetime64("2025-05-13T00:00")), as_label(("north", None))
+    (3, datetime.date(2025, 5, 13), None)
+    """
+    if type(value) in _PLAIN_TYPES:
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, Enum):
+        return as_label(value.value)
+    if isinstance(value, tuple):
+        parts: Any = tuple(map(as_label, value))
+        return parts if parts and None not in parts else None
+    if isinstance(value, date | np.datetime64):
+        return _time_label(value)
+    if isinstance(value, np.timedelta64):  # NumPy counts it among the integers
+        return None
+    if isinstance(value, np.number | np.bool_ | np.str_):
+        value = value.item()
+    if isinstance(value, float):
+        if not abs(value) < EXACT_INTEGERS:
+            return None
+        return int(value) if value.is_integer() else value
+    if isinstance(value, str | int):
+        return value
+    pandas = sys.modules.get("pandas")
+    return _bin_label(value) if pandas and isinstance(value, pandas.Interval) else None
+
+
+def _time_label(value: date | np.datetime64) -> date | None:
+    """None for a time that Python cannot hold exactly: rounding it would join distinct labels."""
+    if isinstance(value, np.datetime64):
+        microseconds = value.astype("M8[us]")
+        moment = microseconds.item()
+        return _time_label(moment) if isinstance(moment, datetime) and microseconds == value else None
+    if value != value or getattr(value, "nanosecond", 0) != 0:  # NaT is a datetime that differs from itself
+        return None
+    if not isinstance(value, datetime):
+        return date(value.year, value.month, value.day)
+    utc = value.astimezone(UTC) if value.tzinfo else value
+    return utc.date() if utc.time() == time() else datetime.combine(utc.date(), utc.time())
+
+
+def _bin_label(interval: Any) -> str:
+    """A bin of `pd.cut` as Polars writes it, the same whether its edges are integers or floats."""
+    left, right = (edge if (plain := as_label(edge)) is None else plain for edge in (interval.left, interval.right))
+    return f"{'[' if interval.closed_left else '('}{left}, {right}{']' if interval.closed_right else ')'}"
+
+
+def as_labels(vector: Vector) -> Labels:
+    if type(vector) is not np.ndarray or len(vector) <= _SHORT_VECTOR or vector.dtype.kind not in "biufM":
+        return labels_of(*_number_objects(vector))
+    if vector.dtype.kind in "iu" and vector.max() < 4 * len(vector) and vector.min() >= 0:
+        codes = vector.astype(np.int64, copy=False)
+        present = np.bincount(codes) > 0
+        return Labels(codes if present.all() else (present.cumsum() - 1)[codes], _values_of(np.flatnonzero(present)))
+    unique, codes = np.unique(vector, return_inverse=True)
+    return Labels(codes, unique.tolist()) if vector.dtype.kind in "biu" else labels_of(codes, _values_of(unique))
+
+
+def _values_of(vector: Vector) -> list[Any]:
+    values: list[Any] = vector.tolist()
+    # tolist gives integers for nanoseconds, and for dates that Python cannot hold.
+    return list(vector) if vector.dtype.kind in "mM" and int in map(type, values) else values
+
+
+def _number_objects(vector: Vector) -> tuple[Integers, list[Any]]:
+    """A code for each row, and the distinct values that the codes stand for."""
+    values = _values_of(vector)
+    try:
+        distinct = list(dict.fromkeys(values))
+    except (TypeError, ValueError):  # some value cannot be hashed
+        values = list(map(as_label, values))
+        distinct = list(dict.fromkeys(values))
+    numbers = dict(zip(distinct, range(len(distinct)), strict=True))
+    codes = np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
+    if vector.dtype == object and (0 in numbers or 1 in numbers):  # True equals 1, yet its text differs
+        is_bool = np.fromiter(map(isinstance, values, repeat(bool | np.bool_)), bool, len(values))
+        _, firsts, codes = np.unique(2 * codes + is_bool, return_index=True, return_inverse=True)
+        distinct = [values[first] for first in firsts]
+    return codes, distinct
+
+
+def _are_plain(values: list[Any]) -> bool:
+    kinds = set(map(type, values))
+    if kinds == {tuple} and all(values):
+        kinds = set(map(type, chain.from_iterable(values)))
+    return kinds <= _PLAIN_TYPES
+
+
+def labels_of(codes: Integers, distinct: list[Any]) -> Labels:
+    """The labels of rows that have been numbered, with -1 for a null. Values with one label get one code."""
+    if _are_plain(distinct):
+        return Labels(codes, distinct)
+    numbers: dict[tuple[Label, bool], int] = {}
+    renumbered = [
+        -1 if label is None else numbers.setdefault((label, type(label) is bool), len(numbers))
+        for label in map(as_label, distinct)
+    ]
+    return Labels(np.array([*renumbered, -1], np.int64)[codes], [label for label, _ in numbers])
