@@ -230,7 +230,7 @@ class RidgeModel(Storable):
 
     def _prepare_rows(self) -> tuple[Any, ...]:
         schema, scratch = self._schema, workspace(self._schema.p, 1, 1)[1]
-        table = np.zeros((schema.p, FIELDS), np.int64) if schema.flat and not schema.levels else None
+        table = np.zeros((schema.p, FIELDS), np.int64) if schema.flat and schema.is_plain else None
         pick = row_picker(schema.numeric) if schema.columns.given else None
         self._row_space = space = (table, address_of(self._plans), address_of(scratch), pick, (scratch, self._plans))
         return space

@@ -8,8 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from streamridge.errors import InputError
+from streamridge.inputs.declared import Declared, checked_terms
 from streamridge.memory import Decay, Window
 from streamridge.plugin import Solver
+from streamridge.terms import Term
 
 Alpha = float | tuple[float, ...]
 LARGEST_PENALTY = 1e100
@@ -86,6 +88,7 @@ class Options:
     memory: Decay | Window | None
     folds: int | None
     categorical: tuple[str | int, ...]
+    terms: tuple[Term, ...]
     on_invalid: Literal["raise", "skip"]
     threads: int | None
     track_error: bool
@@ -105,9 +108,14 @@ class Options:
             solver=checked_solver(self.solver),
             folds=_count("folds", self.folds, 2, MOST_FOLDS),
             categorical=_categorical(self.categorical),
+            terms=checked_terms(self.terms, _categorical(self.categorical)),
             threads=_count("threads", self.threads, 1, MOST_THREADS),
         )
 
+    @property
+    def declared(self) -> Declared:
+        return Declared(self.terms, self.categorical)
 
-STRUCTURAL = ("memory", "folds", "categorical")
+
+STRUCTURAL = ("memory", "folds", "categorical", "terms")
 """The options that shape the summary: they cannot change mid-stream, and merged models must share them."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.batch import Rows, stable_groups
-from streamridge.inputs.encoding import Features
+from streamridge.inputs.pieces import features_in_pieces
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import refusals
 from streamridge.inputs.tables import Table
@@ -49,7 +49,7 @@ def run_plans(
 
 def predict_array(X: Any, schema: Schema, plans: Floats, threads: int | None) -> Floats | None:
     """The quick way for a plain, valid array. None leaves anything else for `predict_table` to judge."""
-    if type(X) is np.ndarray and X.shape[1:] == (schema.p,) and len(X) and not schema.levels and is_readable(X.dtype):
+    if type(X) is np.ndarray and X.shape[1:] == (schema.p,) and len(X) and schema.is_plain and is_readable(X.dtype):
         out = np.empty((len(X), schema.k))
         if run_plans([X], None, schema.p, plans, out, threads, None):
             return out
@@ -61,9 +61,7 @@ def predict_table(
 ) -> Floats:
     """(rows, targets), by the first plan or by each row's number. An invalid row is NaN if `tolerant`."""
     out = np.empty((table.length, schema.k))
-    cuts = table.cuts() if table.length else []
-    for start, stop in zip([0, *cuts], cuts, strict=False):
-        features = Features(table if len(cuts) == 1 else table.slice(start, stop), schema)
+    for start, stop, features in features_in_pieces(table, schema):
         grouping = None if numbers is None else stable_groups(numbers[start:stop])
         valid = run_plans(features.blocks(schema), features.sparse, schema.p, plans, out[start:stop], threads, grouping)
         if not valid or features.lacks_labels():

@@ -22,6 +22,7 @@ from streamridge.model import RidgeModel, fit_parts
 from streamridge.moments import Share
 from streamridge.options import STRUCTURAL, Options
 from streamridge.plugin import Solver
+from streamridge.terms import Term
 from streamridge.tuning import Tuning, tune
 
 _ONE_ROW = Receipt(1)
@@ -49,6 +50,7 @@ class StreamingRidge(Learner):
         memory: None remembers every row; `Decay` and `Window` forget.
         folds: Keep this many folds apart, for exact cross-validation in `tune`.
         categorical: The columns to one-hot encode.
+        terms: The features, as names and `streamridge.terms`, in place of all the columns of X.
         on_invalid: "raise" refuses a batch that has a bad row; "skip" learns its other rows.
         threads: The most threads to use; by default, all that the process may.
         track_error: Predict each batch before learning it, for `running_error`. This solves once per update.
@@ -68,6 +70,7 @@ class StreamingRidge(Learner):
         memory: Decay | Window | None = None,
         folds: int | None = None,
         categorical: Sequence[str | int] = (),
+        terms: Sequence[str | Term] = (),
         on_invalid: Literal["raise", "skip"] = "raise",
         threads: int | None = None,
         track_error: bool = False,
@@ -197,7 +200,7 @@ class StreamingRidge(Learner):
         return (self._state.solved or self.solve()).predict_one(x)
 
     def configure(self, **changes: Any) -> Self:
-        """Change options mid-stream: any but `memory`, `folds` and `categorical`. Returns self."""
+        """Change options mid-stream: any but `memory`, `folds`, `categorical` and `terms`. Returns self."""
         allowed = [option.name for option in fields(Options) if option.name not in STRUCTURAL]
         if refused := [name for name in changes if name not in allowed]:
             raise InputError(f"{refused[0]} cannot be configured; expected any of {', '.join(allowed)}")
@@ -205,12 +208,12 @@ class StreamingRidge(Learner):
         state.atomically(lambda: state.configure(replace(state.options, **changes)))
         return self
 
-    def add_columns(self, names: Iterable[str]) -> None:
-        """Add numeric columns that were zero in every row so far. Names that the model has are passed over."""
+    def add_columns(self, names: Iterable[str | Term]) -> None:
+        """Add columns that were zero so far, or `Filled` terms that were missing. Those it has are passed over."""
         state = self._state
         if not state.has_columns:
             raise NoDataError("no data: the first batch sets the columns, so put them in that")
-        new = [names] if isinstance(names, str) else list(map(str, names))
+        new = [names] if isinstance(names, str | Term) else list(names)
         state.atomically(lambda: state.reshape(state.schema.with_columns(new)))
 
     @property

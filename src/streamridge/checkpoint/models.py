@@ -6,7 +6,7 @@ import numpy as np
 
 from streamridge.checkpoint.arrays import Arrays, read_records, take, write_records
 from streamridge.checkpoint.container import Contents
-from streamridge.checkpoint.settings import read_options, read_schema, write_options
+from streamridge.checkpoint.settings import read_options, read_schema, write_options, write_schema
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.record import padded
 from streamridge.kernels.refine import FINDINGS, INTERCEPT, LEVEL, RESIDUAL, SQUARED_ERROR
@@ -36,7 +36,7 @@ def write_model(schema: Schema, options: Options, parts: list[Part]) -> Contents
             }
         )
     named = dataclasses.replace(options, solver=parts[0].fit.solver)  # so that loading needs no plugin
-    return Contents({"options": write_options(named), "schema": dataclasses.asdict(schema), "parts": described}, arrays)
+    return Contents({"options": write_options(named), "schema": write_schema(schema), "parts": described}, arrays)
 
 
 def read_model(contents: Contents) -> tuple[Schema, Options, list[Part]]:

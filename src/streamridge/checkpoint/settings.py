@@ -8,10 +8,12 @@ from datetime import date, datetime, timedelta
 from typing import Any
 
 from streamridge.inputs.labels import Label, as_label
-from streamridge.inputs.schema import Names, Schema
+from streamridge.inputs.names import Names
+from streamridge.inputs.schema import Schema
 from streamridge.memory import Decay, Window
 from streamridge.options import Options
 from streamridge.plugin import Solver, installed_solvers
+from streamridge.terms import Term, read_term, write_term
 
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -39,7 +41,11 @@ def write_options(options: Options) -> dict[str, Any]:
         spans, timed = vars(options.memory), options.memory.timed
         memory = {"unit": "microseconds" if timed else "rows"}
         memory |= {name: span // _MICROSECOND if timed else float(span) for name, span in spans.items()}
-    return vars(options) | {"memory": memory, "solver": _write_solver(options.solver)}
+    written = vars(options) | {"memory": memory, "solver": _write_solver(options.solver)}
+    del written["terms"]
+    if options.terms:
+        written["terms"] = list(map(write_term, options.terms))
+    return written
 
 
 def read_options(stored: dict[str, Any]) -> Options:
@@ -51,12 +57,24 @@ def read_options(stored: dict[str, Any]) -> Options:
                 spans[name] = span * _MICROSECOND if timed else int(span) if span == int(span) else span
         memory = (Decay if "half_life" in spans else Window)(**spans)
     given: dict[str, Any] = stored | {"memory": memory, "solver": _read_solver(**stored["solver"])}
+    given["terms"] = _read_terms(stored)
     return Options(**given)
+
+
+def _read_terms(stored: Mapping[str, Any]) -> tuple[Term, ...]:
+    return tuple(map(read_term, stored.get("terms", ())))
+
+
+def write_schema(schema: Schema) -> dict[str, Any]:
+    written = {"columns": vars(schema.columns), "levels": schema.levels, "targets": vars(schema.targets)}
+    derived = {"terms": list(map(write_term, schema.terms)), "time_unit": schema.time_unit} if schema.terms else {}
+    return {**written, "flat": schema.flat, **derived}
 
 
 def read_schema(stored: dict[str, Any]) -> Schema:
     columns, targets = (Names(tuple(stored[side]["names"]), stored[side]["given"]) for side in ("columns", "targets"))
-    return Schema(columns, {name: tuple(levels) for name, levels in stored["levels"].items()}, targets, stored["flat"])
+    levels = {name: tuple(levels) for name, levels in stored["levels"].items()}
+    return Schema(columns, levels, targets, stored["flat"], _read_terms(stored), stored.get("time_unit", "s"))
 
 
 def write_label(label: Label) -> Any:

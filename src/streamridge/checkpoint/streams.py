@@ -1,13 +1,19 @@
 """What the checkpoint of a stream holds, keyed or not."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
 from streamridge.checkpoint.arrays import Arrays, read_records, take, take_indices, write_records
 from streamridge.checkpoint.container import Contents
-from streamridge.checkpoint.settings import read_label, read_options, read_schema, write_label, write_options
+from streamridge.checkpoint.settings import (
+    read_label,
+    read_options,
+    read_schema,
+    write_label,
+    write_options,
+    write_schema,
+)
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.sparse import Sparse
 from streamridge.learning.positions import Positions
@@ -20,7 +26,7 @@ def write_state(state: State) -> Contents:
     with state.lock:
         manifest: dict[str, Any] = {
             "options": write_options(state.options),
-            "schema": dataclasses.asdict(state.schema) if state.has_columns else None,
+            "schema": write_schema(state.schema) if state.has_columns else None,
             "keys": None if state.keys is None else list(map(write_label, state.keys)),
             "positions": dict(state.positions.ranges),
             "n_refused": state.n_refused,

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.inference.influence import Influence
-from streamridge.inputs.encoding import Features
+from streamridge.inputs.pieces import features_in_pieces
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.tables import Table
 from streamridge.inputs.vectors import as_floats, as_vector, shown
@@ -49,9 +49,8 @@ class Leverage:
 
 def _pieces(table: Table, schema: Schema) -> Iterator[tuple[slice, list[Block], Any]]:
     """The table's features, a few rows at a time."""
-    cuts, step = table.cuts() if table.length else [], max(1, _PIECE_CELLS // schema.p)
-    for start, stop in zip([0, *cuts], cuts, strict=False):
-        features = Features(table if len(cuts) == 1 else table.slice(start, stop), schema)
+    step = max(1, _PIECE_CELLS // schema.p)
+    for start, stop, features in features_in_pieces(table, schema):
         blocks, sparse = features.blocks(schema), features.sparse
         for first in range(0, stop - start, step):
             rows = slice(first, min(first + step, stop - start))

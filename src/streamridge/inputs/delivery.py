@@ -1,6 +1,7 @@
 """The arguments of one `update`, read and checked against each other."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from streamridge.errors import InputError
 from streamridge.inputs.forms import read_features, table_or_vector
 from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.keys import read_keys
+from streamridge.inputs.pieces import spans
+from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Matrix, Table
 from streamridge.inputs.vectors import Vector, as_array, as_counts, as_vector, shown
@@ -45,17 +48,20 @@ class Delivery(NamedTuple):
         check_row_order({"X": X, "y": y, **vectors})
         return cls(features, targets, flat, name if name and isinstance(name, str) else None, given)
 
-    def pieces(self, longest: int | None) -> Iterator[tuple[int, "Delivery"]]:
-        """Consecutive pieces, each with the position of its first row."""
-        cuts = self.X.cuts()
-        if longest is not None:
-            cuts = sorted({*cuts, *range(longest, self.X.length, longest)})
-        if len(cuts) == 1:
-            yield 0, self
-            return
-        for start, stop in zip([0, *cuts], cuts, strict=False):
-            vectors = {what: vector[start:stop] for what, vector in self.vectors.items()}
-            yield start, self._replace(X=self.X.slice(start, stop), y=self.y.slice(start, stop), vectors=vectors)
+    def pieces(
+        self, longest: int | None, schema_for: Callable[["Delivery"], Schema] | None = None
+    ) -> Iterator[tuple[int, "Delivery"]]:
+        """Consecutive pieces, each with the position of its first row.
+
+        `schema_for` gives the schema as it stands before each piece, so that no piece's terms expand to much.
+        """
+        schema_now = partial(schema_for, self) if schema_for is not None and self.X.width else None
+        for start, stop in spans(self.X, longest, schema_now):
+            if stop - start == self.X.length:
+                yield 0, self
+            else:
+                vectors = {what: vector[start:stop] for what, vector in self.vectors.items()}
+                yield start, self._replace(X=self.X.slice(start, stop), y=self.y.slice(start, stop), vectors=vectors)
 
 
 def read_offsets(source: object, offsets: Any, length: int) -> Integers:

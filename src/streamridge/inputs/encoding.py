@@ -1,23 +1,25 @@
-"""A table's columns in a schema's order, and why a row of them is not valid."""
+"""A table's features in a schema's order, and why a row of them is not valid."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from streamridge.inputs.labels import VALID_LABEL
-from streamridge.inputs.records import Absent
+from streamridge.inputs.fields import Fields
+from streamridge.inputs.labels import VALID_LABEL, Labels
+from streamridge.inputs.readings import VALID_NUMBER, Column, fault, read_column, value_faults
+from streamridge.inputs.readings import Fault as Fault
+from streamridge.inputs.records import Records
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import Vector, shown
-from streamridge.kernels.columns import LARGEST_VALUE, Block, Integers, OneHot
-
-Fault = tuple[int, str]
-"""A row, and what is wrong with it."""
+from streamridge.inputs.vectors import Vector
+from streamridge.kernels.columns import LARGEST_VALUE, Block, Integers
+from streamridge.terms.base import Factor, Reading
+from streamridge.terms.categories import Category, Hashed
+from streamridge.terms.expansion import dense_features, is_better_sparse, sparse_features
 
 _SCANNED_CELLS = 1 << 16
-_EXPECTED = f"expected a finite number of size below {LARGEST_VALUE:g}"
 
 
 def invalid(values: Vector) -> np.ndarray:
@@ -52,52 +54,92 @@ class Numbers:
             key = self.keys[column]
             if key not in originals:
                 originals[key] = self.table.column(key)
-            value = originals[key][row]
             subject = "y" if self.what == "target" and key == 0 and len(self.keys) == 1 else f"{self.what} {key!r}"
-            yield row, f"{subject} is {'missing' if isinstance(value, Absent) else shown(value)}; {_EXPECTED}"
+            yield row, fault(subject, originals[key][row], VALID_NUMBER)
+
+    def columns(self) -> list[Vector]:
+        return [column for block in self.blocks for column in (block.T if block.ndim == 2 else [block])]
 
 
 class Features:
-    """A table's features. Categorical columns wait as labels until their levels are settled."""
+    """A table's features. Terms wait as the columns that they read until the levels are settled."""
+
+    sparse: Any
+    """Compressed rows, or None if the features are dense. For a schema that is not plain, `blocks` sets it."""
 
     def __init__(self, table: Table, schema: Schema) -> None:
+        self._non_records = table.non_records() if schema.terms and isinstance(table, Records) else []
+        self._table = table = Fields(table, schema.columns.names) if schema.terms else table
+        self._matrix = table.matrix if isinstance(table, Sparse) else None
+        self._columns: dict[tuple[str, Reading], Column] = {}
+        self._schema = schema
         keys = schema.columns.keys_in(table, "X")
-        self.table, self.sparse = table, table.matrix if isinstance(table, Sparse) else None
-        self._label_keys: dict[str, Key] = {}
-        if schema.levels:
-            by_name = dict(zip(schema.columns.names, keys, strict=True))
-            self._label_keys = {name: by_name[name] for name in schema.levels}
-            keys = [by_name[name] for name in schema.numeric]
-        self._labels = {name: table.labels(key).as_text() for name, key in self._label_keys.items()}
-        self._numbers = Numbers(table, keys if self.sparse is None else (), "column")
+        if schema.is_plain:
+            self.sparse = self._matrix
+        else:
+            self._keys = dict(zip(schema.columns.names, keys, strict=True))
+            keys = [self._keys[name] for name in schema.numeric]
+            for name, reading in dict.fromkeys((factor.name, factor.reads) for factor in schema.layout.derived):
+                self._columns[name, reading] = read_column(table, self._keys[name], reading, schema.time_unit)
+        self._numbers = Numbers(table, keys if self._matrix is None else (), "column")
 
     def lacks_labels(self) -> bool:
-        return any(labels.codes.min() < 0 for labels in self._labels.values())
+        """Whether some row has a fault that would not show in its features."""
+        in_columns = any(len(column.bad) for column in self._columns.values())
+        return in_columns or bool(self._non_records) or any(self._overflows())
 
     def levels(self, chosen: Integers | None) -> dict[str, list[Any]]:
-        return {name: labels.used(chosen) for name, labels in self._labels.items()}
+        levels: dict[str, list[Any]] = {name: [] for name in self._schema.levels}
+        for factor in self._schema.layout.derived if levels else ():
+            if isinstance(factor, Category) and isinstance(labels := self._read_by(factor), Labels):
+                levels[factor.name] += labels.used(chosen)
+        return levels
 
     def blocks(self, schema: Schema) -> list[Block]:
-        """The dense features. A level that the schema lacks is all zeros."""
-        blocks: list[Block] = [*self._numbers.blocks]
-        for name, labels in self._labels.items():
-            numbers = schema.level_numbers[name]
-            blocks.append(OneHot(labels.recoded(numbers), len(numbers)))
-        return blocks
+        """The dense features, or none if they are `sparse`. A level that the schema lacks is all zeros."""
+        if schema.is_plain:
+            return [*self._numbers.blocks]
+        layout, length = schema.layout, self._table.length
+        inputs: dict[Factor, Vector] = dict(zip(layout.numbers, self._numbers.columns(), strict=True))
+        inputs |= {factor: self._input(factor, schema) for factor in layout.derived}
+        with np.errstate(over="ignore", invalid="ignore"):  # `faults` reports such rows
+            self.sparse = sparse_features(layout, inputs, length) if is_better_sparse(layout, schema.k) else None
+            return dense_features(layout, inputs, length) if self.sparse is None else []
+
+    def _read_by(self, factor: Factor) -> Any:
+        return self._columns[factor.name, factor.reads].values
+
+    def _input(self, factor: Factor, schema: Schema) -> Vector:
+        values: Any = self._read_by(factor)
+        if isinstance(factor, Category):
+            values = values.recoded(schema.level_numbers[factor.name])
+        elif isinstance(factor, Hashed):
+            values = np.append(factor.buckets(values.values), -1)[values.codes]
+        return np.asarray(values)
 
     def faults(self) -> Iterator[Fault]:
+        yield from ((row, "the record is no dict; expected a dict of its fields") for row in self._non_records)
         yield from self._numbers.faults()
-        for name, key in self._label_keys.items():
-            yield from label_faults(self._labels[name].codes, self.table.column(key), f"column {key!r}")
-        if self.sparse is not None:
-            entries = np.flatnonzero(invalid(self.sparse.data))
-            rows = np.searchsorted(self.sparse.indptr, entries, "right") - 1
+        for (name, _), column in self._columns.items():
+            if len(column.bad):
+                key = self._keys[name]
+                yield from value_faults(column.bad, self._table.column(key), f"column {key!r}", column.expected)
+        yield from self._overflows()
+        if (matrix := self._matrix) is not None:
+            entries = np.flatnonzero(invalid(matrix.data))
+            rows = np.searchsorted(matrix.indptr, entries, "right") - 1
             for row, entry in zip(rows.tolist(), entries, strict=True):
-                yield row, f"column {self.sparse.indices[entry]} is {shown(self.sparse.data[entry])}; {_EXPECTED}"
+                yield row, fault(f"column {matrix.indices[entry]}", matrix.data[entry], VALID_NUMBER)
+
+    def _overflows(self) -> Iterator[Fault]:
+        """Rows whose valid values have a product that is too large."""
+        for place in self._schema.layout.places if self._schema.terms else ():
+            if len(unbounded := place.unbounded) > 1:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    products = np.prod([np.nan_to_num(self._read_by(factor), nan=1) for factor in unbounded], axis=0)
+                for row in np.flatnonzero(invalid(products)).tolist():
+                    yield row, fault(repr(place.term), products[row], VALID_NUMBER)
 
 
 def label_faults(codes: Integers, originals: Vector, subject: str) -> Iterator[Fault]:
-    for row in np.flatnonzero(codes < 0).tolist():
-        value = originals[row]
-        came = "missing" if isinstance(value, Absent) else shown(value)
-        yield row, f"{subject} is {came}; expected {VALID_LABEL}"
+    return value_faults(np.flatnonzero(codes < 0), originals, subject, VALID_LABEL)

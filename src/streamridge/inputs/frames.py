@@ -9,6 +9,7 @@ from streamridge.errors import InputError
 from streamridge.inputs.labels import Labels, labels_of
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import Vector, from_series, holds_string_views, shown
+from streamridge.kernels.columns import Integers
 
 _FRAME_PIECE_ROWS = 1 << 16
 _LONG_SERIES = 2_000
@@ -29,14 +30,30 @@ class Frame(Table):
 
     def column(self, key: Key) -> Vector:
         if key not in self._read:
-            self._read[key] = from_series(self.frame.get_column(self._labels[str(key)]))
+            self._read[key] = from_series(self._series(key))
         return self._read[key]
 
     def slice(self, start: int, stop: int) -> Table:
         return Frame(self.frame[start:stop])
 
     def labels(self, key: Key) -> Labels:
-        return _native_labels(self.frame.get_column(self._labels[str(key)])) or super().labels(key)
+        return _native_labels(self._series(key)) or super().labels(key)
+
+    def nulls(self, key: Key, rows: Integers) -> Vector:
+        marked: Vector = self._series(key).is_null().to_numpy()[rows]
+        return marked if marked.all() else super().nulls(key, rows)  # NaN is no null to Polars or Arrow
+
+    def struct(self, key: Key) -> Table | None:
+        import narwhals.stable.v2 as nw
+
+        series = self._series(key)
+        if isinstance(getattr(series.to_native(), "dtype", None), np.dtype) or series.dtype != nw.Struct:
+            return None
+        fields = (nw.col(series.name).struct.field(field.name).alias(field.name) for field in series.dtype.fields)
+        return Frame(self.frame.select(*fields))
+
+    def _series(self, key: Key) -> Any:
+        return self.frame.get_column(self._labels[str(key)])
 
     def cuts(self) -> list[int]:
         cuts = [0]

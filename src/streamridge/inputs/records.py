@@ -12,14 +12,7 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import Vector, as_numbers, objects
-
-
-class Absent:
-    """Stands for the value of a key that a record lacks."""
-
-    def __repr__(self) -> str:
-        return "absent"
+from streamridge.inputs.vectors import ABSENT, Vector, as_numbers, objects
 
 
 class Records(Table):
@@ -29,7 +22,9 @@ class Records(Table):
         self.records, self.length = records, len(records)
 
     @cached_property
-    def _dicts(self) -> list[dict[str, Any]]:
+    def _dicts(self) -> Sequence[dict[str, Any]]:
+        if self._are_plain_dicts and {str}.issuperset(map(type, set().union(*self.records))):
+            return self.records
         items = (record.items() if hasattr(record, "items") else () for record in self.records)
         return [{str(key): value for key, value in pairs} for pairs in items]
 
@@ -61,7 +56,12 @@ class Records(Table):
         if self._are_plain_dicts:
             with suppress(KeyError):
                 return objects(list(map(itemgetter(key), self.records)))
-        return objects([record.get(str(key), Absent()) for record in self._dicts])
+        return objects([record.get(str(key), ABSENT) for record in self._dicts])
+
+    def non_records(self) -> list[int]:
+        if self._are_plain_dicts:
+            return []
+        return [row for row, record in enumerate(self.records) if not hasattr(record, "items")]
 
     def slice(self, start: int, stop: int) -> Table:
         return Records(self.records[start:stop])

@@ -9,25 +9,26 @@ from itertools import repeat
 import numpy as np
 
 from streamridge.errors import InputError, MergeError
+from streamridge.inputs.declared import MOST_FEATURES, Declared, checked_terms, too_many_features
+from streamridge.inputs.events import RowEncoder, row_encoder
+from streamridge.inputs.names import Names, listed
+from streamridge.inputs.penalties import factors_by_feature
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats, Integers
+from streamridge.terms.base import Level, Number, Term, as_term
+from streamridge.terms.categories import Category
+from streamridge.terms.filled import Filled
+from streamridge.terms.layout import WAS_ZERO, Layout
 
-MOST_FEATURES = 10_000
 MOST_TARGETS = 200_000
 _BIN = re.compile(r"[(\[](?P<lower>-?(\d+(\.\d+)?(e[-+]?\d+)?|inf)), \S+[)\]]")
 
-Feature = tuple[str, str | None]
-"""A column, and the level if it is categorical."""
 
-
-def listed(names: Iterable[object]) -> str:
-    names = list(names)
-    return ", ".join(map(shown, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-
-
-def _level_order(level: str) -> tuple[int, float, str]:
-    """Integers by value, then bins by their lower edge, then all other text."""
+def _level_order(level: Level) -> tuple[int, float, str]:
+    """Integers by value, then bins by their lower edge, then all other text, and nulls last."""
+    if level is None:
+        return 3, 0, ""
     if level.removeprefix("-").isdecimal() and len(level) < 100:
         return 0, int(level), level
     if found := _BIN.fullmatch(level):
@@ -36,124 +37,92 @@ def _level_order(level: str) -> tuple[int, float, str]:
 
 
 @dataclass(frozen=True)
-class Names:
-    """The columns of X or of y. Where they came without names, they have made-up ones and match by position."""
-
-    names: tuple[str, ...]
-    given: bool
-
-    def keys_in(self, table: Table, what: str) -> Sequence[Key]:
-        """How to ask the table for each of these columns."""
-        if table.is_named and self.given:
-            missing = table.lacks(self.names)
-            if not missing:
-                return self.names
-            if what == "X" or len(self.names) > 1 or table.width > 1:
-                raise InputError(
-                    f"{what} lacks {listed(missing)}; it has {listed(table.names or ())}, so add or rename"
-                )
-        elif table.is_named and set(table.names or ()).issuperset(self.names):
-            return self.names
-        elif not table.is_ordered and len(self.names) > 1:
-            raise InputError(
-                f"{what} holds records, but this model learned columns without names, and the order of keys means "
-                f"nothing; pass an array or a frame, or use the keys {listed(self.names)}"
-            )
-        if table.width != len(self.names):
-            raise InputError(f"{what} has {table.width} columns; expected {len(self.names)}, as in the first batch")
-        return table.names or range(table.width)
-
-    def adopting(self, names: Sequence[str] | None) -> "Names":
-        """Take the first names offered, so that later batches are matched by name."""
-        if self.given or not names or len(names) != len(self.names):
-            return self
-        return Names(self.names if set(names) == set(self.names) else tuple(names), True)
-
-
-@dataclass(frozen=True)
 class Schema:
     columns: Names
-    levels: Mapping[str, tuple[str, ...]]
+    levels: Mapping[str, tuple[Level, ...]]
     """The sorted levels of each categorical column. A level is known by its text, so 3 and "3" are one."""
     targets: Names
     flat: bool
     """Whether y is one-dimensional."""
+    terms: tuple[Term, ...] = ()
+    """Those of `terms=`. Without any, the features are the numeric columns and then the levels."""
+    time_unit: str = "s"
+    """Of the times that terms are given as numbers."""
 
     def __post_init__(self) -> None:
         if self.p > MOST_FEATURES:
-            widest = max(self.levels, key=lambda name: len(self.levels[name]), default=None)
-            cause = ""
-            if widest is not None:
-                cause = (
-                    f" Column {widest!r} has {len(self.levels[widest]):,} levels: if it is an ID, "
-                    "drop it from X and from categorical=, or use it as the key of a KeyedRidge."
-                )
-            raise InputError(
-                f"there would be {self.p:,} features; the limit is {MOST_FEATURES:,}, as memory grows with their "
-                f"square. Use fewer.{cause}"
-            )
+            raise too_many_features(self.layout)
         if not 1 <= self.k <= MOST_TARGETS:
             raise InputError(
                 f"y has {self.k:,} targets; expected 1 to {MOST_TARGETS:,}. Split more among several models"
             )
 
     @classmethod
-    def of(cls, X: Table, y: Table, flat: bool, categorical: Sequence[Key], tolerant: bool) -> "Schema":
+    def of(cls, X: Table, y: Table, flat: bool, declared: Declared, tolerant: bool) -> "Schema":
         """The schema of a first batch, with no levels yet. A tolerant one ignores keys that few records have."""
+        targets = Names(("y",), False) if flat and not y.is_named else _names(y, "y", usual_only=False)
+        if declared.terms:
+            factors = [factor for term in declared.terms for factor in term.factors]
+            columns = Names(tuple(dict.fromkeys(factor.name for factor in factors)), True)
+            levels = {factor.name: () for factor in factors if isinstance(factor, Category)}
+            return cls(columns, levels, targets, flat, declared.terms, declared.time_unit)
+
         if X.width > MOST_FEATURES and not X.is_named:
             raise InputError(f"X has {X.width:,} columns; the limit is {MOST_FEATURES:,}, so use fewer features")
-        columns, targets = _names(X, "x", usual_only=tolerant), _names(y, "y", usual_only=False)
+        columns = _names(X, "x", usual_only=tolerant)
         if not columns.names:
             raise InputError("X has no columns; expected at least one")
-        if flat and not targets.given:
-            targets = Names(("y",), False)
-        declared = {_declared_name(key, columns) for key in categorical}
-        schema = cls(columns, {name: () for name in columns.names if name in declared}, targets, flat)
+        categorical = {_declared_name(key, columns) for key in declared.categorical}
+        levels = {name: () for name in columns.names if name in categorical}
+        schema = cls(columns, levels, targets, flat)
         keys = zip(columns.names, columns.keys_in(X, "X"), strict=True)
-        if found := X.text_in([key for name, key in keys if name not in declared]):
-            if isinstance(found[1], Mapping):
-                raise InputError(
-                    f"column {found[0]!r} holds nested records such as {shown(found[1])}; expected numbers. "
-                    "Give its fields as columns of their own, or leave it out"
-                )
-            raise InputError(
-                f"column {found[0]!r} holds text such as {shown(found[1])}; expected numbers. "
-                f"Declare it with categorical=[{found[0]!r}], convert it or leave it out"
-            )
+        if found := X.text_in([key for name, key in keys if name not in categorical]):
+            raise _no_numbers(*found)
         return schema
 
     @cached_property
     def numeric(self) -> tuple[str, ...]:
+        """The columns that are features as they are."""
+        if self.terms:
+            return tuple(term.name for term in self.terms if isinstance(term, Number))
         return tuple(name for name in self.columns.names if name not in self.levels)
 
     @cached_property
     def is_plain(self) -> bool:
         """Whether the features are exactly the columns, each a number."""
-        return not self.levels
+        return not self.levels and not self.terms
+
+    @cached_property
+    def all_terms(self) -> tuple[Term, ...]:
+        """The terms, whether they were declared or follow from the columns."""
+        return self.terms or (*map(Number, self.numeric), *(Category(name, nulls=False) for name in self.levels))
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.all_terms, self.levels)
 
     @cached_property
     def p(self) -> int:
-        return len(self.numeric) + sum(map(len, self.levels.values()))
+        return self.layout.width if self.terms else len(self.numeric) + sum(map(len, self.levels.values()))
 
     @cached_property
     def k(self) -> int:
         return len(self.targets.names)
 
     @cached_property
-    def level_numbers(self) -> dict[str, dict[str, int]]:
+    def level_numbers(self) -> dict[str, dict[Level, int]]:
         return {name: {level: i for i, level in enumerate(levels)} for name, levels in self.levels.items()}
 
     @cached_property
-    def _features(self) -> list[Feature]:
-        one_hot = [(name, level) for name, levels in self.levels.items() for level in levels]
-        return [*((name, None) for name in self.numeric), *one_hot]
+    def features(self) -> tuple[str, ...]:
+        return self.numeric if self.is_plain else tuple(self.layout.names())
 
     @cached_property
-    def features(self) -> tuple[str, ...]:
-        """The numeric columns, then every level."""
-        return tuple(name if level is None else f"{name}={level}" for name, level in self._features)
+    def encode_row(self) -> RowEncoder:
+        """From one dict to its dense features, or to None if it needs the general path: for a new level, say."""
+        return row_encoder(self.layout, self.level_numbers, self.time_unit, nested=bool(self.terms))
 
-    def with_levels(self, seen: Mapping[str, Iterable[str]]) -> "Schema":
+    def with_levels(self, seen: Mapping[str, Iterable[Level]]) -> "Schema":
         fresh = {
             name: new for name, levels in seen.items() if (new := set(levels).difference(self.level_numbers[name]))
         }
@@ -162,10 +131,26 @@ class Schema:
         widened = {name: tuple(sorted([*self.levels[name], *new], key=_level_order)) for name, new in fresh.items()}
         return replace(self, levels={**self.levels, **widened})
 
-    def with_columns(self, names: Iterable[str]) -> "Schema":
+    def with_columns(self, given: Iterable[object]) -> "Schema":
+        """With these numeric columns and `Filled` terms, after the others. Those that it has are passed over."""
         if not self.columns.given:
             raise InputError("columns can only be added to a model that has learned rows with named columns")
-        return replace(self, columns=Names(tuple(dict.fromkeys([*self.columns.names, *names])), True))
+        wanted = [as_term(item if isinstance(item, Term) else str(item)) for item in given]
+        new = [term for term in wanted if isinstance(term, Number | Filled)]
+        if unknowable := [term for term in wanted if not isinstance(term, Number | Filled)]:
+            raise InputError(
+                f"{unknowable[0]!r} cannot be added, as its features are not known for the rows so far; expected a "
+                "name, for a column that was zero, or Filled(name), for one that was missing"
+            )
+        known = set(self.columns.names)
+        for term in new:
+            if term.name in known and term not in self.all_terms and (self.terms or isinstance(term, Filled)):
+                raise InputError(f"{term!r} cannot be added: the rows so far had values in the column {term.name!r}")
+        new = list(dict.fromkeys(term for term in new if term.name not in known))
+        columns = Names((*self.columns.names, *(term.name for term in new)), True)
+        if not self.terms and all(isinstance(term, Number) for term in new):
+            return replace(self, columns=columns)
+        return replace(self, columns=columns, terms=checked_terms([*self.all_terms, *new], ()))
 
     def with_targets(self, names: Iterable[str]) -> "Schema":
         """With these targets after the others. Names that it has are passed over."""
@@ -177,7 +162,8 @@ class Schema:
         if named is self.columns and named_targets is self.targets:
             return self
         renamed = dict(zip(self.columns.names, named.names, strict=True))
-        return Schema(named, {renamed[name]: levels for name, levels in self.levels.items()}, named_targets, self.flat)
+        levels = {renamed[name]: levels for name, levels in self.levels.items()}
+        return replace(self, columns=named, levels=levels, targets=named_targets)
 
     def named_like(self, other: "Schema") -> "Schema":
         """This schema under names that match the other's, for a merge."""
@@ -198,27 +184,25 @@ class Schema:
         return self.with_levels(other.levels)
 
     def origins_in(self, old: "Schema") -> Integers:
-        """Where each feature and target stands in the old schema, or -1."""
-        features = {feature: i for i, feature in enumerate(old._features)}
-        targets = {name: old.p + i for i, name in enumerate(old.targets.names)}
-        origins = [*map(features.get, self._features, repeat(-1)), *map(targets.get, self.targets.names, repeat(-1))]
-        return np.array(origins, np.int64)
+        """Where each feature and target stands in the old schema. If new, it is `WAS_ZERO` (-1) or `WAS_ONE` (-2)."""
+        if self.is_plain and old.is_plain:
+            features = _positions_in(old.numeric, self.numeric, 0)
+        else:
+            features = self.layout.origins_in(old.layout)
+        return np.array([*features, *_positions_in(old.targets.names, self.targets.names, old.p)], np.int64)
 
     def penalty_factors(self, given: Sequence[float] | Mapping[str, float] | None) -> Floats:
-        """One factor per feature. A column's factor covers its levels, unless they have their own."""
+        """One factor per feature, from a dict or from one for each term or column."""
         if given is None:
             return np.ones(self.p)
         if not isinstance(given, Mapping):
-            if len(given) != len(self.columns.names):
-                raise InputError(
-                    f"penalty_factor has {len(given)} values; expected {len(self.columns.names)}, one per column of X"
-                )
+            wanted, unit = (len(self.terms), "term") if self.terms else (len(self.columns.names), "column of X")
+            if len(given) != wanted:
+                raise InputError(f"penalty_factor has {len(given)} values; expected {wanted}, one per {unit}")
+            if self.terms:
+                return np.repeat(np.array(given, np.float64), [place.width for place in self.layout.places])
             given = dict(zip(self.columns.names, given, strict=True))
-        known, prefixes = set(self.columns.names), tuple(f"{name}=" for name in self.levels)
-        if unknown := [name for name in given if name not in known and not name.startswith(prefixes)]:
-            raise InputError(f"penalty_factor names {listed(unknown)}; expected some of {listed(self.columns.names)}")
-        pairs = zip(self.features, self._features, strict=True)
-        return np.array([given.get(feature, given.get(column, 1.0)) for feature, (column, _) in pairs], np.float64)
+        return factors_by_feature(given, self.layout)
 
     def alphas(self, alpha: float | Sequence[float]) -> Sequence[float]:
         """One alpha per target."""
@@ -227,6 +211,24 @@ class Schema:
         if len(alpha) not in (1, self.k):
             raise InputError(f"alpha has {len(alpha)} values; expected one, or one for each of the {self.k} targets")
         return list(alpha) * (self.k // len(alpha))
+
+
+def _positions_in(old: Sequence[str], new: Sequence[str], start: int) -> list[int]:
+    positions = {name: start + i for i, name in enumerate(old)}
+    return list(map(positions.get, new, repeat(WAS_ZERO)))
+
+
+def _no_numbers(key: Key, example: object) -> InputError:
+    if isinstance(example, Mapping):
+        path = f"{key}.{next(iter(example), 'field')}"
+        return InputError(
+            f"column {key!r} holds nested records such as {shown(example)}; expected numbers. "
+            f"List the features, nested fields among them, as in terms=[{path!r}], or leave it out"
+        )
+    return InputError(
+        f"column {key!r} holds text such as {shown(example)}; expected numbers. "
+        f"Declare it with categorical=[{key!r}], convert it or leave it out"
+    )
 
 
 def _names(table: Table, letter: str, usual_only: bool) -> Names:

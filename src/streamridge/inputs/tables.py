@@ -7,8 +7,8 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.inputs.labels import Labels, as_labels
-from streamridge.inputs.vectors import Vector, as_numbers, first_text
-from streamridge.kernels.columns import is_readable
+from streamridge.inputs.vectors import Vector, as_numbers, first_text, is_null
+from streamridge.kernels.columns import Integers, is_readable
 
 Key = str | int
 """A column's name, or its position in a table that has no names."""
@@ -37,6 +37,14 @@ class Table(ABC):
 
     def labels(self, key: Key) -> Labels:
         return as_labels(self.column(key))
+
+    def nulls(self, key: Key, rows: Integers) -> Vector:
+        """Whether each of these rows is null in this column."""
+        return np.fromiter(map(is_null, self.column(key)[rows].tolist()), bool, len(rows))
+
+    def struct(self, key: Key) -> "Table | None":
+        """The fields of a column whose type has any."""
+        return None
 
     def cuts(self) -> list[int]:
         """Where to cut the rows, the end included, so that no piece needs a large copy."""
@@ -97,6 +105,10 @@ class Columns(Table):
 
     def column(self, key: Key) -> Vector:
         return self.columns[str(key)]
+
+    def struct(self, key: Key) -> Table | None:
+        column = self.column(key)
+        return Columns({name: column[name] for name in column.dtype.names}, str(key)) if column.dtype.names else None
 
     def slice(self, start: int, stop: int) -> Table:
         return Columns({name: column[start:stop] for name, column in self.columns.items()}, "the slice")

@@ -1,6 +1,7 @@
 """Single columns: reading any as a NumPy vector, and a vector as numbers or times."""
 
 import reprlib
+import sys
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -18,6 +19,26 @@ Vector = NDArray[Any]
 
 _NUMBER = Real | Decimal | np.bool_
 EXACT_INTEGERS = 2.0**53
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "absent"
+
+
+ABSENT = _Absent()
+"""Stands for the value of a key that a record lacks."""
+
+
+def is_null(value: Any) -> bool:
+    """Whether this is any library's mark for no value."""
+    if value is None or value is ABSENT or value is np.ma.masked:
+        return True
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    if isinstance(value, float | np.floating | date | np.datetime64):
+        return bool(value != value)
+    return value is getattr(sys.modules.get("pandas"), "NA", None)
 
 
 def shown(value: object) -> str:
@@ -142,7 +163,8 @@ def first_text(vector: Vector) -> str | Mapping[Any, Any] | None:
     return None
 
 
-def _seconds(value: object) -> float:
+def seconds_of(value: object) -> float:
+    """`as_seconds` for one value."""
     if isinstance(value, np.datetime64):
         return float(as_seconds(np.array([value]))[0])
     if isinstance(value, date) and value == value:  # NaT is a datetime that differs from itself
@@ -157,5 +179,5 @@ def as_seconds(vector: Vector) -> Floats:
         unit = "M8[s]" if np.can_cast(vector.dtype, "M8[s]") else "M8[us]"  # absurd dates would overflow a finer unit
         return as_floats((vector.astype(unit) - np.zeros((), unit)) / np.timedelta64(1, "s"), "time")
     if vector.dtype == object:
-        return np.fromiter(map(_seconds, vector.tolist()), np.float64, len(vector))
+        return np.fromiter(map(seconds_of, vector.tolist()), np.float64, len(vector))
     return as_floats(vector, "time")

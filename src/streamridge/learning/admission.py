@@ -87,7 +87,10 @@ class _Admission:
             fresh = state.positions.unseen(source, offsets)
             state.positions = state.positions.advanced(source, offsets.item(0), int(offsets.max()) + 1)
         grouped = state.keys is not None or state.options.folds is not None
-        for start, piece in delivery.pieces(_GROUPED_PIECE_ROWS if grouped else None):
+        expands = state.options.terms or state.options.categorical
+        for start, piece in delivery.pieces(
+            _GROUPED_PIECE_ROWS if grouped else None, self._schema_for if expands else None
+        ):
             chosen = None if fresh is None else np.flatnonzero(fresh[start : start + piece.X.length])
             if chosen is None or len(chosen):
                 self._admit(piece, chosen, start, may_stage=piece is delivery)
@@ -99,7 +102,7 @@ class _Admission:
     def _schema_for(self, piece: Delivery) -> Schema:
         X, y, state = piece.X, piece.y, self.state
         schema = (
-            state.schema if state.has_columns else Schema.of(X, y, piece.flat, state.options.categorical, self.tolerant)
+            state.schema if state.has_columns else Schema.of(X, y, piece.flat, state.options.declared, self.tolerant)
         )
         if schema.columns.given and schema.targets.given:
             return schema
@@ -111,7 +114,12 @@ class _Admission:
         return rows.without([refusal.row - start for refusal in refused]) if refused else rows
 
     def _admit(self, piece: Delivery, chosen: Integers | None, start: int, may_stage: bool) -> None:
-        if not self.state.has_columns and not piece.X.is_ordered and piece.X.width == 0:
+        if (
+            not self.state.has_columns
+            and not self.state.options.terms
+            and not piece.X.is_ordered
+            and piece.X.width == 0
+        ):
             faults = ((row, "the record is empty; expected a dict of features") for row in range(piece.X.length))
             self._refuse(faults, Rows(piece.X.length, chosen=chosen), start)
             return

@@ -57,7 +57,7 @@ def _merge_held(state: State, theirs: Batch | None) -> None:
 def _check_merge(state: State, other: State) -> None:
     for name in STRUCTURAL:
         ours, theirs = getattr(state.options, name), getattr(other.options, name)
-        if ours != theirs and not (name == "categorical" and set(ours) == set(theirs)):
+        if ours != theirs and not (name in ("categorical", "terms") and set(ours) == set(theirs)):
             raise MergeError(f"this model has {name}={ours!r} and the other {name}={theirs!r}; expected the same")
     shared_keys = state.keys is None or other.keys is None or not state.keys.keys().isdisjoint(other.keys)
     if state.timeline.forgets and not state.timeline.timed and state.n_rows and other.n_rows and shared_keys:

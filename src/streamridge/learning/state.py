@@ -1,6 +1,7 @@
 """All that a stream holds, and the steps that change it. Each step is to be run through `atomically`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import filterfalse
 from typing import Any, TypeVar
 
@@ -85,8 +86,14 @@ class State:
             self.stage.count, self.stage.vectors = staged
 
     def _takes_plain_rows(self) -> bool:
-        special = self.timeline.timed or self.options.track_error or self.options.categorical or self.keys is not None
-        return self.has_columns and not special and type(self.stage) is Stage and not self.stage.vectors
+        special = self.timeline.timed or self.options.track_error or self.keys is not None
+        return (
+            self.has_columns
+            and self.schema.is_plain
+            and not special
+            and type(self.stage) is Stage
+            and not self.stage.vectors
+        )
 
     @property
     def n_rows(self) -> int:
@@ -119,6 +126,8 @@ class State:
             self.flush()
             old = self.schema.adopting(schema.columns.names, schema.targets.names)
             self.rearrange(schema.origins_in(old))
+        if schema.terms and set(schema.terms) != set(self.options.terms):
+            self.options = replace(self.options, terms=schema.terms, categorical=())
         self.schema, self.has_columns, self.solved, self.last_coef = schema, True, None, None
         self._derive_settings()
         self.stage = self.new_stage(sparse=False)
@@ -131,7 +140,7 @@ class State:
     def rearrange(self, origins: Integers) -> None:
         p, self.first_row = len(origins) - self.summary.k, None
         if self.held is not None:
-            row = np.hstack([*self.held.dense, *self.held.targets, [[0.0]]])[:, origins]  # type: ignore[list-item]
+            row = np.hstack([*self.held.dense, *self.held.targets, [[1.0, 0.0]]])[:, origins]  # type: ignore[list-item]
             self.held = self.held._replace(dense=[row[:, :p]], targets=[row[:, p:]])
         if self.error_sums is not None:
             self.error_sums = self.error_sums[:, origins[p:] - self.summary.p]

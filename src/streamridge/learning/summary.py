@@ -19,14 +19,15 @@ from streamridge.inputs.batch import Batch
 from streamridge.inputs.encoding import invalid
 from streamridge.inputs.screening import Suspect
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.pairs import LOW
-from streamridge.kernels.record import NEWEST, NOISE, ROWS, merge, new_records, record_shape
+from streamridge.kernels.pairs import HIGH, LOW
+from streamridge.kernels.record import EXTRA_ROWS, FACTS, NEWEST, NOISE, ROWS, merge, new_records, record_shape
 from streamridge.learning.panes import PaneQueue
 from streamridge.learning.placement import EXPIRED, Placement, place
 from streamridge.learning.precision import Policy, cheap_to_extend, precise_enough
 from streamridge.learning.summarise import summarise
 from streamridge.memory import Timeline
 from streamridge.moments import Moments, Share, columns_of, facts, merged, rearranged
+from streamridge.terms.layout import WAS_ONE
 
 COMPLETE = -1
 """The bank of complete rows; the others are numbered by their target."""
@@ -219,6 +220,9 @@ class Summary:
             renumbered[number]: rearranged(bank, origins if number == COMPLETE else single)
             for number, bank in self.banks.items()
         }
+        for bank in summary.banks.values():
+            for column in np.flatnonzero(origins == WAS_ONE):
+                bank[:, HIGH, -EXTRA_ROWS, column] = bank[:, HIGH, FACTS, ROWS] > 0  # the mean
         return summary
 
     def shares(self, key: int) -> list[Share]:

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from streamridge.errors import InputError, NoDataError, PrecisionError
 from streamridge.inference.influence import effective_rows
-from streamridge.inputs.schema import Schema, listed
+from streamridge.inputs.names import listed
+from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
 from streamridge.model import RidgeModel, fit_parts
 from streamridge.moments import Moments, Share

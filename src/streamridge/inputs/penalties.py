@@ -1,0 +1,31 @@
+"""`penalty_factor`, as one factor for each feature."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamridge.errors import InputError
+from streamridge.inputs.names import listed
+from streamridge.kernels.columns import Floats
+from streamridge.terms.base import Factor
+from streamridge.terms.layout import Layout
+
+
+def factors_by_feature(given: Mapping[str, float], layout: Layout) -> Floats:
+    """A feature takes the factor under its own name, or else its term's, or else, unless crossed, its column's."""
+    factors: list[float] = []
+    known: set[str] = set()
+    for place in layout.places:
+        term, features = place.term, list(layout.names_of(place.term))
+        column = term.name if isinstance(term, Factor) else str(term)
+        usual = given.get(str(term), given.get(column, 1.0))
+        factors += [given.get(feature, usual) for feature in features]
+        known.update(features, [column, str(term)])
+    for name in given:
+        may_come_later = any(name.startswith(f"{column}=") or f":{column}=" in name for column in layout.levels)
+        if name not in known and not may_come_later:
+            raise InputError(
+                f"penalty_factor names {name!r}; expected some of the columns, terms or features, such as "
+                f"{listed(layout.names())}"
+            )
+    return np.array(factors, np.float64)
