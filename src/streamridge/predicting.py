@@ -63,7 +63,8 @@ def predict_table(
     out = np.empty((table.length, schema.k))
     for start, stop, features in features_in_pieces(table, schema):
         grouping = None if numbers is None else stable_groups(numbers[start:stop])
-        valid = run_plans(features.blocks(schema), features.sparse, schema.p, plans, out[start:stop], threads, grouping)
+        dense = features.blocks(schema, threads or available_cores())
+        valid = run_plans(dense, features.sparse, schema.p, plans, out[start:stop], threads, grouping)
         if not valid or features.lacks_labels():
             for refusal in refusals(features.faults(), Rows(stop - start), start, tolerant):
                 out[refusal.row] = np.nan

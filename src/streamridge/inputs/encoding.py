@@ -95,16 +95,15 @@ class Features:
                 levels[factor.name] += labels.used(chosen)
         return levels
 
-    def blocks(self, schema: Schema) -> list[Block]:
+    def blocks(self, schema: Schema, threads: int = 1) -> list[Block]:
         """The dense features, or none if they are `sparse`. A level that the schema lacks is all zeros."""
         if schema.is_plain:
             return [*self._numbers.blocks]
         layout, length = schema.layout, self._table.length
         inputs: dict[Factor, Vector] = dict(zip(layout.numbers, self._numbers.columns(), strict=True))
         inputs |= {factor: self._input(factor, schema) for factor in layout.derived}
-        with np.errstate(over="ignore", invalid="ignore"):  # `faults` reports such rows
-            self.sparse = sparse_features(layout, inputs, length) if is_better_sparse(layout, schema.k) else None
-            return dense_features(layout, inputs, length) if self.sparse is None else []
+        self.sparse = sparse_features(layout, inputs, length, threads) if is_better_sparse(layout, schema.k) else None
+        return dense_features(layout, inputs, length, threads) if self.sparse is None else []
 
     def _read_by(self, factor: Factor) -> Any:
         return self._columns[factor.name, factor.reads].values

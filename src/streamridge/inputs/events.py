@@ -10,8 +10,8 @@ from streamridge.inputs.vectors import ABSENT, as_number, is_null
 from streamridge.kernels.columns import LARGEST_VALUE
 from streamridge.terms.base import Factor, Level
 from streamridge.terms.categories import Hashed
-from streamridge.terms.expansion import Reader, row_writer
 from streamridge.terms.layout import Layout
+from streamridge.terms.rows import Reader, row_writer
 
 RowEncoder = Callable[[Any], list[float] | None]
 

@@ -146,7 +146,8 @@ class _Admission:
         if reading.keys is not None:
             state.number_keys(reading.keys.used(rows.chosen))
             rows = replace(rows, keys=reading.keys.recoded(state.keys or {}))
-        batch = Batch(reading.features.blocks(state.schema), reading.features.sparse, reading.targets.blocks, rows)
+        dense = reading.features.blocks(state.schema, state.policy.threads)
+        batch = Batch(dense, reading.features.sparse, reading.targets.blocks, rows)
         if held_row is not None:
             state.held = copy_of_row(batch, held_row, state.schema.p, state.schema.k)
             batch = batch._replace(rows=rows.without(held_row))

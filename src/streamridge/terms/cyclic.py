@@ -92,20 +92,20 @@ class Cyclic(Factor):
         if self.time_zone is not None:
             column = column + self._utc_offsets(column)
         turns = column / self.length
-        angle = (turns - np.rint(turns)) * math.tau
-        return Entries(None, self._waves(np.sin(angle), np.cos(angle)))
+        return Entries(None, self._waves(np.tan((turns - np.rint(turns)) * math.pi)))
 
     def expand_one(self, value: float) -> tuple[int, Sequence[float]]:
         if self.time_zone is not None:
             value += self._utc_offset(value)
         turns = value / self.length
-        angle = (turns - round(turns)) * math.tau
-        return 0, self._waves(math.sin(angle), math.cos(angle))
+        return 0, self._waves(math.tan((turns - round(turns)) * math.pi))
 
-    def _waves(self, first_sine: Any, first_cosine: Any) -> list[Any]:
-        """Each harmonic is the last one turned by the first, which is far cheaper than a sine."""
+    def _waves(self, tangent: Any) -> list[Any]:
+        """All the waves from the tangent of half the angle, since trigonometry costs far more than arithmetic."""
+        scale = 2 / (1 + tangent * tangent)
+        first_sine, first_cosine = tangent * scale, scale - 1
         waves = [sine := first_sine, cosine := first_cosine]
-        for _ in range(self.harmonics - 1):
+        for _ in range(self.harmonics - 1):  # each harmonic is the last one, turned by the first
             sine, cosine = sine * first_cosine + cosine * first_sine, cosine * first_cosine - sine * first_sine
             waves += sine, cosine
         return waves

@@ -1,12 +1,14 @@
-"""From the columns that factors read to all the features: of many rows, dense or sparse, or of one."""
+"""From the columns that factors read to all the features of many rows, dense or sparse."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamridge.kernels.columns import Block, OneHot
+from streamridge.kernels.columns import Block, Floats, Integers, OneHot
+from streamridge.kernels.pool import run_tasks
 from streamridge.terms.base import Entries, Factor, Number
 from streamridge.terms.categories import Indicators
 from streamridge.terms.layout import Layout, Place
@@ -14,7 +16,7 @@ from streamridge.terms.layout import Layout, Place
 Inputs = Mapping[Factor, NDArray[Any]]
 """Each factor's column, as its `expand` takes it."""
 
-_CACHED_ROWS = 4096  # NumPy's intermediate arrays stay in the cache
+_CACHED_ROWS = 16_384  # NumPy's intermediate arrays stay in the cache
 _SPARSE_COST = 6  # how many dense features cost as much to learn as one nonzero of a sparse row
 _PIECE_CELLS = 1 << 21
 FEWEST_ROWS = 1024
@@ -30,55 +32,66 @@ def longest_piece(layout: Layout, targets: int) -> int:
     return max(FEWEST_ROWS, max(_PIECE_CELLS, layout.width**2 // 2) // cells_per_row)
 
 
-def dense_features(layout: Layout, inputs: Inputs, length: int) -> list[Block]:
+def dense_features(layout: Layout, inputs: Inputs, length: int, threads: int) -> list[Block]:
     """A block for each term. Kernels read numbers and the codes of labels where they lie."""
     blocks: list[Block] = []
-    expanded: dict[Place, NDArray[Any]] = {}
+    places: list[Place] = []
+    expanded: list[Floats] = []
     for place in layout.places:
         if isinstance(place.term, Number):
             blocks.append(inputs[place.term])
         elif isinstance(place.term, Indicators):
             blocks.append(OneHot(inputs[place.term], place.width))
         else:
-            expanded[place] = np.zeros((place.width, length))
-            blocks.append(expanded[place].T)
-    for rows, place, offsets, (first, values) in _entries(list(expanded), inputs, length):
-        features = expanded[place]
-        if first is None:
-            for offset, value in zip(offsets, values, strict=True):
-                features[offset, rows] = value
-        else:
-            cells = first * length + np.arange(rows.start, rows.stop)
-            for offset, value in zip(offsets, values, strict=True):
-                features[offset:].reshape(-1)[cells] = value
+            places.append(place)
+            expanded.append(np.zeros((place.width, length)))
+            blocks.append(expanded[-1].T)
+
+    def store(number: int, rows: slice, entries: Entries) -> None:
+        cells = rows if entries.first is None else entries.first * length + np.arange(rows.start, rows.stop)
+        for offset, value in zip(places[number].offsets(), entries.values, strict=True):
+            expanded[number][offset:].reshape(-1)[cells] = value
+
+    _expand(places, inputs, length, threads, store)
     return blocks
 
 
-def sparse_features(layout: Layout, inputs: Inputs, length: int) -> Any:
+def sparse_features(layout: Layout, inputs: Inputs, length: int, threads: int) -> Any:
     """Compressed rows, all with the same number of entries."""
     from scipy.sparse import csr_array
 
-    count = layout.nonzeros
+    places, count = layout.places, layout.nonzeros
     data, indices = np.empty((length, count)), np.empty((length, count), np.int32)
-    entry = 0
-    for rows, place, offsets, (first, values) in _entries(layout.places, inputs, length):
-        for offset, value in zip(offsets, values, strict=True):
-            data[rows, entry] = value
-            indices[rows, entry] = place.start + offset + (0 if first is None else first)
-            entry = (entry + 1) % count
+    first_entries = [0, *accumulate(place.nonzeros for place in places)]
+
+    def store(number: int, rows: slice, entries: Entries) -> None:
+        first = places[number].start + (0 if entries.first is None else entries.first)
+        pairs = zip(places[number].offsets(), entries.values, strict=True)
+        for entry, (offset, value) in enumerate(pairs, first_entries[number]):
+            data[rows, entry], indices[rows, entry] = value, first + offset
+
+    _expand(places, inputs, length, threads, store)
     pointers = np.arange(0, (length + 1) * count, count, dtype=np.int32)
     return csr_array((data.reshape(-1), indices.reshape(-1), pointers), shape=(length, layout.width))
 
 
-def _entries(places: Sequence[Place], inputs: Inputs, length: int) -> Iterator[tuple[slice, Place, list[int], Entries]]:
-    """Each term's entries and their offsets, a few rows at a time."""
-    offsets = [place.offsets() for place in places]
-    factors = {factor: inputs[factor] for place in places for factor in place.term.factors}
-    for start in range(0, length if places else 0, _CACHED_ROWS):
-        rows = slice(start, min(start + _CACHED_ROWS, length))
-        expanded = {factor: factor.expand(column[rows]) for factor, column in factors.items()}
-        for place, own_offsets in zip(places, offsets, strict=True):
-            yield rows, place, own_offsets, _product([expanded[factor] for factor in place.term.factors], place.shape)
+def _expand(
+    places: Sequence[Place], inputs: Inputs, length: int, threads: int, store: Callable[[int, slice, Entries], None]
+) -> None:
+    """Give `store` each term's number and its entries, a stretch of rows at a time, on several threads."""
+    columns = {factor: inputs[factor] for place in places for factor in place.term.factors}
+    starts = iter(range(0, length, _CACHED_ROWS))
+
+    def work(_: Integers) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):  # a product that overflows is refused, with its row
+            for start in starts:
+                rows = slice(start, min(start + _CACHED_ROWS, length))
+                expanded = {factor: factor.expand(column[rows]) for factor, column in columns.items()}
+                for number, place in enumerate(places):
+                    store(number, rows, _product([expanded[factor] for factor in place.term.factors], place.shape))
+
+    if places:
+        run_tasks(work, length // _CACHED_ROWS, threads)
 
 
 def _product(factors: Sequence[Entries], shape: Sequence[int]) -> Entries:
@@ -90,41 +103,3 @@ def _product(factors: Sequence[Entries], shape: Sequence[int]) -> Entries:
             first = factor.first if first is None else first + factor.first
         values = [left * right for left in values for right in factor.values]
     return Entries(first, values)
-
-
-Reader = Callable[[Any], Any]
-"""Takes one factor's value from a record, as its `expand_one` takes it."""
-Writer = Callable[[Any, list[float]], None]
-"""Puts one term's features of a record into a row of zeros."""
-
-
-def row_writer(place: Place, readers: Mapping[Factor, Reader]) -> Writer:
-    start, count, offsets = place.start, place.nonzeros, place.offsets()
-    (read, expand, _), *others = (
-        (readers[factor], factor.expand_one, width)
-        for factor, width in zip(place.term.factors, place.shape, strict=True)
-    )
-
-    def write_number(record: Any, row: list[float]) -> None:
-        row[start] = read(record)
-
-    def write_indicator(record: Any, row: list[float]) -> None:
-        row[start + read(record)] = 1.0
-
-    def write_factor(record: Any, row: list[float]) -> None:
-        first, values = expand(read(record))
-        row[start + first : start + first + count] = values
-
-    def write_product(record: Any, row: list[float]) -> None:
-        first, values = expand(read(record))
-        for read_next, expand_next, width in others:
-            next_first, next_values = expand_next(read_next(record))
-            first, values = first * width + next_first, [left * right for left in values for right in next_values]
-        for offset, value in zip(offsets, values, strict=True):
-            row[start + first + offset] = value
-
-    if isinstance(place.term, Number):
-        return write_number
-    if isinstance(place.term, Indicators):
-        return write_indicator
-    return write_product if others else write_factor
