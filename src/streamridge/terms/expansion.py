@@ -1,6 +1,6 @@
 """From the columns that factors read to all the features of many rows, dense or sparse."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
