@@ -162,6 +162,69 @@ def test_a_bad_value_is_never_zero_and_ruins_nothing(bad, at):
     assert np.isnan(tolerant.predict_one({"a": bad}))
 
 
+def learn_one(model, x, y, **options):
+    model.learn_one(x, y, **options)
+
+
+def learn_many(model, x, y, **options):
+    model.learn_many(pd.DataFrame([x, x]), pd.Series([y, y]), **options)
+
+
+BAD_ROWS = {
+    "in an old column": ({"a": np.nan, "new": 1.0}, 1.0, {}),
+    "in the new column": ({"a": 1.0, "new": np.inf}, 1.0, {}),
+    "text": ({"new": "text"}, 1.0, {}),
+    "target": ({"new": 1.0}, np.nan, {}),
+    "weight": ({"new": 1.0}, 1.0, {"w": -1.0}),
+}
+
+
+@pytest.mark.parametrize("learn", [learn_one, learn_many])
+@pytest.mark.parametrize("bad", BAD_ROWS.values(), ids=BAD_ROWS)
+@pytest.mark.parametrize("at", [0, 25])
+def test_a_refused_call_with_a_new_key_changes_nothing(learn, bad, at):
+    (X, y, records), (x, target, options) = changing_rows(), bad
+    model = taught(records[:at], y[:at])
+    stream, weights = model.stream, model.weights
+    before = stream.to_bytes()
+    with pytest.raises(InputError):
+        learn(model, x, target, **options)
+    assert (model.stream, stream.to_bytes(), model.weights) == (stream, before, weights)
+
+    for x, target in zip(records[at:], y[at:], strict=True):
+        model.learn_one(x, target)
+    assert_weights(model, batch_fit(X, y))
+
+
+@pytest.mark.parametrize(("learn", "n_rows"), [(learn_one, 1), (learn_many, 2)])
+@pytest.mark.parametrize("bad", BAD_ROWS.values(), ids=BAD_ROWS)
+def test_skipped_rows_are_counted_and_add_no_key(learn, n_rows, bad):
+    (X, y, records), (x, target, options) = changing_rows(), bad
+    model = taught(records, y, on_invalid="skip")
+    learn(model, x, target, **options)
+
+    assert (model.stream.n_refused, model.stream.n_rows) == (n_rows, 90)
+    assert_weights(model, batch_fit(X, y))
+
+
+def test_a_long_skipped_frame_is_counted_whole():
+    model = taught([{"a": 1.0}], [1.0], on_invalid="skip")
+    model.learn_many(pd.DataFrame({"new": np.full(5000, np.nan)}), pd.Series(np.ones(5000)))
+
+    assert (model.stream.n_refused, list(model.weights)) == (5000, ["a"])
+
+
+@pytest.mark.parametrize("learn", [learn_one, learn_many])
+@pytest.mark.parametrize("t", [None, np.nan])
+def test_a_refused_time_adds_no_key(learn, t):
+    model = RidgeRegressor(memory=Decay(timedelta(seconds=20)))
+    model.learn_one({"a": 1.0}, 1.0, t=100)
+    with pytest.raises(InputError, match="time"):
+        learn(model, {"new": 1.0}, 1.0, t=t)
+
+    assert (model.stream.columns, list(model.weights)) == (("a",), ["a"])
+
+
 def test_text_in_the_first_row_is_an_error_even_when_skipping():
     with pytest.raises(InputError, match="'colour' holds text"):
         RidgeRegressor(on_invalid="skip").learn_one({"colour": "red"}, 1.0)
