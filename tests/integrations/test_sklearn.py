@@ -1,6 +1,7 @@
 """The scikit-learn estimators, against scikit-learn's own."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
-from oracles import batch_fit, make_rows
+from oracles import batch_fit, conditioned_rows, exact_fit, make_rows
 from streamridge import InputError, PluginError, StreamingRidge
-from streamridge.sklearn import Ridge, RidgeClassifier, RidgeCV
+from streamridge.sklearn import Ridge, RidgeClassifier, RidgeClassifierCV, RidgeCV
 from streamridge_solvers.cg import ConjugateGradient
 
 X, Y = make_rows(60, 8, k=3)
@@ -25,6 +26,7 @@ Y += np.random.default_rng(1).normal(size=Y.shape) * [4, 1, 12]
 y = Y[:, 0]
 WEIGHTS = np.arange(60) % 4 + 0.5
 ALPHAS = np.geomspace(0.1, 1000, 13)
+KINDS = [Ridge, RidgeCV, RidgeClassifier, RidgeClassifierCV]
 TARGETS = {"flat": y, "column": Y[:, :1], "several": Y}
 LABELS = {
     "binary": np.where(y > 5, "yes", "no"),
@@ -59,7 +61,7 @@ def assert_same(ours, expected, *attributes, rows=X, tolerance=1e-9):
             np.testing.assert_array_equal(found, wanted, strict=True)
 
 
-@pytest.mark.parametrize("kind", [Ridge, RidgeCV, RidgeClassifier])
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learns_own_checks(kind):
     check_estimator(kind())
@@ -214,10 +216,39 @@ def test_far_more_features_than_rows(alpha):
     assert [*ridge.coef_, ridge.intercept_] == pytest.approx([*coef, intercept], abs=1e-9)
 
 
-@pytest.mark.parametrize("kind", [Ridge, RidgeCV, RidgeClassifier])
-def test_too_many_features_are_refused(kind):
-    with pytest.raises(InputError, match="limit is 10,000"):
-        kind().fit(sparse.eye_array(6, 1_000_000), [0, 1] * 3)
+@pytest.mark.parametrize("kind", KINDS)
+def test_more_features_than_a_stream_holds_are_fitted_but_not_streamed(kind):
+    wide, target = sparse.eye_array(6, 100_000, format="csr"), [0, 1, 1] * 2
+    with pytest.raises(InputError, match="10,000"):
+        kind().partial_fit(wide, np.eye(6, dtype=int))
+
+    estimator = kind().fit(X, LABELS["classes"]).fit(wide, target)
+    with pytest.raises(InputError, match="kept no summary"):
+        estimator.partial_fit(wide[:, :2], target)
+    assert_same(estimator, theirs(estimator).fit(wide, target), rows=wide)
+
+
+def test_more_targets_than_a_stream_holds():
+    many = make_rows(60, 1, k=2001)[1]
+
+    assert_same(Ridge().fit(X, many), linear_model.Ridge().fit(X, many))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_rows_pair_up_by_position_whatever_their_indexes(kind):
+    frame, backwards = pd.DataFrame(X), np.arange(60)[::-1]
+    labels, weights = pd.Series(LABELS["classes"], backwards), pd.Series(WEIGHTS, np.roll(backwards, 7))
+    estimator = kind().fit(frame, labels, weights)
+
+    assert_same(estimator, theirs(estimator).fit(X, LABELS["classes"], WEIGHTS))
+    estimator.partial_fit(frame, labels, sample_weight=weights)
+    by_position = kind().fit(X, LABELS["classes"], WEIGHTS).partial_fit(X, LABELS["classes"], sample_weight=WEIGHTS)
+    assert_same(estimator, by_position)
+
+
+@pytest.mark.parametrize("kind", [Ridge, RidgeCV])
+def test_numbers_written_as_text(kind):
+    assert_same(kind().fit(X.astype(str).tolist(), y.astype(str)), theirs(kind()).fit(X, y))
 
 
 @pytest.mark.parametrize(("kind", "target"), [(Ridge, y), (RidgeClassifier, LABELS["classes"])])
@@ -297,15 +328,139 @@ def gcv_errors(targets):
 
 @each(TARGETS)
 @pytest.mark.parametrize("per_target", [False, True])
-def test_ridge_cv_minimises_the_generalised_error(target, per_target):
+def test_a_streamed_ridge_cv_minimises_the_generalised_error(target, per_target):
     errors = gcv_errors(target)
     errors = errors if per_target and target is Y else errors.mean(axis=1)
     expected = linear_model.Ridge(ALPHAS[errors.argmin(axis=0)]).fit(X, target)
     expected.alpha_, expected.best_score_ = expected.alpha, -errors.min(axis=0)
 
-    whole, parts = (RidgeCV(ALPHAS[::-1], alpha_per_target=per_target) for _ in range(2))
-    assert_same(whole.fit(X, target), expected, "alpha_", "best_score_")
-    assert_same(streamed(parts, X, target), expected, "alpha_", "best_score_")
+    ridge = RidgeCV(ALPHAS[::-1], alpha_per_target=per_target)
+    assert_same(streamed(ridge, X, target), expected, "alpha_", "best_score_")
+
+
+@each(TARGETS)
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {},
+        {"fit_intercept": False},
+        {"alpha_per_target": True},
+        {"store_cv_results": True},
+        {"store_cv_results": True, "alpha_per_target": True},
+        {"store_cv_results": True, "scoring": "neg_mean_absolute_error"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+def test_ridge_cv_leaves_one_out_as_scikit_learn_does(target, parameters, weights, form):
+    ridge = RidgeCV(np.geomspace(0.1, 1000, 30), **parameters)  # with several targets, too many for one pass
+    attributes = ["alpha_", "best_score_", *(["cv_results_"] if ridge.store_cv_results else [])]
+
+    assert_same(ridge.fit(form(X + 1), target, weights), theirs(ridge).fit(X + 1, target, weights), *attributes)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
+@pytest.mark.parametrize("collinear", [False, True])
+def test_ridge_cv_on_many_blocks_of_rows_some_of_no_weight(dtype, collinear):
+    rows, target = make_rows(5000, 6, k=2)
+    rows, weights = (30 * rows).astype(dtype), np.arange(5000) % 3
+    rows = np.c_[rows, rows[:, 0]] if collinear else rows
+    ridge = RidgeCV([1e-3, 1e5], store_cv_results=True).fit(rows, target, weights)
+    expected = theirs(ridge, gcv_mode="svd").fit(rows, target, weights)
+
+    tolerance = 1e-4 if dtype is np.float32 else 1e-8
+    assert_same(ridge, expected, "alpha_", "best_score_", "cv_results_", rows=rows, tolerance=tolerance)
+
+
+def refitted_errors(rows, target, fit):
+    """Each row's squared error under `fit` of the others."""
+    fits = (fit(np.delete(rows, i, axis=0), np.delete(target, i)) for i in range(len(rows)))
+    return np.array([target[i] - intercept - rows[i] @ coef for i, (coef, intercept) in enumerate(fits)]) ** 2
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-12, 1])
+@pytest.mark.parametrize(("condition", "scale_range"), [(1e8, 0), (10, 8), (1e4, 4)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+def test_leaving_one_out_is_exact_on_ill_conditioned_rows(alpha, condition, scale_range, form):
+    rows, target = conditioned_rows(20, 5, condition, seed=0, scale_range=scale_range, offset=3, residual=1)
+    ridge = RidgeCV([alpha], store_cv_results=True).fit(form(rows), target)
+
+    expected = refitted_errors(rows, target, partial(exact_fit, alpha=alpha))
+    assert ridge.cv_results_[:, 0] == pytest.approx(expected, rel=1e-6, abs=1e-6 * expected.mean())
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-40])
+@pytest.mark.parametrize("largest_unit", [1, 1e10])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+def test_leaving_one_out_of_collinear_rows_without_a_penalty(alpha, largest_unit, form):
+    rows = form(np.c_[X, X[:, 0] + X[:, 1], np.full(60, 0.1), np.zeros(60)] * np.geomspace(largest_unit, 1, 11))
+
+    expected = refitted_errors(X, y, partial(batch_fit, alpha=0)).mean()
+    assert RidgeCV([alpha]).fit(rows, y).best_score_ == pytest.approx(-expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+def test_leaving_one_out_of_many_levels_beside_columns_in_very_different_units(form):
+    numbers, target = make_rows(3000, 4, offset=3)
+    levels = np.eye(60)[np.arange(3000) % 60]
+    basis = np.linalg.qr(np.c_[numbers, levels])[0]
+    errors = (target - basis @ (basis.T @ target)) / (1 - np.sum(basis**2, axis=1))
+
+    ridge = RidgeCV([1e-14]).fit(form(np.c_[numbers * [1e-2, 1, 1e4, 1e8], levels]), target)
+    assert ridge.best_score_ == pytest.approx(-np.mean(errors**2), rel=1e-9)
+
+
+@pytest.mark.parametrize("scoring", [None, "r2"])
+def test_an_alpha_that_fits_a_row_exactly_is_never_chosen(scoring):
+    rows = np.c_[X, np.eye(60, 1)]
+    ridge = RidgeCV([0, 1e4], scoring=scoring).fit(rows, y)
+
+    assert_same(ridge, theirs(ridge, alphas=[1e4]).fit(rows, y), "alpha_", "best_score_", rows=rows)
+
+
+@pytest.mark.parametrize("n_rows", [1, 8, 9, 12])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_ridge_cv_at_tiny_alphas_with_few_rows(n_rows):
+    ridge = RidgeCV([1e-16, 1e-8]).fit(X[:n_rows], y[:n_rows])
+
+    assert ridge.coef_ == pytest.approx(batch_fit(X[:n_rows], y[:n_rows], ridge.alpha_)[0], abs=1e-7)
+
+
+def test_the_first_of_equally_good_alphas_is_chosen():
+    assert RidgeClassifierCV(ALPHAS).fit(np.ones((60, 2)), LABELS["classes"]).alpha_ == ALPHAS[0]
+
+
+@each(LABELS)
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {},
+        {"class_weight": "balanced", "store_cv_results": True},
+        {"scoring": "accuracy"},
+        {"cv": 3},
+        {"cv": 3, "class_weight": "balanced", "fit_intercept": False},
+        {"cv": KFold(2), "scoring": "f1_macro"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+def test_the_classifier_chooses_alpha_as_scikit_learn_does(target, parameters, weights):
+    classifier = RidgeClassifierCV(ALPHAS[::4], **parameters).fit(X, target, weights)
+    attributes = ["alpha_", "best_score_", "classes_", *(["cv_results_"] if classifier.store_cv_results else [])]
+
+    assert_same(classifier, theirs(classifier).fit(X, target, weights), *attributes)
+
+
+def test_a_streamed_classifier_minimises_the_generalised_error():
+    labels = LABELS["classes"]
+    errors = gcv_errors(np.where(labels[:, None] == [0, 10, 20], 1, -1)).mean(axis=1)
+    expected = linear_model.RidgeClassifier(ALPHAS[errors.argmin()]).fit(X, labels)
+    expected.alpha_, expected.best_score_ = expected.alpha, -errors.min()
+
+    assert_same(streamed(RidgeClassifierCV(ALPHAS), X, labels, classes=[0, 10, 20]), expected, "alpha_", "best_score_")
+    with pytest.raises(InputError, match="scoring='accuracy' needs all the rows"):
+        RidgeClassifierCV(scoring="accuracy").partial_fit(X, labels, [0, 10, 20])
 
 
 @pytest.mark.parametrize(
@@ -348,9 +503,12 @@ def test_ridge_cv_routes_groups_to_its_splitter():
         assert_same(ridge.fit(X, y, groups=groups), theirs(ridge).fit(X, y, groups=groups), "alpha_", "best_score_")
 
 
-def test_ridge_cv_refuses_folds_that_give_no_score():
-    with pytest.warns(UserWarning, match="less than two samples"), pytest.raises(InputError, match="no score"):
-        RidgeCV(cv=4).fit(X[:4, :2], y[:4])
+@pytest.mark.filterwarnings("ignore:.*(less than two samples|non-finite)")
+def test_ridge_cv_takes_the_first_alpha_where_folds_give_no_score():
+    with pytest.warns(UserWarning, match="no alpha has a score"):
+        ridge = RidgeCV(cv=4).fit(X[:4], y[:4])
+
+    assert_same(ridge, theirs(ridge).fit(X[:4], y[:4]), "alpha_", "best_score_")
 
 
 @pytest.mark.parametrize("labels", [None, np.arange(60) // 20], ids=["in turn", "labelled"])
@@ -384,7 +542,7 @@ def test_ridge_cv_refuses_to_stream_what_needs_the_rows(parameters):
         ridge.predict(X)
 
 
-@pytest.mark.parametrize("alphas", [[], [-1, 1], [np.nan], [[1, 2]]], ids=str)
+@pytest.mark.parametrize("alphas", [[], [-1, 1], [np.nan], [[1, 2]], [1, "2"]], ids=str)
 def test_ridge_cv_refuses_a_bad_grid(alphas):
     with pytest.raises(InputError, match="alphas is"):
         RidgeCV(alphas).fit(X, y)

@@ -1,7 +1,7 @@
 """scikit-learn's ridge estimators, with the same parameters and attributes and an exact `partial_fit`."""
 
-from streamridge.sklearn.classifier import RidgeClassifier
+from streamridge.sklearn.classifier import RidgeClassifier, RidgeClassifierCV
 from streamridge.sklearn.cross_validated import RidgeCV
 from streamridge.sklearn.regressor import Ridge
 
-__all__ = ["Ridge", "RidgeCV", "RidgeClassifier"]
+__all__ = ["Ridge", "RidgeCV", "RidgeClassifier", "RidgeClassifierCV"]

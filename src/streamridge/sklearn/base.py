@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_regressor
@@ -18,6 +18,28 @@ from streamridge.plugin import Floats
 _SKLEARN_SOLVERS = {"svd": "qr"} | dict.fromkeys(
     ["auto", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"], "auto"
 )
+# Rows of any other type, such as numbers written as text, are converted to the first.
+_TYPES_READ_IN_PLACE = [np.float64, np.float32, np.bool_, *map(np.dtype, np.typecodes["AllInteger"])]
+_MOST_FEATURES_IN_STREAM = 10_000
+_MOST_TARGETS_IN_STREAM = 2_000
+
+
+class Rows(NamedTuple):
+    """A batch that has been checked. Its arrays have no index, so they pair up by position."""
+
+    X: Any
+    y: Any
+    targets: Any
+    """What the regression fits: y itself, or a classifier's columns of -1 and 1."""
+    weights: Floats | None
+
+    def select(self, positions: Any) -> "Rows":
+        return Rows._make(None if field is None else field[positions] for field in self)
+
+    @property
+    def too_wide_to_stream(self) -> bool:
+        n_targets = 1 if self.targets.ndim == 1 else self.targets.shape[1]
+        return bool(self.X.shape[1] > _MOST_FEATURES_IN_STREAM or n_targets > _MOST_TARGETS_IN_STREAM)
 
 
 class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
@@ -68,25 +90,37 @@ class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         before = vars(self).copy()
         try:
             self._validate_params()
+            if partial and "n_features_in_" in before and not self._has_stream():
+                raise InputError(
+                    f"fit was given more than {_MOST_FEATURES_IN_STREAM:,} features or {_MOST_TARGETS_IN_STREAM:,} "
+                    "targets, so it kept no summary for partial_fit to add to; call fit with all the rows"
+                )
             self._drop(*self._SOLVED, "cv_results_")
             self._mid_stream = partial
             if not partial:
                 self._drop("_stream")
             yield
-            if not partial:
+            if not partial and self._has_stream():
                 self._complete()
         except BaseException:
             self.__dict__ = before
             raise
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> tuple[Any, Any, Floats | None]:
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         """The batch as arrays. The stream finds NaN in X for free, so that pass is left out."""
         first = not self._has_stream()
-        checks |= {"accept_sparse": "csr", "ensure_all_finite": False, "multi_output": True}
-        X, y = validate_data(self, X, y, reset=first, y_numeric=is_regressor(self), **checks)
+        checks = {
+            "accept_sparse": "csr",
+            "dtype": _TYPES_READ_IN_PLACE,
+            "ensure_all_finite": False,
+            "multi_output": True,
+        }
+        X, y = validate_data(self, X, y, reset=first, **checks)
+        if is_regressor(self) and y.dtype.kind in "OSU":
+            y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         self._dtype = np.float32 if X.dtype == np.float32 and (first or self._dtype is np.float32) else np.float64
         if sample_weight is None:
-            return X, y, None
+            return Rows(X, y, y, None)
         n = X.shape[0]
         given = np.full(n, sample_weight) if np.isscalar(sample_weight) else sample_weight
         weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
@@ -94,7 +128,7 @@ class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             raise InputError(f"sample_weight has shape {weights.shape}; expected one weight for each of the {n} rows")
         if not (self._mid_stream or weights.any()):
             raise InputError("every sample weight is zero; expected at least one that is positive")
-        return X, y, weights
+        return Rows(X, y, y, weights)
 
     def _configured_stream(self) -> StreamingRidge:
         """The stream, under the parameters as they are now."""
@@ -106,13 +140,13 @@ class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             self._stream.configure(alpha=options.alpha, fit_intercept=options.fit_intercept, solver=options.solver)
         return self._stream
 
-    def _learn(self, X: Any, y: Any, weights: Floats | None, fold: Any = None) -> None:
+    def _learn(self, rows: Rows, fold: Any = None) -> None:
         try:
-            self._configured_stream().update(X, y, weights=weights, fold=fold)
+            self._configured_stream().update(rows.X, rows.targets, weights=rows.weights, fold=fold)
         except InputError as error:
             if not error.refused:
                 raise
-            assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")  # in the words its users know
+            assert_all_finite(rows.X, estimator_name=type(self).__name__, input_name="X")  # in words its users know
             row, reason = error.refused[0]
             raise InputError(f"row {row}: {reason}", error.refused) from None
 
@@ -133,6 +167,16 @@ class FixedAlphaEstimator(StreamingEstimator):
     """An estimator with the parameters of `Ridge`."""
 
     _SOLVED = ("coef_", "intercept_", "n_iter_", "solver_")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forget any earlier rows and fit these."""
+        with self._fitting(partial=False):
+            rows = self._read(X, y, sample_weight)
+            if rows.too_wide_to_stream:
+                super().fit(X, y, sample_weight)
+            else:
+                self._learn(rows)
+        return self
 
     def _stream_settings(self) -> dict[str, Any]:
         solver = self.solver

@@ -1,59 +1,52 @@
 """Ridge regression that chooses its alpha."""
 
+from abc import abstractmethod
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn import linear_model
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
+from sklearn import get_config, linear_model
+from sklearn.base import is_classifier
 
 from streamridge import InputError
 from streamridge.plugin import Floats
-from streamridge.sklearn.base import StreamingEstimator
+from streamridge.sklearn.base import Rows, StreamingEstimator
 from streamridge.sklearn.regressor import Ridge
+from streamridge.sklearn.search import search_folds, search_leaving_one_out
 
 
-class RidgeCV(StreamingEstimator, linear_model.RidgeCV):  # type: ignore[misc]
-    """`sklearn.linear_model.RidgeCV`, by default in one pass, with generalised cross-validation for leave-one-out.
-
-    >>> ridge = RidgeCV(alphas=[0.01, 100]).partial_fit([[0.0], [1.0]], [1.0, 3.1])
-    >>> ridge.partial_fit([[2.0], [3.0]], [4.9, 7.0]).alpha_
-    0.01
-    """
+class CrossValidatedEstimator(StreamingEstimator):
+    """An estimator with the parameters of `RidgeCV`."""
 
     _SOLVED = ("coef_", "intercept_", "alpha_", "best_score_")
 
+    @abstractmethod
+    def _learn_training_set(self, rows: Rows, alpha: float) -> Any:
+        """An estimator of this kind with a fixed alpha, after `partial_fit` on these rows."""
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        """Forget any earlier rows and fit these. `cv` and `scoring` mean what they do in scikit-learn."""
+        """Forget any earlier rows and fit these, at the alpha that scikit-learn would choose."""
         with self._fitting(partial=False):
-            rows = self._read(X, y, sample_weight, ensure_min_samples=2)
-            self._learn(*rows)
-            if params or self._needs_sklearns_search(rows[0].shape, weighted=sample_weight is not None):
-                search = linear_model.RidgeCV(**self.get_params(deep=False)).fit(X, y, sample_weight, **params)
-                self.alpha_, self.best_score_ = search.alpha_, search.best_score_
-                if self.store_cv_results:
-                    self.cv_results_ = search.cv_results_
-            elif self.cv is not None:
-                self.alpha_, self.best_score_ = self._search_folds(*rows)
-        return self
-
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, fold: Any = None) -> Self:
-        """Add rows. Alpha is chosen again from all the rows so far, by mean squared error, when it is first needed.
-
-        With `cv=K`, row i of the stream goes to fold i mod K, unless `fold` gives each row's label.
-        """
-        with self._fitting(partial=True):
-            self._require_one_pass()
-            self._learn(*self._read(X, y, sample_weight), fold)
+            rows = self._read(X, y, sample_weight)
+            if rows.too_wide_to_stream:
+                super().fit(X, y, sample_weight, **params)
+                return self
+            self._learn(rows)
+            if params or self._needs_sklearns_search(rows):
+                super().fit(X, y, sample_weight, **params)
+                self._drop("coef_", "intercept_")  # the stream's are exact
+            else:
+                self._search(rows)
         return self
 
     @property
     def _grid(self) -> Floats:
-        grid = np.atleast_1d(np.asarray(self.alphas, np.float64))
-        if grid.ndim != 1 or not grid.size or not np.all(np.isfinite(grid) & (grid >= 0)):
+        grid = np.atleast_1d(self.alphas)
+        is_list_of_numbers = grid.dtype.kind in "iuf" and grid.ndim == 1 and grid.size > 0
+        if not (is_list_of_numbers and np.all(np.isfinite(grid) & (grid >= 0))):
             raise InputError(f"alphas is {self.alphas!r}; expected one or more finite numbers that are not negative")
-        return grid
+        return grid.astype(np.float64)
 
     @property
     def _folds(self) -> int | None:
@@ -65,8 +58,9 @@ class RidgeCV(StreamingEstimator, linear_model.RidgeCV):  # type: ignore[misc]
 
     def _require_one_pass(self) -> None:
         """Refuse the parameters that a summary of the rows cannot honour."""
+        scorings = [None] if is_classifier(self) else [None, "neg_mean_squared_error"]
         for name, possible, expected in (
-            ("scoring", self.scoring in (None, "neg_mean_squared_error"), "None or 'neg_mean_squared_error'"),
+            ("scoring", self.scoring in scorings, " or ".join(map(repr, scorings))),
             ("cv", self.cv is None or self._folds is not None, "None or an integer, with groups given as fold="),
             ("store_cv_results", not self.store_cv_results, "False"),
         ):
@@ -81,33 +75,26 @@ class RidgeCV(StreamingEstimator, linear_model.RidgeCV):  # type: ignore[misc]
                 "set it back, or start again with a clone"
             )
 
-    def _needs_sklearns_search(self, shape: tuple[int, int], weighted: bool) -> bool:
-        """For each row's leave-one-out prediction, and for its rules on what a scorer is given and on what clashes.
-
-        With fewer rows than features it is also far quicker, as it decomposes a matrix of rows by rows.
-        """
-        if self.store_cv_results or callable(self.scoring) or shape[0] < shape[1]:
+    def _needs_sklearns_search(self, rows: Rows) -> bool:
+        """For its rules on what a scorer is given and on which parameters clash, and for wide rows."""
+        has_scorer = self.scoring is not None
+        if has_scorer and get_config()["enable_metadata_routing"]:
             return True
         if self.cv is None:
-            return self.scoring is not None
-        return bool(self.alpha_per_target) or (weighted and self.scoring is not None)
+            n_rows, n_features = rows.X.shape  # with so few rows, it decomposes a matrix of rows by rows
+            return n_rows <= n_features or (has_scorer and is_classifier(self))
+        clashes = self.store_cv_results or self.alpha_per_target
+        return bool(clashes) or callable(self.scoring) or (has_scorer and rows.weights is not None)
 
-    def _search_folds(self, X: Any, y: Any, weights: Floats | None) -> tuple[float, float]:
-        """What `GridSearchCV` finds, with one pass over each training set for all the alphas."""
-        grid, scorer, scores = self._grid, check_scoring(Ridge(), self.scoring), []
-        for train, test in check_cv(self.cv).split(X, y):
-            ridge = Ridge(grid.min(), fit_intercept=self.fit_intercept)
-            ridge.partial_fit(X[train], y[train], None if weights is None else weights[train])
-            held_out = X[test], y[test]
-            weighing = {} if weights is None else {"sample_weight": weights[test]}
-            scores.append([scorer(ridge.set_params(alpha=alpha), *held_out, **weighing) for alpha in grid])
-        if np.isnan(means := np.mean(scores, axis=0)).all():
-            raise InputError(
-                f"cv={self.cv!r} gives no score, as R^2 does for a fold of one row; "
-                "use larger folds, or scoring='neg_mean_squared_error'"
-            )
-        best = np.nanargmax(means)
-        return float(grid[best]), float(means[best])
+    def _search(self, rows: Rows) -> None:
+        alphas = self._grid
+        if self.cv is None:
+            search = search_leaving_one_out(self, rows, alphas)
+        else:
+            search = search_folds(self, rows, alphas, partial(self._learn_training_set, alpha=alphas.min()))
+        self.alpha_, self.best_score_ = search.best(alphas)
+        if search.cv_results is not None:
+            self.cv_results_ = search.cv_results.astype(self._dtype, copy=False)
 
     def _solve(self) -> dict[str, Any]:
         if "alpha_" in vars(self):
@@ -122,3 +109,24 @@ class RidgeCV(StreamingEstimator, linear_model.RidgeCV):  # type: ignore[misc]
         else:
             choice = {"alpha_": tuning.best_alpha, "best_score_": -np.nanmin(errors.mean(axis=1))}
         return self._coefficients(tuning.model) | choice
+
+
+class RidgeCV(CrossValidatedEstimator, linear_model.RidgeCV):  # type: ignore[misc]
+    """`sklearn.linear_model.RidgeCV`: `fit` leaves one out exactly, and `partial_fit` chooses from a summary.
+
+    >>> RidgeCV(alphas=[0.01, 100]).fit([[0.0], [1.0], [2.0], [3.0]], [1.0, 3.1, 4.9, 7.0]).alpha_
+    0.01
+    """
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, fold: Any = None) -> Self:
+        """Add rows. Alpha is chosen again from all the rows so far, by mean squared error, when it is first needed.
+
+        With `cv=K`, row i of the stream goes to fold i mod K, unless `fold` gives each row's label.
+        """
+        with self._fitting(partial=True):
+            self._require_one_pass()
+            self._learn(self._read(X, y, sample_weight), fold)
+        return self
+
+    def _learn_training_set(self, rows: Rows, alpha: float) -> Ridge:
+        return Ridge(alpha, fit_intercept=self.fit_intercept).partial_fit(rows.X, rows.y, rows.weights)

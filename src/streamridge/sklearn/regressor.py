@@ -18,14 +18,8 @@ class Ridge(FixedAlphaEstimator, linear_model.Ridge):  # type: ignore[misc]
 
     _parameter_constraints = linear_model.Ridge._parameter_constraints | {"solver": [str, Solver]}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Forget any earlier rows and fit these."""
-        with self._fitting(partial=False):
-            self._learn(*self._read(X, y, sample_weight))
-        return self
-
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of `fit` on all the rows so far, solved when it is first needed."""
         with self._fitting(partial=True):
-            self._learn(*self._read(X, y, sample_weight))
+            self._learn(self._read(X, y, sample_weight))
         return self
