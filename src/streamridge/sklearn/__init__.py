@@ -2,6 +2,9 @@
 
 from streamridge.sklearn.classifier import RidgeClassifier, RidgeClassifierCV
 from streamridge.sklearn.cross_validated import RidgeCV
+from streamridge.sklearn.onnx import register_converters
 from streamridge.sklearn.regressor import Ridge
 
 __all__ = ["Ridge", "RidgeCV", "RidgeClassifier", "RidgeClassifierCV"]
+
+register_converters(Ridge, RidgeCV, RidgeClassifier, RidgeClassifierCV)
