@@ -8,6 +8,7 @@ import numpy as np
 
 from streamridge.checkpoint import Contents, Storable, read_model, write_model
 from streamridge.errors import InputError, NoDataError
+from streamridge.export import Exportable
 from streamridge.inference.influence import influences
 from streamridge.inference.intervals import Interval, Leverage, error_variances, fitted_variances, t_quantile
 from streamridge.inference.statistics import Statistics, r2, statistics
@@ -66,7 +67,7 @@ class Report:
         )
 
 
-class RidgeModel(Storable):
+class RidgeModel(Storable, Exportable):
     """What `StreamingRidge.solve` returns. It never changes, and is safe to share between threads."""
 
     _kind = "model"

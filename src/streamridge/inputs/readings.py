@@ -19,7 +19,7 @@ Fault = tuple[int, str]
 VALID_NUMBER = f"a finite number of size below {LARGEST_VALUE:g}"
 FURTHEST_TIME = 1e10
 """In seconds either side of 1970, which is the year 2286. Any recent time in milliseconds is far beyond it."""
-_TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 class Column(NamedTuple):
@@ -89,7 +89,7 @@ def event_time(value: object, time_unit: str) -> float:
             return np.nan
     if isinstance(value, date | np.datetime64):
         return seconds_of(value)
-    return as_number(value) / _TICKS_PER_SECOND[time_unit]
+    return as_number(value) / TICKS_PER_SECOND[time_unit]
 
 
 def _event_times(given: Vector, time_unit: str, what: str) -> Floats:
@@ -97,7 +97,7 @@ def _event_times(given: Vector, time_unit: str, what: str) -> Floats:
         return as_seconds(given)
     if given.dtype.kind in "OUT":
         return np.array([event_time(value, time_unit) for value in given.tolist()], np.float64)
-    return as_floats(given, what) / _TICKS_PER_SECOND[time_unit]
+    return as_floats(given, what) / TICKS_PER_SECOND[time_unit]
 
 
 def value_faults(rows: Integers, originals: Vector, subject: str, expected: str) -> Iterator[Fault]:

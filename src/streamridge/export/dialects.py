@@ -1,0 +1,64 @@
+"""How each database reads a column's value as a number, as a label or as a time.
+
+A model takes several types for each, and the SQL cannot know which a table has, so it asks where the database lets it.
+Each recipe is SQL in its own dialect, with `:x` for the value.
+"""
+
+from typing import NamedTuple
+
+
+class Recipes(NamedTuple):
+    """None marks what a dialect cannot express."""
+
+    number: str = "CAST(:x AS DOUBLE)"
+    """NULL for whatever is not a number."""
+    text: str | None = "CAST(:x AS TEXT)"
+    """A label's text."""
+    text_is_exact: bool = False
+    """Whether `text` spells floats, booleans and dates as levels do."""
+    seconds: str | None = None
+    """Epoch seconds, of a time or of a number of `:ticks` per second."""
+    wall_clock: str | None = None
+    """From epoch seconds, the same count on the clocks of a `:zone`."""
+    hash: str | None = None
+    """From text, the first four bytes of its MD5."""
+
+
+PORTABLE = Recipes()
+
+CASE_BLIND = Recipes(text=None)
+"""For databases that by default take "north" and "North" to be equal."""
+
+DUCKDB = Recipes(
+    number="NULLIF(TRY_CAST(:x AS DOUBLE), CAST('NaN' AS DOUBLE))",
+    text=r"""CASE
+        WHEN TYPEOF(:x) IN ('DOUBLE', 'FLOAT')
+            THEN NULLIF(REGEXP_REPLACE(CAST(TRY_CAST(:x AS DOUBLE) + 0 AS TEXT), '[.]0$', ''), 'nan')
+        WHEN TYPEOF(:x) = 'BOOLEAN' THEN CASE CAST(:x AS TEXT) WHEN 'true' THEN 'True' WHEN 'false' THEN 'False' END
+        WHEN TYPEOF(:x) LIKE 'TIMESTAMP%' THEN REGEXP_REPLACE(
+            STRFTIME(MAKE_TIMESTAMP(CASE
+                WHEN TYPEOF(:x) LIKE '%ZONE' THEN EPOCH_US(TRY_CAST(:x AS TIMESTAMPTZ))
+                ELSE EPOCH_US(TRY_CAST(:x AS TIMESTAMP))
+            END), '%Y-%m-%d %H:%M:%S.%f'),
+            '( 00:00:00)?[.]0+$', '')
+        ELSE CAST(:x AS TEXT)
+    END""",
+    text_is_exact=True,
+    # A cast to TIMESTAMP drops an offset, and one to TIMESTAMPTZ takes the session's zone where there is none.
+    seconds="""CASE
+        WHEN TYPEOF(:x) LIKE '%ZONE' OR (TYPEOF(:x) = 'VARCHAR' AND REGEXP_MATCHES(CAST(:x AS TEXT), ':.*[-+Z]'))
+            THEN EPOCH(TRY_CAST(:x AS TIMESTAMPTZ))
+        ELSE COALESCE(EPOCH(TRY_CAST(:x AS TIMESTAMP)), TRY_CAST(:x AS DOUBLE) / :ticks)
+    END""",
+    wall_clock="EPOCH(TIMEZONE(:zone, TO_TIMESTAMP(:x)))",
+    hash="CAST('0x' || SUBSTRING(MD5(:x), 1, 8) AS BIGINT)",
+)
+
+# SQLite casts any text to 0. Comparing a value with its cast converts only the text that is a number.
+SQLITE = Recipes(
+    number="CASE WHEN TYPEOF(:x) = 'integer' OR :x = CAST(:x AS REAL) THEN CAST(:x AS REAL) END",
+    seconds="""CASE
+        WHEN TYPEOF(:x) = 'integer' OR :x = CAST(:x AS REAL) THEN CAST(:x AS REAL) / :ticks
+        ELSE ROUND((JULIANDAY(:x) - 2440587.5) * 86400, 3)
+    END""",
+)

@@ -1,0 +1,30 @@
+"""The JSON form of a fitted model."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from streamridge.inputs.schema import Schema
+from streamridge.terms import Cross, Spline, Term, write_term
+
+FORMAT, VERSION = "streamridge-export", 1
+
+
+def write_document(schema: Schema, fit: Mapping[str, Any]) -> str:
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "terms": list(map(_described, schema.all_terms)),
+        "levels": schema.levels,
+        "time_unit": schema.time_unit,
+        "features": schema.features,
+        "targets": schema.targets.names,
+    }
+    return json.dumps({**document, **fit}, allow_nan=False)
+
+
+def _described(term: Term) -> dict[str, Any]:
+    """With a spline's polynomials, so that a reader needs no theory of splines."""
+    if isinstance(term, Cross):
+        return write_term(term) | {"terms": list(map(_described, term.terms))}
+    return write_term(term) | ({"cubics": term.cubics} if isinstance(term, Spline) else {})

@@ -1,0 +1,203 @@
+"""Exports predict what the model does: JSON by the reader in docs/export.md, and SQL in real databases."""
+
+import json
+import re
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import sqlglot
+
+from oracles import make_rows
+from streamridge import InputError, StreamingRidge
+from streamridge.terms import Category, Cross, Cyclic, Filled, Hashed, Spline
+from terms.events import make_events, make_terms
+
+EVENTS, Y = make_events(200)
+UNSEEN = [event | {"region": "moon", "hour": 7, "sku": None} for event in EVENTS[:5]]
+CROSSES = [
+    Cross(Category("region"), Spline("temp", [0, 30]), Filled("wind")),
+    Cross(Cyclic("load", 2.5), Category("hour")),
+]
+FLAT = pd.json_normalize(EVENTS + UNSEEN)
+DAILY = Cyclic("at", timedelta(days=1), 2)
+
+
+def solved(terms, X=EVENTS, y=Y, **options):
+    ridge = StreamingRidge(terms=terms, **options)
+    ridge.update(X, y)
+    return ridge.solve()
+
+
+def by_the_documented_reader(exported, events):
+    """In a process that can import nothing but the standard library."""
+    page = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
+    (reader,) = (block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "def predict(" in block)
+    script = f"{reader}\nexported = json.loads(input())\nprint([predict(exported, e) for e in json.loads(input())])"
+    given = f"{exported}\n{json.dumps(events, default=datetime.isoformat)}\n"
+    return json.loads(subprocess.check_output([sys.executable, "-I", "-S", "-c", script], input=given, text=True))
+
+
+def test_json_predicts_with_the_standard_library_alone():
+    model = solved([*make_terms(8, "Europe/Paris"), *CROSSES], y={"up": Y, "down": -(Y**2)})
+    events = EVENTS + UNSEEN
+    np.testing.assert_allclose(by_the_documented_reader(model.to_json(), events), model.predict(events), atol=1e-9)
+    assert json.loads(model.to_json())["targets"] == ["up", "down"]
+
+
+def test_json_of_a_model_without_terms():
+    events = [{"hour": float(event["hour"]), "load": event["load"]} for event in EVENTS]
+    model = solved((), events, categorical=["hour"])
+    np.testing.assert_allclose(np.ravel(by_the_documented_reader(model.to_json(), events)), model.predict(events))
+
+
+def in_duckdb(sql, events, **tables):
+    with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as database:
+        database.execute("SET TimeZone = 'Asia/Tokyo'")
+        for name, table in {"events": events, **tables}.items():
+            database.register(name, table)
+        return np.array(database.execute(sql).fetchall(), float)[:, 0]
+
+
+def in_sqlite(sql, events, **tables):
+    with closing(sqlite3.connect(":memory:")) as database:
+        for name, table in {"events": events, **tables}.items():
+            table.to_sql(name, database, index=False)
+        return np.array(database.execute(sql).fetchall(), float)[:, 0]
+
+
+RUN = {"duckdb": in_duckdb, "sqlite": in_sqlite}
+each_database = pytest.mark.parametrize("dialect", RUN)
+
+
+def assert_sql(model, dialect, events, **arguments):
+    found = RUN[dialect](f"SELECT {model.to_sql(dialect, **arguments)} FROM events", events)
+    np.testing.assert_allclose(found, model.predict(events), atol=1e-9)
+
+
+@pytest.mark.parametrize("form", ["flat", "struct"])
+def test_every_term_in_duckdb(form):
+    model = solved([*make_terms(8, "Europe/Paris"), *CROSSES, Cross(Hashed("sku", 3), Category("hour"))])
+    if form == "flat":
+        assert_sql(model, "duckdb", FLAT)
+    else:
+        assert_sql(model, "duckdb", pa.Table.from_pylist(EVENTS + UNSEEN), columns={"item.price": "item.price"})
+
+
+def test_every_term_that_sqlite_has():
+    assert_sql(solved([term for term in make_terms() if not isinstance(term, Hashed)] + CROSSES), "sqlite", FLAT)
+
+
+TIMES = {
+    "seconds": lambda times: (times - pd.Timestamp(0)).dt.total_seconds(),
+    "text": lambda times: times.map(datetime.isoformat),
+    "text with an offset": lambda times: times.dt.tz_localize(UTC).dt.tz_convert("US/Eastern").map(datetime.isoformat),
+    "with a zone": lambda times: times.dt.tz_localize(UTC).dt.tz_convert("US/Eastern"),
+}
+
+
+@each_database
+@pytest.mark.parametrize("form", TIMES)
+def test_every_form_of_time(form, dialect):
+    assert_sql(solved([DAILY]), dialect, pd.DataFrame({"at": TIMES[form](FLAT["at"])}))
+
+
+LABELS = {
+    "integers that nulls made floats": [3, -4, None],
+    "floats": [0.5, 2.0, -0.0],
+    "booleans": [True, False, True],
+    "dates": [date(2025, 5, 13), date(2025, 5, 14), None],
+    "times": [datetime(2025, 5, 13), datetime(2025, 5, 13, 9, 30), datetime(2025, 5, 13, 0, 0, 0, 250_000)],
+    "text that looks like others": ["1", "1.0", "True"],
+    "only nulls": [None, None, None],
+}
+
+
+@each_database
+@pytest.mark.parametrize("kind", LABELS)
+def test_every_kind_of_label(kind, dialect):
+    events = pd.DataFrame({"a": LABELS[kind]})
+    terms = [Category("a"), *([Hashed("a", 50)] if dialect == "duckdb" else [])]
+    assert_sql(solved(terms, events, [1, 5, 20]), dialect, events)
+
+
+@each_database
+def test_names_and_levels_stay_text(dialect):
+    odd = ["O'Brien", 'say "hi"', "back`tick\\", "a; -- b", "two\nlines", ":x ? $1 %s", "Ünï 🙂"]
+    events = pd.DataFrame({name: np.roll(odd, i) for i, name in enumerate(odd)} | {"select": range(7)})
+    assert_sql(solved((), events, Y[:7], categorical=odd), dialect, events)
+
+
+@each_database
+@pytest.mark.parametrize("column", ["load", "temp", "at", "hour"])
+def test_a_missing_value_gives_null(column, dialect):
+    terms = [Cross(Category("region"), "load"), Spline("temp", [0, 9]), DAILY, Category("hour", nulls=False)]
+    events = FLAT.assign(**{column: FLAT[column].where(FLAT.index % 2 == 0)})
+    assert_sql(solved(terms, on_invalid="skip"), dialect, events)
+
+
+def test_nan_in_duckdb_and_an_empty_cell_in_sqlite_are_missing():
+    model = solved([Filled("wind")])
+    assert_sql(model, "duckdb", pa.table({"wind": [1.0, np.nan]}))
+    assert_sql(model, "sqlite", pd.DataFrame({"wind": ["", "n/a"]}))
+
+
+def test_sqlite_does_not_take_a_column_that_it_lacks_for_text():
+    with pytest.raises(sqlite3.OperationalError, match="no such column: region"):
+        assert_sql(solved([Category("region")]), "sqlite", FLAT[["load"]])
+
+
+@each_database
+def test_more_columns_than_an_expression_may_be_deep(dialect):
+    X, y = make_rows(20, 1100)
+    assert_sql(solved((), X, y), dialect, pd.DataFrame(X).add_prefix("x"))
+
+
+def test_one_of_several_targets():
+    model = solved(["load"], y={"up": Y, "down": -Y})
+    found = in_sqlite(f"SELECT {model.to_sql('sqlite', target='down')} FROM events", FLAT)
+    np.testing.assert_allclose(found, model.predict(FLAT)[:, 1])
+    with pytest.raises(InputError, match="target is None; expected one of 'up', 'down'"):
+        model.to_sql("sqlite")
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "bigquery", "snowflake", "spark"])
+def test_other_dialects_mean_the_same(dialect):
+    model = solved(["load", *CROSSES])
+    (translated,) = sqlglot.transpile(model.to_sql(dialect), read=dialect, write="duckdb")
+    np.testing.assert_allclose(in_duckdb(f"SELECT {translated} FROM events", FLAT), model.predict(FLAT), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("term", "dialect"),
+    [
+        (Hashed("sku", 8), "sqlite"),
+        (Cyclic("at", timedelta(days=1), time_zone="Europe/Paris"), "sqlite"),
+        (DAILY, "postgres"),
+        (Category("region"), "mysql"),
+    ],
+)
+def test_a_term_that_a_dialect_lacks_is_named(term, dialect):
+    with pytest.raises(InputError, match=rf"{re.escape(repr(term))} cannot be expressed in {dialect}"):
+        solved([term]).to_sql(dialect)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"dialect": "duck"}, "dialect is 'duck'"),
+        ({"dialect": "duckdb", "columns": {"lod": "x"}}, "columns names 'lod'"),
+        ({"dialect": "duckdb", "columns": {"load": "(x"}}, "cannot read"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(InputError, match=message):
+        solved(["load"]).to_sql(**arguments)
