@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Recipes(NamedTuple):
-    """None marks what a dialect cannot express."""
+    """A term that needs a recipe which is None cannot be expressed."""
 
     number: str = "CAST(:x AS DOUBLE)"
     """NULL for whatever is not a number."""
@@ -20,8 +20,10 @@ class Recipes(NamedTuple):
     """Epoch seconds, of a time or of a number of `:ticks` per second."""
     wall_clock: str | None = None
     """From epoch seconds, the same count on the clocks of a `:zone`."""
-    hash: str | None = None
-    """From text, the first four bytes of its MD5."""
+    hashed: str | None = None
+    """From text, the one of the `:slopes` that belongs to its bucket among `:buckets`."""
+    lookup: str | None = None
+    """From text, the one of the `:slopes` at its place among the `:levels`, or 0. Without this a CASE does it."""
 
 
 PORTABLE = Recipes()
@@ -51,7 +53,9 @@ DUCKDB = Recipes(
         ELSE COALESCE(EPOCH(TRY_CAST(:x AS TIMESTAMP)), TRY_CAST(:x AS DOUBLE) / :ticks)
     END""",
     wall_clock="EPOCH(TIMEZONE(:zone, TO_TIMESTAMP(:x)))",
-    hash="CAST('0x' || SUBSTRING(MD5(:x), 1, 8) AS BIGINT)",
+    # Lists, since its CASE would work the subject out again for each branch.
+    hashed="LIST_EXTRACT(:slopes, CAST('0x' || SUBSTRING(MD5(:x), 1, 8) AS BIGINT) % :buckets + 1)",
+    lookup="COALESCE(LIST_EXTRACT(:slopes, LIST_POSITION(:levels, :x)), 0)",
 )
 
 # SQLite casts any text to 0. Comparing a value with its cast converts only the text that is a number.

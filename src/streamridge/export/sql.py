@@ -134,16 +134,20 @@ class Writer:
         for level, slope in [] if self.recipes.text_is_exact else list(by_level.items()):
             for spelling in _other_spellings(str(level)):
                 by_level.setdefault(spelling, slope.copy())
-        branches = [(exp.Literal.string(level), slope) for level, slope in by_level.items()]
-        chosen = _case(branches, constant(0), self._text(factor)) if branches else constant(0)
+        levels, slopes = list(map(exp.Literal.string, by_level)), list(by_level.values())
+        if not levels:
+            chosen = constant(0)
+        elif self.recipes.lookup is None:
+            chosen = _case(list(zip(levels, slopes, strict=True)), constant(0), self._text(factor))
+        else:
+            lists = {"levels": exp.Array(expressions=levels), "slopes": exp.Array(expressions=slopes)}
+            chosen = self._follow(self.recipes.lookup, factor, x=self._text(factor), **lists)
         return chosen if for_null is None else _case([(_is_null(self._text(factor)), for_null)], chosen)
 
     def _by_bucket(self, factor: Hashed, slopes: Sequence[Sql]) -> Sql:
-        """A list is indexed, since a CASE would hash again for each branch."""
         text = exp.Coalesce(this=self._text(factor), expressions=[exp.Literal.string("")])
-        bucket = _binary(exp.Mod, self._follow(self.recipes.hash, factor, x=text), exp.Literal.number(factor.n))
-        position = _binary(exp.Add, bucket, exp.Literal.number(1))
-        return exp.Anonymous(this="LIST_EXTRACT", expressions=[exp.Array(expressions=slopes), position])
+        buckets, listed_slopes = exp.Literal.number(factor.n), exp.Array(expressions=slopes)
+        return self._follow(self.recipes.hashed, factor, x=text, buckets=buckets, slopes=listed_slopes)
 
     def _spline_feature(self, spline: Spline, number: int) -> Sql:
         knots, value = spline.knots, self._number(spline)

@@ -64,7 +64,7 @@ def _reader(factor: Factor, level_numbers: Mapping[str, Mapping[Level, int]], ti
         number = value if type(value) is float else as_number(value)
         if abs(number) < LARGEST_VALUE:
             return number
-        if nulls and is_missing_number(value):
+        if nulls and (value is None or is_missing_number(value)):
             return _NULL
         raise _Unusual
 
@@ -78,6 +78,8 @@ def _reader(factor: Factor, level_numbers: Mapping[str, Mapping[Level, int]], ti
         value = event[name] if name in event else look_further(event)
         if type(value) is str:
             number = number_of(value)
+        elif type(value) is int:
+            number = number_of(str(value))
         elif (label := as_label(value)) is not None:
             number = number_of(str(label))
         else:

@@ -19,6 +19,7 @@ Fault = tuple[int, str]
 VALID_NUMBER = f"a finite number of size below {LARGEST_VALUE:g}"
 FURTHEST_TIME = 1e10
 """In seconds either side of 1970, which is the year 2286. Any recent time in milliseconds is far beyond it."""
+_TIMES = (date, np.datetime64)
 TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -87,7 +88,7 @@ def event_time(value: object, time_unit: str) -> float:
             return seconds_of(datetime.fromisoformat(value)) if value[4:5] == "-" else np.nan
         except ValueError:
             return np.nan
-    if isinstance(value, date | np.datetime64):
+    if isinstance(value, _TIMES):
         return seconds_of(value)
     return as_number(value) / TICKS_PER_SECOND[time_unit]
 

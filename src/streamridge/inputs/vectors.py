@@ -18,7 +18,9 @@ from streamridge.missing import MISSING_MARKERS
 Vector = NDArray[Any]
 
 _NUMBER = Real | Decimal | np.bool_
+_MAY_BE_NAN = float | np.floating | date | np.datetime64
 EXACT_INTEGERS = 2.0**53
+_EPOCH = datetime(1970, 1, 1)
 
 
 class _Absent:
@@ -34,10 +36,10 @@ def is_null(value: Any) -> bool:
     """Whether this is any library's mark for no value."""
     if value is None or value is ABSENT or value is np.ma.masked:
         return True
+    if isinstance(value, _MAY_BE_NAN):
+        return bool(value != value)
     if isinstance(value, Decimal):
         return value.is_nan()
-    if isinstance(value, float | np.floating | date | np.datetime64):
-        return bool(value != value)
     return value is getattr(sys.modules.get("pandas"), "NA", None)
 
 
@@ -165,6 +167,8 @@ def first_text(vector: Vector) -> str | Mapping[Any, Any] | None:
 
 def seconds_of(value: object) -> float:
     """`as_seconds` for one value."""
+    if type(value) is datetime:
+        return (value - _EPOCH).total_seconds() if value.tzinfo is None else value.timestamp()
     if isinstance(value, np.datetime64):
         return float(as_seconds(np.array([value]))[0])
     if isinstance(value, date) and value == value:  # NaT is a datetime that differs from itself

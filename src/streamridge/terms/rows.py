@@ -30,6 +30,13 @@ def row_writer(place: Place, readers: Mapping[Factor, Reader]) -> Writer:
         first, values = expand(read(record))
         row[start + first : start + first + count] = values
 
+    def write_single_product(record: Any, row: list[float]) -> None:
+        first, (value,) = expand(read(record))
+        for read_next, expand_next, width in others:
+            next_first, (next_value,) = expand_next(read_next(record))
+            first, value = first * width + next_first, value * next_value
+        row[start + first] = value
+
     def write_product(record: Any, row: list[float]) -> None:
         first, values = expand(read(record))
         for read_next, expand_next, width in others:
@@ -42,4 +49,6 @@ def row_writer(place: Place, readers: Mapping[Factor, Reader]) -> Writer:
         return write_number
     if isinstance(place.term, Indicators):
         return write_indicator
+    if count == 1:
+        return write_single_product
     return write_product if others else write_factor
