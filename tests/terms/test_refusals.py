@@ -109,3 +109,10 @@ def test_an_empty_record_may_be_valid_but_a_tombstone_is_not():
 def test_a_batch_that_lacks_a_column_is_an_error_even_when_skipping(X, message):
     with pytest.raises(InputError, match=message):
         StreamingRidge(terms=["item.price", Filled("wind")], on_invalid="skip").update(X, [1.0])
+
+
+@pytest.mark.parametrize("options", [{"terms": ["a"]}, {"categorical": ["a"]}], ids=str)
+def test_a_long_first_poll_of_tombstones_is_skipped(options):
+    ridge = StreamingRidge(on_invalid="skip", **options)
+    assert len(ridge.update([None, {}] * 1000, np.ones(2000)).refused) == 2000
+    assert ridge.columns == ()

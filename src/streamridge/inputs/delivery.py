@@ -1,7 +1,6 @@
 """The arguments of one `update`, read and checked against each other."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +54,12 @@ class Delivery(NamedTuple):
 
         `schema_for` gives the schema as it stands before each piece, so that no piece's terms expand to much.
         """
-        schema_now = partial(schema_for, self) if schema_for is not None and self.X.width else None
+
+        def schema_now() -> Schema | None:
+            if schema_for is None or self.X.is_blank():
+                return None
+            return schema_for(self)
+
         for start, stop in spans(self.X, longest, schema_now):
             if stop - start == self.X.length:
                 yield 0, self

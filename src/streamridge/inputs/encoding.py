@@ -100,10 +100,18 @@ class Features:
         if schema.is_plain:
             return [*self._numbers.blocks]
         layout, length = schema.layout, self._table.length
-        inputs: dict[Factor, Vector] = dict(zip(layout.numbers, self._numbers.columns(), strict=True))
-        inputs |= {factor: self._input(factor, schema) for factor in layout.derived}
-        self.sparse = sparse_features(layout, inputs, length, threads) if is_better_sparse(layout, schema.k) else None
-        return dense_features(layout, inputs, length, threads) if self.sparse is None else []
+        inputs = {factor: self._input(factor, schema) for factor in layout.derived}
+        self.sparse, is_sparse = None, is_better_sparse(layout, schema.k)
+        if layout.numbers_lead and not is_sparse:  # their blocks stay whole, which kernels read faster
+            return [
+                *self._numbers.blocks,
+                *dense_features(layout.places[len(layout.numbers) :], inputs, length, threads),
+            ]
+        inputs = dict(zip(layout.numbers, self._numbers.columns(), strict=True)) | inputs
+        if not is_sparse:
+            return dense_features(layout.places, inputs, length, threads)
+        self.sparse = sparse_features(layout, inputs, length, threads)
+        return []
 
     def _read_by(self, factor: Factor) -> Any:
         return self._columns[factor.name, factor.reads].values

@@ -33,8 +33,7 @@ class Labels(NamedTuple):
 
     def recoded(self, numbers: Mapping[Any, int]) -> Integers:
         """The number of each row's label, or -1 if it has none."""
-        known = np.fromiter(map(numbers.get, self.values, repeat(-1)), np.int64, len(self.values))
-        return np.append(known, -1)[self.codes]
+        return np.array([*map(numbers.get, self.values, repeat(-1)), -1], np.int64)[self.codes]
 
     def as_text(self) -> "Labels":
         return self._replace(values=list(map(str, self.values)))

@@ -65,7 +65,7 @@ def _without(values: Floats, bad: Integers, expected: str) -> Column:
 
 def _read_labels(table: Table, key: Key, nulls: bool) -> Column:
     labels = table.labels(key).as_text()
-    bad = np.flatnonzero(labels.codes < 0)
+    bad = (labels.codes < 0).nonzero()[0]
     if not nulls:
         return Column(labels, bad, VALID_LABEL)
     null = table.nulls(key, bad) if len(bad) else np.empty(0, bool)

@@ -45,6 +45,9 @@ class Records(Table):
         """The keys that at least half of the records have."""
         return [name for name, count in self._key_counts.items() if 2 * count >= self.length]
 
+    def is_blank(self) -> bool:
+        return not any(hasattr(record, "items") and len(record) for record in self.records)
+
     def lacks(self, names: Sequence[str]) -> list[str]:
         return []  # each record that lacks a key is refused by itself
 

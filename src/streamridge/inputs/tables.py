@@ -50,6 +50,10 @@ class Table(ABC):
         """Where to cut the rows, the end included, so that no piece needs a large copy."""
         return [self.length]
 
+    def is_blank(self) -> bool:
+        """Whether it has no columns."""
+        return self.width == 0
+
     def lacks(self, names: Sequence[str]) -> list[str]:
         present = set(self.names or ())
         return [name for name in names if name not in present]

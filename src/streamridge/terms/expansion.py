@@ -17,27 +17,42 @@ Inputs = Mapping[Factor, NDArray[Any]]
 """Each factor's column, as its `expand` takes it."""
 
 _CACHED_ROWS = 16_384  # NumPy's intermediate arrays stay in the cache
-_SPARSE_COST = 6  # how many dense features cost as much to learn as one nonzero of a sparse row
+_SPARSE_COST = 36  # of summing a product of two nonzeros, against one of two dense features
+_CELLS_PER_LABEL = 4  # its codes, as they are read and renumbered
+_ASSUMED_LEVELS = 16  # of a cross before its first rows
 _PIECE_CELLS = 1 << 21
 FEWEST_ROWS = 1024
 
 
 def is_better_sparse(layout: Layout, targets: int) -> bool:
-    return layout.width + targets > _SPARSE_COST * (layout.nonzeros + targets + 1)
+    def products(features: int) -> int:
+        return features * (features + 2 * targets) // 2
+
+    return products(layout.width) > _SPARSE_COST * products(layout.nonzeros + 1)
 
 
 def longest_piece(layout: Layout, targets: int) -> int:
     """The most rows to expand at once. Each piece visits the whole summary, so a wide one warrants more."""
-    cells_per_row = layout.nonzeros if is_better_sparse(layout, targets) else max(layout.width, layout.nonzeros)
-    return max(FEWEST_ROWS, max(_PIECE_CELLS, layout.width**2 // 2) // cells_per_row)
+    cells = max(_PIECE_CELLS, layout.width**2 // 2)
+    cells_per_row = layout.nonzeros if is_better_sparse(layout, targets) else sum(map(_dense_cells, layout.places))
+    return max(FEWEST_ROWS, cells // max(1, cells_per_row))
 
 
-def dense_features(layout: Layout, inputs: Inputs, length: int, threads: int) -> list[Block]:
+def _dense_cells(place: Place) -> int:
+    """The memory that a term takes for each row, in values."""
+    if isinstance(place.term, Number):
+        return 0
+    if isinstance(place.term, Indicators):
+        return _CELLS_PER_LABEL
+    return place.width or _ASSUMED_LEVELS * place.nonzeros
+
+
+def dense_features(wanted: Sequence[Place], inputs: Inputs, length: int, threads: int) -> list[Block]:
     """A block for each term. Kernels read numbers and the codes of labels where they lie."""
     blocks: list[Block] = []
     places: list[Place] = []
     expanded: list[Floats] = []
-    for place in layout.places:
+    for place in wanted:
         if isinstance(place.term, Number):
             blocks.append(inputs[place.term])
         elif isinstance(place.term, Indicators):

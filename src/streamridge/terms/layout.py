@@ -53,9 +53,14 @@ class Layout:
             self.width += self.places[-1].width
 
     @cached_property
-    def numbers(self) -> list[Number]:
+    def numbers(self) -> list[Factor]:
         """The terms that are columns as they are."""
         return [place.term for place in self.places if isinstance(place.term, Number)]
+
+    @cached_property
+    def numbers_lead(self) -> bool:
+        """Whether those terms come before all the others."""
+        return all(isinstance(place.term, Number) for place in self.places[: len(self.numbers)])
 
     @cached_property
     def derived(self) -> list[Factor]:
