@@ -3,7 +3,7 @@
 # mypy: allow-untyped-calls
 
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import dask.array as da
 import dask.dataframe as dd
@@ -11,9 +11,16 @@ import numpy as np
 import pandas as pd
 from dask.delayed import delayed
 
-from streamridge import InputError, KeyedRidge, StreamingRidge
-
-Model = TypeVar("Model", StreamingRidge, KeyedRidge)
+from streamridge import InputError
+from streamridge.partitioned import (
+    Model,
+    check_mergeable,
+    feature_columns,
+    merged,
+    row_arguments,
+    summarise,
+    template_for_tasks,
+)
 
 FAN_IN = 8
 
@@ -23,6 +30,7 @@ def fit(
 ) -> Model:
     """Learn all the rows into `ridge`, on Dask's current scheduler, and return it. After an error it is unchanged.
 
+    >>> from streamridge import StreamingRidge
     >>> X = da.arange(6.0, chunks=2)[:, None]
     >>> fit(StreamingRidge(alpha=0), X, 2 * X[:, 0] + 1).solve().coef
     array([2.])
@@ -31,13 +39,10 @@ def fit(
         ridge: A `StreamingRidge`, or a `KeyedRidge` if there are `keys`.
         X: A two-dimensional Dask array, or a Dask frame.
         y: For an array, an array with as many rows. For a frame, a series or a frame with the same partitions and
-            index, or else the name or names of columns of X, which are then no features.
+            index, or else the name or names of columns of X, which are then no features unless terms read them.
         weights, time, fold, keys: One value per row, as in `update`, given in the same ways as `y`.
     """
-    if isinstance(ridge, KeyedRidge) != (keys is not None):
-        raise InputError(f"ridge is {ridge!r}; expected keys= with a KeyedRidge, and only then")
-    given = {"y": y, "weights": weights, "time": time, "fold": fold, "keys": keys}
-    arguments = {name: value for name, value in given.items() if value is not None or name == "y"}
+    arguments = row_arguments(ridge, y, weights=weights, time=time, fold=fold, keys=keys)
     if isinstance(X, dd.DataFrame):
         summaries = _summarise_frame(ridge, X, arguments)
     elif isinstance(X, da.Array) and X.ndim == 2:
@@ -45,12 +50,9 @@ def fit(
     else:
         raise InputError(f"X is {X!r:.100}; expected a 2-D Dask array or a Dask frame. For rows in memory, use update")
 
-    level, memory = list(summaries.to_delayed()), ridge.options.memory
-    if len(level) > 1 and memory is not None and not memory.timed:
-        raise InputError(
-            f"{memory!r} counts rows, so partitions cannot be learned apart; "
-            "expected a memory made with a timedelta, or none"
-        )
+    level = list(summaries.to_delayed())
+    if len(level) > 1:
+        check_mergeable(ridge)
     while len(level) > 1:
         level = [delayed(_merge)(*level[start : start + FAN_IN]) for start in range(0, len(level), FAN_IN)]
     return ridge.merge(level[0].compute().item())
@@ -58,17 +60,32 @@ def fit(
 
 def _summarise_array(ridge: Model, X: Any, arguments: dict[str, Any]) -> Any:
     """An array of one model for each block of rows."""
-    length, folds = X.shape[0], ridge.options.folds
-    if folds and "fold" not in arguments and not np.isnan(length):
-        arguments["fold"] = da.arange(ridge.n_rows, ridge.n_rows + length, chunks=X.chunks[:1])
-    indexed = [X, "rp"]
-    for name, value in arguments.items():
-        array = da.asarray(value)
-        if array.ndim not in (1, 2) or abs(array.shape[0] - length) > 0:  # an unknown length is NaN, and passes
-            raise InputError(f"{name} has shape {array.shape}; expected one row for each of the {length} rows of X")
-        indexed += [array, "rk"[: array.ndim]]
-    task = partial(_summarise, _for_tasks(ridge), ["X", *arguments])
+    arrays = {"X": X} | {name: da.asarray(value) for name, value in arguments.items()}
+    for name, array in arrays.items():
+        if array.ndim not in (1, 2):
+            raise _wrong_shape(name, array, X)
+    if len({(array.numblocks[0], np.isnan(array.shape[0])) for array in arrays.values()}) > 1:
+        arrays = {name: _with_known_length(array) for name, array in arrays.items()}
+    X = arrays["X"]
+    length = X.shape[0]
+    if ridge.options.folds and "fold" not in arrays and not np.isnan(length):
+        arrays["fold"] = da.arange(ridge.n_rows, ridge.n_rows + length, chunks=X.chunks[:1])
+    indexed = []
+    for name, array in arrays.items():
+        if abs(array.shape[0] - length) > 0:  # an unknown length is NaN, and passes
+            raise _wrong_shape(name, array, X)
+        indexed += [array, "rp" if name == "X" else "rk"[: array.ndim]]
+    task = partial(_summarise, template_for_tasks(ridge), list(arrays))
     return da.blockwise(task, "r", *indexed, concatenate=True, adjust_chunks={"r": 1}, meta=np.empty(0, object))
+
+
+def _with_known_length(array: Any) -> Any:
+    """Dask can line up unlike blocks only once it knows their sizes, which takes a pass over the array."""
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
+
+
+def _wrong_shape(name: str, array: Any, X: Any) -> InputError:
+    return InputError(f"{name} has shape {array.shape}; expected one row for each of the {X.shape[0]} rows of X")
 
 
 def _summarise_frame(ridge: Model, frame: Any, arguments: dict[str, Any]) -> Any:
@@ -77,17 +94,19 @@ def _summarise_frame(ridge: Model, frame: Any, arguments: dict[str, Any]) -> Any
     All the arguments go into one expression. Optimised apart, they would read their source once each, and Dask might
     cut each into different partitions.
     """
-    X, columns = frame, []
+    named, columns = [], []
     for name, value in arguments.items():
         if not isinstance(value, dd.Series | dd.DataFrame):
             labels = value if isinstance(value, list) else [value]
             if not all(isinstance(label, str | int) and label in frame.columns for label in labels):
                 raise InputError(f"{name} is {value!r:.100}; expected a Dask series or some of {list(frame.columns)}")
-            X, value = X.drop(columns=labels, errors="ignore"), frame[value]
+            named += labels
+            value = frame[value]
         if value.npartitions != frame.npartitions:
             raise _misaligned(name)
         columns.append(value)
-    task = partial(_summarise_aligned, _for_tasks(ridge), ["X", *arguments])
+    X = frame[feature_columns(ridge, frame.columns, named)]
+    task = partial(_summarise_aligned, template_for_tasks(ridge), ["X", *arguments])
     return dd.map_partitions(task, X, *columns, meta=pd.Series(dtype=object))
 
 
@@ -97,19 +116,8 @@ def _misaligned(name: str) -> InputError:
     )
 
 
-def _for_tasks(ridge: Model) -> Model:
-    """A blank that keeps to its task's thread, as Dask already runs one task on each core."""
-    serial = StreamingRidge(**vars(ridge.options)).configure(threads=1)
-    return KeyedRidge(serial) if isinstance(ridge, KeyedRidge) else serial
-
-
 def _summarise(template: Model, names: list[str], *blocks: Any) -> Any:
-    model = template.blank()
-    try:
-        model.update(**dict(zip(names, blocks, strict=True)))
-    except InputError as error:
-        raise InputError(f"in one of the partitions, {error}", error.refused) from error
-    return _boxed(model)
+    return _boxed(summarise(template, [dict(zip(names, blocks, strict=True))]))
 
 
 def _summarise_aligned(template: Model, names: list[str], *parts: Any) -> Any:
@@ -120,11 +128,8 @@ def _summarise_aligned(template: Model, names: list[str], *parts: Any) -> Any:
 
 
 def _merge(*boxes: Any) -> Any:
-    """Leaves its inputs as they are, since Dask uses them again if this task's worker dies."""
-    merged = boxes[0].item().blank()
-    for box in boxes:
-        merged.merge(box.item())
-    return _boxed(merged)
+    summaries = [box.item() for box in boxes]
+    return _boxed(merged(summaries[0], summaries))
 
 
 def _boxed(model: object) -> Any:

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
+from integrations.support import TERMS, decayed_by_the_day, make_events
 from oracles import assert_fit, batch_fit, make_rows
 from streamridge import Decay, InputError, KeyedRidge, StreamingRidge, Window, warmup
 from streamridge.dask import fit
@@ -45,6 +46,21 @@ def test_several_targets_and_unknown_chunk_sizes():
     ridge = fit(StreamingRidge(), lazy_features[lazy_kept], da.from_array(targets, (100, 2))[lazy_kept])
 
     assert_fit(ridge.solve(), batch_fit(features[kept], targets[kept]))
+
+
+@pytest.mark.parametrize("unknown", ["X", "y", "both, in unlike blocks"])
+def test_arrays_of_unknown_length_go_with_any_others(unknown):
+    def filtered(array, rows_per_block):
+        return da.from_array(array, rows_per_block)[da.from_array(kept, rows_per_block)]
+
+    kept = X[:, 0] > 100
+    features = da.from_array(X[kept], 70) if unknown == "y" else filtered(X, 100)
+    targets, shape = Y[kept] if unknown == "X" else filtered(Y, 300), features.shape
+
+    ridge = fit(StreamingRidge(), features, targets, weights=WEIGHTS[kept] if unknown == "X" else None)
+
+    assert_fit(ridge.solve(), batch_fit(X[kept], Y[kept], weights=WEIGHTS[kept] if unknown == "X" else None))
+    np.testing.assert_equal(features.shape, shape)
 
 
 def test_rows_are_added_to_those_the_model_has():
@@ -104,6 +120,17 @@ def test_decay_in_event_time_over_shuffled_rows():
     assert_fit(ridge.solve(), batch_fit(X, Y, weights=0.5 ** ((hours.max() - hours) / 24)))
 
 
+def test_terms_read_raw_events_and_may_share_the_time_column(tmp_path):
+    design, y, events = make_events(200)
+    for part in range(2):
+        pd.DataFrame(events[part::2]).to_parquet(tmp_path / f"{part}.parquet")
+    ridge = StreamingRidge(terms=TERMS, memory=Decay(timedelta(days=1)))
+
+    fit(ridge, dd.read_parquet(tmp_path), "y", time="at")
+
+    assert_fit(ridge.solve(), batch_fit(design, y, weights=decayed_by_the_day(200)))
+
+
 def test_one_model_per_key():
     keyed = fit(KeyedRidge(StreamingRidge()), lazy(FRAME.assign(shop=np.arange(1000) % 3)), "y", keys="shop")
     for shop in range(3):
@@ -139,6 +166,7 @@ def test_a_bad_row_is_refused_or_counted():
     [
         (StreamingRidge(), X, Y, "expected a 2-D Dask array or a Dask frame"),
         (StreamingRidge(), da.from_array(X), Y[:1], r"y has shape \(1,\)"),
+        (StreamingRidge(), da.from_array(X)[da.from_array(Y) > -1e9], Y[:9], r"y has shape \(9,\).* 1000 rows"),
         (StreamingRidge(), da.from_array(X), None, r"y has shape \(\)"),
         (StreamingRidge(), lazy(FRAME), "z", "y is 'z'"),
         (StreamingRidge(), lazy(FRAME), Y, "expected a Dask series"),
@@ -179,12 +207,15 @@ def test_a_cluster_that_loses_a_worker_counts_every_row_once(tmp_path):
     assert_fit(from_frame.solve(), batch_fit(X[200:], Y[200:]))
 
 
-def test_a_lone_time_far_ahead_stays_held_until_it_is_confirmed():
-    times = 1.7e9 + np.arange(1000.0)
-    times[499] += 1e8
+@pytest.mark.parametrize("row", [450, 500], ids=["within a partition", "starting one"])
+def test_a_time_far_ahead_is_a_bad_row_wherever_it_stands(row):
+    times, memory = 1.7e9 + np.arange(1000.0), Decay(timedelta(hours=1))
+    times[row], kept = 4.1e9, np.arange(1000) != row
+    features = da.from_array(X, (100, 4))
 
-    ridge = fit(StreamingRidge(memory=Decay(timedelta(hours=1))), da.from_array(X, (100, 4)), Y, time=times)
+    with pytest.raises(InputError, match=rf"row {row % 100}: .*time"):
+        fit(StreamingRidge(memory=memory), features, Y, time=times)
+    ridge = fit(StreamingRidge(memory=memory, on_invalid="skip"), features, Y, time=times)
 
-    assert (ridge.n_rows, ridge.n_refused) == (999, 0)
-    ridge.advance_clock(times[499])
-    assert (ridge.n_rows, ridge.n_refused) == (1000, 0)
+    assert (ridge.n_rows, ridge.n_refused) == (999, 1)
+    assert_fit(ridge.solve(), batch_fit(X[kept], Y[kept], weights=0.5 ** ((times[-1] - times[kept]) / 3600)))

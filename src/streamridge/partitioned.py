@@ -1,0 +1,97 @@
+"""Learning the partitions of a data set apart, and merging them: what the Dask, Spark and Kafka extras share."""
+
+from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from streamridge import InputError, KeyedRidge, StreamingRidge
+
+Model = TypeVar("Model", StreamingRidge, KeyedRidge)
+
+BEFORE_ANY_ROW = datetime(1700, 1, 1, tzinfo=UTC)
+
+
+def counts_rows(ridge: StreamingRidge | KeyedRidge) -> bool:
+    """Whether it forgets by counting rows, which needs them all in one order."""
+    memory = ridge.options.memory
+    return memory is not None and not memory.timed
+
+
+def term_columns(ridge: StreamingRidge | KeyedRidge) -> list[str]:
+    """The columns and nested fields that its terms read, if it has terms."""
+    return list(dict.fromkeys(factor.name for term in ridge.options.terms for factor in term.factors))
+
+
+def _holds(column: object, name: str) -> bool:
+    """Whether a name stands for this column, or for a field nested in it."""
+    return name == str(column) or name.startswith(f"{column}.")
+
+
+def feature_columns(ridge: Model, columns: Collection[Any], named: Collection[Any]) -> list[Any]:
+    """Which of a frame's columns are X: those that the terms read or, without terms, those that no argument names."""
+    if names := term_columns(ridge):
+        check_columns(names, columns)
+        return [column for column in columns if any(_holds(column, name) for name in names)]
+    return [column for column in columns if column not in named]
+
+
+def check_columns(names: Iterable[str], columns: Collection[Any]) -> None:
+    for name in names:
+        if not any(_holds(column, name) for column in columns):
+            raise InputError(f"the frame lacks {name!r}; it has {list(columns)!r:.200}, so add or rename")
+
+
+def blank_for_partition(ridge: Model) -> Model:
+    """A blank that judges its first time like any other.
+
+    A stream believes its first row whatever the time. If each partition did so, one row from 2099 that happened to
+    start a partition would expire all the rows of the merged model. So the clock is started too early to expire any.
+    """
+    blank = ridge.blank()
+    if ridge.options.memory is not None and ridge.options.memory.timed:
+        blank.advance_clock(BEFORE_ANY_ROW)
+    return blank
+
+
+def template_for_tasks(ridge: Model) -> Model:
+    """A blank that keeps to its task's thread, as the scheduler already runs one task on each core."""
+    serial = StreamingRidge(**vars(ridge.options)).configure(threads=1)
+    return KeyedRidge(serial) if isinstance(ridge, KeyedRidge) else serial
+
+
+def row_arguments(ridge: Model, y: Any, **optional: Any) -> dict[str, Any]:
+    """The arguments of `update`, apart from X, that were given."""
+    check_keys(ridge, optional["keys"])
+    return {"y": y} | {name: value for name, value in optional.items() if value is not None}
+
+
+def check_keys(model: object, keys: object) -> None:
+    if isinstance(model, KeyedRidge) != (keys is not None):
+        raise InputError(f"the model is {model!r}; expected keys= with a KeyedRidge, and only then")
+
+
+def check_mergeable(ridge: Model) -> None:
+    if counts_rows(ridge):
+        raise InputError(
+            f"{ridge.options.memory!r} counts rows, so partitions cannot be learned apart; "
+            "expected a memory made with a timedelta, or none"
+        )
+
+
+def summarise(template: Model, batches: Iterable[Mapping[str, Any]]) -> Model:
+    """A model of one partition. Each batch holds the arguments of an `update`."""
+    summary = blank_for_partition(template)
+    for batch in batches:
+        try:
+            summary.update(**batch)
+        except InputError as error:
+            raise InputError(f"in one of the partitions, {error}", error.refused) from error
+    return summary
+
+
+def merged(template: Model, summaries: Iterable[Model]) -> Model:
+    """Leaves the summaries as they are, since the scheduler uses them again if this task's worker dies."""
+    total = template.blank()
+    for summary in summaries:
+        total.merge(summary)
+    return total

@@ -1,0 +1,236 @@
+"""Learn from Spark frames and streams, and predict in them. Needs the `spark` extra."""
+
+import os
+import pickle
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError  # type: ignore[import-untyped]
+from pyspark import TaskContext
+from pyspark.errors import PythonException
+from pyspark.sql import DataFrame
+from pyspark.sql.types import ArrayType, DoubleType, StructField, StructType
+
+from streamridge import CheckpointError, InputError, KeyedRidge, MergeError, RidgeModel, StreamingRidge, load
+from streamridge.partitioned import (
+    Model,
+    check_columns,
+    check_keys,
+    check_mergeable,
+    feature_columns,
+    merged,
+    row_arguments,
+    summarise,
+    template_for_tasks,
+)
+
+__all__ = ["Sink", "fit", "predict"]
+
+FAN_IN = 32  # each level of the tree is a shuffle, which costs more than many merges
+SOURCE_PREFIX = "spark/"
+INPUT_ERROR_IN_TRACEBACK = re.compile(r"InputError: (in one of the partitions, .*)")
+
+Names = str | Sequence[str]
+
+
+class _Node(NamedTuple):
+    """A pickled model, and its place in its level of the tree."""
+
+    place: int
+    summary: bytes
+
+
+def fit(
+    ridge: Model,
+    frame: DataFrame,
+    y: Names,
+    *,
+    weights: str | None = None,
+    time: str | None = None,
+    fold: str | None = None,
+    keys: str | None = None,
+) -> Model:
+    """Learn all the rows of a frame into `ridge`, and return it. After an error it is unchanged.
+
+    Args:
+        ridge: A `StreamingRidge`, or a `KeyedRidge` if there are `keys`.
+        frame: A Spark frame. Unless the model has terms, the columns that no argument names are the features.
+        y: The target's column, or a list of them.
+        weights, time, fold, keys: The columns with these arguments of `update`.
+    """
+    arguments = row_arguments(ridge, y, weights=weights, time=time, fold=fold, keys=keys)
+    _check_frame(frame, arguments)
+    if frame.isStreaming:
+        raise InputError("the frame is a stream; expected one at rest, so use writeStream.foreachBatch(Sink(...))")
+    check_mergeable(ridge)
+    template = template_for_tasks(ridge)
+    named = [column for value in arguments.values() for column in _as_list(value)]
+    features = feature_columns(ridge, frame.columns, named)
+    needed = frame.drop(*set(frame.columns).difference(features, named))
+    task = partial(_summarise_partition, template, {"X": features} | arguments, ridge.n_rows)
+    try:
+        summaries = _merge_in_a_tree(template, needed.mapInArrow(task, "place long, summary binary"))
+    except (PythonException, Py4JJavaError) as error:
+        if found := INPUT_ERROR_IN_TRACEBACK.search(str(error)):  # only its text comes back from an executor
+            raise InputError(found[1]) from None
+        raise
+    return ridge.merge(summaries)
+
+
+def _check_frame(frame: DataFrame, arguments: dict[str, Any]) -> None:
+    if not isinstance(frame, DataFrame):
+        raise InputError(
+            f"the frame is {frame!r:.100}; expected a Spark frame. For rows in memory, use the model itself"
+        )
+    for name, value in arguments.items():
+        if not all(isinstance(column, str) and column in frame.columns for column in _as_list(value)):
+            raise InputError(f"{name} is {value!r:.100}; expected the name of one of the columns {frame.columns}")
+
+
+def _as_list(names: Names) -> list[str]:
+    return list(names) if isinstance(names, list | tuple) else [names]  # type: ignore[list-item]
+
+
+def _summarise_partition(
+    template: Model, arguments: dict[str, Any], rows_before: int, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    partition = TaskContext.get().partitionId()  # type: ignore[union-attr]
+    updates: Iterable[dict[str, Any]] = (_update_arguments(pa.table(batch), arguments) for batch in batches)
+    if template.options.folds and "fold" not in arguments:
+        updates = _dealt_into_folds(updates, rows_before + partition)
+    yield pa.record_batch({"place": [partition], "summary": [pickle.dumps(summarise(template, updates))]})
+
+
+def _update_arguments(table: pa.Table, arguments: dict[str, Any]) -> dict[str, Any]:
+    update = {
+        name: table[value] if isinstance(value, str) else table.select(value) for name, value in arguments.items()
+    }
+    if isinstance(target := arguments["y"], str):
+        update["y"] = table[target].to_pandas().rename(target)  # an Arrow column has no name to give the target
+    return update
+
+
+def _dealt_into_folds(updates: Iterable[dict[str, Any]], first: int) -> Iterator[dict[str, Any]]:
+    """Were each partition to count from 0, a stream's small batches would all fall into the first folds."""
+    for update in updates:
+        yield update | {"fold": np.arange(first, first + len(update["X"]))}
+        first += len(update["X"])
+
+
+def _merge_in_a_tree(template: Model, pickled: DataFrame) -> Model:
+    level: Any = pickled.rdd
+    while (width := level.getNumPartitions()) > FAN_IN:
+        groups = level.groupBy(lambda node: node.place // FAN_IN, -(-width // FAN_IN), partitionFunc=int)
+        level = groups.map(lambda group: _Node(group[0], pickle.dumps(_merge_nodes(template, group[1]))))
+    return _merge_nodes(template, level.collect())
+
+
+def _merge_nodes(template: Model, nodes: Iterable[_Node]) -> Model:
+    """In the order of their places, so that the result does not depend on which task ended first."""
+    return merged(template, (pickle.loads(node.summary) for node in sorted(nodes, key=lambda node: node.place)))
+
+
+class Sink(Generic[Model]):
+    """What `foreachBatch` takes to learn a stream into a file, counting each micro-batch once through restarts.
+
+    Args:
+        ridge: The model to start from, which stays as it is. Once the file exists, it only gives the options.
+        y, weights, time, fold, keys: Columns, as in `fit`.
+        path: The checkpoint on the driver, saved after each micro-batch. Any process may `streamridge.load` it.
+    """
+
+    def __init__(
+        self,
+        ridge: Model,
+        y: Names,
+        *,
+        path: str | os.PathLike[str],
+        weights: str | None = None,
+        time: str | None = None,
+        fold: str | None = None,
+        keys: str | None = None,
+    ) -> None:
+        self._arguments = row_arguments(ridge, y, weights=weights, time=time, fold=fold, keys=keys)
+        check_mergeable(ridge)
+        self._start: Model = ridge.blank().merge(ridge)
+        self._path = Path(path).absolute()
+
+    def __call__(self, batch: DataFrame, batch_id: int) -> None:
+        # A query keeps its id, and its numbering of batches, for as long as it keeps its checkpointLocation.
+        query_id = batch.sparkSession.sparkContext.getLocalProperty("sql.streaming.queryId")
+        ridge, source = self.latest(), f"{SOURCE_PREFIX}{query_id}"
+        self._check_same_query(ridge, source, batch_id)
+        if batch_id < ridge.positions.get(source, 0):
+            batch.write.format("noop").mode("append").save()  # a stateful query commits only the batches that ran
+            return
+        fit(ridge, batch, **self._arguments)
+        ridge.advance(source, batch_id + 1)
+        ridge.save(self._path)
+
+    def latest(self) -> Model:
+        """A new model of all the micro-batches saved so far. Any thread may call this."""
+        saved: Any = load(self._path) if self._path.exists() else self._start
+        try:
+            return self._start.blank().merge(saved)
+        except MergeError as error:
+            raise CheckpointError(
+                f"the model does not suit {self._path}: {error}. Restore the old settings, or learn the stream again "
+                "with a new path and a new checkpointLocation"
+            ) from error
+
+    def _check_same_query(self, ridge: Model, source: str, batch_id: int) -> None:
+        if any(name.startswith(SOURCE_PREFIX) and name != source for name in ridge.positions):
+            raise CheckpointError(
+                f"{self._path} was learned by another query, whose rows this one may read again. Give the query the "
+                "checkpointLocation that it had, or learn into a new path"
+            )
+        if batch_id > (position := ridge.positions.get(source, 0)):
+            raise CheckpointError(
+                f"{self._path} lacks the micro-batches {position} to {batch_id - 1}, which the query will not send "
+                "again. Restore that file, or learn the stream again with a new path and a new checkpointLocation"
+            )
+
+
+def predict(
+    model: StreamingRidge | KeyedRidge | RidgeModel,
+    frame: DataFrame,
+    *,
+    keys: str | None = None,
+    column: str = "prediction",
+) -> DataFrame:
+    """The frame or stream with one more column: the model's predictions, as it stands now.
+
+    Args:
+        model: A model, solved or not. Its columns are found by name.
+        frame: A Spark frame, at rest or streaming.
+        keys: The column with the keys, for a `KeyedRidge`.
+        column: The new column's name. It holds a double, or an array of them for several targets, and null for a row
+            that `on_invalid="skip"` leaves unpredicted.
+    """
+    check_keys(model, keys)
+    _check_frame(frame, {} if keys is None else {"keys": keys})
+    if column.casefold() in map(str.casefold, frame.columns):
+        raise InputError(f"the frame already has a column {column!r}; expected another name as column=")
+    snapshot = pickle.dumps(model.solve() if isinstance(model, StreamingRidge) else model)
+    check_columns(model.columns, frame.columns)
+    kind = DoubleType() if len(model.targets) == 1 else ArrayType(DoubleType())
+    schema = StructType([*frame.schema, StructField(column, kind)])
+    return frame.mapInArrow(partial(_predict_partition, snapshot, keys, column), schema)
+
+
+def _predict_partition(
+    snapshot: bytes, keys: str | None, column: str, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    model = pickle.loads(snapshot)
+    for batch in batches:
+        table = pa.table(batch)
+        predictions = model.predict(table) if keys is None else model.predict(table, keys=table[keys])
+        values, n_targets = pa.array(predictions.ravel(), from_pandas=True), len(model.targets)
+        if n_targets > 1:
+            values = pa.FixedSizeListArray.from_arrays(values, n_targets).cast(pa.list_(pa.float64()))
+        yield batch.append_column(column, values)
