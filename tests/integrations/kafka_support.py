@@ -9,27 +9,35 @@ from contextlib import contextmanager
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from integrations.kafka_mock import MockCluster
 from integrations.support import wait_until
 from streamridge.kafka import Fields
 
 REAL_BROKERS = os.environ.get("STREAMRIDGE_TEST_KAFKA")
 PARTITIONS = 4  # what the mock gives every topic
 FIELDS = Fields(["a", "b", "c"], "y")
+GOOD = {"a": 1, "b": 2, "c": 3, "y": 4}
 
-# The mock takes 3 s to form a classic group, and a session must outlast that. Kafka allows none below 6 s.
+# The mock takes nearly a session to rebalance a classic group. Kafka allows no session below 6 s.
 CLASSIC_GROUP = {"session.timeout.ms": 6000 if REAL_BROKERS else 3200, "heartbeat.interval.ms": 100}
 QUICK_GROUP = CLASSIC_GROUP if REAL_BROKERS else {"group.protocol": "consumer"}
 
 
 class Topic:
-    def __init__(self):
-        self.name = f"streamridge-test-{uuid.uuid4().hex}"
-        self.producer = Producer({"bootstrap.servers": REAL_BROKERS} if REAL_BROKERS else {"test.mock.num.brokers": 1})
+    def __init__(self, name=None):
+        self.name = name or f"streamridge-test-{uuid.uuid4().hex}"
+        self.mock = None if REAL_BROKERS else MockCluster()
+        self.servers = REAL_BROKERS or self.mock.servers
+        self.producer = Producer({"bootstrap.servers": self.servers})
         if REAL_BROKERS:
             admin = AdminClient({"bootstrap.servers": REAL_BROKERS})
             admin.create_topics([NewTopic(self.name, PARTITIONS)])[self.name].result()
-        brokers = self.producer.list_topics(self.name, timeout=30).brokers.values()
-        self.servers = REAL_BROKERS or ",".join(f"{broker.host}:{broker.port}" for broker in brokers)
+        self.producer.list_topics(self.name, timeout=30)
+
+    def close(self):
+        del self.producer
+        if self.mock:
+            self.mock.close()
 
     def config(self, group=QUICK_GROUP):
         return {"bootstrap.servers": self.servers, "group.id": self.name, "fetch.wait.max.ms": 20, **group}
@@ -42,6 +50,15 @@ class Topic:
                 self.name, encoded, partition=i % PARTITIONS if partition is None else partition, **keywords
             )
         assert self.producer.flush(30) == 0
+
+
+class DeadLetters(list):
+    def __call__(self, message, error):
+        self.append((message.partition(), message.offset(), str(error)))
+
+    @property
+    def places(self):
+        return sorted(letter[:2] for letter in self)
 
 
 def messages_in(model):

@@ -12,7 +12,7 @@ from integrations.support import make_records
 from oracles import assert_fit, batch_fit
 from streamridge import Decay, InputError, KeyedRidge, NoDataError, StreamingRidge
 from streamridge.kafka import Fields, Runner, checkpoints, load_merged
-from streamridge.kafka import runner as runner_module
+from streamridge.kafka import client as client_module
 from streamridge.kafka.checkpoints import Tenure
 
 X, Y, RECORDS = make_records(100)
@@ -44,7 +44,7 @@ def play(tmp_path, monkeypatch):
 
         class ScriptedConsumer:
             def __init__(self, config):
-                self.polls = script(self)
+                self.polls, self.read_to = script(self), 0
 
             def subscribe(self, topics, on_assign, on_revoke, on_lost):
                 self.gain, self.lose = lambda: on_assign(self, PLACE), lambda: on_lost(self, PLACE)
@@ -55,10 +55,19 @@ def play(tmp_path, monkeypatch):
             def consume(self, count, timeout):
                 return next(self.polls, None) or runner.stop() or []
 
+            def position(self, partitions):
+                return [TopicPartition("t", 0, self.read_to) for _ in partitions]
+
+            def get_watermark_offsets(self, partition, cached):
+                return 0, len(RECORDS)
+
+            def offsets_for_times(self, partitions, timeout):
+                return [TopicPartition("t", 0, 0)]
+
             def close(self):
                 pass
 
-        monkeypatch.setattr(runner_module, "Consumer", ScriptedConsumer)
+        monkeypatch.setattr(client_module, "Consumer", ScriptedConsumer)
         runner.run()
         return runner.merged()
 
@@ -141,6 +150,37 @@ def test_messages_fetched_before_a_partition_was_lost_and_regained_leave_no_gap(
     assert_fit(merged.solve(), batch_fit(X, Y))
 
 
+def test_where_the_client_was_under_an_earlier_assignment_moves_no_position(play):
+    def script(consumer):
+        consumer.gain()
+        consumer.read_to = 30
+        yield messages(0, 30)
+        consumer.lose()
+        yield messages(30, 31)
+        consumer.gain()
+        yield messages(0, 10)
+        yield messages(10, 100)
+
+    assert_fit(play(script).solve(), batch_fit(X, Y))
+
+
+def test_an_interrupt_just_after_an_update_counts_no_row_twice(play, monkeypatch):
+    def script(consumer):
+        consumer.gain()
+        yield messages(consumer.start, 100)
+
+    def interrupted(*arguments, update=StreamingRidge.update, **keywords):
+        receipt = update(*arguments, **keywords)
+        if "source" in keywords:
+            raise KeyboardInterrupt
+        return receipt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(StreamingRidge, "update", interrupted)
+        play(script)
+    assert play(script).n_rows == 100
+
+
 def test_an_interrupt_saves_what_was_learned(play, tmp_path):
     def script(consumer):
         consumer.gain()
@@ -152,14 +192,15 @@ def test_an_interrupt_saves_what_was_learned(play, tmp_path):
     assert load_merged(tmp_path).n_rows == 30
 
 
-def test_only_lasting_client_errors_stop_the_runner(play, tmp_path):
+@pytest.mark.parametrize("lasting", ["TOPIC_AUTHORIZATION_FAILED", "_BAD_COMPRESSION", "_FATAL"])
+def test_only_lasting_client_errors_stop_the_runner(play, tmp_path, lasting):
     def script(consumer):
         consumer.gain()
         passing = (KafkaError._PARTITION_EOF, KafkaError._MAX_POLL_EXCEEDED)
         yield [Message(error=KafkaError(code)) for code in passing] + messages(0, 30)
-        yield [Message(error=KafkaError(KafkaError.TOPIC_AUTHORIZATION_FAILED))]
+        yield [Message(error=KafkaError(getattr(KafkaError, lasting))), *messages(40, 50)]
 
-    with pytest.raises(KafkaException, match="TOPIC_AUTHORIZATION_FAILED"):
+    with pytest.raises(KafkaException, match=lasting):
         play(script)
     assert load_merged(tmp_path).n_rows == 30
 
@@ -182,6 +223,9 @@ def test_a_single_partition_may_count_rows(play):
         ({"template": StreamingRidge(categorical=["region"])}, "categorical names 'region'"),
         ({"template": StreamingRidge(alpha=[1, 2])}, "alpha has 2 values"),
         ({"config": {"bootstrap.servers": "x"}}, "lacks group.id"),
+        ({"fields": Fields(target="y")}, "expected one or the other"),
+        ({"template": StreamingRidge(terms=["a"])}, "expected one or the other"),
+        ({"poison_limit": 0}, "poison_limit is 0"),
         ({"checkpoint_seconds": -1}, "checkpoint_seconds is -1"),
     ],
 )

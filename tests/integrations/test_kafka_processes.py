@@ -9,7 +9,7 @@ import time
 import pytest
 
 from integrations import kafka_consumer
-from integrations.kafka_support import CLASSIC_GROUP, PARTITIONS, Topic, messages_in
+from integrations.kafka_support import CLASSIC_GROUP, PARTITIONS, messages_in
 from integrations.support import make_records, wait_until
 from oracles import assert_fit, batch_fit
 from streamridge import NoDataError
@@ -17,8 +17,8 @@ from streamridge.kafka import load_merged
 
 
 class Group:
-    def __init__(self, folder):
-        self.topic, self.directory, self.signs, self.members = Topic(), folder / "state", folder, []
+    def __init__(self, topic, folder):
+        self.topic, self.directory, self.signs, self.members = topic, folder / "state", folder, []
         self.context = multiprocessing.get_context("forkserver")
         self.context.set_forkserver_preload([kafka_consumer.__name__])
 
@@ -44,9 +44,9 @@ class Group:
 
 
 @pytest.fixture
-def group(tmp_path, repository, monkeypatch):
+def group(topic, tmp_path, repository, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(repository / "tests"), prepend=os.pathsep)  # for the fork server
-    group = Group(tmp_path)
+    group = Group(topic, tmp_path)
     yield group
     for member in group.members:
         member.kill()
@@ -61,6 +61,8 @@ def shut_down(member):
 
 def test_twenty_kills_and_a_rebalance_leave_the_batch_fit(group):
     X, y, records = make_records(60_000)
+    if group.topic.mock:
+        group.topic.mock.wait_for_first_members(milliseconds=3000)  # quicker than a rebalance for each
     moments, sent, seen = random.Random(0), 0, [0]
 
     def trickle():

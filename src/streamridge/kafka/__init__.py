@@ -1,7 +1,8 @@
 """Learn from Kafka topics, counting every message once. Needs the `kafka` extra."""
 
 from streamridge.kafka.checkpoints import load_merged
+from streamridge.kafka.partition import PartitionStats
 from streamridge.kafka.records import Fields, decode_json
 from streamridge.kafka.runner import Runner
 
-__all__ = ["Fields", "Runner", "decode_json", "load_merged"]
+__all__ = ["Fields", "PartitionStats", "Runner", "decode_json", "load_merged"]

@@ -1,8 +1,9 @@
-"""The checkpoint directory: a folder per partition, in which no file is ever rewritten.
+"""The checkpoint directory: a folder per partition, in which no consumer writes another's file.
 
-A checkpoint holds all of its partition up to a position, whoever wrote it. So its name is that position and the time
-at which its writer was assigned the partition, and the furthest one counts. A consumer that has lost the partition
-without knowing can only add a file under a name of its own. It makes no check of ownership that a pause could outdate.
+A checkpoint holds all the rows of its partition below a position and none above, whoever wrote it. So its name is that
+position and the time at which its writer was assigned the partition, and the furthest one counts. A consumer that has
+lost the partition without knowing can only write under a name of its own. It makes no check of ownership that a pause
+could outdate.
 """
 
 import os
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamridge import CheckpointError, KeyedRidge, MergeError, NoDataError, StreamingRidge, load
+from streamridge.partitioned import counts_rows
 
 NAME = re.compile(r"(?P<position>[0-9]+)-(?P<assigned_at>[0-9]+)\.ridge")
 ABANDONED_AFTER_SECONDS = 3600
@@ -39,14 +41,15 @@ class Tenure:
         self._predecessors = _checkpoints_in(folder)
 
     def save(self, state: StreamingRidge | KeyedRidge, position: int) -> None:
-        """Write `state`, which has learned the partition up to `position`, unless that would add nothing."""
-        if position <= max((checkpoint.position for checkpoint in self._predecessors), default=0):
+        """Write `state`, which has learned the partition up to `position`, unless a further one is there."""
+        if position < max((checkpoint.position for checkpoint in self._predecessors), default=0):
             return
         path = self.folder / f"{position:019d}-{self._assigned_at}.ridge"
         state.save(path)
         superseded, self._predecessors = self._predecessors, [Checkpoint(position, self._assigned_at, path)]
         for checkpoint in superseded:
-            checkpoint.path.unlink(missing_ok=True)
+            if checkpoint.path != path:
+                checkpoint.path.unlink(missing_ok=True)
 
 
 def load_merged(directory: str | os.PathLike[str]) -> Any:
@@ -69,7 +72,7 @@ def check_keys_apart(states: Iterable[StreamingRidge | KeyedRidge]) -> None:
     homes: dict[object, str] = {}
     for state in states:
         memory, source = state.options.memory, "".join(state.positions)
-        if isinstance(state, KeyedRidge) and memory is not None and not memory.timed:
+        if isinstance(state, KeyedRidge) and counts_rows(state):
             for key in state:
                 if homes.setdefault(key, source) != source:
                     raise MergeError(
@@ -81,18 +84,13 @@ def check_keys_apart(states: Iterable[StreamingRidge | KeyedRidge]) -> None:
 
 def load_partitions(directory: Path, *, except_for: Container[Path] = ()) -> list[Any]:
     """Each partition's furthest state. The first was assigned last, and so has the latest options."""
-    loaded = (_load_furthest(folder) for folder in directory.glob("*-[0-9]*/") if folder not in except_for)
+    loaded = (load_furthest(folder) for folder in directory.glob("*-[0-9]*/") if folder not in except_for)
     by_assignment = sorted(filter(None, loaded), key=lambda pair: pair[0].assigned_at, reverse=True)
     return [state for _, state in by_assignment]
 
 
-def load_partition(folder: Path) -> Any | None:
-    """One partition's furthest state, or None if it has no checkpoint yet."""
-    loaded = _load_furthest(folder)
-    return loaded[1] if loaded else None
-
-
-def _load_furthest(folder: Path) -> tuple[Checkpoint, Any] | None:
+def load_furthest(folder: Path) -> tuple[Checkpoint, Any] | None:
+    """One partition's furthest checkpoint and its state, or None if it has none yet."""
     missing = None
     while checkpoints := _checkpoints_in(folder):
         furthest = max(checkpoints)

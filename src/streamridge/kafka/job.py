@@ -1,15 +1,20 @@
 """What a runner learns, checked before any message is read."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
 
+import numpy as np
 from confluent_kafka import Message
 
 from streamridge import CheckpointError, InputError, KeyedRidge, MergeError, StreamingRidge
-from streamridge.kafka.records import Decoder, Fields, Learner, learn_records
+from streamridge.kafka.records import Decoder, Fields, Learner, Record, learn_records
+from streamridge.partitioned import blank_for_partition, counts_rows, term_columns
 
 PoisonHandler = Callable[[Message, Exception], object]
+PredictionHandler = Callable[[Sequence[Message], Sequence[Record], np.ndarray[Any, Any]], object]
 
 logger = logging.getLogger("streamridge.kafka")
 
@@ -20,6 +25,8 @@ class Job:
     fields: Fields
     decode: Decoder
     on_poison: PoisonHandler | None
+    on_predictions: PredictionHandler | None
+    poison_limit: int
 
     def __post_init__(self) -> None:
         template, fields = self.template, self.fields
@@ -27,10 +34,20 @@ class Job:
             raise InputError(f"the template is {template!r}; expected a model with no rows, such as ridge.blank()")
         if isinstance(template, KeyedRidge) != (fields.key is not None):
             raise InputError(f"got {template!r} and key={fields.key!r}; expected a key for a KeyedRidge, and only then")
+        if not self.columns or (fields.features and set(fields.features) != set(self.columns)):
+            raise InputError(
+                f"got features={fields.features!r} and terms={template.options.terms!r}; expected one or the other"
+            )
+        if not isinstance(self.poison_limit, Integral) or self.poison_limit < 1:
+            raise InputError(f"poison_limit is {self.poison_limit!r}; expected a number of messages, one or more")
         # Options that do not suit the fields fail here. Later, they would make every message look like poison.
-        names = [*fields.features, *fields.targets, fields.weight, fields.time, fields.key]
+        names = [*self.columns, *fields.targets, fields.weight, fields.time, fields.key]
         sample = {name: 1 for name in names if name is not None}
         learn_records(template.blank(), fields, [sample], time=[1] if self.uses_timestamps else None)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(term_columns(self.template) or self.fields.features)
 
     @property
     def uses_timestamps(self) -> bool:
@@ -40,20 +57,22 @@ class Job:
     @property
     def can_merge_partitions(self) -> bool:
         """Two partitions' rows have no common order to count in, though each key's may."""
-        memory = self.template.options.memory
-        return memory is None or memory.timed or self.fields.key is not None
+        return not counts_rows(self.template) or self.fields.key is not None
+
+    def new_state(self) -> Learner:
+        return blank_for_partition(self.template)  # type: ignore[type-var]
 
     def adopt(self, saved: Learner, where: object) -> Learner:
         """A saved state under the template's options, so that a restart can change alpha or the solver."""
         advice = "Restore the old settings, or relearn the topic into a new directory"
-        expected = (set(self.fields.features), set(self.fields.targets))
+        expected = (set(self.columns), set(self.fields.targets))
         if saved.columns and (set(saved.columns), set(saved.targets)) != expected:
             raise CheckpointError(
                 f"the checkpoint in {where} predicts {saved.targets} from {saved.columns}; "
-                f"expected {self.fields.targets} from {tuple(self.fields.features)}. {advice}"
+                f"expected {self.fields.targets} from {self.columns}. {advice}"
             )
         try:
-            return self.template.blank().merge(saved)  # type: ignore[arg-type]
+            return self.new_state().merge(saved)  # type: ignore[arg-type]
         except MergeError as error:
             raise CheckpointError(f"the template does not suit the checkpoint in {where}: {error}. {advice}") from error
 

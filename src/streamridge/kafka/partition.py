@@ -1,104 +1,163 @@
 """One assigned partition: its own state, and how its messages get into it."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
-from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
+from confluent_kafka import Message
 
-from streamridge import InputError
-from streamridge.kafka.checkpoints import Tenure
+from streamridge import CheckpointError, InputError, RunningError
+from streamridge.kafka.batch import Batch, offset_of
+from streamridge.kafka.checkpoints import Tenure, load_furthest
+from streamridge.kafka.client import Place
 from streamridge.kafka.job import Job, logger
-from streamridge.kafka.records import Learner, Record, learn_records
+from streamridge.kafka.progress import Progress
 
-# These say nothing about the message: a schema registry that is down, say, must not turn a whole topic into poison.
-OUTAGES = (ConnectionError, TimeoutError, MemoryError)
-DECODED = (dict, type(None), Mapping)  # dict comes first for speed
+
+class PartitionStats(NamedTuple):
+    """How one partition stands. The counts go back to its first message, through restarts and rebalances."""
+
+    rows: int
+    refused: int
+    """Poison messages."""
+    position: int
+    """The offset after the last one read."""
+    lag: int | None
+    """How many offsets the log had beyond the position at the last fetch, or None before the first."""
+    running_error: RunningError | None
+    """That of the partition's own model, or None unless the template has `track_error=True`."""
 
 
 class Partition:
-    def __init__(self, job: Job, source: str, state: Learner, tenure: Tenure) -> None:
-        self.job, self.source, self.state, self.tenure = job, source, state, tenure
-        self.n_poison = 0  # since it was assigned
-        self.last_error: Exception | None = None
-        self._unreported: deque[tuple[Message, str]] = deque()  # refused messages that the position has passed
-        self._doubtful: Message | None = None  # its time awaits confirmation by a later message
+    def __init__(self, job: Job, place: Place, directory: Path) -> None:
+        """Resume from the partition's furthest checkpoint."""
+        folder = directory / f"{place.topic}-{place.partition}"
+        self.job, self.source, self.tenure = job, f"{place.topic}/{place.partition}", Tenure(folder)
+        self.log_end: int | None = None
+        self.state, restart_offset = job.new_state(), 0
+        if found := load_furthest(folder):
+            checkpoint, saved = found
+            self.state, restart_offset = job.adopt(saved, folder), checkpoint.position
+        self.progress = Progress(restart_offset, self._rows_offered)
+        self._saved_at = (restart_offset, self.position)
+
+    def take_over(self, other: "Partition") -> None:
+        self.state, self.progress = other.state, other.progress
+
+    @property
+    def next_offset(self) -> int:
+        return self.progress.next_offset
 
     @property
     def position(self) -> int:
+        """How far any owner has read. That is beyond `next_offset` only while poison is being retried."""
         return self.state.positions.get(self.source, 0)
 
+    @property
+    def _rows_offered(self) -> int:
+        return self.state.n_rows + self.state.n_refused
+
+    def stats(self) -> PartitionStats:
+        state, progress, log_end = self.state, self.progress, self.log_end
+        return PartitionStats(
+            rows=state.n_rows,
+            refused=progress.passed_over + progress.poison_in_a_row,
+            position=self.position,
+            lag=None if log_end is None else max(log_end - progress.next_offset, 0),
+            running_error=state.running_error if state.options.track_error else None,  # type: ignore[union-attr]
+        )
+
     def checkpoint(self) -> None:
-        """Save the state, unless that would lose a poison message whose report failed."""
-        if not self._unreported:
-            self.tenure.save(self.state, self.position)
+        """Save the state if it has moved on, unless an error left it in the middle of a batch."""
+        progress = self.progress
+        standing = (progress.restart_offset, self.position)
+        if standing != self._saved_at and progress.rows_offered == self._rows_offered:
+            self.tenure.save(self.state, progress.restart_offset)
+            self._saved_at = standing
+
+    def start_offset(self, log_start: int) -> int:
+        """Where to read from: the landmark if the log still has it, so that it is checked."""
+        landmark = self.progress.landmark
+        return landmark.offset if landmark and landmark.offset >= log_start else self.next_offset
+
+    def accept_log_start(self, log_start: int, may_skip_deleted: bool) -> None:
+        if log_start > self.position:
+            loss = f"{self.source} no longer has the offsets {self.position} to {log_start - 1}, which were not read"
+            if not may_skip_deleted:
+                raise CheckpointError(
+                    f"{loss}: retention has deleted them. Set auto.offset.reset to 'earliest' to go on without them"
+                )
+            logger.warning("%s; going on without them", loss)
+        self.pass_to(log_start)
+
+    def check_log_end(self, log_end: int) -> None:
+        if log_end < self.position:
+            raise self._other_log(f"no longer has the offset {self.position} to read next, but ends at {log_end}")
+
+    def _other_log(self, sign: str) -> CheckpointError:
+        return CheckpointError(
+            f"{self.source} {sign}: its log was truncated, or the topic was recreated, so new messages would be taken "
+            f"for ones already learned. Delete {self.tenure.folder} to relearn the partition from what it holds now"
+        )
+
+    def pass_to(self, offset: int) -> None:
+        """Move over offsets that hold no message."""
+        if offset > self.next_offset:
+            self.state.advance(self.source, offset)
+            self.progress = replace(self.progress, next_offset=offset)
 
     def learn(self, polled: Sequence[Message]) -> None:
         """Learn or report each message, and move the position past them all."""
-        messages, records, position, repeats = [], [], self.position, 0
-        decode = self.job.decode
-        for message in polled:
-            offset: int = message.offset()  # type: ignore[assignment]
-            if offset < position:
-                repeats += 1
-                continue
-            position = offset + 1
-            try:
-                record = decode(message)
-                if not isinstance(record, DECODED):
-                    raise InputError(f"the message decodes to a {type(record).__name__}; expected a dict or None")
-            except OUTAGES:
-                raise
-            except Exception as error:
-                self._report(message, error)
-                continue
-            if record is not None:
-                messages.append(message)
-                records.append(record)
-        if repeats:
-            logger.warning("%s: passed over %d messages below the position %d", self.source, repeats, position)
-        self._learn_valid(messages, records)
-        self.state.advance(self.source, position)
-
-    def _report(self, message: Message, error: Exception) -> None:
-        self.job.report(message, error)
-        self.n_poison, self.last_error = self.n_poison + 1, error
-
-    def _learn_valid(self, messages: list[Message], records: list[Record]) -> None:
+        messages = self._unread(polled)
         while messages:
-            try:
-                self._update(messages, records)
-                break
-            except InputError as error:
-                # Before there are columns, a fault of the whole batch is a feature in which no record has a number.
-                if not error.refused and self.state.columns:
-                    raise
-                reasons = dict(error.refused) or dict.fromkeys(range(len(messages)), str(error))
-            for row, reason in reasons.items():
-                self._report(messages[row], InputError(reason))
-            kept = [row for row in range(len(messages)) if row not in reasons]
-            messages, records = [messages[row] for row in kept], [records[row] for row in kept]
-        while self._unreported:
-            message, reason = self._unreported[0]
-            self._report(message, InputError(reason))
-            self._unreported.popleft()
+            retried = bisect_left(messages, self.position, key=offset_of)
+            # No batch is long enough to hide a run of poison that reaches the limit.
+            count = min(retried or len(messages), self.job.poison_limit - self.progress.poison_in_a_row)
+            self._learn_batch(messages[:count], is_retry=retried > 0)
+            check_poison_limit(self.job, [self])
+            messages = messages[count:]
 
-    def _update(self, messages: list[Message], records: list[Record]) -> None:
-        refused_before = self.state.n_refused
-        receipt = learn_records(
-            self.state,
-            self.job.fields,
-            records,
-            source=self.source,
-            offsets=list(map(Message.offset, messages)),
-            time=list(map(_seconds_of, messages)) if self.job.uses_timestamps else None,
-        )
-        if self._doubtful is not None and self.state.n_refused > refused_before + len(receipt.refused):
-            self._unreported.append((self._doubtful, "its time is far ahead of the messages around it"))
-        self._unreported.extend((messages[row], reason) for row, reason in receipt.refused)
-        if receipt.held or (receipt.learned == 1 and self.state.n_rows == 1):
-            self._doubtful = messages[max(set(range(len(messages))).difference(dict(receipt.refused)))]
+    def _unread(self, polled: Sequence[Message]) -> list[Message]:
+        unread, next_offset, progress = [], self.next_offset, self.progress
+        for message, offset in zip(polled, map(offset_of, polled), strict=True):
+            if offset >= next_offset:
+                unread.append(message)
+                next_offset = offset + 1
+            elif progress.is_contradicted_by(message):
+                raise self._other_log(f"has another message at offset {offset} than it had")
+        return unread
+
+    def _learn_batch(self, messages: list[Message], is_retry: bool) -> None:
+        job, poison = self.job, dict[int, Exception]()
+
+        def refuse(message: Message, error: Exception) -> None:
+            if not is_retry:
+                job.report(message, error)
+            poison[offset_of(message)] = error
+
+        batch = Batch.decode(job, messages, refuse)
+        if is_retry:
+            batch.teach(job.new_state(), refuse)  # a trial, so that the state does not count a refusal again
+            batch = batch.without(poison)
+        if batch and job.on_predictions is not None:
+            job.on_predictions(batch.messages, batch.records, batch.predict(self.state))
+        batch.teach(self.state, refuse, None if is_retry else self.source)
+        learned = (offset for offset in map(offset_of, reversed(batch.messages)) if offset not in poison)
+        progress = self.progress.after(messages, next(learned, None), poison)
+        self.state.advance(self.source, progress.next_offset)
+        self.progress = replace(progress, rows_offered=self._rows_offered)
 
 
-def _seconds_of(message: Message) -> float | None:
-    kind, milliseconds = message.timestamp()
-    return None if kind == TIMESTAMP_NOT_AVAILABLE or milliseconds < 0 else milliseconds / 1000
+def check_poison_limit(job: Job, partitions: Collection[Partition]) -> None:
+    """A renamed field or a mistake in the settings makes every message poison, and must not use up the topic."""
+    runs = {partition.source: run for partition in partitions if (run := partition.progress.poison_run)}
+    count = sum(run.length for run in runs.values())
+    if count >= job.poison_limit:
+        source, longest = max(runs.items(), key=lambda item: item[1].length)
+        raise InputError(
+            f"{count:,} messages in a row were refused and none learned, as from offset {longest.first_offset} of "
+            f"{source}, lastly for {longest.last_error!r}. Check the fields, the decoder and the template's "
+            "categorical=: a restart reads these messages again. If they really are bad, raise poison_limit"
+        ) from longest.last_error

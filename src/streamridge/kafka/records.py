@@ -31,9 +31,22 @@ class _Series(np.ndarray[Any, Any]):
     name: str
 
 
+def field_of(record: Any, name: str) -> Any:
+    """The field of this name or, failing that, a nested one such as "item.price". None if there is neither."""
+    if not isinstance(record, Mapping):
+        return None
+    outer, dot, inner = name.partition(".")
+    return field_of(record.get(outer), inner) if dot and name not in record else record.get(name)
+
+
 def _column(records: Sequence[Record], name: str) -> _Series:
+    if "." in name:
+        return _series([field_of(record, name) for record in records], name)
+    return _series([record.get(name) for record in records], name)
+
+
+def _series(values: list[Any], name: str) -> _Series:
     """Any but floats stay objects, so that a list or a text in one record cannot change how the others are read."""
-    values = [record.get(name) for record in records]
     column = np.fromiter(values, float if set(map(type, values)) == {float} else object, len(values)).view(_Series)
     column.name = name
     return column
@@ -54,16 +67,16 @@ class Fields:
     They are declared, not taken from the first message, which may be a bad one and differs between partitions.
 
     Args:
-        features: The columns of X, the categorical ones included.
-        target: One field, or a list of them.
+        features: The columns of X, the categorical ones included. Leave them out if the template has terms.
+        target: One field, or a list of them. This and those below may be nested, as in "order.minutes".
         weight: The row's weight.
         time: The event time, for a memory measured in time: epoch seconds, ISO 8601 text or a datetime. By default
             it is the message's timestamp.
         key: The key, for a `KeyedRidge`.
     """
 
-    features: Sequence[str]
-    target: str | Sequence[str]
+    features: Sequence[str] = ()
+    target: str | Sequence[str] = ()
     _: KW_ONLY
     weight: str | None = None
     time: str | None = None
@@ -71,7 +84,7 @@ class Fields:
 
     def __post_init__(self) -> None:
         names = [*self.features, *self.targets]
-        if isinstance(self.features, str) or not all(isinstance(name, str) for name in names):
+        if isinstance(self.features, str) or not self.targets or not all(isinstance(name, str) for name in names):
             raise InputError(f"got {self!r}; expected a list of names as the features, and a name or a list as target")
         if len(set(names)) < len(names):
             raise InputError(f"got {self!r}; expected each name once among the features and the targets")
@@ -83,7 +96,9 @@ class Fields:
 
 def learn_records(model: Learner, fields: Fields, records: Sequence[Record], **keywords: Any) -> Receipt:
     """One `update` with these fields of the records."""
-    X = records if model.columns else {name: _column(records, name) for name in fields.features}
+    X: object = records
+    if not model.columns and not model.options.terms:  # the first batch sets the columns
+        X = {name: _series([record.get(name) for record in records], name) for name in fields.features}
     if isinstance(fields.target, str):
         y: object = _column(records, fields.target)
     else:
@@ -93,3 +108,9 @@ def learn_records(model: Learner, fields: Fields, records: Sequence[Record], **k
     if fields.time is not None and keywords["time"].dtype == object:
         keywords["time"] = np.fromiter(map(_moment, keywords["time"]), object, len(records))
     return model.update(X, y, **keywords)
+
+
+def predict_records(model: Learner, fields: Fields, records: Sequence[Record]) -> np.ndarray[Any, Any]:
+    if isinstance(model, KeyedRidge):
+        return model.predict(records, keys=_column(records, str(fields.key)))
+    return model.predict(records)

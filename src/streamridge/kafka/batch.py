@@ -1,0 +1,132 @@
+"""Some messages of one partition: decoding, predicting and learning them, and telling which are poison."""
+
+import socket
+import ssl
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.error import URLError
+
+import numpy as np
+from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
+
+from streamridge import InputError, KeyedRidge, NoDataError, Receipt, SolverError
+from streamridge.kafka.job import Job
+from streamridge.kafka.records import Learner, Record, field_of, learn_records, predict_records
+
+Refuse = Callable[[Message, Exception], object]
+
+OUTAGES = (ConnectionError, TimeoutError, MemoryError, URLError, socket.gaierror, ssl.SSLError)
+# These are known by name, as none of them need be installed.
+NETWORK_PACKAGES = ("confluent_kafka.schema_registry", "httpx", "httpcore", "requests", "urllib3")
+DECODED = (dict, type(None), Mapping)  # dict comes first for speed
+
+
+def offset_of(message: Message) -> int:
+    return message.offset()  # type: ignore[return-value]
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether a decoder's error says nothing about the message: a schema registry is down, say."""
+    return (
+        isinstance(error, OUTAGES)
+        or (isinstance(error, OSError) and error.errno is not None)  # gzip and bz2 refuse bad data without one
+        or any(kind.__module__.startswith(NETWORK_PACKAGES) for kind in type(error).__mro__)
+        or (error.__cause__ is not None and is_outage(error.__cause__))
+    )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Messages that hold a row, and their records."""
+
+    job: Job
+    messages: list[Message]
+    records: list[Record]
+
+    @classmethod
+    def decode(cls, job: Job, polled: Sequence[Message], refuse: Refuse) -> Self:
+        messages, records, decode = [], [], job.decode
+        for message in polled:
+            try:
+                record = decode(message)
+                if not isinstance(record, DECODED):
+                    raise InputError(f"the message decodes to a {type(record).__name__}; expected a dict or None")
+            except Exception as error:
+                if is_outage(error):
+                    raise
+                refuse(message, error)
+                continue
+            if record is not None:
+                messages.append(message)
+                records.append(record)
+        return cls(job, messages, records)
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    def without(self, offsets: Container[int]) -> "Batch":
+        kept = [row for row, message in enumerate(self.messages) if message.offset() not in offsets]
+        return Batch(self.job, [self.messages[row] for row in kept], [self.records[row] for row in kept])
+
+    def _halves(self) -> list["Batch"]:
+        middle = len(self) // 2
+        return [Batch(self.job, self.messages[half], self.records[half]) for half in (np.s_[:middle], np.s_[middle:])]
+
+    def predict(self, state: Learner) -> np.ndarray[Any, Any]:
+        """What the state predicts for each row, or NaN where it cannot."""
+        fields = self.job.fields
+        if state.n_rows:
+            try:
+                return predict_records(state, fields, self.records)
+            except (InputError, NoDataError, SolverError) as error:
+                some_rows_may_work = isinstance(error, InputError) or isinstance(state, KeyedRidge)
+            if some_rows_may_work and len(self) > 1:
+                return np.concatenate([half.predict(state) for half in self._halves()])
+        return np.full(len(self) if isinstance(fields.target, str) else (len(self), len(fields.targets)), np.nan)
+
+    def teach(self, state: Learner, refuse: Refuse, source: str | None = None) -> None:
+        """Learn each row or refuse it. With a source, the state's position there moves in the same step."""
+        if not self:
+            return
+        try:
+            receipt = self._update(state, source)
+        except InputError as error:
+            reasons = dict(error.refused)
+            if not reasons and len(self) > 1:  # such as a limit that some row's new level would pass
+                for half in self._halves():
+                    half.teach(state, refuse, source)
+                return
+            reasons = reasons or {0: f"{self._novelties(state)}{error}"}
+        else:
+            for row, reason in receipt.refused:
+                refuse(self.messages[row], InputError(reason))
+            return
+        for row, reason in reasons.items():
+            refuse(self.messages[row], InputError(reason))
+        self.without({offset_of(self.messages[row]) for row in reasons}).teach(state, refuse, source)
+
+    def _update(self, state: Learner, source: str | None) -> Receipt:
+        keywords: dict[str, Any] = {}
+        if self.job.uses_timestamps:
+            keywords["time"] = np.array(list(map(_milliseconds_of, self.messages)), "datetime64[ms]")
+        if source is not None:
+            state.advance(source, offset_of(self.messages[0]))  # what lay before has been dealt with
+            keywords |= {"source": source, "offsets": list(map(Message.offset, self.messages))}
+        return learn_records(state, self.job.fields, self.records, **keywords)
+
+    def _novelties(self, state: Learner) -> str:
+        """What the first row would add to the state, as the start of a reason."""
+        record, key = self.records[0], self.job.fields.key
+        # A level's feature is called "column=level", and a cross joins such names with colons.
+        levels = {part for feature in state.features for part in (feature, *feature.split(":"))}
+        categories = [name for name in state.columns if any(level.startswith(f"{name}=") for level in levels)]
+        new = {name: value for name in categories if f"{name}={(value := field_of(record, name))}" not in levels}
+        if isinstance(state, KeyedRidge) and key is not None and field_of(record, key) not in state:
+            new[key] = field_of(record, key)
+        return "".join(f"column {name!r} has the new value {value!r:.50}; " for name, value in new.items())
+
+
+def _milliseconds_of(message: Message) -> int | None:
+    kind, milliseconds = message.timestamp()
+    return None if kind == TIMESTAMP_NOT_AVAILABLE or milliseconds < 0 else milliseconds

@@ -1,0 +1,70 @@
+"""How far a partition has come, and from where a restart must read it again."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+from zlib import crc32
+
+from confluent_kafka import Message
+
+from streamridge.kafka.batch import offset_of
+
+
+class Landmark(NamedTuple):
+    """A message to know a log by: one that is cut back or recreated gives the same offsets to other messages."""
+
+    offset: int
+    timestamp: int
+    checksum: int
+
+    @classmethod
+    def of(cls, message: Message) -> "Landmark":
+        return cls(offset_of(message), message.timestamp()[1], crc32(message.value() or b""))
+
+
+class PoisonRun(NamedTuple):
+    """Poison messages that no row has followed yet. The fault may well be the decoder's, so a restart retries them."""
+
+    first_offset: int
+    length: int
+    last_error: Exception
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Replaced in one step after each batch, so that an interrupt or another thread never finds half of one."""
+
+    next_offset: int
+    rows_offered: int
+    """How many the state had learned or refused by then."""
+    landmark: Landmark | None = None
+    """The last message below `restart_offset`."""
+    passed_over: int = 0
+    """Poison messages below `restart_offset`."""
+    poison_run: PoisonRun | None = None
+
+    @property
+    def restart_offset(self) -> int:
+        return self.poison_run.first_offset if self.poison_run else self.next_offset
+
+    @property
+    def poison_in_a_row(self) -> int:
+        return self.poison_run.length if self.poison_run else 0
+
+    def is_contradicted_by(self, message: Message) -> bool:
+        is_known = self.landmark is not None and self.landmark.offset <= offset_of(message) < self.restart_offset
+        return is_known and Landmark.of(message) != self.landmark
+
+    def after(self, messages: list[Message], last_learned: int | None, poison: dict[int, Exception]) -> "Progress":
+        """With these messages dealt with. The last one learned and the poison are given by their offsets."""
+        progress, trailing = replace(self, next_offset=offset_of(messages[-1]) + 1), sorted(poison)
+        if last_learned is not None:
+            followed = bisect_left(trailing, last_learned)
+            passed_over, trailing = self.passed_over + self.poison_in_a_row + followed, trailing[followed:]
+            progress = replace(progress, passed_over=passed_over, poison_run=None)
+        if trailing:
+            first_offset = progress.restart_offset if progress.poison_run else trailing[0]
+            run = PoisonRun(first_offset, progress.poison_in_a_row + len(trailing), poison[trailing[-1]])
+            progress = replace(progress, poison_run=run)
+        settled = bisect_left(messages, progress.restart_offset, key=offset_of)
+        return replace(progress, landmark=Landmark.of(messages[settled - 1])) if settled else progress
