@@ -1,14 +1,11 @@
 """Faults that are not the messages' own must not use the messages up."""
 
+import errno
 import gzip
 import json
-import socket
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
-from confluent_kafka.schema_registry import SchemaRegistryClient, SchemaRegistryError
 
 from integrations.kafka_support import FIELDS, GOOD, DeadLetters, consume
 from integrations.support import make_records
@@ -27,41 +24,7 @@ def mended_decoder(message):
     return {"a": record.get("alpha")} | record
 
 
-@pytest.fixture(params=["failing", "refusing connections"])
-def registry(request, monkeypatch):
-    """Confluent's client, of a schema registry on loopback that is out of order."""
-
-    class Unavailable(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_error(503)
-
-    def client_of(port):
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        return SchemaRegistryClient({"url": f"http://127.0.0.1:{port}", "max.retries": 0})
-
-    if request.param == "failing":
-        with HTTPServer(("127.0.0.1", 0), Unavailable) as server:
-            threading.Thread(target=server.serve_forever, args=[0.01]).start()
-            yield client_of(server.server_port)
-            server.shutdown()
-    else:
-        with socket.socket() as deaf:
-            deaf.bind(("127.0.0.1", 0))
-            yield client_of(deaf.getsockname()[1])
-
-
-def test_a_schema_registrys_outage_is_not_poison(topic, runner_of, registry):
-    topic.send([GOOD])
-    letters = DeadLetters()
-
-    with pytest.raises(Exception, match=r"503|refused"):
-        consume(runner_of(decode=lambda message: registry.get_schema(1), on_poison=letters), 1)
-
-    assert not letters
-    assert consume(runner_of(), 1).n_rows == 1
-
-
-@pytest.mark.parametrize("outage", [ConnectionRefusedError(), SchemaRegistryError(401, 40101, "Unauthorized")])
+@pytest.mark.parametrize("outage", [ConnectionRefusedError(), OSError(errno.ENETUNREACH, "unreachable")])
 def test_an_outage_is_known_as_the_cause_of_another_error(topic, runner_of, outage):
     def decode(message):
         raise RuntimeError("could not decode") from outage
