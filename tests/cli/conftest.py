@@ -39,6 +39,10 @@ class Command:
     def json(self, *arguments, **keywords):
         return json.loads(self(*arguments, "--json", **keywords).out, parse_constant=pytest.fail)
 
+    def slope(self, *arguments, **keywords):
+        """Of y on x, without a penalty."""
+        return self.json(*arguments, "--target", "y", "--alpha", 0, **keywords)["targets"]["y"]["coef"]["x"]
+
     def error(self, *arguments, **keywords):
         """The message of a run that must fail, in one line."""
         outcome = self.run(*arguments, **keywords)

@@ -78,36 +78,6 @@ def test_forgetting_by_rows(cli, sales, assert_batch_fit):
     assert_batch_fit(cli.json("fit sales.csv --target y --window 200 --step 50"), sales[NUMERIC][400:], sales.y[400:])
 
 
-@pytest.mark.parametrize(
-    ("spell", "options"),
-    [
-        (lambda times: times, ""),
-        (lambda times: times.tz_localize("UTC").tz_convert("Europe/Paris"), ""),
-        (lambda times: times.as_unit("s").astype("int64"), ""),
-        (lambda times: times.strftime("%d/%m/%y %H"), "--time-format=%d/%m/%y %H"),
-    ],
-)
-def test_forgetting_by_age(cli, sales, assert_batch_fit, spell, options):
-    sales.assign(when=spell(pd.date_range("2024-03-20", periods=600, freq="h"))).to_csv("a.csv", index=False)
-    result = cli.json("fit a.csv --target y --time when --half-life 2d", *filter(None, [options]))
-    assert_batch_fit(result, sales[NUMERIC], sales.y, weights=0.5 ** (np.arange(600)[::-1] / 48))
-
-
-def test_a_last_row_far_in_the_future_is_reported(cli, sales):
-    sales.assign(when=[*range(599), 9e9]).to_csv("a.csv", index=False)
-    result = cli.json("fit a.csv --target y --time when --half-life 1min")
-    assert (result["learned"], result["left_out"]["rows"]) == (599, 1)
-    assert result["left_out"]["row_reasons"][0]["first"] == "a.csv line 601"
-    assert "'when' was read as seconds" in result["notes"][0]
-
-
-def test_the_order_of_day_and_month_is_never_guessed(cli, sales):
-    sales.assign(when="01/02/2024").to_csv("a.csv", index=False)
-    message = cli.error("fit a.csv --target y --time when --half-life 2d")
-    assert "--time-format" in message
-    assert "'01/02/2024'" in message
-
-
 def test_tuning_equals_cross_validation_and_is_saved(cli, sales, assert_batch_fit):
     alphas, split = [0.01, 3, 500], PredefinedSplit(np.arange(600) % 4)
     errors = [

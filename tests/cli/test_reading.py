@@ -1,8 +1,8 @@
 """The same table, however it was saved, gives the same fit; and what cannot be read is never guessed or hidden."""
 
 import csv
-import gzip
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -57,7 +57,19 @@ SPELLINGS = {
     "comments": lambda t: "# one, two, three, four, five, six\n# rows: 600\n" + as_csv(t),
     "two header rows": lambda t: "Where,Values,,,\n" + as_csv(t),
     "units row": lambda t: as_csv(t).replace("\n", "\n,EUR,kW,items,EUR\n", 1),
-    "totals row": lambda t: as_csv(t) + "Total,1,2,3,4\n",
+    "totals row": lambda t: as_csv(t) + ",".join(["Total", *map(str, t.iloc[:, 1:].sum().round())]) + "\n",
+    "prose above spaces": lambda t: "Values are monthly means, as they were measured\n" + aligned(t),
+    "spaces and tabs": lambda t: as_csv(t, sep=" ").replace("2 ", "2\t").replace("1 ", "1 \t "),
+    "a tab after the first cell": lambda t: re.sub(r"(?m)^(\w+) ", "\\1\t", as_csv(t, sep=" ")),
+    "numpy.savetxt's header": lambda t: "# " + as_csv(t, sep=" "),
+    "R's row names": lambda t: t.to_csv(sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC),
+    "dollars of a country": lambda t: styled(t, "US${}".format),
+    "an inch mark, then two lines in quotes": lambda t: as_csv(t.assign(region='5"', note="a\n,1,2,3,4,b")).replace(
+        '"5"""', '5"'
+    ),
+    "text after a closing quote": lambda t: as_csv(t).replace("north", '"north " ish'),
+    "joined by cat": lambda t: "".join("\ufeffSales\n" + as_csv(part) for part in (t[:100], t[100:400], t[400:])),
+    "a JSON array": lambda t: t.to_json(orient="records", indent=2),
     "trailing separators": lambda t: as_csv(t).replace("\n", ",,\n") + ",,,,,,\n",
     "pandas index": lambda t: t.to_csv(),
     "line breaks in quotes": lambda t: as_csv(t.assign(region='a "b",\n1,2,3,4,5\n\nc')),
@@ -77,18 +89,6 @@ def test_every_spelling_of_a_table_gives_its_fit(cli, sales, assert_batch_fit, s
     result = cli.json("fit table --target y")
     assert result["n_rows"] == len(sales)
     assert_batch_fit(result, sales[NUMERIC], sales.y)
-
-
-@pytest.mark.parametrize("source", ["it's [a] *.file", "-"])
-@pytest.mark.parametrize("compress", [bytes, gzip.compress])
-@pytest.mark.parametrize(
-    "save", [lambda t: as_csv(t).encode(), lambda t: as_json_lines(t).encode(), pd.DataFrame.to_parquet]
-)
-def test_each_format_plain_or_gzipped_from_a_file_or_a_pipe(cli, sales, assert_batch_fit, save, compress, source):
-    content = compress(save(sales))
-    Path("it's [a] *.file").write_bytes(content)
-    result = cli.json("fit --target y --categorical region", source, stdin=content)
-    assert_batch_fit(result, pd.get_dummies(sales.drop(columns="y"), prefix_sep="="), sales.y)
 
 
 def test_parquet_types(cli, sales, assert_batch_fit):
@@ -140,6 +140,8 @@ def test_other_encodings_are_named_not_guessed(cli, sales):
         ("\N{MINUS SIGN}2.5E3", {".": -2500}),
         ("2.5-", {".": -2.5}),
         ("12.5 %", {".": 0.125}),
+        (" $ -   ", {".": 0, ",": 0}),
+        ("-R$ 2,50", {",": -2.5}),
         ("TRUE", {".": 1, ",": 1}),
         *[(text, {}) for text in ["1.2.3", "10.03.2004", "2024-01-31", "12 kg", "1 2", "(-5)", "$", "1,23,4", "e5"]],
     ],
@@ -218,11 +220,32 @@ def test_json_lines_with_late_keys_and_bad_lines(cli, sales, assert_batch_fit):
     assert cli.json("fit a.jsonl --target y --features price,late")["n_rows"] == 100
 
 
+def test_hexadecimal_is_not_a_number(cli):
+    result = cli.json("fit - --target y", stdin=b"x,y\n1,2\n0x10,4\n3,6\n")
+    assert reasons(result) == {"'x' is not a number": (1, "standard input line 3, '0x10'")}
+
+
+def test_json_keeps_the_spelling_of_levels_whichever_reader_takes_a_run(cli):
+    line = '{"size": 1.50, "day": "2025-05-01", "item": {"price": %d, "at": "2025-05-01"}, "y": %d}\n'
+    Path("a").write_text("".join(line % (row, 2 * row) + "oops\n" * (row == 150) for row in range(200)))
+    result = cli.json("fit a --target y --features item.price --categorical size,day,item.at")
+    assert (result["n_rows"], result["features"]) == (
+        200,
+        ["item.price", "size=1.50", "day=2025-05-01", "item.at=2025-05-01"],
+    )
+    assert result["targets"]["y"]["coef"]["item.price"] == pytest.approx(2, rel=1e-4)
+
+
 def test_levels_that_look_alike_are_one_and_total_can_be_a_level(cli):
     Path("a.csv").write_text("g,y\nJosé,1\n Jose\u0301 ,2\nNone,3\nTotal,4\n,5\n?,6\n", encoding="utf-8")
     result = cli.json("fit a.csv --target y --categorical g --missing ?")
     assert result["features"] == ["g=José", "g=None", "g=Total"]
     assert reasons(result) == {"'g' is missing": (2, "a.csv line 6")}
+
+
+def test_characters_that_cannot_be_seen_make_no_new_level(cli):
+    text = "g,y\nNew York,1\nNew\N{NO-BREAK SPACE}York,2\nNew York\0,3\n"
+    assert cli.json("fit - --target y --categorical g", stdin=text.encode())["features"] == ["g=New York"]
 
 
 def test_levels_that_differ_in_case_are_mentioned(cli):
@@ -237,11 +260,15 @@ def test_levels_that_differ_in_case_are_mentioned(cli):
         (b"x,y\n", "a has no rows"),
         (b"x,x,y\n1,2,3\n", "2 columns named 'x'"),
         (b'x,y\n1,2\n"3,4\n5,6\n', "line 3: a quoted cell is not closed"),
-        (b'[{"x": 1, "y": 2}]', "JSON array"),
+        (b'[{"x": 1, "y": 2},]', "not valid JSON"),
+        (b'// exported\n[{"x": 1, "y": 2}]', "not valid JSON"),
+        (b"[]", "an empty array"),
         (b'{\n"x": 1\n}', "no line is a whole object"),
         (b"PAR1 and no more", "incomplete Parquet"),
-        (gzip.compress(b"x,y\n" + b"1,2\n" * 5000)[:-9], "incomplete gzip"),
-        (b"PK\x03\x04\xff\xfe", "expected CSV, JSON Lines or Parquet"),
+        (b"PK\x03\x04\xff\xfe", "incomplete zip"),
+        (b"\xd0\xcf\x11\xe0 and no more", "as a workbook"),
+        (b"\x89PNG\xff\xfe", "expected CSV, JSON, Parquet"),
+        (b"1.5 1:0.2 7:3\n-1 2:4 3:1e-3\n", "libsvm"),
         (b"x,y\n1,\n2,\n", "'y' is missing (2 rows; first at a line 2)"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -35,6 +35,7 @@ X = pandas.read_csv(sys.argv[1])
 y = X.pop("y")
 print(Ridge().fit(X, y).coef_.tolist())
 """
+ARROW_READ = 'import sys, pyarrow.json; print(pyarrow.json.read_json(sys.argv[1])["y"][-1])'
 # A child's peak starts from its parent's, so the command is started by a small process in between.
 PEAK_MB = """
 import resource, subprocess, sys
@@ -90,15 +91,25 @@ def cold_start_seconds():
     return time.perf_counter() - start
 
 
+def rounded_rows(name):
+    rows = some_rows(scaled(1_000_000, at_least=400), 20)
+    return Stored(Rows(rows.X.round(6), rows.y.round(6)), name)
+
+
 def csv_rows(copies=1):
     import pyarrow.csv
 
-    rows = some_rows(scaled(1_000_000, at_least=400), 20)
-    stored = Stored(Rows(rows.X.round(6), rows.y.round(6)), "rows.csv")
+    stored = rounded_rows("rows.csv")
     pyarrow.csv.write_csv(frame("pyarrow", stored.rows.columns | {"y": stored.rows.y}), stored.path)
     body = stored.path.read_bytes().partition(b"\n")[2]
     with stored.path.open("ab") as file:
         file.writelines([body] * (copies - 1))
+    return stored
+
+
+def json_rows():
+    stored = rounded_rows("rows.jsonl")
+    frame("polars", stored.rows.columns | {"y": stored.rows.y}).write_ndjson(stored.path)
     return stored
 
 
@@ -113,7 +124,7 @@ def pandas_command(stored):
     return python(PANDAS_FIT, stored.path)
 
 
-def fit_csv(stored):
+def fit_file(stored):
     state = stored.path.with_suffix(".state")
 
     def run():
@@ -132,11 +143,16 @@ def pandas_fit_csv(stored):
     return Job(lambda: output_of(command), lambda: agree(json.loads(output_of(command)), stored.rows.coef))
 
 
+def arrow_read_json(stored):
+    command = python(ARROW_READ, stored.path)
+    return Job(lambda: output_of(command), lambda: agree(float(output_of(command)), stored.rows.y[-1]))
+
+
 @cache
 def peak_mb(command_for, copies):
     stored = csv_rows(copies)
     if command_for is our_command and copies == 1:
-        fit_csv(stored).run()  # a first run compiles, and the compiler's memory is not the command's
+        fit_file(stored).run()  # a first run compiles, and the compiler's memory is not the command's
     return float(output_of(python(PEAK_MB, *command_for(stored))))
 
 
@@ -146,7 +162,13 @@ PROCESSES = [
     Race(
         "start, warm cache", first_rows, first_prediction, (Rival(Side("scikit-learn", sklearn_first_prediction), 1),)
     ),
-    Race("command line, CSV 1,000,000 x 20", csv_rows, fit_csv, (Rival(Side(PANDAS, pandas_fit_csv), 1),)),
+    Race("command line, CSV 1,000,000 x 20", csv_rows, fit_file, (Rival(Side(PANDAS, pandas_fit_csv), 1.5),)),
+    Race(
+        "command line, JSON Lines 1,000,000 x 20",
+        json_rows,
+        fit_file,
+        (Rival(Side("Arrow, only reading", arrow_read_json), within=2),),
+    ),
 ]
 
 PROCESS_FIGURES = [

@@ -13,7 +13,8 @@ from streamridge.cli.arguments import parse_arguments
 
 __all__ = ["main"]
 
-_EXTRA_OF = {"clevercsv": "cli", "pyarrow": "cli", "tqdm": "cli", "matplotlib": "plot"}
+_CLI_PACKAGES = ("clevercsv", "dateutil", "ijson", "pyarrow", "python_calamine", "tqdm", "xopen")
+_EXTRA_OF = dict.fromkeys(_CLI_PACKAGES, "cli") | {"matplotlib": "plot"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -82,7 +82,12 @@ def _add_columns(parser: argparse.ArgumentParser) -> None:
         "--time-format",
         type=_time_format,
         metavar="FORMAT",
-        help="such as %%d/%%m/%%Y (default: ISO 8601 or epoch seconds)",
+        help="such as %%d/%%m/%%Y (default: any spelling that has only one reading)",
+    )
+    group.add_argument(
+        "--time-unit",
+        choices=["s", "ms", "us", "ns", "excel"],
+        help="of times that are numbers: since 1970, or a spreadsheet's days (default: s)",
     )
 
 
@@ -116,7 +121,10 @@ def _add_solving(parser: argparse.ArgumentParser, *, tuning: bool) -> None:
 
 def _add_files(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "files", metavar="FILE", nargs="+", help="CSV, JSON Lines or Parquet, gzipped or not; - is stdin"
+        "files",
+        metavar="FILE",
+        nargs="+",
+        help="CSV, JSON, Parquet or a workbook, compressed or not; a folder; - for stdin",
     )
     group = parser.add_argument_group("reading", "The format, separator, header and decimal mark are detected.")
     group.add_argument("--missing", action="append", default=[], metavar="MARKER", help="a cell that means no value")
@@ -124,7 +132,14 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--decimal", type=_decimal_mark, metavar="{point,comma}", help="the decimal mark in CSV")
     group.add_argument("--separator", type=_separator, metavar="CHAR", help="one character, or tab or space")
     group.add_argument("--header", type=int, metavar="LINE", help="the line that names the columns, or 0 for none")
-    group.add_argument("--encoding", type=_encoding, default="utf-8", help="of text files (default: utf-8)")
+    group.add_argument(
+        "--row-names", action=argparse.BooleanOptionalAction, help="whether rows start with a cell that has no name"
+    )
+    group.add_argument("--lines", type=_line_range, metavar="FIRST-LAST", help="read only these, such as 1-120 or 124-")
+    group.add_argument("--join-tables", action="store_true", help="read on past a new title and header")
+    group.add_argument("--totals", choices=["drop", "keep"], help="rows labelled Total (default: drop if they add up)")
+    group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook, or the file in a zip archive")
+    group.add_argument("--encoding", type=_encoding, help="of text files (default: UTF-8 or UTF-16)")
 
 
 def _add_names(group: argparse._ActionsContainer, flag: str, purpose: str) -> None:
@@ -155,6 +170,14 @@ def _time_format(text: str) -> str:
     except (ValueError, re.error):
         raise argparse.ArgumentTypeError(f"expected a format such as '%d/%m/%Y %H:%M', but got {text!r}") from None
     return text
+
+
+def _line_range(text: str) -> tuple[int, int | None]:
+    if match := re.fullmatch(r"([1-9]\d{0,14})-(\d{1,15})?", text):
+        first, last = int(match[1]), int(match[2]) if match[2] else None
+        if last is None or last >= first:
+            return first, last
+    raise argparse.ArgumentTypeError(f"expected a first and a last line, such as 1-120 or 124-, but got {text!r}")
 
 
 def _decimal_mark(text: str) -> str:

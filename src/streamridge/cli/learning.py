@@ -15,8 +15,8 @@ from streamridge.cli.memos import remember_options
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.positions import KnownFiles, Source
 from streamridge.cli.progress import progress_bar
+from streamridge.cli.reading.containers import is_file
 from streamridge.cli.reading.reader import Reader, Rows
-from streamridge.cli.reading.source import is_file
 from streamridge.cli.reading.table import Floats, Table
 from streamridge.cli.results import solving_changes
 from streamridge.cli.selection import Selection, resumed_columns, select_columns, unused_columns, why_unused

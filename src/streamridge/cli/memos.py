@@ -12,7 +12,7 @@ from streamridge import StreamingRidge
 from streamridge.cli.errors import CommandError
 
 _PREFIX = "streamridge-cli:"
-_SINGLE_OPTIONS = ("weights", "time", "time_format")
+_SINGLE_OPTIONS = ("weights", "time", "time_format", "time_unit")
 
 
 def remember(ridge: StreamingRidge, kind: str, value: object) -> None:

@@ -64,6 +64,7 @@ class Source:
     def __init__(self, ridge: StreamingRidge, known: KnownFiles, reader: Reader, *, only_finished: bool) -> None:
         self._ridge, self._table = ridge, reader.table
         start = reader.start(only_finished=only_finished)
+        start = start.as_text() if start.as_text else start
         digest = _digest_of_rows(start)
         now = Stamp(f"{Path(self._table.name).name}#{digest}", _opening(start), len(start.lines), digest)
         alike = known.like(now)

@@ -11,6 +11,7 @@ import numpy as np
 from streamridge import RidgeModel, StreamingRidge
 from streamridge.cli.errors import CommandError
 from streamridge.cli.states import check_output, open_state
+from streamridge.files import replacing
 
 _FIGURES_PER_TARGET = ("alpha", "intercept", "intercept_std_error", "r2", "residual_sd", "effective_df")
 
@@ -69,7 +70,8 @@ def solve(ridge: StreamingRidge, options: argparse.Namespace) -> Result:
         return Result(ridge.solve())
     tuning = ridge.tune(options.alphas)
     if options.plot:
-        tuning.plot().savefig(options.plot)
+        with replacing(options.plot) as file:
+            tuning.plot().savefig(file, format=Path(options.plot).suffix[1:].lower())
     curve = {"alphas": _plain(tuning.alphas), "errors": _plain(tuning.errors), "best_alpha": _plain(tuning.best_alpha)}
     if not options.tune:
         return Result(ridge.solve(), curve)

@@ -1,15 +1,15 @@
 """Which columns of the files a fit uses, and why it leaves out the others."""
 
 import argparse
-import math
 from dataclasses import dataclass
 
 from streamridge import StreamingRidge
 from streamridge.cli.errors import CommandError
 from streamridge.cli.omissions import counted
-from streamridge.cli.reading.cells import epoch_seconds, quoted, readings
+from streamridge.cli.reading.cells import quoted, readings
 from streamridge.cli.reading.reader import Reader, Request
 from streamridge.cli.reading.table import Table, listing
+from streamridge.cli.reading.times import is_date
 
 
 @dataclass(frozen=True)
@@ -127,4 +127,4 @@ def why_unused(reader: Reader, column: str) -> str:
 
 
 def _holds(cell: str) -> str:
-    return f"holds {'text' if math.isnan(epoch_seconds(cell, None)) else 'times'}, such as {quoted(cell)}"
+    return f"holds {'times' if is_date(cell) else 'text'}, such as {quoted(cell)}"

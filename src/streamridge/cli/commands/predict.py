@@ -2,13 +2,11 @@
 
 import argparse
 import csv
+import io
 import json
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -25,6 +23,7 @@ from streamridge.cli.reading.table import Floats, Table, listing
 from streamridge.cli.results import open_for_solving
 from streamridge.cli.selection import named_columns
 from streamridge.cli.states import check_output
+from streamridge.files import replacing
 
 
 def run(options: argparse.Namespace) -> None:
@@ -113,11 +112,5 @@ def _output(path: str | None) -> Iterator[TextIO]:
     if path is None:
         yield sys.stdout
         return
-    target = Path(path).resolve()
-    with tempfile.TemporaryDirectory(prefix=".streamridge-", dir=target.parent) as folder:
-        draft = Path(folder, target.name)
-        with draft.open("w", encoding="utf-8", newline="") as output:
-            yield output
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+    with replacing(path) as file, io.TextIOWrapper(file, encoding="utf-8", newline="") as output:
+        yield output

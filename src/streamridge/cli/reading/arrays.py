@@ -7,7 +7,7 @@ import pandas where it is installed, which costs more memory than the rest of th
 import json
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -25,6 +25,7 @@ def _plain_number(marks: str) -> str:
 
 _PLAIN = {POINT: _plain_number(POINT), COMMA: _plain_number(COMMA), None: _plain_number("")}
 _PLAIN_EITHER_WAY = _plain_number(POINT + COMMA)
+_UNSEEN = str.maketrans("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}", "  ", "\0\N{ZERO WIDTH SPACE}")
 _WHOLE_FLOAT = re.compile(r"^(-?(?:0|[1-9][0-9]*))[.,](?!000$)0+$")  # 1.000 may be a thousand
 
 
@@ -34,10 +35,11 @@ def plain_numbers(cells: pa.Array, mark: str | None) -> Floats:
         return _floats(cells)
     cells = _strings(cells)
     with suppress(pa.ArrowInvalid):  # the usual column needs no sifting
-        if mark == POINT:
-            return _floats(cells)
+        _floats(cells[:1])  # a cast that fails in every cell is slow
         if mark is None:
-            return _floats(cells.cast(pa.int64()))
+            cells.cast(pa.int64())  # only a check that they are whole, since this cast also takes 0x10 for 16
+        if mark != COMMA:
+            return _floats(cells)
     plain = pc.match_substring_regex(cells, _PLAIN[mark])
     digits = pc.ascii_trim_whitespace(cells.filter(plain))
     values = np.full(len(cells), np.nan)
@@ -45,7 +47,20 @@ def plain_numbers(cells: pa.Array, mark: str | None) -> Floats:
     return values
 
 
+def epoch_seconds(cells: pa.Array) -> Floats | None:
+    """Of timestamps, dates or ISO 8601 text; None if some cell is anything else."""
+    if not (pa.types.is_string(cells.type) or pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):
+        return None
+    for zone in (None, "UTC"):  # Arrow wants to be told whether the text names an offset
+        with suppress(pa.ArrowException):
+            cells[:1].cast(pa.timestamp("us", zone), safe=False)  # a cast that fails in every cell is slow
+            return _floats(cells.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())) / 1e6
+    return None
+
+
 def count_numbers(cells: pa.Array) -> int:
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        return int(np.isfinite(_floats(cells)).sum())
     return int(matching(cells, _PLAIN_EITHER_WAY).sum())
 
 
@@ -60,7 +75,9 @@ def text_cells(cells: pa.Array, where: Mask | None = None) -> Texts:
 def label_cells(cells: pa.Array, missing: Collection[str]) -> Texts:
     """The cells as levels of a category, with "" for a missing one. Cells that look alike are one level."""
     encoded = pc.dictionary_encode(_strings(cells), null_encoding="encode")
-    levels = [unicodedata.normalize("NFC", level.strip()) for level in text_cells(encoded.dictionary)]
+    levels = [
+        unicodedata.normalize("NFC", level.translate(_UNSEEN).strip()) for level in text_cells(encoded.dictionary)
+    ]
     folded = (_WHOLE_FLOAT.sub(r"\1", level) for level in levels)  # a gap makes pandas write 1 as 1.0
     levels = [
         "" if level in missing or whole in missing else whole for level, whole in zip(levels, folded, strict=True)
@@ -70,6 +87,22 @@ def label_cells(cells: pa.Array, missing: Collection[str]) -> Texts:
 
 def matching(cells: pa.Array, pattern: str) -> Mask:
     return _floats(pc.match_substring_regex(_strings(cells), pattern)) > 0
+
+
+def text_matching(cells: pa.Array, pattern: str) -> Mask:
+    """Like `matching`, but cells that were parsed as numbers never match."""
+    return matching(cells, pattern) if pa.types.is_string(cells.type) else np.zeros(len(cells), dtype=bool)
+
+
+def fields_within(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+    """The fields of the columns that hold structures, at any depth, under names such as `item.price`."""
+    fields = {
+        f"{name}.{field.name}": inner
+        for name, cells in columns.items()
+        if pa.types.is_struct(cells.type)
+        for field, inner in zip(cells.type, cells.flatten(), strict=True)
+    }
+    return fields | fields_within(fields) if fields else {}
 
 
 def _floats(cells: pa.Array) -> Floats:

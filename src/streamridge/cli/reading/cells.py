@@ -1,20 +1,15 @@
 """What the text of one cell means."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import lru_cache
 
 POINT, COMMA = ".", ","
 
-_USUAL_GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", ".", "?"})
 _BOOLEANS = {"true": 1.0, "false": 0.0}
-_CURRENCY = re.compile(r" ?[$€£¥₹] ?")
+_CURRENCY = re.compile(r" *(?:(?:us|ca?|au?|nz|hk|sg?|nt|mx|r)?\$|[€£¥₹]) *")
 _DIGITS_AND_POINT = re.compile(r"-?\d*\.(\d\d?|\d{4,})")  # the usual cell, which needs none of the tidying
-_SECONDS = re.compile(r"-?\d+(\.\d*)?([eE]\+?\d+)?")
 _MINUS_ELSEWHERE = re.compile(r"\((.+)\)|(.+)-")
 
 
@@ -27,26 +22,6 @@ def _number_pattern(mark: str, separator: str) -> re.Pattern[str]:
 
 
 _NUMBER = {POINT: _number_pattern(POINT, COMMA), COMMA: _number_pattern(COMMA, POINT)}
-
-
-@dataclass(frozen=True)
-class Conventions:
-    """What the user said about the files. None leaves it to the file."""
-
-    missing: tuple[str, ...] = ()
-    decimal: str | None = None
-    separator: str | None = None
-    header: int | None = None
-    encoding: str = "utf-8-sig"
-    time_format: str | None = None
-
-    def is_gap(self, cell: str | None) -> bool:
-        """Whether this cell, in a column of numbers, says that there is no value."""
-        return cell is None or cell.strip().lower() in _USUAL_GAPS or cell.strip() in self.missing
-
-    def missing_numbers(self) -> list[float]:
-        """The markers that are numbers, so that -200 also matches -200.0."""
-        return [next(iter(values.values())) for values in map(readings, self.missing) if values]
 
 
 @lru_cache(maxsize=1024)
@@ -65,7 +40,9 @@ def readings(cell: str) -> dict[str, float]:
     text = unicodedata.normalize("NFKC", cell).strip().lower().replace("\N{MINUS SIGN}", "-")
     if text in _BOOLEANS:
         return dict.fromkeys(_NUMBER, _BOOLEANS[text])
-    text = _CURRENCY.sub("", text, count=1)
+    text, has_currency = _CURRENCY.subn("", text, count=1)
+    if has_currency and text == "-":  # the accountant's zero
+        text = "0"
     if negative := _MINUS_ELSEWHERE.fullmatch(text):
         text = f"-{negative[1] or negative[2]}"
     divisor = 100 if text.endswith("%") else 1
@@ -85,18 +62,6 @@ def is_ambiguous(cell: str) -> bool:
 def mostly_numbers(cells: Sequence[str]) -> bool:
     """Whether these cells, none of them a gap, make a column of numbers."""
     return 2 * sum(bool(readings(cell)) for cell in cells) >= len(cells) > 0
-
-
-def epoch_seconds(cell: str, time_format: str | None) -> float:
-    """The time in a cell, taken as UTC unless it names an offset; NaN if it holds none."""
-    text = cell.strip()
-    if not time_format and _SECONDS.fullmatch(text):
-        return float(text)
-    try:
-        moment = datetime.strptime(text, time_format) if time_format else datetime.fromisoformat(text)
-    except ValueError:
-        return math.nan
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def quoted(cell: str) -> str:

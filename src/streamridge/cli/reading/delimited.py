@@ -1,83 +1,65 @@
-"""CSV in its dialects: CleverCSV detects them, and Arrow reads them."""
+"""CSV in its dialects, read by Arrow."""
 
 import csv
 import io
-from collections import deque
-from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from streamridge.cli.reading.arrays import matching
-from streamridge.cli.reading.cells import Conventions
-from streamridge.cli.reading.header import Layout, filled_width, find_layout
-from streamridge.cli.reading.lines import Dialect, Lines, Run
+from streamridge.cli.reading.arrays import text_matching
+from streamridge.cli.reading.conventions import Conventions
+from streamridge.cli.reading.dialects import LONGEST_CELL, SPACES, detect_dialect
+from streamridge.cli.reading.header import Layout, ask_about_row_names, filled_width, find_layout
+from streamridge.cli.reading.lines import Dialect, Lines, Run, parse_ahead
+from streamridge.cli.reading.second_tables import SecondTables
 from streamridge.cli.reading.table import Block, Mask, Table
 
-TOTALS = "the row is labelled as a total"
 TOO_LONG = "the row has more cells than there are columns"
 TOO_SHORT = "the row has too few cells"
 EMPTY = "the row is empty"
 
 _SAMPLE_ROWS = 200
-_SNIFFED_LINES = 50
-_LONGEST_CELL = 1 << 24  # also as far as a quote that is never closed is followed
 
 
 def open_delimited(lines: Lines, conventions: Conventions) -> Table:
-    csv.field_size_limit(_LONGEST_CELL)
-    dialect = _detect_dialect(lines.head, conventions.separator)
+    csv.field_size_limit(LONGEST_CELL)
+    dialect = detect_dialect(lines.head, conventions.separator)
     runs = lines.runs(dialect)
+    if dialect["delimiter"] == SPACES:
+        runs = map(Run.with_single_spaces, runs)
     first = next(runs)
     top = first.without_blank_lines()
     sample = dict(zip(top.lines[:_SAMPLE_ROWS].tolist(), csv.reader(top.records(), **dialect), strict=False))
-    layout = find_layout(lines.name, sample, conventions)
+    layout = find_layout(lines.name, sample, dialect["delimiter"], conventions)
     runs = chain([first.where(first.lines > layout.header_line)], runs)
+    second_tables = SecondTables(lines.name, layout, dialect, conventions)
     bare_numbers: set[str] = set()
+
+    def parse(run: Run) -> Block | None:
+        run, block = _block(run, layout, dialect, bare_numbers)
+        if block and layout.may_have_row_names:
+            _check_last_cells_are_empty(lines.name, run.where(block.flaws[TOO_LONG]), layout, dialect)
+        return block and second_tables.checked(run, block)
+
+    header = f"line {layout.header_line} was taken for its header" if layout.header_line else "no header was found"
     return Table(
         lines.name,
         layout.names,
-        blocks=filter(None, _parse_ahead(runs, lambda run: _block(run, layout, dialect, bare_numbers))),
+        blocks=filter(None, parse_ahead(runs, parse)),
         unnamed=layout.unnamed,
         notes=layout.notes,
+        header_advice=f"{header} (see --header and --separator)",
         separator=dialect["delimiter"],
         bare_numbers=bare_numbers,
     )
 
 
-def _detect_dialect(head: str, given: str | None) -> Dialect:
-    filled = (line for line in head.split("\n") if line.strip())
-    sample = "\n".join(islice(filled, _SNIFFED_LINES)).replace("\0", "")
-    candidates = [given] if given else [separator for separator in ",;\t| " if separator in sample] or [","]
-    separator, escape = candidates[0], None
-    if len(candidates) > 1 or '\\"' in sample:
-        import clevercsv  # 16 MB, which a file with nothing to detect need not pay
-
-        clevercsv.field_size_limit(max(len(sample), _LONGEST_CELL))
-        if found := clevercsv.Sniffer().sniff(sample, delimiters=candidates):
-            separator = given or found.delimiter or ","
-            escape = "\\" if found.escapechar == "\\" else None
-    # Only these need the csv module's help: columns aligned with spaces, and a space before an opening quote.
-    padded = separator == " " or f'{separator} "' in sample
-    return {"delimiter": separator, "escapechar": escape, "skipinitialspace": padded}
-
-
-def _parse_ahead(runs: Iterator[Run], parse: Callable[[Run], Block | None]) -> Iterator[Block | None]:
-    """A thread parses the next run while the caller uses this one. Reading stays here, where Ctrl-C can end it."""
-    with ThreadPoolExecutor(1) as parser:
-        pending: deque[Future[Block | None]] = deque()
-        for run in runs:
-            pending.append(parser.submit(parse, run))
-            if len(pending) > 1:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
-def _block(run: Run, layout: Layout, dialect: Dialect, bare_numbers: set[str]) -> Block | None:
+def _block(run: Run, layout: Layout, dialect: Dialect, bare_numbers: set[str]) -> tuple[Run, Block | None]:
+    """The lines of the run that are rows, and their cells."""
     width = len(layout.names)
     numeric = {index for index, name in enumerate(layout.names) if name in bare_numbers}
     columns = _parse_even(run, layout, dialect, numeric)
@@ -88,14 +70,20 @@ def _block(run: Run, layout: Layout, dialect: Dialect, bare_numbers: set[str]) -
         run = run.without_blank_lines()
         columns = _parse_even(run, layout, dialect)
     if not run.content:
-        return None
+        return run, None
     if columns:
         flaws = {TOO_LONG: ~_all_blank(columns[width:])} if columns[width:] else {}
     else:
         columns, flaws = _parse_ragged(run.records(), layout, dialect)
     flaws[EMPTY] = _all_blank(columns)
-    flaws[TOTALS] = _text_matching(columns[0], "(?i)^ *(grand |sub)?totals?:? *$")
-    return Block(dict(zip(layout.names, columns, strict=False)), run.lines, run.fraction_read, flaws)
+    return run, Block(dict(zip(layout.names, columns, strict=False)), run.lines, run.fraction_read, flaws)
+
+
+def _check_last_cells_are_empty(file: str, long_rows: Run, layout: Layout, dialect: Dialect) -> None:
+    """What looked like a separator at the end of each line may be a last column that starts empty."""
+    for line, row in zip(long_rows.lines, csv.reader(long_rows.records(), **dialect), strict=True):
+        if len(row) == layout.usual_cells:
+            raise ask_about_row_names(file, line)
 
 
 def _parse_even(run: Run, layout: Layout, dialect: Dialect, numeric: Collection[int] = ()) -> list[pa.Array]:
@@ -138,9 +126,5 @@ def _all_blank(columns: list[pa.Array]) -> Mask:
     blank = np.ones(len(columns[0]), dtype=bool)
     for column in columns:
         if blank.any():
-            blank &= _text_matching(column, r"^\s*$")
+            blank &= text_matching(column, r"^\s*$")
     return blank
-
-
-def _text_matching(column: pa.Array, pattern: str) -> Mask:
-    return matching(column, pattern) if pa.types.is_string(column.type) else np.zeros(len(column), dtype=bool)

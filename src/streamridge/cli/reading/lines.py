@@ -1,15 +1,19 @@
 """Cutting text into runs of whole records, each of which knows its line in the file."""
 
 import csv
+import io
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import chain, compress
-from typing import Any, TextIO
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain, compress, islice
+from typing import Any, TextIO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamridge.cli.errors import CommandError
+from streamridge.cli.reading.conventions import LineRange
 
 RUN_CHARACTERS = 1 << 19
 # Each column of a run has a fixed cost, so a wide file gets longer runs, up to a limit.
@@ -17,6 +21,7 @@ USUAL_RUN_LINES = 2000
 _LONGEST_RUN = 1 << 23
 
 Dialect = dict[str, Any]  # arguments of csv.reader
+Parsed = TypeVar("Parsed")
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,21 @@ class Run:
     def without_blank_lines(self) -> "Run":
         return self.where(np.array([bool(record.strip()) for record in self.records()], dtype=bool))
 
+    def with_single_spaces(self) -> "Run":
+        """For columns that are aligned with any number of spaces and tabs."""
+        return replace(self, content=b"\n".join([b" ".join(line.split()) for line in self.content.split(b"\n")]))
+
 
 class Lines:
     """A text stream, read once. Its head can be looked at until `runs` starts."""
 
-    def __init__(self, name: str, text: TextIO, fraction_read: Callable[[], float | None]) -> None:
+    def __init__(
+        self, name: str, text: TextIO, chosen: LineRange, fraction_read: Callable[[], float | None] = lambda: None
+    ) -> None:
         self.name = name
+        self._first = chosen.first
+        self._lines_left = None if chosen.last is None else chosen.last - chosen.first + 1
+        deque(islice(text, chosen.first - 1), maxlen=0)
         self.unfinished_line: int | None = None  # the last, if it has no line end; known once its run is made
         self._ends_mid_line = False
         self._text = text
@@ -55,7 +69,7 @@ class Lines:
 
     def runs(self, dialect: Dialect | None = None) -> Iterator[Run]:
         """With a CSV dialect, a line break between quotes does not end a record, and becomes a space."""
-        text, self.head, first = self.head, "", 1
+        text, self.head, first = self.head, "", self._first
         while text:
             if dialect and '"' in text:
                 text = "\n".join(self._join_quoted(iter(text.split("\n")[:-1]), first, dialect)) + "\n"
@@ -66,11 +80,18 @@ class Lines:
             yield Run(content, np.arange(first, first + count), self._fraction_read())
             text, first = self._read(self._run_characters), first + int(count)
 
+    def pieces(self) -> Iterator[str]:
+        """The text, for a format whose records are not lines."""
+        return chain([self.head], iter(lambda: self._text.read(RUN_CHARACTERS), ""))
+
     def _read(self, characters: int) -> str:
         """That many, and on to the end of a line."""
         if self._ends_mid_line:  # whatever was written since is the rest of that line
             return ""
         text = self._text.read(characters) + self._text.readline()
+        if self._lines_left is not None:
+            kept = list(islice(io.StringIO(text), self._lines_left))
+            text, self._lines_left = "".join(kept), self._lines_left - len(kept)
         self._ends_mid_line = bool(text) and not text.endswith("\n")
         return f"{text}\n" if self._ends_mid_line else text
 
@@ -78,17 +99,36 @@ class Lines:
         """One string per line: a record on the line where it starts, and a blank for each line that it runs on to."""
         for line in lines:
             parts = [line]
-            if line.count('"') % 2:
+            if _may_end_within_quotes(line, dialect):
                 try:
-                    following = _copying(chain(lines, self._text), into=parts)
+                    following = _copying(chain(lines, iter(lambda: self._read(0), "")), into=parts)
                     next(csv.reader(chain([line], following), strict=True, **dialect))
                 except csv.Error as error:
-                    raise CommandError(
-                        f"{self.name} line {number}: a quoted cell is not closed properly ({error}); mend its quotes"
-                    ) from error
+                    if len(parts) > 1 or line.count('"') % 2:  # or else it is only text after a closing quote
+                        complaint = f"a quoted cell is not closed properly ({error}); mend its quotes"
+                        raise CommandError(f"{self.name} line {number}: {complaint}") from error
             yield " ".join(parts)
             yield from [""] * (len(parts) - 1)
             number += len(parts)
+
+
+def parse_ahead(runs: Iterator[Run], parse: Callable[[Run], Parsed], threads: int = 1) -> Iterator[Parsed]:
+    """Threads parse the next runs while the caller uses this one. Reading stays here, where Ctrl-C can end it."""
+    with ThreadPoolExecutor(threads) as parser:
+        pending: deque[Future[Parsed]] = deque()
+        for run in runs:
+            pending.append(parser.submit(parse, run))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def _may_end_within_quotes(line: str, dialect: Dialect) -> bool:
+    """Whether its last quote stands where a cell starts. Counting the quotes would be misled by an inch mark."""
+    if dialect["escapechar"] and dialect["escapechar"] in line:
+        return True
+    before, quote, _ = line.replace('""', "").rpartition('"')
+    return bool(quote) and before[-1:] in ("", " ", "\t", dialect["delimiter"])
 
 
 def _copying(lines: Iterator[str], into: list[str]) -> Iterator[str]:

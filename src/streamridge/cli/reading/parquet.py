@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamridge.cli.errors import CommandError
+from streamridge.cli.reading.arrays import fields_within
 from streamridge.cli.reading.cells import POINT
 from streamridge.cli.reading.table import Block, Table
 
@@ -17,12 +18,13 @@ BLOCK_CELLS = 1 << 18
 
 def open_parquet(name: str, content: IO[bytes]) -> Table:
     with _refusing_damage(name):
-        file = pq.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False)
+        file = pq.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
     columns = file.schema_arrow.names
     pandas_indexes = frozenset(column for column in columns if column.startswith("__index_level_"))
     durations = [field.name for field in file.schema_arrow if pa.types.is_duration(field.type)]
     notes = tuple(f"{column!r} in {name} holds durations, which are read as seconds" for column in durations)
-    return Table(name, columns, _blocks(name, file), unnamed=pandas_indexes, notes=notes, decimal=POINT, unit="row")
+    nested = tuple(fields_within({field.name: pa.nulls(0, field.type) for field in file.schema_arrow}))
+    return Table(name, columns, _blocks(name, file), pandas_indexes, nested, notes, decimal=POINT, unit="row")
 
 
 def _blocks(name: str, file: pq.ParquetFile) -> Iterator[Block]:
@@ -31,9 +33,8 @@ def _blocks(name: str, file: pq.ParquetFile) -> Iterator[Block]:
         for batch in file.iter_batches(batch_size=max(BLOCK_CELLS // (len(columns) + 1), 256), use_threads=False):
             rows = done + np.arange(1, batch.num_rows + 1)
             done += batch.num_rows
-            yield Block(
-                dict(zip(columns, map(_in_seconds, batch.columns), strict=True)), rows, done / file.metadata.num_rows
-            )
+            cells = dict(zip(columns, map(_in_seconds, batch.columns), strict=True))
+            yield Block(cells, rows, done / file.metadata.num_rows, nested=fields_within(cells))
 
 
 def _in_seconds(cells: pa.Array) -> pa.Array:

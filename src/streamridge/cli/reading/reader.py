@@ -11,13 +11,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streamridge.cli.reading.arrays import count_numbers, label_cells, plain_numbers, text_cells
-from streamridge.cli.reading.cells import POINT, Conventions, epoch_seconds, mostly_numbers, quoted, readings
+from streamridge.cli.reading.cells import POINT, mostly_numbers
+from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.decimals import DecimalMarks
-from streamridge.cli.reading.delimited import TOTALS
 from streamridge.cli.reading.table import Block, Floats, Mask, Table, Texts
+from streamridge.cli.reading.times import TimeColumn
+from streamridge.cli.reading.totals import TOTAL, Totals
 
 _SAMPLE_CELLS = 100
-_MODERN_SECONDS = 1e8  # 1973. A smaller number may be a date in disguise, as 20240131 or a spreadsheet's 45322
 _LARGEST = 1e120  # a model refuses values from here on
 
 
@@ -73,6 +74,7 @@ class Reader:
         self._conventions = conventions
         self._missing_numbers = conventions.missing_numbers()
         self._marks = DecimalMarks(table, conventions.decimal, self.notes)
+        self._time_columns: dict[str, TimeColumn] = {}
         self._first = next(table.blocks, None)
         first_cells = self._first.columns if self._first else {}
         self.samples = {column: self._sample(cells) for column, cells in first_cells.items()}  # some cells, no gaps
@@ -92,17 +94,29 @@ class Reader:
     def read(self, request: Request, *, only_finished: bool = False) -> Iterator[Rows]:
         names = [*request.numbers, *request.labels, *request.verbatim, *filter(None, [request.time])]
         columns = {name: self.table.find(name) for name in names}
-        if request.time:
-            self._note_small_times(columns[request.time])
         as_text = {columns[name] for name in [*request.labels, *request.verbatim, *filter(None, [request.time])]}
         numeric = {columns[name] for name in request.numbers} - as_text
         self.table.bare_numbers.update(column for column in numeric if self._marks.of(column) == POINT)
-        # A row that starts with "Total" is data after all if the user asked for that column's levels.
-        pardoned = TOTALS if any(columns[name] == self.table.columns[0] for name in request.labels) else None
         blocks: Iterator[Block] = chain(filter(None, [self._first]), self.table.blocks)
         if only_finished:
             blocks = (block for block in map(self._finished, blocks) if len(block.lines))
-        return (self._read_block(block, request, columns, pardoned) for block in blocks)
+        return self._read_blocks(blocks, request, columns)
+
+    def _read_blocks(self, blocks: Iterator[Block], request: Request, columns: dict[str, str]) -> Iterator[Rows]:
+        totals = Totals(self.table, self._label_columns({columns[name] for name in request.numbers}), self._conventions)
+        for block in blocks:
+            rows = self._read_block(block, request, columns)
+            numbers = [rows.columns[name] for name in request.numbers]
+            if (is_total := totals.among(block, numbers, rows.faulty())).any():
+                rows.blame(TOTAL, is_total)
+                rows.columns |= {name: np.where(is_total, np.nan, rows.columns[name]) for name in request.numbers}
+            yield rows
+        totals.finish()
+
+    def _label_columns(self, numbers: set[str]) -> set[str]:
+        """Where the word Total would stand: in the first column, or the first that holds text."""
+        text = [column for column, cells in self.samples.items() if cells and column not in self.numeric]
+        return {self.table.columns[0], *text[:1]} - numbers if self.table.separator else set()
 
     def _finished(self, block: Block) -> Block:
         return block.head(-1) if block.lines[-1] == self.table.unfinished_line() else block
@@ -112,24 +126,18 @@ class Reader:
         filled = texts[texts != ""]
         return [cell for cell in filled[:: len(filled) // _SAMPLE_CELLS + 1] if not self._conventions.is_gap(cell)]
 
-    def _note_small_times(self, column: str) -> None:
-        cell = next(iter(self.samples.get(column, [])), "")
-        if not self._conventions.time_format and readings(cell) and epoch_seconds(cell, None) < _MODERN_SECONDS:
-            self.notes.append(f"{column!r} was read as seconds, such as {quoted(cell)}; for dates, give --time-format")
-
-    def _read_block(self, block: Block, request: Request, columns: dict[str, str], pardoned: str | None) -> Rows:
+    def _read_block(self, block: Block, request: Request, columns: dict[str, str]) -> Rows:
         rows, sound = Rows(block.lines, block.fraction_read), np.ones(len(block.lines), dtype=bool)
         for reason, flawed in block.flaws.items():
-            if reason != pardoned:
-                rows.blame(reason, sound & flawed)
-                sound &= ~flawed
+            rows.blame(reason, sound & flawed)
+            sound &= ~flawed
         for name in request.numbers:
             rows.columns[name] = self._read_numbers(rows, columns[name], block.cells(columns[name]), sound)
         for name in request.labels:
-            rows.columns[name] = self._read_labels(rows, columns[name], block.cells(columns[name]), sound)
+            rows.columns[name] = self._read_labels(rows, columns[name], block.spelled(columns[name]), sound)
         if request.time:
-            rows.times = self._read_times(rows, request.time, text_cells(block.cells(columns[request.time])), sound)
-        rows.verbatim = [text_cells(block.cells(columns[name])) for name in request.verbatim]
+            rows.times = self._read_times(rows, columns[request.time], block.cells(columns[request.time]), sound)
+        rows.verbatim = [text_cells(block.spelled(columns[name])) for name in request.verbatim]
         if self.table.more_columns_may_come:
             self.table.columns[:] = dict.fromkeys([*self.table.columns, *block.columns])
         for column in request.watched:
@@ -162,13 +170,17 @@ class Reader:
         labels[~sound | (labels == "")] = None
         return labels
 
-    def _read_times(self, rows: Rows, name: str, cells: Texts, sound: Mask) -> Floats:
-        time_format, gaps = self._conventions.time_format, self._gaps(cells, sound)
-        times = np.full(len(cells), np.nan)
-        times[sound & ~gaps] = [epoch_seconds(cell, time_format) for cell in cells[sound & ~gaps]]
-        expected = f"a time like {time_format}" if time_format else "ISO 8601 or epoch seconds (see --time-format)"
-        rows.blame(f"{name!r} is missing", gaps)
-        rows.blame(f"{name!r} is not {expected}", sound & ~gaps & np.isnan(times), cells)
+    def _read_times(self, rows: Rows, column: str, cells: pa.Array, sound: Mask) -> Floats:
+        if column not in self._time_columns:
+            self._time_columns[column] = TimeColumn(self.table, column, self._conventions, self._marks.of(column))
+        times = np.where(sound, self._time_columns[column].seconds(cells, rows.lines), np.nan)
+        unread = sound & np.isnan(times)
+        texts = np.full(len(times), None)
+        texts[unread] = text_cells(cells, unread)
+        gaps, time_format = self._gaps(texts, unread), self._conventions.time_format
+        expected = f"a time like {time_format}" if time_format else "a date with its year in full (see --time-format)"
+        rows.blame(f"{column!r} is missing", gaps)
+        rows.blame(f"{column!r} is not {expected}", unread & ~gaps, texts)
         return times
 
     def _gaps(self, cells: Texts, among: Mask) -> Mask:

@@ -1,72 +1,100 @@
 """Opening a file or standard input as a Table, whatever its format."""
 
 import csv
-import gzip
 import io
+import json
+import os
 import re
-import shutil
-import sys
-import tempfile
-import zlib
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
-from typing import cast
 
 from streamridge.cli.errors import CommandError
-from streamridge.cli.reading.cells import Conventions
+from streamridge.cli.reading import containers
+from streamridge.cli.reading.containers import STANDARD_INPUT, Bytes
+from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.delimited import open_delimited
-from streamridge.cli.reading.json_lines import open_json_lines
 from streamridge.cli.reading.lines import Lines
 from streamridge.cli.reading.table import Table
 
-STANDARD_INPUT = "-"
-
-_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
-_JSON_ARRAY = re.compile(r"\[\s*[{\[]")
-_JSON_OBJECT = re.compile(r'^\{\s*"(?!")', re.MULTILINE)  # on any early line, since a log may start with a banner
+_PARQUET, _ZIP, _OLD_WORKBOOK = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype"}  # of Excel and of OpenDocument
+_JSON = re.compile(r'^(\[\s*)?\{\s*"(?!")|\A\[\s*[\[\]]', re.MULTILINE)  # on any early line: a log may have a banner
+_LIBSVM = re.compile(r"[-+.\de]+( qid:\d+)?( +[1-9]\d*:[-+.\de]+){2}")
 
 
 @contextmanager
 def open_table(path: str, conventions: Conventions) -> Iterator[Table]:
-    """The table in a file. Its first bytes tell the format, since a pipe has no name to tell it."""
+    """The table in a file. Its first bytes tell the format, since a pipe has no name to tell it.
+
+    The modules of the rarer formats are imported on demand, as they cost memory that CSV need not pay.
+    """
     name = "standard input" if path == STANDARD_INPUT else path
     with _naming_the_file_in_errors(name, conventions), ExitStack() as opened:
-        if path == STANDARD_INPUT:
-            raw = cast(io.BufferedReader, sys.stdin.buffer)
+        raw = containers.open_bytes(path, opened)
+        size = os.path.getsize(path) if containers.is_file(path) else 0
+        content = containers.decompressed(name, raw)
+
+        def seekable() -> Bytes:
+            return raw if content is raw and size else containers.temporary_copy(content, opened)
+
+        is_workbook = _starts_with(content, _OLD_WORKBOOK)
+        if _starts_with(content, _ZIP):
+            content = seekable()
+            archive = opened.enter_context(zipfile.ZipFile(content))
+            is_workbook = not _WORKBOOK_MEMBERS.isdisjoint(archive.namelist())
+            content.seek(0)
+            if not is_workbook:
+                content = containers.open_member(name, archive, conventions.sheet)
+
+        if is_workbook:
+            from streamridge.cli.reading.sheets import sheet_as_csv
+
+            lines = Lines(name, sheet_as_csv(name, seekable(), conventions.sheet), conventions.lines)
+            table = replace(open_delimited(lines, replace(conventions, separator=",")), unit="row")
+        elif _starts_with(content, _PARQUET):
+            from streamridge.cli.reading.parquet import open_parquet
+
+            table = open_parquet(name, seekable())
         else:
-            raw = opened.enter_context(open(path, "rb"))
-        size = Path(path).stat().st_size if is_file(path) else 0
-        content = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
-
-        if content.peek(4).startswith(_PARQUET):
-            from streamridge.cli.reading.parquet import open_parquet  # costs memory that text need not pay
-
-            if content is raw and size:
-                yield open_parquet(name, raw)
-            else:  # Parquet's index is at its end
-                copy = opened.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(content, copy)
-                yield open_parquet(name, copy)
-            return
-
-        text = io.TextIOWrapper(content, encoding=conventions.encoding)
-        opened.callback(text.detach)  # standard input is not ours to close
-        lines = Lines(name, text, lambda: raw.tell() / size if size else None)
-        opening = lines.head.lstrip()[:2000]
-        if not opening:
-            raise CommandError(f"{name} is empty")
-        if _JSON_ARRAY.match(opening):
-            raise CommandError(f"{name} is a JSON array; expected one object per line, as `jq -c '.[]'` writes")
-        table = open_json_lines(lines) if _JSON_OBJECT.search(opening) else open_delimited(lines, conventions)
-        can_grow = content is raw and size > 0
-        yield replace(table, unfinished_line=lambda: lines.unfinished_line) if can_grow else table
+            can_grow = content is raw and size > 0
+            table = _open_text(name, content, conventions, opened, lambda: raw.tell() / size if size else None)
+            table = table if can_grow else replace(table, unfinished_line=lambda: None)
+        yield table.with_constants(containers.partition_cells(path))
 
 
-def is_file(path: str) -> bool:
-    """Whether `path` can be read more than once, unlike a pipe."""
-    return path != STANDARD_INPUT and Path(path).is_file()
+def _open_text(
+    name: str, content: Bytes, conventions: Conventions, opened: ExitStack, fraction_read: Callable[[], float | None]
+) -> Table:
+    # JSON's rule holds for any Unicode text: it is UTF-8 unless a byte-order mark or zero bytes show otherwise.
+    text = io.TextIOWrapper(content, encoding=conventions.encoding or json.detect_encoding(content.peek(4)[:4]))
+    opened.callback(text.detach)  # standard input is not ours to close
+    lines = Lines(name, text, conventions.lines, fraction_read)
+    opening = lines.head.lstrip()[:2000]
+    if not opening:
+        raise CommandError(f"{name} is empty")
+    if _LIBSVM.match(opening):
+        raise CommandError(
+            f"{name} is in libsvm's sparse format, which the command does not read; "
+            "in Python, pass the result of sklearn.datasets.load_svmlight_file to StreamingRidge.update"
+        )
+    json_start = _JSON.search(opening)
+    if json_start and json_start[0].startswith("["):
+        from streamridge.cli.reading.json_array import open_json_array
+
+        return open_json_array(lines, opened)
+    if json_start:
+        from streamridge.cli.reading.json_lines import open_json_lines
+
+        table = open_json_lines(lines)
+    else:
+        table = open_delimited(lines, conventions)
+    return replace(table, unfinished_line=lambda: lines.unfinished_line)
+
+
+def _starts_with(content: Bytes, signature: bytes) -> bool:
+    return content.peek(len(signature)).startswith(signature)
 
 
 @contextmanager
@@ -75,10 +103,10 @@ def _naming_the_file_in_errors(name: str, conventions: Conventions) -> Iterator[
         yield
     except UnicodeError as error:
         raise CommandError(
-            f"{name} is not {conventions.encoding.removesuffix('-sig')} text; "
-            "expected CSV, JSON Lines or Parquet, plain or gzipped; for other text give --encoding, such as cp1252"
+            f"{name} is not {(conventions.encoding or 'utf-8').removesuffix('-sig')} text; expected CSV, JSON, Parquet "
+            "or a workbook, compressed or not; for other text give --encoding, such as cp1252"
         ) from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise CommandError(f"{name} is a damaged or incomplete gzip file: {error}") from error
+    except zipfile.BadZipFile as error:
+        raise CommandError(f"{name} is a damaged or incomplete zip file or workbook: {error}") from error
     except csv.Error as error:
         raise CommandError(f"cannot read {name} as CSV: {error}") from error

@@ -3,7 +3,7 @@
 import difflib
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -24,14 +24,29 @@ class Block:
     lines: NDArray[np.int64]  # where each row starts in the file, from 1
     fraction_read: float | None  # unknown for a pipe
     flaws: dict[str, Mask] = field(default_factory=dict)  # why whole rows are unusable -> which
+    nested: dict[str, pa.Array] = field(default_factory=dict)  # fields within the columns, such as item.price
+    as_text: Callable[[], "Block"] | None = None  # the same rows, where parsing has lost how their cells were spelled
 
     def cells(self, column: str) -> pa.Array:
-        return self.columns[column] if column in self.columns else pa.nulls(len(self.lines), pa.string())
+        found = self.columns.get(column, self.nested.get(column))
+        return pa.nulls(len(self.lines), pa.string()) if found is None else found
+
+    def spelled(self, column: str) -> pa.Array:
+        """Like `cells`, for a use in which 1.50 is not 1.5."""
+        cells = self.cells(column)
+        is_lossy = (
+            pa.types.is_floating(cells.type) or pa.types.is_nested(cells.type) or pa.types.is_timestamp(cells.type)
+        )
+        return self.as_text().cells(column) if self.as_text and is_lossy else cells
 
     def head(self, count: int) -> "Block":
         columns = {name: cells[:count] for name, cells in self.columns.items()}
+        nested = {name: cells[:count] for name, cells in self.nested.items()}
+        whole = self.as_text
         flaws = {reason: flawed[:count] for reason, flawed in self.flaws.items()}
-        return Block(columns, self.lines[:count], self.fraction_read, flaws)
+        return Block(
+            columns, self.lines[:count], self.fraction_read, flaws, nested, whole and (lambda: whole().head(count))
+        )
 
 
 @dataclass(frozen=True)
@@ -42,7 +57,9 @@ class Table:
     columns: list[str]
     blocks: Iterator[Block]
     unnamed: frozenset[str] = frozenset()  # columns that the header gives no name
+    nested: tuple[str, ...] = ()  # fields within the columns, which are used only if they are named
     notes: tuple[str, ...] = ()
+    header_advice: str | None = None  # for when a column is not found
     decimal: str | None = None  # the decimal mark, where the format fixes it
     separator: str | None = None
     more_columns_may_come: bool = False  # as keys can in JSON Lines; the reader adds them to `columns`
@@ -53,10 +70,20 @@ class Table:
     def place(self, line: int) -> str:
         return f"{self.name} {self.unit} {line}"
 
+    def with_constants(self, cells: dict[str, str]) -> "Table":
+        """With more columns, each of which has one value. Those that the table has stay as they are."""
+        new = {name: cell for name, cell in cells.items() if name not in self.columns}
+
+        def widened(block: Block) -> Block:
+            constants = {name: pa.repeat(cell, len(block.lines)) for name, cell in new.items()}
+            return replace(block, columns=block.columns | constants)
+
+        return replace(self, columns=[*self.columns, *new], blocks=map(widened, self.blocks)) if new else self
+
     def match(self, name: str) -> str | None:
         """The column called `name`, or else the only one that differs from it in letter case alone."""
         alike = [name] * self.columns.count(name) or [
-            other for other in self.columns if _folded(other) == _folded(name)
+            other for other in (*self.columns, *self.nested) if _folded(other) == _folded(name)
         ]
         if len(alike) > 1:
             raise CommandError(f"{self.name} has {len(alike)} columns named {name!r}; give them distinct names")
@@ -70,7 +97,9 @@ class Table:
             return name
         close = difflib.get_close_matches(name, self.columns, n=1)
         advice = f"did you mean {close[0]!r}?" if close else f"it has {listing(self.columns)}"
-        raise CommandError("; ".join([f"{self.name} has no column {name!r}", advice, *self.notes]))
+        raise CommandError(
+            "; ".join([f"{self.name} has no column {name!r}", advice, *filter(None, [self.header_advice])])
+        )
 
 
 def listing(names: Sequence[str], most: int = 20) -> str:

@@ -1,0 +1,81 @@
+"""Which rows are the table, and which cell is under which name. The model is y on x."""
+
+import pytest
+
+MONTHLY = "when,x,y\n1,1,2\n2,2,4\n3,4,8\n"
+ANNUAL = "when,x,y\n7,1,10\n8,2,20\n9,4,40\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "slope", "rows"),
+    [
+        ('"x" "y"\n"1" 1 2\n"2" 2 4\n"3" 4 8\n', "", 2, 3),
+        ("x,y\nMazda,1,2\nFiat,2,4\nVolvo,4,8\n", "", 2, 3),
+        ("x\ty\tz\n1\t1\t10\t5\n2\t2\t20\t\n3\t4\t40\t\n4\t8\t80\t\n", "--features x", 10, 4),
+        ("x,y\n1,2,\n2,4,\n4,8,\n", "", 2, 3),
+        ("x,y\n1,2,\n2,4,checked\n4,8,\n", "--no-row-names", 2, 3),
+        ("x,y\n0.5,1,2\n0.5,2,4\n1.5,4,8\n", "--row-names", 2, 3),
+        ("Values are monthly means\nx y\n1 2\n2 4\n4 8\n", "", 2, 3),
+        ("# means, by month; see notes\n# x y\n1 2\n2 4\n4 8\n", "", 2, 3),
+        ("x\ty z\n1 2\t7\n2\t4 7\n4  8 \t7\n", "", 2, 3),
+        ("city\tx\ty\nNew York\t1\t2\nSan José\t2\t4\nLe Mans\t4\t8\n", "", 2, 3),
+        ("firm,x,y\nBP,1,2\nTotal,2,4\nShell,4,8\n", "", 2, 3),
+        ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,3,6\nShell,4,8\nTotal,4,8\nGrand total,7,14\n", "", 2, 3),
+        ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,9,18\n", "--totals keep", 2, 3),
+        ("firm,x,y\nTotal,9,0\nBP,1,2\nEni,2,4\n", "--totals drop", 2, 2),
+        (f"{MONTHLY}\nAnnual\n{ANNUAL}", "--lines 1-4 --features x", 2, 3),
+        (f"{MONTHLY}\nAnnual\n{ANNUAL}", "--lines 7- --features x", 10, 3),
+        (f"{MONTHLY}\nAnnual\n{ANNUAL}", "--join-tables --features x", 6, 6),
+        (f"{MONTHLY}\n{ANNUAL}", "--features x", 6, 6),
+        (f"{MONTHLY}\nSource,the office,2024 edition\n", "--features x", 2, 3),
+        ("x,y\n1,2\nERR,ERR\nlow,high\n2,4\n4,8\n", "", 2, 3),
+    ],
+)
+def test_a_layout_with_one_reading_gives_its_fit(cli, text, options, slope, rows):
+    result = cli.json(f"fit - --target y --alpha 0 {options}", stdin=text.encode())
+    assert (result["targets"]["y"]["coef"]["x"], result["n_rows"]) == (pytest.approx(slope), rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaints"),
+    [
+        ("x,y\n1,2,\n2,4,checked\n4,8,\n", ["line 3", "--row-names", "--no-row-names"]),
+        ("x,y\n0.5,1,2\n0.5,2,4\n1.5,4,8\n", ["line 2", "--row-names"]),
+        ("x,y,z\n" + "1,1,10,\n" * 300 + "2,2,20,5\n", ["line 302", "--row-names"]),
+        (f"{MONTHLY}\nAnnual\n{ANNUAL}", ["line 7", "--lines 1-4", "--lines 7-", "--join-tables"]),
+        (f"{MONTHLY},Annual: 1927 to 2024,\n{ANNUAL}", ["line 6", "--lines 1-4"]),
+        (f"{MONTHLY}\nyear,mean,most\n7,1,10\n", ["line 6", "--lines 1-4"]),
+        (f"{MONTHLY}when,y,x\n7,10,1\n", ["line 5", "--lines 1-4"]),
+        ("Monthly means\nx y\n1 2\n2 4\n", ["line 1 was taken for its header", "--header"]),
+        ("Country,1990,2000\nA,50,55\nB,60,70\n", ["line 1", "--header 1", "--header 0"]),
+        (",x,y\nCountry,1990,2000\nA,50,55\nB,60,70\n", ["line 2", "--header 2", "--header 1"]),
+        ("0,1,2\n0.5,1.5,7\n2.5,1.25,3\n", ["line 1", "--header 1"]),
+        ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,9,18\n", ["line 4", "not the sum", "--totals"]),
+        ("firm,x,y\nTotal,3,6\nBP,1,2\nEni,2,4\n", ["line 2", "--totals"]),
+        ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,3,6\nShell,4,8\n", ["line 4", "goes on", "--totals"]),
+    ],
+)
+def test_a_layout_with_two_readings_names_the_line_and_the_option(cli, text, complaints):
+    message = cli.error("fit - --target y", stdin=text.encode())
+    assert all(complaint in message for complaint in complaints), message
+
+
+def test_comments_above_bare_numbers_are_no_header(cli):
+    result = cli.json(
+        "fit - --target column2 --alpha 0", stdin=b"# Means by month\n# from the north site\n1 2\n2 4\n4 8\n"
+    )
+    assert (result["targets"]["column2"]["coef"], result["n_rows"]) == ({"column1": pytest.approx(2)}, 3)
+
+
+def test_a_header_of_years_is_not_learned_when_it_comes_again(cli):
+    text = b"Country,1990,2000\nA,50,55\nB,60,70\n"
+    assert cli.json("fit - --target 2000 --header 1", stdin=text * 2)["n_rows"] == 4
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_a_second_table_is_found_far_down_and_each_can_be_chosen(cli, sales, assert_batch_fit):
+    first, second = sales[:400].drop(columns="region"), sales[400:].drop(columns="region")
+    text = f"{first.to_csv(index=False)}\nAnnual\n{second.to_csv(index=False)}".encode()
+    assert "give --lines 1-401 for the table above it, --lines 404- for" in cli.error("fit - --target y", stdin=text)
+    for lines, table in [("1-401", first), ("404-", second)]:
+        assert_batch_fit(cli.json(f"fit - --target y --lines {lines}", stdin=text), table.drop(columns="y"), table.y)

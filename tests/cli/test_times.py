@@ -1,0 +1,82 @@
+"""Times are read in any spelling that has one reading, and otherwise the run stops and says what to give."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+NUMERIC = ["price", "load", "count"]
+HOURS = pd.date_range("2024-03-11", periods=600, freq="h")
+BY_AGE = "--target y --time when --half-life 2d"
+
+
+def written(time_format):
+    return lambda times: times.strftime(time_format)
+
+
+def in_paris(times):
+    return times.tz_localize("UTC").tz_convert("Europe/Paris")
+
+
+def counted_in(unit):
+    return lambda times: times.as_unit(unit).astype("int64")
+
+
+def as_excel(times):
+    return (times - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
+
+
+SPELLINGS = {
+    "ISO": (lambda times: times, ""),
+    "with offsets": (in_paris, ""),
+    "day first": (written("%d/%m/%Y %H:%M"), ""),
+    "month first": (written("%m/%d/%Y %I:%M:%S %p"), ""),
+    "dots": (written("%d.%m.%Y %H:%M:%S.%f"), ""),
+    "year first": (written("%Y/%m/%d %H:%M"), ""),
+    "month name": (written("%d %b %Y %H:%M"), ""),
+    "JavaScript": (lambda times: in_paris(times).strftime("%a %b %d %Y %H:%M:%S GMT%z"), ""),
+    "a given format": (written("%d/%m/%y_%H"), "--time-format %d/%m/%y_%H"),
+    "seconds": (counted_in("s"), ""),
+    "milliseconds": (counted_in("ms"), "--time-unit ms"),
+    "nanoseconds": (counted_in("ns"), "--time-unit ns"),
+    "Excel": (as_excel, "--time-unit excel"),
+}
+SAVERS = {
+    "csv": lambda table: table.to_csv("a", index=False),
+    "parquet": lambda table: table.to_parquet("a"),
+    "json": lambda table: table.to_json("a", orient="records", lines=True, date_format="iso"),
+}
+
+
+@pytest.mark.parametrize("save", SAVERS.values(), ids=SAVERS)
+@pytest.mark.parametrize(("spell", "options"), SPELLINGS.values(), ids=SPELLINGS)
+def test_forgetting_by_age(cli, sales, assert_batch_fit, spell, options, save):
+    save(sales.assign(when=spell(HOURS)))
+    result = cli.json(f"fit a {BY_AGE} {options}")
+    assert_batch_fit(result, sales[NUMERIC], sales.y, weights=0.5 ** (np.arange(600)[::-1] / 48))
+
+
+@pytest.mark.parametrize(
+    ("cells", "complaints"),
+    [
+        (["01/01/2024", "01/02/2024"], ["line 3: '01/02/2024'", "day or the month first", "--time-format"]),
+        (["13/01/2024", "01/14/2024"], ["line 3: '01/14/2024'", "swaps the day and the month"]),
+        (["13/05/25", "14/05/25"], ["'13/05/25'", "year in full", "--time-format"]),
+        (["12:30", "12:31"], ["'12:30'", "--time-format"]),
+        (["13 May 2025 10:00 CST"] * 2, ["CST'", "--time-format"]),
+        (["45778", "45779"], ["line 2: cannot tell what 45778", "--time-unit excel"]),
+        (["20250501", "20250502"], ["20250501", "%Y%m%d"]),
+        (["1746057600000", "1746057600001"], ["1746057600000", "--time-unit s, ms"]),
+    ],
+)
+def test_times_with_two_readings_stop_the_run(cli, cells, complaints):
+    message = cli.error(f"fit - {BY_AGE}", stdin="when,x,y\n{},1,2\n{},2,4\n".format(*cells).encode())
+    assert all(complaint in message for complaint in complaints)
+
+
+def test_a_row_without_a_time_is_left_out(cli):
+    result = cli.json(f"fit - {BY_AGE}", stdin=b"when,x,y\n2024-01-01,1,2\nNA,2,4\nsoon,3,6\n2 Jan 2024,4,8\n")
+    assert result["n_rows"] == 2
+    assert [reason["first"] for reason in result["left_out"]["row_reasons"]] == [
+        "standard input line 3",
+        "standard input line 4, 'soon'",
+    ]
