@@ -12,7 +12,7 @@ from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
 
 from streamridge import InputError, KeyedRidge, NoDataError, Receipt, SolverError
 from streamridge.kafka.job import Job
-from streamridge.kafka.records import Learner, Record, field_of, learn_records, predict_records
+from streamridge.kafka.records import Learner, Record, field_of, learn_records, offset_of, predict_records
 
 Refuse = Callable[[Message, Exception], object]
 
@@ -20,10 +20,6 @@ OUTAGES = (ConnectionError, TimeoutError, MemoryError, URLError, socket.gaierror
 # These are known by name, as none of them need be installed.
 NETWORK_PACKAGES = ("confluent_kafka.schema_registry", "httpx", "httpcore", "requests", "urllib3")
 DECODED = (dict, type(None), Mapping)  # dict comes first for speed
-
-
-def offset_of(message: Message) -> int:
-    return message.offset()  # type: ignore[return-value]
 
 
 def is_outage(error: BaseException) -> bool:
@@ -112,7 +108,7 @@ class Batch:
             keywords["time"] = np.array(list(map(_milliseconds_of, self.messages)), "datetime64[ms]")
         if source is not None:
             state.advance(source, offset_of(self.messages[0]))  # what lay before has been dealt with
-            keywords |= {"source": source, "offsets": list(map(Message.offset, self.messages))}
+            keywords |= {"source": source, "offsets": list(map(offset_of, self.messages))}
         return learn_records(state, self.job.fields, self.records, **keywords)
 
     def _novelties(self, state: Learner) -> str:

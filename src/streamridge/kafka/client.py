@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from streamridge.kafka.job import logger
+from streamridge.kafka.records import offset_of
 
 ASK_SECONDS = 5.0
 
@@ -100,8 +101,7 @@ class Client:
                 self._raise_unless_passing(error, message)
         polled = {Place(*place): messages for place, messages in batches.items()}
         for place, messages in polled.items():
-            furthest: int = max(map(Message.offset, messages))  # type: ignore[assignment, type-var]
-            self._delivered_to[place] = max(self._delivered_to[place], furthest + 1)
+            self._delivered_to[place] = max(self._delivered_to[place], max(map(offset_of, messages)) + 1)
         return polled
 
     def _raise_unless_passing(self, error: KafkaError, message: Message) -> None:

@@ -2,18 +2,18 @@
 
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from confluent_kafka import Message
 
 from streamridge import CheckpointError, InputError, RunningError
-from streamridge.kafka.batch import Batch, offset_of
+from streamridge.kafka.batch import Batch
 from streamridge.kafka.checkpoints import Tenure, load_furthest
 from streamridge.kafka.client import Place
 from streamridge.kafka.job import Job, logger
 from streamridge.kafka.progress import Progress
+from streamridge.kafka.records import offset_of
 
 
 class PartitionStats(NamedTuple):
@@ -106,7 +106,7 @@ class Partition:
         """Move over offsets that hold no message."""
         if offset > self.next_offset:
             self.state.advance(self.source, offset)
-            self.progress = replace(self.progress, next_offset=offset)
+            self.progress = self.progress._replace(next_offset=offset)
 
     def learn(self, polled: Sequence[Message]) -> None:
         """Learn or report each message, and move the position past them all."""
@@ -121,8 +121,8 @@ class Partition:
 
     def _unread(self, polled: Sequence[Message]) -> list[Message]:
         unread, next_offset, progress = [], self.next_offset, self.progress
-        for message, offset in zip(polled, map(offset_of, polled), strict=True):
-            if offset >= next_offset:
+        for message in polled:
+            if (offset := offset_of(message)) >= next_offset:
                 unread.append(message)
                 next_offset = offset + 1
             elif progress.is_contradicted_by(message):
@@ -145,9 +145,8 @@ class Partition:
             job.on_predictions(batch.messages, batch.records, batch.predict(self.state))
         batch.teach(self.state, refuse, None if is_retry else self.source)
         learned = (offset for offset in map(offset_of, reversed(batch.messages)) if offset not in poison)
-        progress = self.progress.after(messages, next(learned, None), poison)
-        self.state.advance(self.source, progress.next_offset)
-        self.progress = replace(progress, rows_offered=self._rows_offered)
+        self.state.advance(self.source, offset_of(messages[-1]) + 1)
+        self.progress = self.progress.after(messages, next(learned, None), poison, self._rows_offered)
 
 
 def check_poison_limit(job: Job, partitions: Collection[Partition]) -> None:

@@ -1,13 +1,12 @@
 """How far a partition has come, and from where a restart must read it again."""
 
 from bisect import bisect_left
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 from zlib import crc32
 
 from confluent_kafka import Message
 
-from streamridge.kafka.batch import offset_of
+from streamridge.kafka.records import offset_of
 
 
 class Landmark(NamedTuple):
@@ -30,8 +29,7 @@ class PoisonRun(NamedTuple):
     last_error: Exception
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(NamedTuple):
     """Replaced in one step after each batch, so that an interrupt or another thread never finds half of one."""
 
     next_offset: int
@@ -55,16 +53,17 @@ class Progress:
         is_known = self.landmark is not None and self.landmark.offset <= offset_of(message) < self.restart_offset
         return is_known and Landmark.of(message) != self.landmark
 
-    def after(self, messages: list[Message], last_learned: int | None, poison: dict[int, Exception]) -> "Progress":
+    def after(
+        self, messages: list[Message], last_learned: int | None, poison: dict[int, Exception], rows_offered: int
+    ) -> "Progress":
         """With these messages dealt with. The last one learned and the poison are given by their offsets."""
-        progress, trailing = replace(self, next_offset=offset_of(messages[-1]) + 1), sorted(poison)
+        landmark, passed_over, run, trailing = self.landmark, self.passed_over, self.poison_run, sorted(poison)
         if last_learned is not None:
             followed = bisect_left(trailing, last_learned)
-            passed_over, trailing = self.passed_over + self.poison_in_a_row + followed, trailing[followed:]
-            progress = replace(progress, passed_over=passed_over, poison_run=None)
+            passed_over, run, trailing = passed_over + self.poison_in_a_row + followed, None, trailing[followed:]
         if trailing:
-            first_offset = progress.restart_offset if progress.poison_run else trailing[0]
-            run = PoisonRun(first_offset, progress.poison_in_a_row + len(trailing), poison[trailing[-1]])
-            progress = replace(progress, poison_run=run)
-        settled = bisect_left(messages, progress.restart_offset, key=offset_of)
-        return replace(progress, landmark=Landmark.of(messages[settled - 1])) if settled else progress
+            first_offset, length = (run.first_offset, run.length) if run else (trailing[0], 0)
+            run = PoisonRun(first_offset, length + len(trailing), poison[trailing[-1]])
+        if settled := bisect_left(messages, run.first_offset, key=offset_of) if run else len(messages):
+            landmark = Landmark.of(messages[settled - 1])
+        return Progress(offset_of(messages[-1]) + 1, rows_offered, landmark, passed_over, run)

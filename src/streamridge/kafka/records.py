@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from confluent_kafka import Message
@@ -16,6 +16,7 @@ Record = Mapping[str, Any]
 Decoder = Callable[[Message], Record | None]
 Learner = StreamingRidge | KeyedRidge
 
+offset_of = cast(Callable[[Message], int], Message.offset)  # only an error lacks one
 _parse_json = json.JSONDecoder().decode
 
 
