@@ -14,6 +14,7 @@ from py4j.protocol import Py4JJavaError  # type: ignore[import-untyped]
 from pyspark import TaskContext
 from pyspark.errors import PythonException
 from pyspark.sql import DataFrame
+from pyspark.sql.functions import array
 from pyspark.sql.types import ArrayType, DoubleType, StructField, StructType
 
 from streamridge import CheckpointError, InputError, KeyedRidge, MergeError, RidgeModel, StreamingRidge, load
@@ -45,6 +46,39 @@ class _Node(NamedTuple):
     summary: bytes
 
 
+class _Packing(NamedTuple):
+    """The columns that travel to Python. Spark writes doubles to Arrow faster as one array than as a column each."""
+
+    doubles: list[str]
+    others: list[str]
+
+    @classmethod
+    def of(cls, frame: DataFrame, needed: list[str]) -> "_Packing":
+        is_double = {field.name: field.dataType == DoubleType() for field in frame.schema}
+        names = list(dict.fromkeys(needed))
+        return cls([name for name in names if is_double[name]], [name for name in names if not is_double[name]])
+
+    def pack(self, frame: DataFrame) -> DataFrame:
+        doubles = array(*map(_quoted, self.doubles)).cast(ArrayType(DoubleType()))
+        return _numbered(frame.select(doubles, *map(_quoted, self.others)))
+
+    def unpack(self, batch: pa.RecordBatch) -> pa.Table:
+        """A null double becomes NaN, which a model takes alike."""
+        packed, *others = batch.columns
+        rows = packed.flatten().to_numpy(zero_copy_only=False).reshape(len(batch), len(self.doubles))
+        return pa.table([*np.ascontiguousarray(rows.T), *others], [*self.doubles, *self.others])
+
+
+def _quoted(name: str) -> str:
+    """Or Spark would take a dot for a step into a struct."""
+    return "`{}`".format(name.replace("`", "``"))
+
+
+def _numbered(frame: DataFrame) -> DataFrame:
+    """With plain names, as `mapInArrow` fails on one that has a dot."""
+    return frame.toDF(*(f"c{number}" for number in range(len(frame.columns))))
+
+
 def fit(
     ridge: Model,
     frame: DataFrame,
@@ -69,12 +103,12 @@ def fit(
         raise InputError("the frame is a stream; expected one at rest, so use writeStream.foreachBatch(Sink(...))")
     check_mergeable(ridge)
     template = template_for_tasks(ridge)
-    named = [column for value in arguments.values() for column in _as_list(value)]
-    features = feature_columns(ridge, frame.columns, named)
-    needed = frame.drop(*set(frame.columns).difference(features, named))
-    task = partial(_summarise_partition, template, {"X": features} | arguments, ridge.n_rows)
+    named: list[str] = [column for value in arguments.values() for column in _as_list(value)]
+    features: list[str] = feature_columns(ridge, frame.columns, named)
+    packing = _Packing.of(frame, [*features, *named])
+    task = partial(_summarise_partition, template, packing, {"X": features} | arguments, ridge.n_rows)
     try:
-        summaries = _merge_in_a_tree(template, needed.mapInArrow(task, "place long, summary binary"))
+        summaries = _merge_in_a_tree(template, packing.pack(frame).mapInArrow(task, "place long, summary binary"))
     except (PythonException, Py4JJavaError) as error:
         if found := INPUT_ERROR_IN_TRACEBACK.search(str(error)):  # only its text comes back from an executor
             raise InputError(found[1]) from None
@@ -97,10 +131,10 @@ def _as_list(names: Names) -> list[str]:
 
 
 def _summarise_partition(
-    template: Model, arguments: dict[str, Any], rows_before: int, batches: Iterable[pa.RecordBatch]
+    template: Model, packing: _Packing, arguments: dict[str, Any], rows_before: int, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     partition = TaskContext.get().partitionId()  # type: ignore[union-attr]
-    updates: Iterable[dict[str, Any]] = (_update_arguments(pa.table(batch), arguments) for batch in batches)
+    updates: Iterable[dict[str, Any]] = (_update_arguments(packing.unpack(batch), arguments) for batch in batches)
     if template.options.folds and "fold" not in arguments:
         updates = _dealt_into_folds(updates, rows_before + partition)
     yield pa.record_batch({"place": [partition], "summary": [pickle.dumps(summarise(template, updates))]})
@@ -219,18 +253,20 @@ def predict(
     snapshot = pickle.dumps(model.solve() if isinstance(model, StreamingRidge) else model)
     check_columns(model.columns, frame.columns)
     kind = DoubleType() if len(model.targets) == 1 else ArrayType(DoubleType())
-    schema = StructType([*frame.schema, StructField(column, kind)])
-    return frame.mapInArrow(partial(_predict_partition, snapshot, keys, column), schema)
+    numbered = _numbered(frame)
+    task = partial(_predict_partition, snapshot, frame.columns, keys)
+    predicted = numbered.mapInArrow(task, StructType([*numbered.schema, StructField("prediction", kind)]))
+    return predicted.toDF(*frame.columns, column)
 
 
 def _predict_partition(
-    snapshot: bytes, keys: str | None, column: str, batches: Iterable[pa.RecordBatch]
+    snapshot: bytes, names: list[str], keys: str | None, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     model = pickle.loads(snapshot)
     for batch in batches:
-        table = pa.table(batch)
+        table = pa.table(batch.columns, names)
         predictions = model.predict(table) if keys is None else model.predict(table, keys=table[keys])
         values, n_targets = pa.array(predictions.ravel(), from_pandas=True), len(model.targets)
         if n_targets > 1:
             values = pa.FixedSizeListArray.from_arrays(values, n_targets).cast(pa.list_(pa.float64()))
-        yield batch.append_column(column, values)
+        yield batch.append_column("prediction", values)

@@ -100,6 +100,18 @@ def test_a_null_is_refused_or_counted_and_not_predicted(frame_of):
     np.testing.assert_allclose(found, np.delete(X, 200, 0) @ coef + intercept)
 
 
+@pytest.mark.parametrize("kind", ["float64", "int32"])
+def test_any_names_and_types_of_numbers(frame_of, kind):
+    rows = (ROWS * 10).round().astype(kind).set_axis(["item.price", "a `b`", "c d", "y.z"], axis=1)
+
+    ridge = fit(StreamingRidge(), frame_of(rows), "y.z")
+
+    coef, intercept = batch_fit(rows.iloc[:, :3], rows["y.z"])
+    assert ridge.columns == tuple(rows.columns[:3])
+    assert_fit(ridge.solve(), (coef, intercept))
+    assert predict(ridge, frame_of(rows[:1])).first().prediction == pytest.approx(rows.iloc[0, :3] @ coef + intercept)
+
+
 def test_no_rows_change_nothing(frame_of):
     assert fit(StreamingRidge(), frame_of(ROWS).limit(0), "minutes").n_rows == 0
 
