@@ -37,13 +37,13 @@ def refit_errors(X, y, labels, alphas=ALPHAS, weights=None, fitter=batch_fit, **
     return np.array(errors)
 
 
-def gcv_errors(X, y, alphas=ALPHAS, weights=None, **objective):
+def gcv_errors(X, y, alphas=ALPHAS, weights=None, rows=None, **objective):
     """From the hat matrix, whose columns are the fits of the unit vectors."""
     weights, errors = np.ones(len(y)) if weights is None else weights, []
     for alpha in alphas:
         coef, intercept = batch_fit(X, np.eye(len(y)), alpha, weights, **objective)
         hat = X @ coef.T + intercept
-        spare = 1 - np.trace(hat) * np.sum(weights**2) / weights.sum() ** 2
+        spare = 1 - np.trace(hat) / (rows or np.count_nonzero(weights))
         errors.append(np.average((y - hat @ y) ** 2, axis=0, weights=weights) / spare**2)
     return np.array(errors)
 
@@ -110,15 +110,30 @@ def test_forgetting_weights_the_errors_too(memory, folds):
     time = rows + 1e9 if memory == Decay(timedelta(seconds=20)) else None
     weights = 0.5 ** ((99 - rows) / 20) if isinstance(memory, Decay) else 1.0 * (rows >= 60)
     tuning = feed(StreamingRidge(memory=memory, folds=folds), X, y, 13, time=time).tune(ALPHAS)
-    expected = refit_errors(X, y, rows % folds, weights=weights) if folds else gcv_errors(X, y, weights=weights)
+    by_gcv = gcv_errors(X, y, weights=weights, rows=weights.sum() ** 2 / np.sum(weights**2))
+    expected = refit_errors(X, y, rows % folds, weights=weights) if folds else by_gcv
     assert_errors(tuning, expected)
 
 
-def test_gcv_under_weights_is_near_leave_one_out():
+def test_gcv_under_decay_is_near_leave_one_out():
     X, y = make_rows(300, 10)
-    weights = 0.5 ** (np.arange(300) / 60)
+    weights = 0.5 ** (np.arange(300)[::-1] / 60)
     expected = refit_errors(X, y, np.arange(300), [0.1], weights)
-    assert_errors(learned(X, y, weights).tune([0.1]), expected, 0.02)
+    assert_errors(learned(X, y, memory=Decay(60)).tune([0.1]), expected, 0.02)
+
+
+def test_uneven_weights_do_not_shrink_the_count_of_rows():
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(1000, 50)), rng.lognormal(0, 1.5, 1000)
+    y = X @ rng.normal(0, 0.35, 50) + rng.normal(size=1000) * np.sqrt(4 / weights)
+    alphas, centred = np.logspace(0, 4, 21), X - np.average(X, axis=0, weights=weights)
+    left_out = []
+    for alpha in alphas:
+        coef, intercept = batch_fit(X, y, alpha, weights)
+        inverse = np.linalg.inv(centred.T * weights @ centred + alpha * np.eye(50))
+        leverage = weights * (1 / weights.sum() + np.sum(centred @ inverse * centred, axis=1))
+        left_out.append(weights @ ((y - X @ coef - intercept) / (1 - leverage)) ** 2)
+    assert 0.5 <= learned(X, y, weights).tune(alphas).best_alpha / alphas[np.argmin(left_out)] <= 2
 
 
 def test_targets_share_an_alpha_or_choose_their_own():

@@ -1,8 +1,10 @@
 """Exact ridge regression on streams: one pass, constant memory, SIMD kernels on all cores."""
 
-from streamridge.conveniences import load, warmup
+from streamridge.coefficients import Coefficients
 from streamridge.errors import (
+    BusyError,
     CheckpointError,
+    ClockError,
     InputError,
     MergeError,
     NoDataError,
@@ -14,18 +16,25 @@ from streamridge.errors import (
 )
 from streamridge.inference.intervals import Interval
 from streamridge.keyed import KeyedRidge
+from streamridge.keyed_model import KeyedModel
 from streamridge.learning.admission import Receipt
 from streamridge.learning.running_error import RunningError
+from streamridge.loading import load
 from streamridge.memory import Decay, Window
 from streamridge.model import Report, RidgeModel
 from streamridge.stream import StreamingRidge
 from streamridge.tuning import Tuning
+from streamridge.warming import warmup
 
 __all__ = [
+    "BusyError",
     "CheckpointError",
+    "ClockError",
+    "Coefficients",
     "Decay",
     "InputError",
     "Interval",
+    "KeyedModel",
     "KeyedRidge",
     "MergeError",
     "NoDataError",

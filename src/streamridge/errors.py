@@ -27,6 +27,14 @@ class NoDataError(StreamridgeError, ValueError):
     """There are no rows to fit: none were learned yet, or all were forgotten."""
 
 
+class ClockError(StreamridgeError, ValueError):
+    """A wrong time has stopped the clock, so that the fit would rest on next to no rows."""
+
+
+class BusyError(StreamridgeError, RuntimeError):
+    """A signal handler tried to change a model in the middle of one of that model's own calls."""
+
+
 class MergeError(StreamridgeError, ValueError):
     """Two models cannot be merged, and neither changed."""
 
@@ -41,6 +49,11 @@ class SolverError(StreamridgeError):
 
 class PrecisionError(SolverError):
     """The summary holds too few digits for any solver to give an answer worth trusting."""
+
+    def __init__(self, message: str, features: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.features = tuple(features)
+        """The positions of the features at fault, where they are known."""
 
 
 class PluginError(StreamridgeError, ValueError):

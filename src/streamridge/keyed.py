@@ -1,60 +1,70 @@
 """One ridge model per key, learned from mixed batches."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from streamridge.base import Learner
-from streamridge.errors import InputError, NoDataError
-from streamridge.inputs.forms import read_features
-from streamridge.inputs.indexes import check_row_order
-from streamridge.inputs.keys import read_keys
-from streamridge.inputs.labels import Label, as_label, as_labels
+from streamridge.base import NO_ROWS_YET, Learner
+from streamridge.coefficients import only_prediction
+from streamridge.errors import ClockError, InputError, NoDataError
+from streamridge.inputs.delivery import Delivery
+from streamridge.inputs.forms import one_row
+from streamridge.inputs.labels import Label, as_label
 from streamridge.inputs.vectors import shown
-from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.predict import make_plan
+from streamridge.kernels.columns import Floats
+from streamridge.kernels.predict import SOLVED
+from streamridge.keyed_model import KeyedModel, KeyedRows, for_key
 from streamridge.learning import admission
 from streamridge.learning.admission import Receipt
-from streamridge.learning.keys import keep_keys, of_key
+from streamridge.learning.keys import NOBODY, Keys
+from streamridge.learning.merging import take_key
 from streamridge.learning.state import State
-from streamridge.model import RidgeModel, fit_parts
-from streamridge.predicting import predict_table
+from streamridge.plugin import Solver
+from streamridge.predicting import PlainPredictor, predict_table
+from streamridge.solving.sheet import Sheet
 from streamridge.stream import StreamingRidge
+from streamridge.tuning import Tuning, tune
 
-
-class _Plans:
-    """The keys' prediction plans, and how each key stood when its plan was made."""
-
-    def __init__(self, state: State) -> None:
-        self.basis = (state.schema, state.keys)
-        count, p, k = len(state.keys or ()) + 1, state.schema.p, state.schema.k
-        self.plans = np.zeros((count, len(make_plan(np.zeros(p), np.zeros(k), np.zeros((k, p))))))
-        self.made_at = np.full((count, 2), -1.0)
-        self.has_data = np.zeros(count, bool)  # the last entry stands for unknown keys
+_MOST_BORROWED = 1e12
 
 
 class KeyedRidge(Learner):
-    """An independent model for each key, all with the options of `template`, and with shared columns and positions.
+    """A model for each key, all with the options of `template`, and with shared columns and positions.
 
     >>> keyed = KeyedRidge(StreamingRidge(alpha=0))
     >>> keyed.update([[0.0], [0.0], [1.0], [1.0]], [0.0, 5.0, 1.0, 3.0], keys=["a", "b", "a", "b"]).learned
     4
     >>> keyed.predict([[2.0], [2.0]], keys=["a", "b"])
     array([2., 1.])
+
+    Args:
+        template: A model with no rows.
+        borrow: Each key's fit also counts this many rows' worth of all the keys' rows. A new key starts from those.
     """
 
     _kind = "keyed"
-    _plans: _Plans | None = None
+    _predictor: PlainPredictor | None = None
 
-    def __init__(self, template: StreamingRidge) -> None:
-        if not isinstance(template, StreamingRidge) or template.n_rows or template.options.track_error:
+    def __init__(self, template: StreamingRidge, borrow: float = 0) -> None:
+        if not isinstance(template, StreamingRidge) or template.n_rows:
             raise InputError(
-                f"the template is {template!r}; expected a StreamingRidge with no rows and without track_error, "
-                "such as ridge.blank()"
+                f"the template is {template!r}; expected a StreamingRidge with no rows, such as ridge.blank()"
             )
-        self._state = State(template.options, keyed=True)
+        if isinstance(borrow, bool) or not isinstance(borrow, Real) or not 0 <= borrow <= _MOST_BORROWED:
+            raise InputError(f"borrow is {shown(borrow)}; expected a number of rows, such as 30, or 0")
+        self._state = State(template.options, keyed=True, borrow=float(borrow))
+
+    @property
+    def borrow(self) -> float:
+        return self._state.borrow
+
+    @property
+    def _keys(self) -> Keys:
+        assert self._state.keys is not None
+        return self._state.keys
 
     def update(
         self,
@@ -68,100 +78,128 @@ class KeyedRidge(Learner):
         offsets: Any = None,
         fold: Any = None,
     ) -> Receipt:
-        """Like `StreamingRidge.update`, with a key for each row: a string or an integer."""
-        if keys is None:
-            raise InputError("keys is None; expected a string or an integer for each row")
-        return admission.update(
-            self._state, X, y, source, offsets, None, keys=keys, weights=weights, time=time, fold=fold
-        )
+        """Like `StreamingRidge.update`, with a key for each row, or a frame of the columns that make it."""
+        return admission.update(self._state, False, X, y, keys, weights, time, source, offsets, fold, self._score)
+
+    def update_one(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        key: Any,
+        weight: float | None = None,
+        time: Any = None,
+        source: str | None = None,
+        offset: int | None = None,
+        fold: int | None = None,
+    ) -> Receipt:
+        """Like `StreamingRidge.update_one`, with a key: a string, an integer, a date or a tuple of them."""
+        return admission.update(self._state, True, x, y, key, weight, time, source, offset, fold, self._score)
+
+    def _score(self, delivery: Delivery) -> Floats:
+        return self._predict(KeyedRows(delivery.X, delivery.vectors["keys"]), tolerant=True)
 
     def predict(self, X: Any, *, keys: Any) -> Floats:
         """Predict each row by its key's model, solving only the keys that changed.
 
-        A key with no data raises `NoDataError`, or under `on_invalid="skip"` is predicted as NaN.
+        A key that has no rows or cannot be solved raises, or under `on_invalid="skip"` is predicted as NaN.
         """
-        state, table = self._state, read_features(X)
-        given = read_keys(keys, table.length)
-        check_row_order({"X": X, "keys": keys})
-        labels, tolerant = as_labels(given), state.options.on_invalid == "skip"
+        whole = self._whole()
+        state, tolerant = whole._state, self.options.on_invalid == "skip"
         with state.lock:
+            if state.has_columns and type(numbers := whole._keys.look_up(keys, False, NOBODY)) is list:
+                sheet, numbers = whole._flushed_sheet(), np.array(numbers, np.int64)
+                if sheet.refresh(numbers) and (plain := whole._plain(sheet).many(X, numbers)) is not None:
+                    return plain
+            rows = KeyedRows.read(X, keys)
             if not state.has_columns:
-                if table.length and not tolerant:
-                    raise NoDataError("no data: no rows have been learned yet; call update first")
-                return np.full(table.length, np.nan)
-            state.atomically(state.flush)
-            numbers = labels.recoded(self._numbers)
-            plans = self._current_plans(np.flatnonzero(np.bincount(numbers + 1)[1:]))
-            numbers %= len(plans.plans)
-            lacking = ~plans.has_data[numbers]
-            if lacking.any() and not tolerant:
-                row = int(lacking.argmax())
-                raise NoDataError(
-                    f"row {row}: no data for key {shown(given[row])}; update it first, "
-                    "or pass on_invalid='skip' to predict NaN for such rows"
-                )
-            out = predict_table(table, state.schema, plans.plans, tolerant, state.options.threads, numbers)
-            out[lacking] = np.nan
+                if rows.table.length and not tolerant:
+                    raise NoDataError(NO_ROWS_YET)
+                return np.full(rows.table.length, np.nan)
+            out = whole._predict(rows, tolerant)
             return out[:, 0] if state.schema.flat else out
 
-    def _current_plans(self, numbers: Integers) -> _Plans:
-        state, old = self._state, self._plans
-        if old is not None and old.basis[0] is state.schema and old.basis[1] is state.keys:
-            plans = old
-        else:
-            plans = _Plans(state)
-            if old is not None and old.basis[0] is state.schema:  # only new keys, as dropping any clears the plans
-                for name in ("plans", "made_at", "has_data"):
-                    getattr(plans, name)[: len(old.plans) - 1] = getattr(old, name)[:-1]
-            self._plans = plans
-        summary = state.summary.with_keys(len(self._numbers))
-        standing = np.column_stack([summary.seen[numbers], summary.clocks[numbers]])
-        stale = (plans.made_at[numbers] != standing).any(axis=1)
-        for number, now in zip(numbers[stale].tolist(), standing[stale], strict=True):
-            plans.has_data[number] = False
-            with suppress(NoDataError):
-                parts = fit_parts(summary.shares(number), state.schema, state.objective, state.options)
-                plans.plans[number] = RidgeModel(state.schema, state.options, parts)._plans[0]
-                plans.has_data[number] = True
-            plans.made_at[number] = now
-        return plans
+    def predict_one(self, x: Any, *, key: Any) -> Any:
+        """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,)."""
+        whole = self._whole()
+        with whole._state.lock:
+            if whole._state.has_columns:
+                sheet, number = whole._flushed_sheet(), whole._keys.look_up(key, True, NOBODY)
+                if sheet.refresh(np.array([number])) and (plain := whole._plain(sheet).one(x, number)) is not None:
+                    return plain
+        return only_prediction(self.predict(one_row(x, "x"), keys=[key]))
 
-    @property
-    def _numbers(self) -> dict[Label, int]:
-        return self._state.keys or {}
+    def _plain(self, sheet: Sheet) -> PlainPredictor:
+        if self._predictor is None or self._predictor.arguments.plans is not sheet.answers.plans:
+            self._predictor = PlainPredictor(sheet.schema, sheet.answers.plans, sheet.answers.stamps)
+        return self._predictor
+
+    def _predict(self, rows: KeyedRows, tolerant: bool) -> Floats:
+        sheet, numbers = self._flushed_sheet(), rows.numbers(self._keys.numbers, NOBODY)
+        sheet.refresh(numbers)
+        lacking = sheet.answers.stamps["state"][numbers] != SOLVED
+        if not tolerant:
+            rows.refuse(lacking, lambda row: sheet.why_unsolved(numbers.item(row)))
+        out = predict_table(rows.table, sheet.schema, sheet.answers.plans, tolerant, self.options.threads, numbers)
+        out[lacking] = np.nan
+        return out
+
+    def solve(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> KeyedModel:
+        """The fits of all the keys. `alpha` and `solver` override the model's own for this call alone.
+
+        A key that has no rows left or cannot be solved raises, or under `on_invalid="skip"` is NaN.
+        """
+        whole = self._whole()
+        with whole._state.lock:
+            sheet, labels = whole._flushed_sheet(alpha, solver), whole._keys.listed()
+            numbers = np.append(whole._keys.used_numbers(), NOBODY)
+            if not sheet.refresh(numbers) and sheet.options.on_invalid == "raise":
+                for place in np.flatnonzero(sheet.answers.stamps["state"][numbers[:-1]] != SOLVED).tolist():
+                    raise for_key(sheet.why_unsolved(numbers.item(place)), labels[place])
+            return KeyedModel(sheet.schema, sheet.options, labels, sheet.lines(numbers))
+
+    def tune(self, alphas: ArrayLike | None = None, per_target: bool = False) -> Tuning:
+        """Like `StreamingRidge.tune`: the one alpha under which all the keys' rows should be predicted best."""
+        copy = self._copy_with_rows()
+        state, cohorts = copy._state, []
+        for label, number in copy._keys.numbers.items():
+            try:
+                cohorts += state.store.cohorts(number, by_fold=True)
+            except ClockError as error:
+                if state.options.on_invalid == "raise":
+                    raise for_key(error, label) from None
+        return tune(cohorts, state.schema, state.options, alphas, per_target, copy.solve)
 
     def keys(self) -> list[Label]:
-        with self._state.lock:
-            return list(self._numbers)
+        whole = self._whole()
+        with whole._state.lock:
+            return whole._keys.listed()
 
     def __iter__(self) -> Iterator[Label]:
         return iter(self.keys())
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return len(self._keys.numbers)
 
     def __contains__(self, key: object) -> bool:
-        return as_label(key) in self._numbers
+        return as_label(key) in self._keys.numbers
 
     def __getitem__(self, key: Label) -> StreamingRidge:
-        """A copy of one key's model, without positions."""
-        state = self._state
+        """A copy of one key's own rows as a model, without positions and without what it borrows."""
+        whole = self._whole()
+        state = whole._state
         with state.lock:
-            number = self._numbers.get(as_label(key))  # type: ignore[arg-type]
-            if number is None:
+            if (number := whole._keys.look_up(key, True)) is None:
                 raise KeyError(f"no rows have had the key {shown(key)}")
-            state.atomically(state.flush)
-            return StreamingRidge._of(of_key(state, number))
+            state.flush()
+            single = State(state.options)
+            single.atomically(take_key, single, state, number)
+            return StreamingRidge._of(single)
 
     def drop(self, keys: Label | Iterable[Label]) -> None:
         """Forget a key, or several. Keys that the model lacks are passed over, and positions stay."""
         several = isinstance(keys, Iterable) and not isinstance(keys, str) and keys not in self
-        unwanted = set(map(as_label, keys if several else [keys]))  # type: ignore[arg-type]
-        state = self._state
-        with state.lock:
-            self._plans = None
-            state.atomically(state.flush)
-            state.atomically(keep_keys, state, [key for key in self._numbers if key not in unwanted])
+        self._state.change(self._state.drop_keys, set(map(as_label, keys if several else [keys])))  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         return f"<KeyedRidge: {len(self):,} keys, {len(self.features)} features, {self.n_rows:,} rows>"

@@ -7,26 +7,19 @@ from typing import Any, Self
 import numpy as np
 
 from streamridge.checkpoint import Contents, Storable, read_model, write_model
-from streamridge.errors import InputError, NoDataError
-from streamridge.export import Exportable
+from streamridge.coefficients import Coefficients
 from streamridge.inference.influence import influences
 from streamridge.inference.intervals import Interval, Leverage, error_variances, fitted_variances, t_quantile
 from streamridge.inference.statistics import Statistics, r2, statistics
 from streamridge.inference.table import SummaryTable, TargetFit
-from streamridge.inputs.forms import one_row, read_features
-from streamridge.inputs.records import row_picker
+from streamridge.inputs.forms import read_features
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.tables import Table
-from streamridge.kernels.columns import FIELDS, Floats, address_of
-from streamridge.kernels.predict import make_plan, predict_row, workspace
-from streamridge.kernels.refine import INTERCEPT, LEVEL, RESIDUAL
-from streamridge.memory import Decay
-from streamridge.moments import Moments, Share
+from streamridge.kernels.columns import Floats
+from streamridge.kernels.refine import RESIDUAL
 from streamridge.options import Options
-from streamridge.plugin import read_only
-from streamridge.predicting import predict_array, predict_table
-from streamridge.solving.fit import Fit, Part, fit
-from streamridge.solving.system import Objective, System
+from streamridge.predicting import predict_table
+from streamridge.solving.cohorts import CohortFit, Lines
+from streamridge.solving.fit import Fit
 
 
 class Report:
@@ -58,7 +51,7 @@ class Report:
     @property
     def residual(self) -> float:
         """The relative residual of the normal equations for the solver's own answer, before refinement."""
-        return max(float(fit.found[:, RESIDUAL].max()) for fit in self._fits)
+        return max(float(fit.outcomes[:, RESIDUAL].max()) for fit in self._fits)
 
     def __repr__(self) -> str:
         return (
@@ -67,73 +60,36 @@ class Report:
         )
 
 
-class RidgeModel(Storable, Exportable):
-    """What `StreamingRidge.solve` returns. It never changes, and is safe to share between threads."""
+class RidgeModel(Coefficients, Storable):
+    """What `StreamingRidge.solve` returns. Under `on_invalid="skip"`, every figure of a target without a fit is NaN."""
 
     _kind = "model"
 
-    def __init__(self, schema: Schema, options: Options, parts: list[Part]) -> None:
-        self._schema, self._options, self._parts = schema, options, parts
-        self._coef = read_only(np.ascontiguousarray(self._by_target([part.fit.coef for part in parts])))
-        self._row_space: tuple[Any, ...] | None = None
+    def __init__(self, schema: Schema, options: Options, cohorts: list[CohortFit]) -> None:
+        super().__init__(
+            schema, options, Lines.joined([(targets, Lines.of(fit)) for targets, fit in cohorts], schema.k)
+        )
+        self._cohorts = cohorts
 
     def _by_target(self, figures: Sequence[Any]) -> Floats:
-        """Join the parts' figures, which have a row for each of their targets."""
-        if len(figures) == 1:
-            return np.asarray(figures[0])
-        return np.concatenate(figures)[np.argsort([target for part in self._parts for target in part.targets])]
-
-    def _shaped(self, by_target: Floats) -> Any:
-        """Without the axis of targets if y was one-dimensional."""
-        if not self._schema.flat:
-            return read_only(by_target.copy())
-        return by_target.item(0) if by_target.ndim == 1 else read_only(by_target[0].copy())
-
-    @property
-    def coef(self) -> Floats:
-        """(p,) for one-dimensional y, and otherwise (k, p). Read-only."""
-        return self._coef[0] if self._schema.flat else self._coef
-
-    @property
-    def intercept(self) -> Any:
-        """A float for one-dimensional y, and otherwise (k,)."""
-        return self._shaped(self._by_target([part.fit.found[:, INTERCEPT] for part in self._parts]))
-
-    @property
-    def alpha(self) -> Any:
-        """Shaped like `intercept`."""
-        return self._shaped(self._by_target([part.fit.alpha for part in self._parts]))
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The columns that `predict` needs."""
-        return self._schema.columns.names
-
-    @property
-    def categorical(self) -> tuple[str, ...]:
-        return tuple(self._schema.levels)
-
-    @property
-    def features(self) -> tuple[str, ...]:
-        """The name of each coefficient: the numeric columns, then each level as `column=level`."""
-        return self._schema.features
-
-    @property
-    def targets(self) -> tuple[str, ...]:
-        return self._schema.targets.names
+        """Join the cohorts' figures, which have a row for each of their targets."""
+        known = np.concatenate(figures)
+        joined = np.full((self._schema.k, *known.shape[1:]), "" if known.dtype.kind == "U" else np.nan, known.dtype)
+        joined[[target for cohort in self._cohorts for target in cohort.targets]] = known
+        return joined
 
     @property
     def n_rows(self) -> int:
         """The rows in this fit: those still remembered and not weighted zero, for the target that has most."""
-        return max(part.fit.system.moments.rows for part in self._parts)
+        return max(cohort.fit.moments.rows for cohort in self._cohorts)
 
     @property
     def report(self) -> Report:
-        return Report([part.fit for part in self._parts])
+        return Report([cohort.fit for cohort in self._cohorts])
 
     @cached_property
     def _statistics(self) -> Statistics:
-        found = [statistics(part.fit, isinstance(self._options.memory, Decay)) for part in self._parts]
+        found = [statistics(cohort.fit, cohort.fit.objective.decays) for cohort in self._cohorts]
         return Statistics(*map(self._by_target, zip(*found, strict=True)))
 
     @property
@@ -142,7 +98,7 @@ class RidgeModel(Storable, Exportable):
 
         This and the statistics below are shaped like `intercept`, and are NaN where the summary cannot support them.
         """
-        return self._shaped(self._by_target([r2(part.fit) for part in self._parts]))
+        return self._shaped(self._by_target([r2(cohort.fit) for cohort in self._cohorts]))
 
     @property
     def effective_df(self) -> Any:
@@ -167,7 +123,7 @@ class RidgeModel(Storable, Exportable):
     def summary(self) -> SummaryTable:
         """The coefficients and their statistics, as a table for a terminal or a notebook."""
         fits = {}
-        for targets, solved in self._parts:
+        for targets, solved in self._cohorts:
             for position, (target, explained) in enumerate(zip(targets, r2(solved), strict=True)):
                 found = Statistics(*(field[target] for field in self._statistics))
                 fits[target] = TargetFit(self.targets[target], solved, position, explained, found)
@@ -178,43 +134,8 @@ class RidgeModel(Storable, Exportable):
         return SummaryTable([fits[target] for target in sorted(fits)], self.features, footer)
 
     @cached_property
-    def _plans(self) -> Floats:
-        fits, p = [part.fit for part in self._parts], self._schema.p
-        centre = fits[0].system.moments.means[:p]
-        levels = [fits[0].found[:, LEVEL]]
-        levels += [fit.found[:, LEVEL] + fit.coef @ (centre - fit.system.moments.means[:p]) for fit in fits[1:]]
-        return make_plan(centre, self._by_target(levels), self._coef)[None]
-
-    def _predict(self, table: Table, tolerant: bool = True) -> Floats:
-        return predict_table(table, self._schema, self._plans, tolerant, self._options.threads)
-
-    def predict(self, X: Any) -> Floats:
-        """One prediction per row: (n,) for one-dimensional y, and otherwise (n, k).
-
-        An invalid row raises `InputError`, or under `on_invalid="skip"` is predicted as NaN.
-        """
-        out = predict_array(X, self._schema, self._plans, self._options.threads)
-        if out is None:
-            out = self._predict(read_features(X), self._options.on_invalid == "skip")
-        return out[:, 0] if self._schema.flat else out
-
-    def predict_one(self, x: Any) -> Any:
-        """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,)."""
-        table, plan, scratch, pick, _ = self._row_space or self._prepare_rows()
-        if table is not None:
-            row = pick(x) if type(x) is dict and pick is not None else x
-            if type(row) is np.ndarray:
-                prediction = predict_row(table, plan, scratch, id(row))
-                if prediction == prediction:
-                    return prediction
-        predictions = self.predict(one_row(x, "x"))
-        if len(predictions) != 1:
-            raise InputError(f"x has {len(predictions)} rows; expected one. For several, use predict")
-        return predictions.item(0) if self._schema.flat else predictions[0]
-
-    @cached_property
     def _leverages(self) -> list[Leverage]:
-        groups = ((np.take(targets, some), found) for targets, fit in self._parts for some, found in influences(fit))
+        groups = ((np.take(targets, some), found) for targets, fit in self._cohorts for some, found in influences(fit))
         return [Leverage(targets, found) for targets, found in groups]
 
     def predict_interval(self, X: Any, level: float = 0.95, *, weights: Any = None) -> Interval:
@@ -224,20 +145,14 @@ class RidgeModel(Storable, Exportable):
         """
         table, options, found = read_features(X), self._options, self._statistics
         unit = t_quantile(level, found.residual_df) * np.where(found.withheld == "", found.residual_sd, np.nan)
-        own, predicted = error_variances(weights, table.length), self._predict(table, options.on_invalid == "skip")
+        own = error_variances(weights, table.length)
+        predicted = predict_table(table, self._schema, self._plans, options.on_invalid == "skip", options.threads)
         margin = unit * np.sqrt(own + fitted_variances(table, self._schema, self._leverages, options.threads))
         bounds = predicted - margin, predicted + margin
         return Interval(*(bound[:, 0] if self._schema.flat else bound for bound in bounds))
 
-    def _prepare_rows(self) -> tuple[Any, ...]:
-        schema, scratch = self._schema, workspace(self._schema.p, 1, 1)[1]
-        table = np.zeros((schema.p, FIELDS), np.int64) if schema.flat and schema.is_plain else None
-        pick = row_picker(schema.numeric) if schema.columns.given else None
-        self._row_space = space = (table, address_of(self._plans), address_of(scratch), pick, (scratch, self._plans))
-        return space
-
     def _contents(self) -> Contents:
-        return write_model(self._schema, self._options, self._parts)
+        return write_model(self._schema, self._options, self._cohorts)
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:
@@ -246,20 +161,3 @@ class RidgeModel(Storable, Exportable):
     def __repr__(self) -> str:
         schema = self._schema
         return f"<{type(self).__name__}: {schema.p} features, {schema.k} targets, {self.n_rows:,} rows>"
-
-
-def fit_parts(
-    shares: list[Share], schema: Schema, objective: Objective, options: Options, last_coef: Floats | None = None
-) -> list[Part]:
-    """Solve each share of a summary with the options' alpha and solver."""
-    alphas, parts = schema.alphas(options.alpha), []
-    for targets, folds in shares:
-        moments = Moments.total(folds)
-        if not moments.weight > 0:
-            which = f" for target {schema.targets.names[targets[0]]!r}" if len(shares) > 1 else ""
-            raise NoDataError(f"no data{which}: every row has been forgotten or has no weight; update with more rows")
-        start = last_coef if last_coef is None or len(shares) == 1 else last_coef[targets]
-        parts.append(
-            Part(targets, fit(System(moments, objective), [alphas[t] for t in targets], options.solver, start))
-        )
-    return parts

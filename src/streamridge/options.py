@@ -9,6 +9,10 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.inputs.declared import Declared, checked_terms
+from streamridge.inputs.schema import Schema
+from streamridge.inputs.times import UNITS_PER_SECOND
+from streamridge.kernels.equations import Objective
+from streamridge.kernels.pool import available_cores
 from streamridge.memory import Decay, Window
 from streamridge.plugin import Solver
 from streamridge.terms import Term
@@ -92,12 +96,14 @@ class Options:
     on_invalid: Literal["raise", "skip"]
     threads: int | None
     track_error: bool
+    time_unit: Literal["s", "ms", "us", "ns"]
 
     def __post_init__(self) -> None:
         switches = ("fit_intercept", "standardize", "track_error")
         for name in switches:
             _choice(name, getattr(self, name), True, False)
         _choice("precision", self.precision, "auto", "double", "extended")
+        _choice("time_unit", self.time_unit, *UNITS_PER_SECOND)
         _choice("on_invalid", self.on_invalid, "raise", "skip")
         if not isinstance(self.memory, Decay | Window | None):
             raise InputError(f"memory is {self.memory!r}; expected None, Decay(half_life) or Window(size, step)")
@@ -114,7 +120,11 @@ class Options:
 
     @property
     def declared(self) -> Declared:
-        return Declared(self.terms, self.categorical)
+        return Declared(self.terms, self.categorical, self.time_unit)
+
+    def objective(self, schema: Schema) -> Objective:
+        factors, threads = schema.penalty_factors(self.penalty_factor), self.threads or available_cores()
+        return Objective(self.fit_intercept, self.standardize, isinstance(self.memory, Decay), factors, threads)
 
 
 STRUCTURAL = ("memory", "folds", "categorical", "terms")

@@ -1,9 +1,9 @@
 """The solver contract, and how solvers are found. This is all a plugin needs to import."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -12,8 +12,10 @@ import pluggy
 
 from streamridge.errors import PluginError, SolverError
 from streamridge.kernels.cholesky import substitute_rows
+from streamridge.kernels.codegen.compiler import compiled
+from streamridge.kernels.codegen.simd import View, multiply_add, square_root
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.compiler import compiled
+from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import padded
 
 __all__ = [
@@ -24,14 +26,19 @@ __all__ = [
     "Solution",
     "Solver",
     "SolverError",
+    "Stack",
+    "StackMethod",
     "broken_plugins",
     "compiled",
     "hookimpl",
     "installed_solvers",
+    "multiply_add",
+    "square_root",
 ]
 
 _PROJECT = "streamridge"
 _GROUP = "streamridge.solvers"
+_WORK_PER_THREAD = 1 << 20
 hookimpl = pluggy.HookimplMarker(_PROJECT)
 
 
@@ -48,6 +55,7 @@ class Factor(NamedTuple):
     """A Cholesky factorisation."""
 
     padded_lower: Floats
+    threads: int = 1
 
     def solve(self, rhs: Floats) -> Floats:
         """The solutions for right-hand sides of shape (p, any)."""
@@ -56,16 +64,20 @@ class Factor(NamedTuple):
             raise ValueError(f"the right-hand sides have {p} rows; expected one per feature")
         rows = np.zeros((k, len(self.padded_lower)))
         rows[:, :p] = rhs.T
-        substitute_rows(self.padded_lower, p, rows)
+        run_tasks(partial(substitute_rows, self.padded_lower, p, rows), k * p * p // _WORK_PER_THREAD, self.threads)
         return rows[:, :p].T
 
 
 class Equations(Protocol):
     """What a problem is made from."""
 
-    cross: Floats
-    penalty: Floats
     scales: Floats
+
+    @property
+    def cross(self) -> Floats: ...
+
+    @property
+    def penalty(self) -> Floats: ...
 
     def gram(self) -> Floats: ...
 
@@ -93,11 +105,12 @@ class Problem:
     and computes only what it is asked for.
     """
 
-    __slots__ = ("_alpha", "_equations", "_gram", "_last_coef")
+    __slots__ = ("_alpha", "_cross", "_equations", "_gram", "_last_coef")
 
     def __init__(self, equations: Equations, alpha: Sequence[float], last_coef: Floats | None) -> None:
         self._equations, self._alpha, self._last_coef = equations, alpha, last_coef
         self._gram: Floats | None = None
+        self._cross: Floats | None = None
 
     @property
     def gram(self) -> Floats:
@@ -109,7 +122,9 @@ class Problem:
     @property
     def cross(self) -> Floats:
         """(p, k)"""
-        return read_only(self._equations.cross)
+        if self._cross is None:
+            self._cross = read_only(self._equations.cross)
+        return self._cross
 
     @property
     def penalty(self) -> Floats:
@@ -163,9 +178,32 @@ class Solution:
     """Whether this minimises subject to coef >= 0, and is to be checked as such."""
 
 
+Stack = View
+"""An array whose every entry holds that entry of several problems, side by side in one SIMD vector.
+
+Entries take `+`, `-`, `*` and `/`, with each other and with floats, and `multiply_add` and `square_root`. Indices are
+neither checked nor wrapped.
+"""
+
+
+class StackMethod(NamedTuple):
+    """How to solve a stack of small problems at once: two plain functions, which the core compiles with Numba.
+
+    A problem that they cannot solve may come out as NaN or as anything else. The core then passes it to `solve`.
+    """
+
+    factorise: Callable[[Stack, int], None]
+    """`(matrix, p)`: turn the lower triangle of `gram + alpha * diag(penalty)` into whatever `substitute` needs."""
+    substitute: Callable[[Stack, Stack, int], None]
+    """`(matrix, x, p)`: replace a right-hand side by its solution, and leave the matrix as it is."""
+
+
 @runtime_checkable
 class Solver(Protocol):
-    """Anything with a name that solves problems. It raises `SolverError`, saying what to try, where it cannot."""
+    """Anything with a name that solves problems. It raises `SolverError`, saying what to try, where it cannot.
+
+    It may also have a `stack_method`, by which keyed models, backtests and the live loop run far quicker.
+    """
 
     @property
     def name(self) -> str: ...

@@ -1,5 +1,6 @@
 """Predictions for any input, from the plans of one or many models."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,19 @@ from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import refusals
 from streamridge.inputs.tables import Table
 from streamridge.kernels import predict as kernels
-from streamridge.kernels.columns import Block, Floats, Integers, address_of, column_table, is_readable
+from streamridge.kernels.columns import Block, Floats, Integers, address_of, column_table
 from streamridge.kernels.csr import matrix_table, predict_sparse
+from streamridge.kernels.ledger import ACCOUNT
+from streamridge.kernels.objects import Reader, reader_of
 from streamridge.kernels.pool import available_cores, run_tasks
+from streamridge.kernels.predict import MOST_PLAIN_VALUES, Predictor, predict_plain
 
 _WORK_PER_THREAD = 1 << 21  # multiply-adds, padding included
 _TASKS_PER_THREAD = 8
+_FEW_TARGETS = 16  # for more, the tile is quicker
+
+_NO_ACCOUNTS = np.empty(0, ACCOUNT)
+_ONE_VALUE = np.empty(1)
 
 Grouping = tuple[Integers, Integers, Integers]
 """An order of the rows, the plan for each run of them, and the runs' bounds."""
@@ -47,13 +55,54 @@ def run_plans(
     return all(valid)
 
 
-def predict_array(X: Any, schema: Schema, plans: Floats, threads: int | None) -> Floats | None:
-    """The quick way for a plain, valid array. None leaves anything else for `predict_table` to judge."""
-    if type(X) is np.ndarray and X.shape[1:] == (schema.p,) and len(X) and schema.is_plain and is_readable(X.dtype):
-        out = np.empty((len(X), schema.k))
-        if run_plans([X], None, schema.p, plans, out, threads, None):
-            return out
-    return None
+def reader_for(schema: Schema) -> Reader:
+    """It holds the addresses of the schema's names, so keep the schema for as long."""
+    features = schema.numeric if schema.is_plain and schema.columns.given else [None] * schema.p
+    return reader_of([*features, None, *(schema.targets.names if schema.targets.given else [None] * schema.k)])
+
+
+@cache
+def _shared_scratch() -> tuple[Floats, int]:
+    """A kernel that keeps the GIL can share it between all models and threads."""
+    scratch = np.empty(2 * MOST_PLAIN_VALUES)
+    return scratch, address_of(scratch)
+
+
+class PlainPredictor:
+    """Predicts a few rows that are plain objects, in one call of a kernel. Its methods give None for any others.
+
+    Given `accounts`, it also gives None once the plans are stale.
+    """
+
+    __slots__ = ("_is_simple", "_schema", "arguments")
+
+    def __init__(self, schema: Schema, plans: Floats, stamps: np.ndarray, accounts: np.ndarray = _NO_ACCOUNTS) -> None:
+        self._schema, self._is_simple = schema, schema.is_plain and schema.flat
+        self.arguments = Predictor(
+            schema.p, schema.k, reader_for(schema), plans, stamps, accounts, _shared_scratch()[1]
+        )
+
+    def one(self, x: Any, key: int | None = 0) -> Any:
+        schema = self._schema
+        out = _ONE_VALUE if schema.flat else np.empty(schema.k)
+        first = predict_plain(self.arguments, True, x if schema.is_plain else schema.encode_row(x), key, out)
+        return None if first != first else first if schema.flat else out
+
+    def one_if_fresh(self, x: Any) -> Any:
+        """For a first try, which should cost little if the plans are stale."""
+        if not self._is_simple:
+            return None
+        prediction = predict_plain(self.arguments, True, x, 0, _ONE_VALUE)
+        return prediction if prediction == prediction else None
+
+    def many(self, X: Any, keys: Any = 0) -> Floats | None:
+        schema = self._schema
+        is_plain = (type(X) is np.ndarray and X.ndim == 2) or type(X) is list
+        if not (is_plain and schema.is_plain and len(X) * schema.p <= MOST_PLAIN_VALUES and schema.k <= _FEW_TARGETS):
+            return None
+        out = np.empty(len(X) * schema.k)
+        first = predict_plain(self.arguments, False, X, keys, out)
+        return None if first != first else out if schema.flat else out.reshape(-1, schema.k)
 
 
 def predict_table(

@@ -1,32 +1,29 @@
 """Ridge regression on a stream."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields, replace
-from functools import lru_cache
-from typing import Any, Literal, Self
+from dataclasses import fields
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streamridge.base import Learner
-from streamridge.errors import InputError, NoDataError, SolverError
-from streamridge.inputs.forms import one_row, read_features
+from streamridge.errors import ClockError, NoDataError, SolverError
+from streamridge.inputs.delivery import Delivery
+from streamridge.inputs.forms import read_features
 from streamridge.kernels.columns import Floats
+from streamridge.kernels.predict import STAMP
 from streamridge.learning import admission
 from streamridge.learning.admission import Receipt
-from streamridge.learning.running_error import SUMS, RunningError
-from streamridge.learning.state import State
+from streamridge.learning.state import ONLY_KEY, State
 from streamridge.memory import Decay, Window
-from streamridge.model import RidgeModel, fit_parts
-from streamridge.moments import Share
-from streamridge.options import STRUCTURAL, Options
+from streamridge.model import RidgeModel
+from streamridge.options import Options
 from streamridge.plugin import Solver
+from streamridge.predicting import PlainPredictor, predict_table
 from streamridge.terms import Term
 from streamridge.tuning import Tuning, tune
-
-_ONE_ROW = Receipt(1)
-_receipt_for = lru_cache(maxsize=1024)(Receipt)
 
 
 class StreamingRidge(Learner):
@@ -54,9 +51,16 @@ class StreamingRidge(Learner):
         on_invalid: "raise" refuses a batch that has a bad row; "skip" learns its other rows.
         threads: The most threads to use; by default, all that the process may.
         track_error: Predict each batch before learning it, for `running_error`. This solves once per update.
+        time_unit: The unit since the epoch of times that are given as numbers: "s", "ms", "us" or "ns".
     """
 
     _kind = "stream"
+    _model: RidgeModel | None = None
+    """The latest fit, from `_model_version` of the state."""
+    _model_version = -1
+    _last_coef: Floats | None = None
+    _predictor: PlainPredictor | None = None
+    """It knows when it is stale, so it is tried without the lock."""
 
     def __init__(
         self,
@@ -74,6 +78,7 @@ class StreamingRidge(Learner):
         on_invalid: Literal["raise", "skip"] = "raise",
         threads: int | None = None,
         track_error: bool = False,
+        time_unit: Literal["s", "ms", "us", "ns"] = "s",
     ) -> None:
         given = locals()
         self._state = State(Options(**{option.name: given[option.name] for option in fields(Options)}))
@@ -95,30 +100,11 @@ class StreamingRidge(Learner):
             X: An array, a sparse matrix, a frame, a dict of columns or a list of dicts.
             y: One value per row, or one row of targets in any of the forms of X.
             weights: Each row's weight.
-            time: Each row's event time, as epoch seconds or a datetime, for a memory measured in time.
-            source: With `offsets`, one per row: rows below this source's position are passed over.
+            time: Each row's event time, as a datetime or since the epoch, for a memory measured in time.
+            source: With `offsets`, one per row: rows at offsets that were seen are passed over.
             fold: Each row's fold label, an integer taken modulo `folds`. By default it is the row's number.
         """
-        state = self._state
-        plain = weights is None and time is None and source is None and offsets is None and fold is None
-        if plain and type(X) is np.ndarray and type(y) is np.ndarray:
-            with state.lock:
-                if (stage := state.open_stage) is not None:
-                    solved, state.solved = state.solved, None
-                    if taken := stage.take_arrays(X, y):
-                        if stage.count >= stage.limit:
-                            state.atomically(state.flush)
-                        return _receipt_for(taken)
-                    state.solved = solved
-                    if taken := admission.learn_arrays(state, X, y):
-                        return _receipt_for(taken)
-        if not state.options.track_error:
-            return admission.update(state, X, y, source, offsets, None, weights=weights, time=time, fold=fold)
-        with state.lock:
-            scorer = None
-            with suppress(NoDataError, SolverError):
-                scorer = self.solve()._predict
-            return admission.update(state, X, y, source, offsets, scorer, weights=weights, time=time, fold=fold)
+        return admission.update(self._state, False, X, y, None, weights, time, source, offsets, fold, self._score)
 
     def update_one(
         self,
@@ -132,39 +118,59 @@ class StreamingRidge(Learner):
         fold: int | None = None,
     ) -> Receipt:
         """Learn one row: a dict or a 1-D array, with its target or targets. Otherwise like `update`."""
-        if weight is None and time is None and source is None and offset is None and fold is None:
-            state = self._state
-            with state.lock:
-                if (stage := state.open_stage) is not None:
-                    state.solved = None
-                    if stage.take_row(x, y):
-                        if stage.count >= stage.limit:
-                            state.atomically(state.flush)
-                        return _ONE_ROW
-        offsets = None if offset is None else [offset]
-        X, Y = one_row(x, "x"), one_row(y, "y")
-        return self.update(X, Y, weights=weight, time=time, source=source, offsets=offsets, fold=fold)
+        return admission.update(self._state, True, x, y, None, weight, time, source, offset, fold, self._score)
+
+    def _score(self, delivery: Delivery) -> Floats | None:
+        with suppress(ClockError, NoDataError, SolverError):
+            return predict_table(delivery.X, self._state.schema, self._solved()._plans, True, self.options.threads)
+        return None
 
     def solve(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> RidgeModel:
         """The fit of all the rows remembered. `alpha` and `solver` override the model's own for this call alone."""
-        state = self._state
+        whole = self._whole()
+        with whole._state.lock:
+            return whole._solved(alpha, solver)
+
+    def _solved(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> RidgeModel:
+        usual, version = alpha is None and solver is None, self._state.ledger.version(0)
+        if usual and self._model is not None and self._model_version == version:
+            return self._model
+        sheet, last_coef = self._flushed_sheet(alpha, solver), self._last_coef
+        is_comparable = last_coef is not None and last_coef.shape == (sheet.schema.k, sheet.schema.p)
+        model = RidgeModel(sheet.schema, sheet.options, sheet.fit(ONLY_KEY, last_coef if is_comparable else None))
+        self._last_coef = model._lines.coefs[0] if len(model._cohorts) == 1 else np.nan_to_num(model._lines.coefs[0])
+        if usual:
+            self._model, self._model_version = model, version
+        return model
+
+    def _current_predictor(self) -> PlainPredictor:
+        """It makes no model if it can do without."""
+        whole = self._whole()
+        state = whole._state
         with state.lock:
-            usual = alpha is None and solver is None
-            if usual and state.solved is not None:
-                model: RidgeModel = state.solved
-                return model
-            options = state.options
-            if not usual:
-                overrides: dict[str, Any] = {"alpha": alpha, "solver": solver}
-                options = replace(options, **{name: value for name, value in overrides.items() if value is not None})
-            shares = self._shares()
-            model = RidgeModel(
-                state.schema, options, fit_parts(shares, state.schema, state.objective, options, state.last_coef)
-            )
-            state.last_coef = model._coef
-            if usual:
-                state.solved = model
-            return model
+            sheet, predictor = whole._flushed_sheet(), whole._predictor
+            if sheet.solve_stacked(ONLY_KEY):
+                plans, stamps = sheet.answers.plans, sheet.answers.stamps
+            else:
+                plans, stamps = whole._solved()._plans, np.array([(state.ledger.version(0), 0)], STAMP)
+            if predictor is None or predictor.arguments.stamps is not stamps:
+                whole._predictor = predictor = PlainPredictor(state.schema, plans, stamps, state.ledger.accounts)
+            return predictor
+
+    def predict(self, X: Any) -> Floats:
+        """`solve().predict(X)`, which solves again only if something changed."""
+        if not self._state.has_columns and read_features(X).length == 0:
+            return np.empty(0)
+        plain = self._current_predictor().many(X)
+        return self.solve().predict(X) if plain is None else plain
+
+    def predict_one(self, x: Any) -> Any:
+        """`solve().predict_one(x)`, which solves again only if something changed."""
+        predictor = self._predictor
+        if predictor is not None and (prediction := predictor.one_if_fresh(x)) is not None:
+            return prediction
+        prediction = self._current_predictor().one(x)
+        return self.solve().predict_one(x) if prediction is None else prediction
 
     def tune(self, alphas: ArrayLike | None = None, per_target: bool = False) -> Tuning:
         """Find the alpha that should predict best: by cross-validation on the `folds`, or its generalised form.
@@ -175,56 +181,9 @@ class StreamingRidge(Learner):
             alphas: The candidates. By default, a logarithmic grid that suits the features' scales.
             per_target: Choose an alpha for each target, rather than the one with the least mean error over them all.
         """
-        state = self._state
-        with state.lock:
-            snapshot = self._shares(), state.schema, state.objective, state.options
-        return tune(*snapshot, alphas, per_target)
-
-    def _shares(self) -> list[Share]:
-        state = self._state
-        if not state.has_columns:
-            raise NoDataError("no data: no rows have been learned yet; call update first")
-        if state.stage.count:
-            state.atomically(state.flush)
-        return state.summary.shares(0)
-
-    def predict(self, X: Any) -> Floats:
-        """`solve().predict(X)`, which solves again only if something changed."""
-        model: RidgeModel | None = self._state.solved
-        if model is None and not self._state.has_columns and read_features(X).length == 0:
-            return np.empty(0)
-        return (model or self.solve()).predict(X)
-
-    def predict_one(self, x: Any) -> Any:
-        """`solve().predict_one(x)`, which solves again only if something changed."""
-        return (self._state.solved or self.solve()).predict_one(x)
-
-    def configure(self, **changes: Any) -> Self:
-        """Change options mid-stream: any but `memory`, `folds`, `categorical` and `terms`. Returns self."""
-        allowed = [option.name for option in fields(Options) if option.name not in STRUCTURAL]
-        if refused := [name for name in changes if name not in allowed]:
-            raise InputError(f"{refused[0]} cannot be configured; expected any of {', '.join(allowed)}")
-        state = self._state
-        state.atomically(lambda: state.configure(replace(state.options, **changes)))
-        return self
-
-    def add_columns(self, names: Iterable[str | Term]) -> None:
-        """Add columns that were zero so far, or `Filled` terms that were missing. Those it has are passed over."""
-        state = self._state
-        if not state.has_columns:
-            raise NoDataError("no data: the first batch sets the columns, so put them in that")
-        new = [names] if isinstance(names, str | Term) else list(names)
-        state.atomically(lambda: state.reshape(state.schema.with_columns(new)))
-
-    @property
-    def running_error(self) -> RunningError:
-        """The test-then-train error of every row that came after the first update. It needs `track_error=True`."""
-        state = self._state
-        with state.lock:
-            if not state.options.track_error:
-                raise InputError("the running error is not tracked; create the model with track_error=True")
-            k, flat = (state.schema.k, state.schema.flat) if state.has_columns else (1, True)
-            return RunningError.of(np.zeros((SUMS, k)) if state.error_sums is None else state.error_sums, flat)
+        copy = self._copy_with_rows()
+        state = copy._state
+        return tune(state.store.cohorts(0, by_fold=True), state.schema, state.options, alphas, per_target, copy.solve)
 
     def __repr__(self) -> str:
         return f"<StreamingRidge: alpha={self.options.alpha}, {len(self.features)} features, {self.n_rows:,} rows>"

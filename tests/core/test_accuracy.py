@@ -5,8 +5,9 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
-from oracles import batch_fit, conditioned_rows, correct_digits, exact_fit, feed, householder_fit, make_rows
+from oracles import assert_fit, batch_fit, conditioned_rows, correct_digits, exact_fit, feed, householder_fit, make_rows
 from streamridge import PrecisionError, StreamingRidge
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Longley", "Filip", *(f"Wampler{i}" for i in range(1, 6))]
@@ -137,24 +138,82 @@ def test_an_offset_target_without_an_intercept(precision):
     assert digits >= 8 or precision == "double"
 
 
-@pytest.mark.parametrize("alpha", [0, 1e-12, 1e-6, 1, 1e3, 1e6, 1e9])
-def test_a_rounded_total_of_large_columns_solves_at_any_alpha(alpha):
-    parts, y = make_rows(1000, 2)
-    X = np.column_stack([parts * 1e8, (parts * 1e8).sum(axis=1)])
-    model = feed(StreamingRidge(alpha), X, y, 1000).solve()
-    np.testing.assert_allclose(model.coef, batch_fit(X, y, 0)[0], rtol=1e-3)
-    assert alpha == 0 or model.report.digits <= max(0, correct_digits(model.coef, exact_fit(X, y, alpha)[0], X))
-
-
-def test_a_fill_value_is_not_reported_as_accurate():
-    X, y = make_rows(1000, 4)
-    X[0] = 9.97e36
-    assert feed(StreamingRidge(), X, y, 1000).solve().report.digits == 0
-
-
 @pytest.mark.parametrize("heavy", [1e12, 1e32])
 def test_one_row_that_outweighs_the_rest(heavy):
     X, y = conditioned_rows(3000, 3, 1e7, seed=7)
     weights = np.where(np.arange(3000) == 1500, heavy, 1)
     model = feed(StreamingRidge(0), X, y, 3000, weights=weights).solve()
     assert correct_digits(model.coef, exact_fit(X, y, weights=weights)[0], X) >= 12
+
+
+def rounded_total():
+    parts, y = make_rows(1000, 2)
+    return np.column_stack([parts * 1e8, (parts * 1e8).sum(axis=1)]), y
+
+
+def test_a_rounded_total_of_large_columns_is_collinear_at_alpha_0():
+    X, y = rounded_total()
+    np.testing.assert_allclose(feed(StreamingRidge(0), X, y, 1000).solve().coef, batch_fit(X, y, 0)[0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("alpha", [1e-6, 1, 1e3, 1e6, 1e9])
+def test_under_a_penalty_it_gets_the_exact_answer(alpha):
+    X, y = rounded_total()
+    model = feed(StreamingRidge(alpha), X, y, 1000).solve()
+    assert 1 <= model.report.digits <= correct_digits(model.coef, exact_fit(X, y, alpha)[0], X)
+
+
+def test_a_penalty_too_small_to_leave_a_digit_is_an_error():
+    with pytest.raises(PrecisionError, match=r"alpha=0 gives the minimum-norm answer. Look at 'x0', 'x1', 'x2'"):
+        feed(StreamingRidge(1e-12), *rounded_total(), 1000).solve()
+
+
+@pytest.mark.parametrize("alpha", [0, 1])
+@pytest.mark.parametrize("fill", [9.99e20, 9.97e36])
+@pytest.mark.parametrize("filled", [[0], [999], range(0, 1000, 3)], ids=["first", "last", "a third"])
+@pytest.mark.parametrize(("form", "size"), [(np.asarray, 1000), (np.asarray, 1), (csr_array, 1000)])
+def test_a_fill_value_in_two_columns_is_an_error_that_names_them(alpha, fill, filled, form, size):
+    X, y = make_rows(1000, 4)
+    X[filled, 1:3] = fill
+    ridge = feed(StreamingRidge(alpha), form(X), y, size)
+    for call in (ridge.solve, lambda: ridge.predict(X[:2]), lambda: ridge.predict_one(X[1])):
+        with pytest.raises(PrecisionError, match=r"fill value.*'x1', 'x2'$"):
+            call()
+
+
+def test_rare_levels_that_coincide_are_collinear_and_no_fill_value():
+    X, y = make_rows(1000, 2)
+    X = np.column_stack([X, np.eye(1000)[:, [7, 7]]])
+    assert_fit(feed(StreamingRidge(0), X, y, 1000).solve(), batch_fit(X, y, 0))
+
+
+def test_coefficients_that_are_truly_zero_are_no_error():
+    X, y = np.tile([[1.0], [-1.0]], (50, 1)) / 3, np.tile([0.1, 0.1, 0.7, 0.7], 25)
+    model = feed(StreamingRidge(0), X, y, 7).solve()
+    assert abs(model.coef[0]) < 1e-20 and model.report.digits >= 8
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+def test_weights_that_underflow_leave_the_batch_fit(form):
+    X, y = make_rows(100_000, 3)
+    weights = 0.99 ** np.arange(len(y))[::-1]
+    ridge = feed(StreamingRidge(), form(X), y, 1000, weights=weights)
+    assert_fit(ridge.from_bytes(ridge.to_bytes()).solve(), batch_fit(X, y, weights=weights))
+
+
+@pytest.mark.parametrize("rows", [1, 30, 9000])
+def test_a_batch_of_next_to_no_weight_does_no_harm(rows):
+    (X, y), ridge = make_rows(9000, 3), StreamingRidge()
+    for weight in (1e-310, 1, 1e-310):
+        ridge.update(X[: rows if weight < 1 else None], y[: rows if weight < 1 else None], weights=weight)
+        ridge.solve()
+    assert_fit(ridge.solve(), batch_fit(X, y))
+
+
+def test_a_long_stream_of_small_batches_keeps_the_promise_as_it_outgrows_alpha():
+    X, y = conditioned_rows(4000, 6, 1e6, seed=8)
+    ridge = StreamingRidge(1e-3)
+    for _ in range(50):
+        feed(ridge, X, y, 40)
+    model = ridge.solve()
+    assert correct_digits(model.coef, exact_fit(X, y, 1e-3, np.full(len(y), 50))[0], X) >= model.report.digits >= 8

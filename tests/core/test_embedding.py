@@ -1,5 +1,6 @@
 """Threads, forks, quotas and hostile file systems."""
 
+import itertools
 import multiprocessing
 import os
 import shutil
@@ -76,15 +77,19 @@ def test_a_child_and_a_grandchild_fit_even_if_forked_mid_update():
     ridge, done = feed(StreamingRidge(0, threads=2), X, y, len(y)), threading.Event()
 
     def keep_updating():
-        while not done.wait(0.001):
+        for count in itertools.count(1):
             ridge.update(X, y)
+            if done.wait(0.001):
+                return count
 
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(keep_updating)
+        updating = pool.submit(keep_updating)
         try:
             fit_and_fork(ridge, X, y, generations=2)
         finally:
             done.set()
+    assert ridge.n_rows == (2 + updating.result()) * len(y) > 2 * len(y)
+    assert_fit(ridge.solve(), batch_fit(X, y, 0))
 
 
 def test_a_model_can_be_fitted_at_interpreter_exit():
@@ -105,6 +110,7 @@ def compiled():
     return sum(len(f.signatures) for f in ours)
 print(compiled(), threading.active_count(), "streamridge_solvers" in sys.modules)
 streamridge.warmup()
+from streamridge import KeyedRidge
 warm, rng = compiled(), np.random.default_rng(0)
 for X in (rng.random((9000, 30)), rng.integers(0, 9, (30, 4)).T, np.frombuffer(rng.random(60).tobytes())[:, None]):
     for options in ({}, {"memory": streamridge.Window(10, 5)}, {"folds": 3, "standardize": True}):
@@ -112,6 +118,10 @@ for X in (rng.random((9000, 30)), rng.integers(0, 9, (30, 4)).T, np.frombuffer(r
         ridge.update(X, X[:, 0], weights=np.ones(len(X)))
         ridge.update_one(X[0], 1)
         ridge.predict(X), ridge.predict_one(X[0]), repr(ridge.solve(solver="cg").report)
+        keyed = KeyedRidge(ridge.blank())
+        keyed.update(X, X[:, 0], keys=np.arange(len(X)) % 2)
+        keyed.update_one(X[0], 1, key=0), keyed.predict_one(X[0], key=0), keyed.solve().predict(X, keys=1)
+        keyed.drop(0)
         streamridge.StreamingRidge.from_bytes(ridge.to_bytes()).merge(ridge.blank()).solve(solver="qr")
 print(compiled() - warm)
 """
@@ -170,7 +180,7 @@ def test_the_compile_cache_survives_damage_and_notices_edits(package_copy):
         data[len(data) // 2] ^= 1
         cached.write_bytes(data if "survey" in cached.name else data[:10])
     assert run() == "1.0 0"
-    helper = package_copy / "streamridge/kernels/simd.py"
+    helper = package_copy / "streamridge/kernels/codegen/simd.py"
     helper.write_text(helper.read_text().replace("return if_below(a, b, a, b)", "return if_below(a, b, b, a)"))
     assert run() == "3.0 0"
 

@@ -14,23 +14,22 @@ ROW = np.arange(30)
 TEMP, SHOP = ROW * 7 % 11 / 4, np.array(["oslo", "lyon", "rome"])[ROW % 3]
 Y = np.column_stack([2 * TEMP + ROW % 4, np.where(ROW % 5 == 1, np.nan, ROW % 3 - TEMP)])
 WEIGHTS, TIME, KEYS = 1.0 + ROW % 2, 1_700_000_100.0 + 60 * ROW, np.array(["a", 7], object)[ROW // 2 % 2]
-HELD_TIME = TIME[-1] + 1e6
+LAST_TIME = TIME[-1] + 1e6
 
 
 def taught(model):
-    """Leave it with rows summarised, staged, refused and held."""
+    """Format 1 was then given one more row, at LAST_TIME."""
 
     def learn(rows, time):
         keys = {"keys": KEYS[rows]} if isinstance(model, KeyedRidge) else {}
         X, y = {"temp": TEMP[rows], "shop": SHOP[rows]}, {"sales": Y[rows, 0], "returns": Y[rows, 1]}
         model.update(X, y, weights=WEIGHTS[rows], time=time, source="orders/3", offsets=next(offsets), **keys)
 
-    offsets = iter([range(24), range(30, 36), [40], [41]])
+    offsets = iter([range(24), range(30, 36), [40]])
     learn(ROW[:24], TIME[:24])
     model.advance_clock(TIME[23])
     learn(ROW[24:], TIME[24:])
     learn([0], np.nan)
-    learn([0], HELD_TIME)
     return model
 
 
@@ -40,6 +39,7 @@ def models():
         "stream": taught(template.blank()),
         "keyed": taught(KeyedRidge(template)),
         "model": taught(template.blank()).solve(),
+        "table": taught(KeyedRidge(template)).solve(),
     }
 
 

@@ -5,15 +5,24 @@ import json
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import streamridge
-from frozen.scenario import ALPHA, HELD_TIME, KEYS, ROW, SHOP, TEMP, TIME, WEIGHTS, WINDOW, Y, models, path_of
-from oracles import batch_fit
+from frozen.scenario import ALPHA, KEYS, LAST_TIME, ROW, SHOP, TEMP, TIME, WEIGHTS, WINDOW, Y, models, path_of
+from oracles import assert_fit, batch_fit
 from streamridge.checkpoint.container import VERSION
+from streamridge.moments import ledger
 from streams.ledger import remembered
 
 FEATURES = ("temp", "shop=lyon", "shop=oslo", "shop=rome")
 DESIGN = np.column_stack([TEMP, SHOP[:, None] == np.unique(SHOP)])
+OLD_STREAMS = {
+    "sparse": ({}, csr_array),
+    "tracked": ({"track_error": True, "solver": "cg"}, np.asarray),
+    "row-decay": ({"memory": streamridge.Decay(7)}, np.asarray),
+    "row-window": ({"memory": streamridge.Window(42, 4), "folds": 2}, np.asarray),
+}
+"""The options of streams that 0.1.0 gave DESIGN and the first target in batches of ten, and solved after the second."""
 every_version = pytest.mark.parametrize("version", range(1, VERSION + 1))
 
 
@@ -32,18 +41,54 @@ def test_a_fitted_model(version):
     assert_fits(streamridge.load(path_of("model", version)), ROW)
 
 
-@every_version
-@pytest.mark.parametrize("kind", ["stream", "keyed"])
-def test_a_stream(kind, version):
-    loaded = streamridge.load(path_of(kind, version))
-    assert (loaded.n_rows, loaded.n_refused, loaded.positions) == (30, 1, {"orders/3": 42})
+def assert_fits_each(loaded, kind):
     if kind == "stream":
         assert_fits(loaded.solve(), ROW)
-    else:
-        for key in ("a", 7):
-            assert_fits(loaded[key].solve(), [row for row in ROW if KEYS[row] == key])
-    loaded.advance_clock(HELD_TIME)
+    for key in ("a", 7) if kind != "stream" else ():
+        assert_fits(loaded[key] if kind == "table" else loaded[key].solve(), [row for row in ROW if KEYS[row] == key])
+
+
+@pytest.mark.parametrize("version", range(2, VERSION + 1))
+@pytest.mark.parametrize("kind", ["stream", "keyed", "table"])
+def test_a_stream_or_a_table(kind, version):
+    loaded = streamridge.load(path_of(kind, version))
+    assert kind == "table" or (loaded.n_rows, loaded.n_refused, loaded.positions) == (30, 1, {"orders/3": 41})
+    assert_fits_each(loaded, kind)
+
+
+@pytest.mark.parametrize("kind", ["stream", "keyed"])
+def test_a_row_that_format_1_held_is_learned_if_its_time_is_past(kind):
+    loaded = streamridge.load(path_of(kind, 1))
+    assert (loaded.n_rows, loaded.n_refused, loaded.positions) == (31, 1, {"orders/3": 42})
+    assert loaded.clock.timestamp() == LAST_TIME
     assert (loaded if kind == "stream" else loaded["a"]).solve().intercept.tolist() == Y[0].tolist()
+
+
+@pytest.mark.parametrize("kind", ["stream", "keyed"])
+def test_and_refused_if_its_time_is_still_far_ahead(kind, monkeypatch):
+    monkeypatch.setattr(ledger, "wall_clock", lambda: TIME[-1])
+    loaded = streamridge.load(path_of(kind, 1))
+    assert (loaded.n_rows, loaded.n_refused, loaded.positions) == (30, 2, {"orders/3": 42})
+    assert_fits_each(loaded.from_bytes(loaded.to_bytes()), kind)
+
+
+@pytest.mark.parametrize("name", OLD_STREAMS)
+def test_a_format_1_stream_goes_on_learning(name):
+    options, form = OLD_STREAMS[name]
+    loaded = streamridge.load(path_of(name, 1))
+    assert loaded.options == streamridge.StreamingRidge(**options).options
+    if loaded.options.track_error:
+        errors = old_errors()
+        assert loaded.running_error == pytest.approx((np.sqrt(np.mean(errors**2)), np.mean(np.abs(errors)), 20))
+    loaded.update(form(DESIGN), Y[:, 0])
+    weights = remembered(loaded.options.memory, range(60))
+    assert_fit(loaded.solve(), batch_fit(np.vstack([DESIGN] * 2), np.tile(Y[:, 0], 2), 1.0, weights))
+
+
+def old_errors():
+    """Those of the second and third batches of ten, by the fit of the rows before each."""
+    fits = {stop: batch_fit(DESIGN[:stop], Y[:stop, 0]) for stop in (10, 20)}
+    return np.concatenate([(Y[:, 0] - DESIGN @ b - a)[stop : stop + 10] for stop, (b, a) in fits.items()])
 
 
 def layout(data):

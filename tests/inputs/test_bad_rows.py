@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 
+import streamridge
 from oracles import assert_fit, batch_fit, feed, make_rows
 from streamridge import InputError, NoDataError, Receipt, StreamingRidge
 
@@ -104,13 +105,6 @@ def test_a_target_that_few_records_have_is_still_learned():
     assert ridge.solve().intercept[1] == 7
 
 
-def test_a_target_with_no_rows_is_named():
-    ridge = StreamingRidge(on_invalid="skip")
-    ridge.update(np.eye(2), {"a": [1, 2], "b": [None, None]})
-    with pytest.raises(NoDataError, match="no data for target 'b'"):
-        ridge.solve()
-
-
 @pytest.mark.parametrize("form", [np.asarray, csr_array, pd.DataFrame], ids=["dense", "sparse", "frame"])
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e200])
 @pytest.mark.parametrize("k", [None, 3])
@@ -126,3 +120,29 @@ def test_an_invalid_row_never_gets_a_plausible_prediction(k, value, form):
         ridge.predict_one(X[17])
     np.testing.assert_allclose(ridge.configure(on_invalid="skip").predict(form(X)), expected, equal_nan=True)
     assert np.isnan(ridge.predict_one(X[17])).all()
+
+
+def test_a_target_with_no_rows_is_nan_or_an_error_that_names_it():
+    ridge = StreamingRidge(on_invalid="skip")
+    ridge.update(np.eye(2), {"a": [1, 2], "b": [None, None]})
+    model = streamridge.RidgeModel.from_bytes(ridge.solve().to_bytes())
+    np.testing.assert_allclose(model.coef[0], batch_fit(np.eye(2), np.array([1.0, 2.0]))[0])
+    for figures in (
+        model.intercept,
+        model.r2,
+        model.coef[:, 0],
+        ridge.predict_one([1, 1]),
+        model.predict(np.eye(2))[0],
+    ):
+        assert np.isnan(figures).tolist() == [False, True]
+    assert "fit of a" in str(model.summary())
+    with pytest.raises(NoDataError, match="no data for target 'b'"):
+        ridge.configure(on_invalid="raise").solve()
+
+
+@pytest.mark.parametrize("n", [2, 20_000])
+def test_a_boolean_stored_as_255_is_one(n):
+    X, y = np.tile(np.array([[0], [255]], np.uint8), (n, 1)).view(bool), np.tile([1.0, 3.0], n)
+    ridge = feed(StreamingRidge(0), X, y, n)
+    ridge.update_one(X[1], 3.0)
+    assert (ridge.solve().coef.tolist(), ridge.predict_one(X[1]), ridge.predict(X)[-1]) == ([2], 3, 3)

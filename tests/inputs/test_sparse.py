@@ -117,8 +117,8 @@ def test_a_weightless_row_does_not_spoil_constant_or_offset_columns(n):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i2", "?"])
-def test_first_and_held_rows_of_any_dtype_survive_a_checkpoint(dtype):
+def test_single_rows_of_any_dtype_survive_a_checkpoint(dtype):
     ridge, row = StreamingRidge(memory=Decay(timedelta(hours=1))), sparse.csr_array(np.array([[1, 0, 1]], dtype))
-    for time in (1.7e9, 1.8e9):
+    for time in (1.6e9, 1.7e9):
         ridge.update(row, [1.0], time=time)
         assert StreamingRidge.from_bytes(ridge.to_bytes()).to_bytes() == ridge.to_bytes()

@@ -10,10 +10,13 @@ import pytest
 from scipy.sparse import csr_array
 
 from oracles import assert_fit, batch_fit, conditioned_rows, correct_digits, exact_fit, exact_products, feed, make_rows
-from streamridge import Decay, StreamingRidge
+from streamridge import Decay, KeyedRidge, StreamingRidge
 from streamridge.inputs.batch import Batch, Rows
-from streamridge.kernels.compiler import LANES
-from streamridge.learning.summarise import Groups, summarise
+from streamridge.kernels.codegen.compiler import LANES
+from streamridge.kernels.record import shape_of
+from streamridge.moments.ledger import Ledger
+from streamridge.moments.placement import place
+from streamridge.moments.summarise import summarise
 
 
 def test_the_width_is_the_one_asked_for():
@@ -27,14 +30,29 @@ def test_cross_products_against_exact_arithmetic(m, weighted, extended, toleranc
     Z = make_rows(301, m, seed=m)[0] + np.arange(m) % 2 * 1e6
     weights = np.random.default_rng(0).uniform(0, 2, len(Z)) if weighted else None
     batch = Batch([Z[:, :-1]], None, [Z[:, -1]], Rows(len(Z), weights))
-    record = summarise(batch, Groups(None, np.array([0, len(Z)]), None, (0.0, 0.0)), extended, m, 1)[0][0]
+    records = summarise(batch, place(batch.rows, Ledger(None, 1, 1)), extended, shape_of(m - 1, 1), 1)[0]
+    products, squares = (np.delete(records.field(name)[0], m - 1, axis=1) for name in ("products", "squares"))
     (weight, *sums), *raw = exact_products([np.ones(len(Z)), *Z.T], weights)
     for i, j in zip(*np.tril_indices(m), strict=True):
-        error = Fraction(record[0, i, j]) + Fraction(record[1, i, j]) - (raw[i][j + 1] - sums[i] * sums[j] / weight)
-        assert abs(error) <= 4 * tolerance * np.sqrt(record[0, i, i] * record[0, j, j])
+        found = sum(map(Fraction, squares[:, i] if i == j else products[:, i, j]))
+        error = found - (raw[i][j + 1] - sums[i] * sums[j] / weight)
+        assert abs(error) <= 4 * tolerance * np.sqrt(squares[0, i] * squares[0, j])
 
 
-@pytest.mark.parametrize(("p", "k"), [(3, 1), (20, 2), (37, 27), (450, 1)])
+@pytest.mark.parametrize(("p", "k"), [(1, 1), (7, 2), (20, 1), (9, 11)])
+def test_the_live_loop_with_keys_side_by_side(p, k):
+    (X, Y), keys = make_rows(660, p, k), np.arange(660) % 11
+    keyed = KeyedRidge(StreamingRidge(memory=Decay(30), standardize=True))
+    for row in range(330):
+        keyed.update_one(X[row], Y[row], key=int(keys[row]))
+    table = feed(keyed, X[330:], Y[330:], 200, keys=keys[330:]).solve()
+    for key in range(11):
+        own = keys == key
+        assert_fit(table[key], batch_fit(X[own], Y[own], weights=0.5 ** (np.arange(60)[::-1] / 30), standardize=True))
+        np.testing.assert_allclose(keyed.predict_one(X[0], key=key), table.coef[key] @ X[0] + table.intercept[key])
+
+
+@pytest.mark.parametrize(("p", "k"), [(3, 1), (20, 2), (37, 27), (450, 1), (5, 1300)])
 def test_fit_and_predict_in_each_layout(p, k):
     X, Y = make_rows(1700, p, k)
     X = X.astype(np.float32).astype(float)

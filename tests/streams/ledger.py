@@ -90,18 +90,15 @@ class Ledger:
         return np.array([[*map(row.x.get, NUMERIC), *(row.x["shop"] == level for level in levels)] for row in rows])
 
     def fit(self, key):
-        """(coef, intercept) with a row for each target, or None if some target has no data."""
+        """(coef, intercept) with a row for each target, which is NaN if it has no data."""
         rows = [row for row in self.rows if row.key == key]
-        if not rows:
-            return None
         positions = [row.time for row in rows] if self.setup.timed else range(len(rows))
         weights = remembered(self.setup.memory, positions) * [row.weight for row in rows]
         X, fits = self.design(rows), []
         for y in np.array([row.y for row in rows]).T:
             known = ~np.isnan(y) & (weights > 0)
-            if not known.any():
-                return None
-            fits.append(batch_fit(X[known], y[known], ALPHA, weights[known]))
+            nothing = np.full(X.shape[1], np.nan), np.nan
+            fits.append(batch_fit(X[known], y[known], ALPHA, weights[known]) if known.any() else nothing)
         return tuple(map(np.array, zip(*fits, strict=True)))
 
 

@@ -15,7 +15,7 @@ import pytest
 
 import streamridge
 from oracles import feed, make_rows
-from streamridge import CheckpointError, KeyedRidge, PluginError, RidgeModel, StreamingRidge
+from streamridge import CheckpointError, InputError, KeyedModel, KeyedRidge, PluginError, RidgeModel, StreamingRidge
 from streamridge.plugin import Solution
 from streamridge_solvers.cg import ConjugateGradient
 
@@ -27,13 +27,14 @@ def stream(**options):
 
 
 def predictions(model):
-    return model.predict(X, **{"keys": 0} if isinstance(model, KeyedRidge) else {}).tobytes()
+    return model.predict(X, **{"keys": 0} if isinstance(model, KeyedRidge | KeyedModel) else {}).tobytes()
 
 
-@pytest.fixture(params=["stream", "keyed", "model"])
+@pytest.fixture(params=["stream", "keyed", "model", "table"])
 def saved(request):
-    if request.param == "keyed":
-        return feed(KeyedRidge(StreamingRidge()), X, Y, 30, keys=np.arange(30) % 2)
+    if request.param in ("keyed", "table"):
+        keyed = feed(KeyedRidge(StreamingRidge()), X, Y, 30, keys=np.arange(30) % 2)
+        return keyed if request.param == "keyed" else keyed.solve()
     return stream() if request.param == "stream" else stream().solve()
 
 
@@ -82,7 +83,7 @@ def test_every_way_of_copying_goes_through_the_one_format(saved, tmp_path):
 
 def test_it_holds_only_json_and_plain_arrays(saved):
     files = members(saved.to_bytes())
-    assert json.loads(files.pop("manifest.json"))["version"] == 1
+    assert json.loads(files.pop("manifest.json"))["version"] == 2
     assert {np.load(io.BytesIO(file), allow_pickle=False).dtype.str for file in files.values()} <= {"<f8", "<i8"}
 
 
@@ -136,7 +137,7 @@ def test_each_refusal_says_what_is_wrong(saved):
         (data[:-1], "truncated or damaged"),
         (data + b"\n", "checksum"),
         (pickle.dumps(1), "not a streamridge checkpoint"),
-        (with_manifest(data, version=2), "format version 2.*upgrade"),
+        (with_manifest(data, version=3), "format version 3.*upgrade"),
         (sealed(members(data) | {"bomb.npy": bytes(10**6)}, zipfile.ZIP_DEFLATED), "past the limit"),
         ("state.ridge", "For a file, use load"),
     ]:
@@ -160,7 +161,7 @@ def test_a_right_checksum_does_not_excuse_wrong_arrays(saved):
     for name in files.keys() - {"manifest.json"}:
         array = np.load(io.BytesIO(files[name]))
         wrongs = [array[..., None], array.astype(object), array.astype(np.float32)]
-        for wrong in [*wrongs, array + 99] if name.endswith("cells.npy") else wrongs:
+        for wrong in [*wrongs, array + 99] if name.endswith("slots.npy") else wrongs:
             with pytest.raises(CheckpointError):
                 type(saved).from_bytes(sealed(files | {name: npy(wrong)}))
 
@@ -182,3 +183,38 @@ def test_saving_syncs_the_file_then_its_folder_and_keeps_permissions(tmp_path, m
     stream().save(path)
     assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("memory", [None, streamridge.Decay(9), streamridge.Window(9, 2)], ids=str)
+@pytest.mark.parametrize("impossible", [-1e30, np.nan, np.inf])
+def test_a_right_checksum_does_not_excuse_impossible_values(memory, impossible):
+    files = members(stream(memory=memory).to_bytes())
+    cells = [("bank0/facts", (0, fact)) for fact in (0, 1, 2, 4, 5)] + [
+        ("bank0/squares", (0, 0, 0)),
+        ("bank0/noise", (0, 0)),
+    ]
+    for name, cell in [*cells, ("clock", 0), *[("bank0/facts", (0, 3))] * (memory is not None)]:
+        array = np.load(io.BytesIO(files[f"{name}.npy"]))
+        array[cell] = impossible
+        with pytest.raises(CheckpointError):
+            StreamingRidge.from_bytes(sealed(files | {f"{name}.npy": npy(array)}))
+
+
+def test_a_checkpoint_is_small_and_holds_no_raw_rows():
+    (X, y), ridge = make_rows(3000, 10), StreamingRidge()
+    for row, (x, target) in enumerate(zip(X, y, strict=True)):
+        ridge.update_one(x, target, source="log", offset=row)
+    data = ridge.to_bytes()
+    assert len(data) < 10_000
+    assert not any(value.tobytes() in data for value in [*X[-50:].ravel(), *y[-50:]])
+
+
+def test_metadata_is_saved_and_merged():
+    ours, theirs = stream(), stream()
+    ours.metadata.update(job="a", files=[{"size": 3}])
+    theirs.metadata.update(job="b", owner="c")
+    merged = StreamingRidge.from_bytes(ours.merge(theirs).to_bytes())
+    assert merged.metadata == {"job": "a", "files": [{"size": 3}], "owner": "c"}
+    merged.metadata["handle"] = object()
+    with pytest.raises(InputError, match="metadata cannot be saved"):
+        merged.to_bytes()

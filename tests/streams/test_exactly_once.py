@@ -58,7 +58,6 @@ def test_a_refused_batch_leaves_the_position_and_advance_moves_past_it():
 @pytest.mark.parametrize(
     ("source", "offsets", "message"),
     [
-        ("a", [0, 2, 1], "row 2 has offset 1, after 2"),
         ("a", None, "with one offset per row"),
         (None, [0, 1, 2], "with one offset per row"),
         (3, [0, 1, 2], "source is 3"),
@@ -90,3 +89,52 @@ def test_models_that_learned_the_same_rows_do_not_merge(start, stop, shared):
     with pytest.raises(MergeError, match=f"offsets {shared} of source 'orders/3'"):
         ridge.merge(having(start, stop))
     assert ridge.to_bytes() == before
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["a new source", "a known source"])
+def test_rows_that_share_an_offset_are_one_message(first):
+    ridge = StreamingRidge() if first else having(0, 5, "log")
+    message = {"X": X[5:8], "y": Y[5:8], "source": "log", "offsets": [7, 7, 7]}
+    assert [ridge.update(**message) for _ in range(2)] == [Receipt(3), Receipt(replayed=3)]
+    assert_fit(ridge.solve(), batch_fit(X[5 * first : 8], Y[5 * first : 8]))
+
+
+@pytest.mark.parametrize("size", [1, 7, 30])
+@pytest.mark.parametrize("shuffle_rows", [False, True])
+def test_batches_in_any_order_count_once_even_across_restarts(size, shuffle_rows):
+    rng, ridge = np.random.default_rng(0), StreamingRidge()
+    batches = np.split(rng.permutation(60) if shuffle_rows else np.arange(60), range(size, 60, size))
+    for number in rng.permutation(2 * len(batches)) % len(batches):
+        rows = batches[number]
+        ridge.update(X[rows], Y[rows], source="log", offsets=rows)
+        ridge = ridge.from_bytes(ridge.to_bytes()) if number % 3 == 0 else ridge
+    assert (ridge.n_rows, ridge.positions) == (60, {"log": 60})
+    assert_fit(ridge.solve(), batch_fit(X, Y))
+
+
+def test_beyond_the_limit_the_narrowest_gaps_are_closed_first():
+    n, ridge = 25_000, having(0, 10, "log")
+    ridge.update(np.ones((n, 3)), np.ones(n), source="log", offsets=1000 + 2 * np.arange(n))
+    for offset in range(60_000, 90_000, 2):
+        ridge.update_one(X[0], Y[0], source="log", offset=offset)
+    assert len(ridge.to_bytes()) < 400_000
+    assert learn(ridge, 10, 60, "log") == Receipt(50)
+    assert ridge.update_one(X[0], Y[0], source="log", offset=1000) == Receipt(replayed=1)
+
+
+def test_a_source_can_start_again():
+    ridge = having(0, 30)
+    ridge.reset_source("orders/3")
+    assert ridge.positions == {}
+    assert ridge.update(X[30:], Y[30:], source="orders/3", offsets=range(30)) == Receipt(30)
+    assert_fit(ridge.solve(), batch_fit(X, Y))
+    with pytest.raises(InputError, match="no source is called 'orders/4'"):
+        ridge.reset_source("orders/4")
+
+
+def test_advance_moves_past_a_bad_message_in_a_gap_or_at_the_start():
+    ridge = StreamingRidge()
+    ridge.advance("orders/3", 1)
+    learn(ridge, 20, 30)
+    ridge.advance("orders/3", 6)
+    assert learn(ridge, 0, 20) == Receipt(18, replayed=2)

@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 from oracles import assert_fit, batch_fit, feed, make_rows
-from streamridge import Decay, InputError, NoDataError, StreamingRidge, Window
-from streamridge.learning import panes
+from streamridge import Decay, InputError, KeyedRidge, NoDataError, StreamingRidge, Window
 from streams.ledger import MEMORIES, START, Setup, remembered
 
 SECOND = timedelta(seconds=1)
@@ -75,14 +74,30 @@ def test_a_forgotten_outlier_leaves_no_trace(memory, size):
 
 
 @pytest.mark.parametrize("steps", [8, 128])
-def test_a_step_takes_a_constant_number_of_merges(steps, monkeypatch):
-    merges, merged = [], panes.merged
-    monkeypatch.setattr(panes, "merged", lambda *records: merges.append(1) or merged(*records))
-    (X, y), ridge = make_rows(400, 2), StreamingRidge(memory=Window(steps, 1))
-    for row, target in zip(X, y, strict=True):
-        ridge.update_one(row, target)
-        ridge.solve()
-    assert len(y) < len(merges) <= 3 * len(y)
+@pytest.mark.parametrize("keys", [None, 3])
+def test_a_step_takes_a_constant_number_of_merges(steps, keys):
+    (X, y), ridge = make_rows(1200, 2), StreamingRidge(memory=Window(steps, 1))
+    model = KeyedRidge(ridge) if keys else ridge
+    for row, (x, target) in enumerate(zip(X, y, strict=True)):
+        model.update_one(x, target, **{"key": row % keys} if keys else {})
+        model.solve()
+    assert len(y) < model._state.store.complete.slots.queues["merges"].sum() <= 3 * len(y)
+
+
+@pytest.mark.parametrize("size", [1, 500, 20_001])
+@pytest.mark.parametrize("declared", [True, False], ids=["a category", "one-hot columns"])
+def test_a_standardized_level_fades_like_any_other_row(size, declared):
+    y, shop = np.append(50, np.random.default_rng(0).normal(0, 0.01, 20_000)), np.array(["rare"] + ["usual"] * 20_000)
+
+    def features(shops):
+        return {"shop": shops} if declared else {name: 1.0 * (shops == name) for name in ("rare", "usual")}
+
+    ridge = StreamingRidge(standardize=True, memory=Decay(100), categorical=["shop"] * declared)
+    for start in range(0, len(y), size) if size > 1 else [0]:
+        ridge.update(features(shop[start : start + size]), y[start : start + size])
+    for row in range(1, len(y)) if size == 1 else []:
+        ridge.update_one({"shop": "usual"} if declared else [0, 1], y[row])
+    assert np.abs(ridge.predict(features(np.array(["rare", "unseen", "usual"])))).max() < 0.01
 
 
 @pytest.mark.parametrize(

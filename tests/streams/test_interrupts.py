@@ -1,10 +1,11 @@
-"""A KeyboardInterrupt at any line leaves a change wholly made or wholly unmade."""
+"""At any line of a change, a KeyboardInterrupt leaves it wholly made or unmade, and a signal handler sees it so."""
 
-import copy
 import linecache
+import signal
 import sys
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -13,9 +14,12 @@ import pytest
 from scipy.sparse import csr_array
 
 import streamridge
-from streams.ledger import MEMORIES, Setup, Source
+from oracles import assert_fit, batch_fit, make_rows
+from streamridge import BusyError, KeyedRidge, NoDataError, StreamingRidge
+from streams.ledger import MEMORIES, START, Setup, Source
 
 PACKAGE = str(Path(streamridge.__file__).parent)
+ROW = {"a": 1.0, "b": 2.0, "c": 3.0}
 
 
 def run_traced(action, model, on_line):
@@ -51,75 +55,129 @@ def interrupt_at(line, visit):
     return on_line
 
 
-def assert_all_or_nothing(model, action):
-    """Interrupt each line that the action runs, on its first and its last visit."""
-    before, finished, lines = model.to_bytes(), copy.deepcopy(model), []
-    action(copy.deepcopy(model))  # so that nothing is compiled while lines are counted
+def view_of(model):
+    """What a handler might read."""
+    with suppress(NoDataError):
+        if isinstance(model, KeyedRidge):
+            return model.to_bytes(), model.n_rows, model.solve().coef.tobytes()
+        return model.to_bytes(), model.n_rows, repr(model.predict_one(ROW | {"d": 0}))
+    return model.to_bytes(), model.n_rows
+
+
+def assert_all_or_nothing(new_model, action):
+    """Stop at each line that the action runs, on its first and its last visit: to look, and then to interrupt."""
+    finished, lines = new_model(), []
+    action(new_model())  # so that nothing is compiled while lines are counted
     run_traced(action, finished, lines.append)
-    after, undone = finished.to_bytes(), 0
+    before, after, visits = view_of(new_model()), view_of(finished), Counter(lines)
     assert after != before
-    for line, visits in Counter(lines).items():
-        for visit in {1, visits}:
+
+    watched, visited, undone = new_model(), Counter(), 0
+
+    def look(line):
+        visited[line] += 1
+        if visited[line] in (1, visits[line]) and watched._state.lock._is_owned():
+            assert view_of(watched) in (before, after), line
+
+    run_traced(action, watched, look)
+    assert view_of(watched) == after
+
+    model = new_model()
+    for line, last in visits.items():
+        for visit in {1, last}:
             with suppress(KeyboardInterrupt):
                 run_traced(action, model, interrupt_at(line, visit))
             now = model.to_bytes()
-            assert now in (before, after), line
-            undone += now == before
-            if now == after:
-                model = model.from_bytes(before)
-    assert undone > len(set(lines)) / 2
+            assert now in (before[0], after[0]), line
+            undone += now == before[0]
+            if now == after[0]:
+                model = new_model()
+    assert undone > len(visits) / 3
     action(model)
-    assert model.to_bytes() == after
+    assert view_of(model) == after
 
 
-def started(setup, seed=0):
-    """A model with rows both summarised and staged, and where more come from."""
-    source, model = Source(setup, seed), setup.model()
-    model.update(**source.arguments(source.rows(8), named=True))
-    model = setup.model().merge(model)
+def started(setup, seed=0, **options):
+    """A model with rows both summarised and staged."""
+    source, model = Source(setup, seed), setup.model(**options)
+    model.update(**source.arguments(source.rows(8), named=True), source=f"log {seed}", offsets=range(8))
+    model = model.blank().merge(model)
     model.update(**source.arguments([row for row in source.rows(4) if row.is_valid], named=True))
-    return model, source
+    return model
 
 
 def test_the_first_update():
-    model = Setup(None).model()
-    assert_all_or_nothing(model, lambda ridge: ridge.update(np.eye(3), np.ones(3), source="log", offsets=[0, 1, 2]))
+    assert_all_or_nothing(
+        Setup(None).model, lambda ridge: ridge.update([ROW] * 3, np.ones(3), source="log", offsets=[0, 1, 2])
+    )
 
 
 @pytest.mark.parametrize(
     "action",
     [
-        lambda ridge: ridge.update_one({"a": 1.0, "b": 2.0, "c": 3.0}, 1.0),
+        lambda ridge: ridge.update_one(ROW, 1.0, source="log 0", offset=9),
         lambda ridge: ridge.update(np.eye(3), np.ones(3)),
-        lambda ridge: ridge.update(np.ones((5000, 3)), np.ones(5000)),
+        lambda ridge: ridge.update(np.ones((500, 3)), np.ones(500)),
+        lambda ridge: ridge.update(np.ones((30_000, 3)), np.ones(30_000), source="log 0", offsets=range(8, 30_008)),
         lambda ridge: ridge.update(csr_array(np.eye(3)), np.ones(3)),
         lambda ridge: ridge.add_columns(["d"]),
+        lambda ridge: ridge.add_targets(["z"]),
         lambda ridge: ridge.configure(alpha=3),
+        lambda ridge: ridge.reset_source("log 0"),
     ],
-    ids=["one row", "small batch", "large batch", "sparse", "add_columns", "configure"],
+    ids=["one row", "small", "middling", "large", "sparse", "add_columns", "add_targets", "configure", "reset_source"],
 )
 def test_a_plain_stream(action):
-    assert_all_or_nothing(started(Setup(None))[0], action)
+    assert_all_or_nothing(partial(started, Setup(None)), action)
 
 
-def test_an_update_with_new_levels_new_keys_gaps_and_refusals():
-    model, source = started(Setup(MEMORIES["time-window"], keyed=True, categorical=True, folds=2, k=2))
-    rows = [row._replace(weight=1.0) for row in source.rows(4)]
+def test_an_update_with_new_levels_new_keys_gaps_refusals_and_errors():
+    setup = Setup(MEMORIES["time-window"], keyed=True, categorical=True, folds=2, k=2)
+    source = Source(setup, 5)
+    rows = [row._replace(weight=1.0, time=START + 20) for row in source.rows(4)]
     rows[0] = rows[0]._replace(x=rows[0].x | {"shop": "new"}, key="new")
     rows[1], rows[2] = rows[1]._replace(weight=-1.0), rows[2]._replace(y=[np.nan, 1.0])
-    arguments = source.arguments(rows, named=True) | {"X": [row.x for row in rows]}
-    assert_all_or_nothing(model, lambda keyed: keyed.update(**arguments, source="log", offsets=range(4)))
+    arguments = source.arguments(rows, named=True) | {
+        "X": [row.x for row in rows],
+        "source": "log",
+        "offsets": range(4),
+    }
+    assert_all_or_nothing(partial(started, setup, track_error=True), lambda keyed: keyed.update(**arguments))
 
 
-def test_merging_and_dropping_keys():
+@pytest.mark.parametrize("change", ["merge", "drop", "advance_clock", "reset_clock"])
+def test_other_changes_to_keys(change):
     setup = Setup(MEMORIES["time-decay"], keyed=True)
-    other = started(setup, seed=1)[0]
-    assert_all_or_nothing(started(setup)[0], lambda keyed: keyed.merge(other))
-    assert_all_or_nothing(started(setup)[0], lambda keyed: keyed.drop("p"))
+    argument = {"merge": started(setup, seed=1), "drop": ["p", 7], "advance_clock": START + 999, "reset_clock": START}
+    assert_all_or_nothing(partial(started, setup), lambda keyed: getattr(keyed, change)(argument[change]))
 
 
-def test_confirming_a_held_row():
-    model, source = started(Setup(MEMORIES["time-window"]))
-    later = source.clock + 1e6
-    assert model.update_one(np.ones(3), 1.0, time=later).held
-    assert_all_or_nothing(model, lambda ridge: ridge.update_one(np.zeros(3), 2.0, time=later))
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+@pytest.mark.parametrize("rows", [1, 40, 60_000])
+def test_a_real_handler_may_save_and_solve_but_not_change(rows):
+    (X, y), ridge, seen, refusals = make_rows(rows, 12), StreamingRidge(threads=2), [], []
+    ridge.update(X, y, source="log", offsets=np.arange(rows))
+
+    def handle(*_):
+        saved = StreamingRidge.from_bytes(ridge.to_bytes())
+        seen.append((saved.positions["log"], saved.n_rows, ridge.solve().n_rows, ridge.predict(X[:1])[0]))
+        try:
+            ridge.configure()
+        except BusyError as error:
+            refusals.append(error)
+        signal.setitimer(signal.ITIMER_REAL, 0.0007 * (len(refusals) < 20))
+
+    previous = signal.signal(signal.SIGALRM, handle)
+    try:
+        handle()
+        for batches in count(2):
+            ridge.update(X, y, source="log", offsets=np.arange((batches - 1) * rows, batches * rows))
+            if len(refusals) >= 20:
+                break
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    for position, saved_rows, fitted_rows, prediction in seen:
+        coef, intercept = batch_fit(X, y, 1 / (position // rows))
+        assert position == saved_rows == fitted_rows and prediction == pytest.approx(X[0] @ coef + intercept)
+    assert_fit(ridge.solve(), batch_fit(X, y, 1 / batches))

@@ -11,7 +11,7 @@ from streams.ledger import MEMORIES, START, remembered
 
 X, Y = make_rows(120, 2)
 TIME = START + 2.0 * np.arange(120)
-YEAR = 365 * 86_400
+FAR_FUTURE = 9e9
 
 
 @pytest.fixture(params=["time-decay", "time-window"])
@@ -40,36 +40,6 @@ def test_a_model_with_a_clock_and_no_rows_ages_the_other(memory):
     expected = batch_fit(X, Y, weights=remembered(memory, TIME, TIME[-1] + 45))
     assert_fit(fitted(memory).merge(idle).solve(), expected)
     assert_fit(idle.merge(fitted(memory)).solve(), expected)
-
-
-@pytest.mark.parametrize(
-    ("other_time", "rows"), [(START + YEAR, 242), (START + 2 * YEAR, 241), (START + 9 * YEAR, 240), (START, 241)]
-)
-def test_held_rows_confirm_each_other_or_stay_held(memory, other_time, rows):
-    ridge, other = fitted(memory), fitted(memory)
-    ridge.update_one([1, 1], 1, time=START + YEAR)
-    other.update_one([1, 1], 1, time=other_time)
-    ridge.merge(other)
-    assert ridge.n_rows == rows
-
-
-def test_one_absurd_first_row_does_not_wipe_what_it_is_merged_with(memory):
-    def lone():
-        ridge = StreamingRidge(memory=memory)
-        ridge.update_one([9, 9], 9, time=START + YEAR)
-        return ridge.blank().merge(ridge.from_bytes(ridge.to_bytes()))
-
-    for ridge in (fitted(memory).merge(lone()), lone().merge(fitted(memory))):
-        assert_fit(ridge.solve(), batch_fit(X, Y, weights=remembered(memory, TIME)))
-        assert (ridge.merge(lone()).n_rows, ridge.predict_one([0, 0])) == (122, 9)  # a second one confirms it
-
-
-def test_every_row_of_a_merge_is_learned_refused_or_held(memory):
-    other = StreamingRidge(memory=memory)
-    other.update(X[:2], Y[:2], time=[START + YEAR, START + 2 * YEAR])
-    ridge = fitted(memory).merge(other)
-    ridge.advance_clock(START + 2 * YEAR)
-    assert (ridge.n_rows, ridge.n_refused) == (121, 1)
 
 
 @pytest.mark.parametrize("memory", ["row-decay", "row-window"])
@@ -102,3 +72,13 @@ def test_a_merge_without_meaning_is_refused_and_changes_nothing(other, message):
     with pytest.raises(MergeError, match=message):
         ridge.merge(other(ridge))
     assert ridge.to_bytes() == before
+
+
+def test_a_clock_far_in_the_future_does_not_wipe_what_it_is_merged_with(memory):
+    wrong, right = StreamingRidge(memory=memory), fitted(memory)
+    wrong.update_one([9, 9], 9, time=FAR_FUTURE)
+    for first, second in ((wrong, right), (right, wrong)):
+        with pytest.raises(MergeError, match=r"2255-.*reset_clock"):
+            first.merge(second)
+    wrong.reset_clock(START)
+    assert_fit(right.merge(wrong).solve(), batch_fit(X, Y, weights=remembered(memory, TIME)))

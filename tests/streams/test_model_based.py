@@ -62,7 +62,7 @@ class Game:
             assert model.features == (*NUMERIC, *(f"shop={level}" for level in ledger.levels))
         for key, probe in probes.items():
             ridge, expected = model[key] if self.setup.keyed else model, ledger.fit(key)
-            if expected is None:
+            if np.isnan(expected[1]).all():
                 with pytest.raises(NoDataError):
                     ridge.solve()
                 continue

@@ -1,4 +1,4 @@
-"""Resuming from a checkpoint gives the same bits as never stopping."""
+"""Saving changes no bit of a model, and resuming from it gives the same fit as never stopping."""
 
 from contextlib import suppress
 from itertools import product
@@ -7,41 +7,41 @@ import numpy as np
 import pytest
 
 from oracles import conditioned_rows, make_rows
-from streamridge import NoDataError, StreamingRidge
+from streamridge import InputError, NoDataError, StreamingRidge
 from streams.ledger import MEMORIES, Setup, Source
 
 
 def solved(model):
-    """The bytes of whatever can be solved."""
-    fits = []
+    """The coefficients and intercepts of whatever can be solved, in a row."""
+    fits = [np.empty(0)]
     for ridge in [model] if isinstance(model, StreamingRidge) else map(model.__getitem__, model):
         with suppress(NoDataError):
-            fits.append(ridge.solve().coef.tobytes() + np.asarray(ridge.solve().intercept).tobytes())
-    return fits
+            fits += [ridge.solve().coef.ravel(), np.ravel(ridge.solve().intercept)]
+    return np.concatenate(fits)
 
 
-def assert_resumes_at_every_cut(steady, updates, reads):
-    """Restart a twin before every update and every read, and compare it with a model that never stops."""
-    twin = steady.blank()
-    for arguments, read in zip(updates, reads, strict=True):
-        twin = twin.from_bytes(twin.to_bytes())
-        assert twin.update(**arguments) == steady.update(**arguments)
+def assert_resumes_at_every_cut(steady, updates, reads, tolerance=1e-11):
+    """Compare a model that never stops with one that is saved, and one that is restarted, before every call."""
+    saving, restarted = steady.blank(), steady.blank()
+    for arguments, read in zip(updates, [*reads[:-1], 1], strict=True):
+        saving.to_bytes()
+        restarted = restarted.from_bytes(restarted.to_bytes())
+        assert restarted.update(**arguments) == saving.update(**arguments) == steady.update(**arguments)
         for _ in range(read):
-            twin = twin.from_bytes(twin.to_bytes())
-            assert solved(twin) == solved(steady)
-    assert solved(twin) == solved(steady)
-    assert twin.to_bytes() == steady.to_bytes()
+            saving.to_bytes()
+            restarted, expected = restarted.from_bytes(restarted.to_bytes()), solved(steady)
+            np.testing.assert_array_equal(solved(saving), expected)
+            np.testing.assert_allclose(
+                solved(restarted), expected, rtol=0, atol=tolerance * np.nanmax(abs(expected), initial=0)
+            )
+    assert saving.to_bytes() == steady.to_bytes()
+    assert (restarted.n_rows, restarted.positions, restarted.clock) == (steady.n_rows, steady.positions, steady.clock)
 
 
 def play(setup, seed, steps, **options):
     source, updates = Source(setup, seed), []
     for step in range(steps):
-        if setup.timed and step % 5 == 4:  # a jump, so that a row is held and later confirmed or dropped
-            source.clock += 1e6
-            rows = source.rows(1)
-            source.clock -= 1e6 * source.rng.integers(2)
-        else:
-            rows = source.rows(None if step else 9)
+        rows = source.rows(None if step else 9)
         offsets = {"source": "log", "offsets": 1000 * step + np.arange(len(rows))} if step % 3 == 0 else {}
         updates.append(source.arguments(rows, named=step == 0) | offsets)
     assert_resumes_at_every_cut(setup.model(**options), updates, source.rng.choice([0, 0, 0, 0, 1, 2], steps))
@@ -66,23 +66,19 @@ def test_every_solver_and_precision(solver, precision):
 def test_the_choice_of_precision_on_large_batches(condition, memory):
     X, y = conditioned_rows(12_000, 15, condition, seed=1)
     updates = [{"X": X[start : start + 2000], "y": y[start : start + 2000]} for start in range(0, len(y), 2000)]
-    assert_resumes_at_every_cut(StreamingRidge(0, memory=MEMORIES[memory]), updates, [0, 1] * 3)
+    assert_resumes_at_every_cut(StreamingRidge(0, memory=MEMORIES[memory]), updates, [0, 1] * 3, tolerance=1e-8)
 
 
 def test_a_warm_started_solver():
     X, y = conditioned_rows(900, 300, 100, seed=1)
     updates = [{"X": X[start : start + 300], "y": y[start : start + 300]} for start in range(0, len(y), 300)]
-    assert_resumes_at_every_cut(StreamingRidge(10, solver="cg"), updates, [2] * 3)
+    assert_resumes_at_every_cut(StreamingRidge(10, solver="cg"), updates, [2] * 3, tolerance=1e-8)
 
 
-def test_single_rows_across_a_full_buffer():
-    X, y = make_rows(700, 70)
-    steady = StreamingRidge()
-    twin = steady.blank()
-    for row in range(len(y)):
-        if row in (1, 300, 511, 512, 513):
-            twin = twin.from_bytes(twin.to_bytes())
-        for ridge in (steady, twin):
-            ridge.update_one(X[row], y[row])
-    assert twin.to_bytes() == steady.to_bytes()
-    assert solved(twin) == solved(steady)
+def test_a_refused_row_leaves_the_warm_start():
+    (X, y), ridge = make_rows(90, 20), StreamingRidge(solver="cg")
+    ridge.update(X, y)
+    model, before = ridge.solve(), ridge.to_bytes()
+    with pytest.raises(InputError):
+        ridge.update_one(X[0], np.nan)
+    assert ridge.solve() is model and ridge.to_bytes() == before

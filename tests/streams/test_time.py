@@ -1,4 +1,4 @@
-"""Event time: its forms, late rows, absurd timestamps and outages."""
+"""Event time: its forms, late rows, and outages."""
 
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from oracles import assert_fit, batch_fit, feed, make_rows
-from streamridge import Decay, InputError, KeyedRidge, NoDataError, Receipt, StreamingRidge, Window
+from streamridge import Decay, InputError, NoDataError, Receipt, StreamingRidge, Window
 from streams.ledger import START, remembered
 
 MINUTE, YEAR = timedelta(minutes=1), 365 * 86_400
@@ -92,47 +92,9 @@ def test_a_timestamp_in_milliseconds_or_none_at_all_is_refused(memory, absurd):
     assert_fit(ridge.solve(), expected(memory))
 
 
-def test_a_time_years_ahead_of_older_rows_is_refused(memory):
-    batch = {"X": np.insert(X, 20, 9, 0), "y": np.insert(Y, 20, 9), "time": np.insert(TIME, 20, START + YEAR)}
-    with pytest.raises(InputError, match=r"row 20: the time \d+ is 364 days, 23:53:20 after every other"):
-        StreamingRidge(memory=memory).update(**batch)
-    ridge = StreamingRidge(memory=memory, on_invalid="skip")
-    assert ridge.update(**batch).learned == 40
-    assert_fit(ridge.solve(), expected(memory))
-
-
-@pytest.mark.parametrize("position", [0, 1, 20])
-@pytest.mark.parametrize("restart", [False, True])
-def test_one_absurd_row_anywhere_in_a_stream_of_single_rows_is_dropped(memory, position, restart):
-    ridge = StreamingRidge(memory=memory)
-    for row in range(40):
-        if row == position:
-            ridge.update_one([9, 9], 9, time=START + YEAR)
-            ridge.solve()
-            ridge = ridge.from_bytes(ridge.to_bytes()) if restart else ridge
-        ridge.update_one(X[row], Y[row], time=TIME[row])
-    assert (ridge.n_rows, ridge.n_refused) == (40, 1)
-    assert_fit(ridge.solve(), expected(memory))
-
-
-def test_an_absurd_first_row_does_not_stop_a_keyed_model(memory):
-    keyed = KeyedRidge(StreamingRidge(memory=memory))
-    keyed.update(X[:1], Y[:1], keys="a", time=START + YEAR)
-    keyed.update(X, Y, keys="a", time=TIME)
-    assert_fit(keyed["a"].solve(), expected(memory))
-
-
-def test_a_first_row_that_the_clock_vouches_for_is_kept(memory):
-    ridge = StreamingRidge(memory=memory)
-    ridge.advance_clock(START + YEAR)
-    ridge.update_one([9, 9], 9, time=START + YEAR)
-    ridge.update(X, Y, time=TIME)
-    assert (ridge.n_rows, ridge.n_refused, ridge.predict_one([0, 0])) == (41, 0, 9)
-
-
 def test_a_time_far_in_the_past_has_no_weight(memory):
     ridge = fitted(memory)
-    assert ridge.update_one([9, 9], 9, time=0) == Receipt(1)
+    assert ridge.update_one([9, 9], 9, time=0) == Receipt(1, expired=1)
     assert_fit(ridge.solve(), expected(memory))
 
 
@@ -151,25 +113,6 @@ def test_a_target_that_is_constant_since_an_outage_in_the_same_batch(memory):
         np.testing.assert_allclose([*ridge.solve().coef, ridge.solve().intercept], [0, 0, 4.2], atol=1e-12)
 
 
-def test_a_held_row_changes_nothing_until_it_is_confirmed(memory):
-    ridge = fitted(memory)
-    assert ridge.update_one([9, 9], 9, time=START + YEAR) == Receipt(held=1)
-    assert_fit(ridge.solve(), expected(memory))
-    by_row, by_clock = ridge, ridge.from_bytes(ridge.to_bytes())
-    assert by_row.update_one([9, 9], 11, time=START + YEAR) == Receipt(2)
-    by_clock.advance_clock(START + YEAR)
-    assert (by_row.predict_one([0, 0]), by_clock.predict_one([0, 0])) == (10, 9)
-
-
-def test_a_held_row_is_widened_by_new_columns(memory):
-    ridge = StreamingRidge(memory=memory, categorical=["shop"])
-    ridge.update({"shop": ["m", "m"]}, [0, 0], time=START)
-    ridge.update_one({"shop": "z"}, 4, time=START + YEAR)
-    ridge.add_columns(["rain"])
-    ridge.update_one({"shop": "a", "rain": 1}, 2, time=START + YEAR)
-    assert_fit(ridge.solve(), batch_fit([[0, 0, 0, 1], [1, 1, 0, 0]], [4, 2]))
-
-
 def test_time_must_suit_the_memory(memory):
     with pytest.raises(InputError, match="time= is missing"):
         StreamingRidge(memory=memory).update(X, Y)
@@ -180,21 +123,22 @@ def test_time_must_suit_the_memory(memory):
     assert_fit(fitted(None).solve(), batch_fit(X, Y))
 
 
-def test_a_second_absurd_time_does_not_vouch_for_a_different_one(memory):
-    ridge = fitted(memory, on_invalid="skip")
-    assert ridge.update_one(X[0], Y[0], time=START + YEAR).held
-    assert ridge.update_one(X[0], Y[0], time=START + 200 * YEAR).held
-    assert_fit(ridge.solve(), expected(memory))
-    assert ridge.n_refused == 1
-
-
 def test_a_stream_whose_every_step_is_a_jump_is_still_learned(memory):
     ridge = fitted(memory, time=START + 3 * 86_400 * np.arange(40), size=1)
-    assert (ridge.n_rows, ridge.n_refused) == (39, 0)
+    assert (ridge.n_rows, ridge.n_refused) == (40, 0)
 
 
-def test_two_models_with_different_absurd_times_merge_unharmed(memory):
-    first, second = fitted(memory), fitted(memory)
-    first.update_one(X[0], Y[0], time=START + YEAR)
-    second.update_one(X[0], Y[0], time=START + 200 * YEAR)
-    assert_fit(first.merge(second).solve(), batch_fit(X, Y, weights=2 * remembered(memory, TIME, None)))
+@pytest.mark.parametrize(("unit", "per_second"), [("ms", 10**3), ("us", 10**6), ("ns", 10**9)])
+@pytest.mark.parametrize("size", [1, 40])
+def test_times_in_other_units(memory, unit, per_second, size):
+    ridge = fitted(memory, (4 * TIME).astype(np.int64) * (per_second // 4), size, time_unit=unit)
+    ridge = ridge.from_bytes(ridge.to_bytes())
+    assert abs(ridge.clock - MOMENTS[-1]) <= timedelta(microseconds=1)
+    ridge.update_one([9, 9], 9, weight=0, time=MOMENTS[0])
+    ridge.advance_clock(int(TIME[-1] + 60) * per_second)
+    assert_fit(ridge.solve(), expected(memory, clock=int(TIME[-1] + 60)), 1e-7 if unit == "ns" else 1e-10)
+
+
+def test_milliseconds_without_their_unit_get_advice(memory):
+    with pytest.raises(InputError, match="time_unit='ms'"):
+        fitted(memory, 1000 * TIME)

@@ -1,7 +1,18 @@
 """The stored form of streams and models, which `docs/checkpoints.md` specifies."""
 
 from streamridge.checkpoint.container import Contents, Storable, read_file, unpack
-from streamridge.checkpoint.models import read_model, write_model
+from streamridge.checkpoint.models import read_model, read_table, write_model, write_table
 from streamridge.checkpoint.streams import read_state, write_state
 
-__all__ = ["Contents", "Storable", "read_file", "read_model", "read_state", "unpack", "write_model", "write_state"]
+__all__ = [
+    "Contents",
+    "Storable",
+    "read_file",
+    "read_model",
+    "read_state",
+    "read_table",
+    "unpack",
+    "write_model",
+    "write_state",
+    "write_table",
+]

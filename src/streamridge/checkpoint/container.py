@@ -17,12 +17,12 @@ from numpy.lib import format as npy
 from streamridge.errors import CheckpointError
 from streamridge.files import replace_file
 
-VERSION = 1
+VERSION = 2
 MOST_BYTES = 20 << 30
 _MOST_MANIFEST_BYTES = 256 << 20
 _MANIFEST = "manifest.json"
 _DIGEST_LENGTH = 64
-_CLASSES = {"stream": "StreamingRidge", "keyed": "KeyedRidge", "model": "RidgeModel"}
+_CLASSES = {"stream": "StreamingRidge", "keyed": "KeyedRidge", "model": "RidgeModel", "table": "KeyedModel"}
 
 
 class Contents(NamedTuple):

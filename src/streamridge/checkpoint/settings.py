@@ -42,10 +42,7 @@ def write_options(options: Options) -> dict[str, Any]:
         memory = {"unit": "microseconds" if timed else "rows"}
         memory |= {name: span // _MICROSECOND if timed else float(span) for name, span in spans.items()}
     written = vars(options) | {"memory": memory, "solver": _write_solver(options.solver)}
-    del written["terms"]
-    if options.terms:
-        written["terms"] = list(map(write_term, options.terms))
-    return written
+    return written | {"terms": list(map(write_term, options.terms))}
 
 
 def read_options(stored: dict[str, Any]) -> Options:

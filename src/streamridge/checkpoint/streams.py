@@ -1,11 +1,16 @@
-"""What the checkpoint of a stream holds, keyed or not."""
+"""What the checkpoint of a stream holds, keyed or not.
 
+Its accounts are numbered without gaps: the keys in their order, and last the pool if they borrow.
+"""
+
+import json
 from typing import Any
 
 import numpy as np
 
-from streamridge.checkpoint.arrays import Arrays, read_records, take, take_indices, write_records
+from streamridge.checkpoint.arrays import Arrays, read_records, require, take, take_indices, write_records
 from streamridge.checkpoint.container import Contents
+from streamridge.checkpoint.migration import learn_leftovers, upgraded
 from streamridge.checkpoint.settings import (
     read_label,
     read_options,
@@ -14,103 +19,113 @@ from streamridge.checkpoint.settings import (
     write_options,
     write_schema,
 )
-from streamridge.inputs.batch import Batch, Rows
-from streamridge.inputs.sparse import Sparse
-from streamridge.learning.positions import Positions
-from streamridge.learning.running_error import SUMS
-from streamridge.learning.state import State
-from streamridge.learning.summary import COMPLETE
+from streamridge.errors import InputError
+from streamridge.kernels.columns import Integers
+from streamridge.kernels.ledger import ACCOUNT, LATEST_TIME
+from streamridge.kernels.record import shape_of
+from streamridge.kernels.slots import POOL
+from streamridge.learning.state import ONLY_KEY, State
+from streamridge.moments.store import ERROR_SHAPE, Holding
+
+_ACCOUNT_FIELDS = ("rows", "clock", "expired", "expired_since")
+
+
+def _numbers(state: State) -> Integers:
+    """What the store calls each of the checkpoint's accounts."""
+    if state.keys is None:
+        return ONLY_KEY
+    return np.append(state.keys.used_numbers(), np.full(int(state.borrow > 0), POOL))
 
 
 def write_state(state: State) -> Contents:
-    with state.lock:
-        manifest: dict[str, Any] = {
-            "options": write_options(state.options),
-            "schema": write_schema(state.schema) if state.has_columns else None,
-            "keys": None if state.keys is None else list(map(write_label, state.keys)),
-            "positions": dict(state.positions.ranges),
-            "n_refused": state.n_refused,
-            "clock": None if state.clock == -np.inf else state.clock,
-        }
-        if not state.has_columns:
-            return Contents(manifest, {})
-        summary = state.summary
-        manifest |= {"careful": summary.careful, "banks": sorted(summary.banks)}
-        arrays: Arrays = {"seen": summary.seen, "clocks": summary.clocks}
-        for bank, cells, records in sorted(summary.live_cells(), key=lambda found: found[0]):
-            arrays |= {f"bank{bank}/cells": cells, **write_records(f"bank{bank}", records)}
-        staged = state.stage.batch() if state.stage.count else None
-        for name, batch in (("staged", staged), ("held", state.held), ("first", state.first_row)):
-            arrays |= {} if batch is None else _write_batch(name, batch)
-        optional = {"error_sums": state.error_sums, "last_coef": state.last_coef}
-        return Contents(manifest, arrays | {name: array for name, array in optional.items() if array is not None})
+    """Nothing may be staged."""
+    manifest: dict[str, Any] = {
+        "options": write_options(state.options),
+        "schema": write_schema(state.schema) if state.has_columns else None,
+        "keys": None if state.keys is None else list(map(write_label, state.keys.listed())),
+        "borrow": state.borrow,
+        "positions": {source: state.positions.ranges(source).tolist() for source in sorted(state.positions.tables)},
+        "n_refused": state.n_refused,
+        "clock": None if state.ledger.clock == -np.inf else state.ledger.clock,
+        "metadata": _as_json(state.metadata),
+        "banks": [],
+    }
+    if not state.has_columns:
+        return Contents(manifest, {})
+    numbers = _numbers(state)
+    arrays: Arrays = {name: state.ledger.accounts[name][numbers] for name in _ACCOUNT_FIELDS}
+    for number, holding in enumerate(state.store.holdings()):
+        slots = holding.renumbered(np.sort(numbers), np.argsort(numbers), state.ledger.slots_per_key).slots
+        arrays |= {f"bank{number}/slots": slots, **write_records(f"bank{number}", holding.records)}
+        is_complete = len(holding.targets) == state.schema.k and not holding.of_errors
+        manifest["banks"].append({"targets": None if is_complete else holding.targets, "errors": holding.of_errors})
+    return Contents(manifest, arrays)
+
+
+def _as_json(metadata: dict[str, Any]) -> Any:
+    try:
+        return json.loads(json.dumps(metadata, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"metadata cannot be saved ({error}); expected text, finite numbers, lists and dicts"
+        ) from error
 
 
 def read_state(contents: Contents) -> State:
+    contents = upgraded(contents)
     manifest = contents.manifest
-    state = State(read_options(manifest["options"]), keyed=manifest["kind"] == "keyed")
-    if state.keys is not None:
-        state.number_keys(list(map(read_label, manifest["keys"])))
-    ranges = {source: tuple((int(a), int(b)) for a, b in pairs) for source, pairs in manifest["positions"].items()}
-    state.positions, state.n_refused = Positions(ranges), int(manifest["n_refused"])
-    state.clock = -np.inf if manifest["clock"] is None else float(manifest["clock"])
-    if manifest["schema"] is not None:
-        state.atomically(_read_rows, state, contents)
+    require(0 <= manifest["borrow"] < np.inf and manifest["n_refused"] >= 0, "it has a negative count")
+    state = State(read_options(manifest["options"]), manifest["kind"] == "keyed", float(manifest["borrow"]))
+    state.n_refused, state.metadata = int(manifest["n_refused"]), dict(manifest["metadata"])
+    state.atomically(_read_positions_and_rows, state, contents)
     return state
 
 
-def _read_rows(state: State, contents: Contents) -> None:
+def _read_positions_and_rows(state: State, contents: Contents) -> None:
     manifest, arrays = contents
+    for source, stored in manifest["positions"].items():
+        ranges = np.array(stored, np.int64).reshape(len(stored), 2)
+        require(np.diff(ranges.ravel(), prepend=0) >= 0, f"the offsets of {source!r} are out of order")
+        state.positions.cover(source, ranges, state.journal)
+    clock = -np.inf if manifest["clock"] is None else float(manifest["clock"])
+    require(clock == -np.inf or (state.ledger.timed and abs(clock) < LATEST_TIME), "its clock is impossible")
+    if manifest["schema"] is None:
+        state.advance_clock(clock)
+        return
     state.reshape(read_schema(manifest["schema"]))
-    p, k = state.schema.p, state.schema.k
-    keys = (
-        1 if state.keys is None else min(len(arrays["seen"]), len(state.keys))
-    )  # the newest may have only staged rows
-    seen, clocks = take_indices(arrays, "seen", keys, 0, np.inf), take(arrays, "clocks", (keys,))
-    state.summary = summary = state.summary.changed(seen=seen, clocks=clocks, careful=bool(manifest["careful"]))
-    for bank in manifest["banks"]:
-        if bank not in range(COMPLETE, k):
-            raise ValueError(f"there is no target {bank}")
-        count = len(arrays[f"bank{bank}/cells"])
-        cells = take_indices(arrays, f"bank{bank}/cells", count, 0, keys * summary.cells_per_key)
-        summary.restore(bank, cells, read_records(f"bank{bank}", arrays, count, summary.columns_in(bank)))
-    staged, state.held, state.first_row = (_read_batch(name, arrays, state) for name in ("staged", "held", "first"))
-    state.stage = state.new_stage(sparse=staged is not None and staged.sparse is not None)
-    if staged is not None:
-        if staged.rows.count >= len(state.stage.buffer):  # a release that staged more
-            state.learn(staged, screened=True, may_stage=False)
-        else:
-            state.stage.take(staged)
-    state.error_sums = take(arrays, "error_sums", (SUMS, k)) if "error_sums" in arrays else None
-    state.last_coef = take(arrays, "last_coef", (k, p)) if "last_coef" in arrays else None
-
-
-def _write_batch(prefix: str, batch: Batch) -> Arrays:
-    arrays: dict[str, Any] = {"targets": batch.targets[0], **batch.rows.vectors()}
-    if batch.sparse is None:
-        arrays["features"] = batch.dense[0]
-    else:
-        arrays |= {"pointers": batch.sparse.indptr, "indices": batch.sparse.indices, "values": batch.sparse.data}
-    return {f"{prefix}/{name}": array.copy() for name, array in arrays.items()}
-
-
-def _read_batch(prefix: str, arrays: Arrays, state: State) -> Batch | None:
-    if f"{prefix}/targets" not in arrays:
-        return None
-    n, schema = len(arrays[f"{prefix}/targets"]), state.schema
-    rows = Rows(n)
-    if f"{prefix}/weights" in arrays:
-        rows.weights = take(arrays, f"{prefix}/weights", (n,))
-    if f"{prefix}/folds" in arrays:
-        rows.folds = take_indices(arrays, f"{prefix}/folds", n, -1, np.inf)
-    if state.timeline.timed:
-        rows.times = take(arrays, f"{prefix}/times", (n,))
     if state.keys is not None:
-        rows.keys = take_indices(arrays, f"{prefix}/keys", n, 0, len(state.keys))
-    targets = [take(arrays, f"{prefix}/targets", (n, schema.k))]
-    if f"{prefix}/features" in arrays:
-        return Batch([take(arrays, f"{prefix}/features", (n, schema.p))], None, targets, rows)
-    from scipy.sparse import csr_array
+        state.add_keys(list(map(read_label, manifest["keys"])))
+    numbers = _numbers(state)
+    state.ledger.absorb(numbers, _read_accounts(arrays, len(numbers), state), clock, state.journal)
+    for number, bank in enumerate(manifest["banks"]):
+        state.store.absorb(_read_holding(f"bank{number}", bank, arrays, numbers, state), state.journal)
+    learn_leftovers(state, arrays, numbers)
 
-    parts = tuple(arrays[f"{prefix}/{name}"] for name in ("values", "indices", "pointers"))
-    return Batch([], Sparse.read(csr_array(parts, shape=(n, schema.p))).matrix, targets, rows)
+
+def _read_accounts(arrays: Arrays, count: int, state: State) -> np.ndarray:
+    accounts = np.zeros(count, ACCOUNT)
+    for name in ("rows", "expired"):
+        accounts[name] = take_indices(arrays, name, count, 0, 2**62)
+    accounts["clock"], accounts["expired_since"] = (take(arrays, name, (count,)) for name in ("clock", "expired_since"))
+    clocks, latest = accounts["clock"], LATEST_TIME if state.ledger.timed else np.maximum(accounts["rows"], 1)
+    require((clocks == -np.inf) | (np.abs(clocks) <= latest), "a key's clock is impossible")
+    require(np.abs(accounts["expired_since"]) <= latest, "a time is impossible")
+    return accounts
+
+
+def _read_holding(prefix: str, bank: dict[str, Any], arrays: Arrays, numbers: Integers, state: State) -> Holding:
+    ledger, k, count = state.ledger, state.schema.k, len(arrays[f"{prefix}/slots"])
+    targets = tuple(range(k) if bank["targets"] is None else bank["targets"])
+    require(list(targets) == sorted(set(targets) & set(range(k))) and len(targets) > 0, f"{prefix} has unknown targets")
+    require(len(targets) == 1 or not bank["errors"], f"{prefix} holds the errors of several targets")
+    slots = take_indices(arrays, f"{prefix}/slots", count, 0, len(numbers) * ledger.slots_per_key)
+    require(len(np.unique(slots)) == count, f"{prefix} has a slot twice")
+    records = read_records(
+        prefix, arrays, count, ERROR_SHAPE if bank["errors"] else shape_of(state.schema.p, len(targets))
+    )
+    holding = Holding(targets, bool(bank["errors"]), slots, records)
+    holding = holding.renumbered(np.arange(len(numbers)), numbers, ledger.slots_per_key)
+    if ledger.forgets:
+        newest, clocks = records.field("newest"), ledger.accounts["clock"][holding.slots // ledger.slots_per_key]
+        require((newest > -LATEST_TIME) & (newest <= clocks), f"{prefix} has rows from after its clock")
+    return holding

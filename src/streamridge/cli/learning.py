@@ -29,7 +29,6 @@ class Learner:
         self._options = options
         self._omissions = omissions
         self._selection: Selection | None = None
-        self._unsettled, self._last_held = 0, ""  # rows that the model held back for their time, and never learned
         fixed, changeable = _model_arguments(options)
         self._ridge = StreamingRidge(**fixed) if resumed is None else resumed
         self._files = KnownFiles(self._ridge)
@@ -69,10 +68,6 @@ class Learner:
                 self._omissions.columns[column] = why_unused(reader, column)
 
     def finish(self) -> StreamingRidge:
-        if self._unsettled > 0:
-            self._omissions.rows += self._unsettled
-            reason = "its time jumps far ahead, and no later row confirms that"
-            self._omissions.add_rows(reason, self._unsettled, self._last_held)
         self._omissions.notes += _look_alike_levels(self._ridge)
         self._ridge.configure(on_invalid=self._on_invalid)
         remember_options(self._ridge, self._options)
@@ -94,9 +89,6 @@ class Learner:
         for row, reason in receipt.refused:
             if not explained[row]:  # each reason quotes its own value, so they are counted as one
                 self._omissions.add_rows("the model refused the row", 1, f"{table.place(rows.lines[row])}: {reason}")
-        self._unsettled += len(rows.lines) - receipt.learned - receipt.replayed - len(receipt.refused)
-        if receipt.held:
-            self._last_held = table.place(rows.lines[~explained][-1])
 
 
 class _Series(np.ndarray):

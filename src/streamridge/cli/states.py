@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from streamridge import CheckpointError, KeyedRidge, RidgeModel, StreamingRidge, load
+from streamridge import CheckpointError, KeyedModel, KeyedRidge, RidgeModel, StreamingRidge, load
 from streamridge.cli.errors import CommandError
 
 
@@ -13,7 +13,7 @@ def open_state(path: str) -> StreamingRidge | RidgeModel:
         state = load(path)
     except CheckpointError as error:
         raise CommandError(f"cannot open {path} as a state: {error}") from error
-    if isinstance(state, KeyedRidge):
+    if isinstance(state, KeyedRidge | KeyedModel):
         raise CommandError(f"{path} holds one model per key; open it in Python, with streamridge.load")
     return state
 

@@ -17,8 +17,8 @@ except ModuleNotFoundError as error:
 from streamridge.errors import InputError
 from streamridge.export import dialects
 from streamridge.inputs.names import listed
-from streamridge.inputs.readings import TICKS_PER_SECOND
 from streamridge.inputs.schema import Schema
+from streamridge.inputs.times import UNITS_PER_SECOND
 from streamridge.terms import Category, Cyclic, Filled, Hashed, Spline
 from streamridge.terms.base import Factor
 from streamridge.terms.categories import Indicators
@@ -167,7 +167,7 @@ class Writer:
 
     def _waves(self, cyclic: Cyclic) -> list[Sql]:
         if cyclic.reads == "time":
-            ticks = constant(TICKS_PER_SECOND[self.schema.time_unit])
+            ticks = constant(UNITS_PER_SECOND[self.schema.time_unit])
             value = self._follow(self.recipes.seconds, cyclic, x=self._column(cyclic), ticks=ticks)
         else:
             value = self._number(cyclic)

@@ -3,15 +3,14 @@
 In scaled units, G is the Gram matrix and A = G + alpha * diag(penalty) = L' L. Where A is singular, ties complete it.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from streamridge.kernels.columns import Floats
-from streamridge.moments import Moments
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.moments.records import Moments
 from streamridge.solving.fit import Fit
 from streamridge.solving.inverse import Inverse, by_cholesky, by_square_root
 from streamridge.solving.system import System
@@ -32,11 +31,6 @@ def squared_error_noise(moments: Moments, coef: Floats, targets: int | slice = s
     roots = np.sqrt(moments.noise)
     floor: Floats = roots[moments.p :][targets] ** 2 + np.sum((coef * roots[: moments.p]) ** 2, axis=-1)
     return floor
-
-
-def effective_rows(moments: Moments) -> float:
-    """Kish's count: how many equally weighted rows would give as steady a mean."""
-    return moments.weight**2 / moments.squared_weight if moments.squared_weight > 0 else 0.0
 
 
 def spare_rows(rows: float, effective_df: Any) -> Any:
@@ -128,10 +122,7 @@ class Influence:
         return directions
 
 
-def influences(fit: Fit) -> Iterator[tuple[list[int], Influence]]:
+def influences(fit: Fit) -> Iterator[tuple[Integers, Influence]]:
     """Each group of a fit's targets that share their equations. One is made at a time, as each takes p**2 memory."""
-    groups = defaultdict(list)
-    for target, alpha in enumerate(fit.alpha):
-        groups[alpha, target if fit.nonnegative else None].append(target)
-    for (alpha, _), targets in groups.items():
-        yield targets, Influence(fit.free_system(targets[0]), alpha)
+    for targets, system, alpha in fit.groups():
+        yield targets, Influence(system, alpha)

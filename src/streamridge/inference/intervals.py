@@ -13,8 +13,7 @@ from streamridge.inputs.schema import Schema
 from streamridge.inputs.tables import Table
 from streamridge.inputs.vectors import as_floats, as_vector, shown
 from streamridge.kernels.columns import Block, Floats, Integers, OneHot
-from streamridge.kernels.pairs import LOW
-from streamridge.kernels.predict import make_plan
+from streamridge.kernels.predict import make_plans
 from streamridge.predicting import run_plans
 
 _PIECE_CELLS = 1 << 19
@@ -34,9 +33,9 @@ class Leverage:
         self.targets, self._level_variance = targets, influence.level_variance
         moments = influence.system.moments
         directions = np.vstack([influence.leverage_directions(), influence.open_directions()])
-        low_means = moments.record[LOW, moments.p + moments.k, : moments.p]
+        low_means = moments.low_means[: moments.p]
         self._p, self._width = moments.p, len(directions)
-        self._plans = make_plan(moments.means[: moments.p], -directions @ low_means, directions)[None]
+        self._plans = make_plans(moments.means[: moments.p], -directions @ low_means, directions[None])
 
     def of(self, dense: list[Block], sparse: Any, rows: int, threads: int | None) -> Floats:
         """NaN for a row in a direction that the fit leaves open."""
@@ -60,7 +59,7 @@ def _pieces(table: Table, schema: Schema) -> Iterator[tuple[slice, list[Block], 
 
 def fitted_variances(table: Table, schema: Schema, leverages: Sequence[Leverage], threads: int | None) -> Floats:
     """(rows, targets). An invalid row's variances mean nothing."""
-    variances = np.empty((table.length, schema.k))
+    variances = np.full((table.length, schema.k), np.nan)
     for rows, dense, sparse in _pieces(table, schema):
         for leverage in leverages:
             variances[rows, leverage.targets] = leverage.of(dense, sparse, rows.stop - rows.start, threads)[:, None]

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.inference.influence import effective_rows, influences, spare_rows, squared_error_noise
+from streamridge.inference.influence import influences, spare_rows, squared_error_noise
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.refine import SQUARED_ERROR
 from streamridge.solving.fit import Fit
 
 _CLEAR_OF_NOISE = 10  # a squared error this many times its noise has a digit or two
@@ -35,7 +34,7 @@ class Statistics(NamedTuple):
 def _sums_of_squares(fit: Fit) -> tuple[Floats, Floats, Floats]:
     """Each target's: residual, how far noise may have moved that, and total."""
     moments = fit.system.moments
-    return fit.found[:, SQUARED_ERROR], squared_error_noise(moments, fit.coef), moments.squares[moments.p :]
+    return fit.squared_errors, squared_error_noise(moments, fit.coef), moments.squares[moments.p :]
 
 
 def r2(fit: Fit) -> Floats:
@@ -57,7 +56,7 @@ def statistics(fit: Fit, decays: bool) -> Statistics:
         effective_df[targets], sharp[targets] = influence.effective_df, influence.is_sharp
         spreads[targets], intercept_variances[targets] = influence.coef_spreads(), influence.intercept_variance()
 
-    rows = effective_rows(moments) if decays else moments.rows
+    rows = moments.effective_rows if decays else moments.rows
     residual_df, squared_errors = spare_rows(rows, effective_df), _squared_errors(fit)
     residual_sd = np.sqrt(squared_errors / residual_df * (rows / moments.weight if decays else 1))
     reasons = {

@@ -65,7 +65,7 @@ def _section(target: TargetFit, features: Sequence[str]) -> _Section:
     penalised, weighted = np.any(alpha * system.penalty > 0), system.moments.weight != system.moments.rows
     terms, coef, errors = [*map(printable, features)], fit.coef[position], found.std_errors
     if system.objective.fit_intercept:
-        terms, coef = ["(intercept)", *terms], np.append(fit.found[position, INTERCEPT], coef)
+        terms, coef = ["(intercept)", *terms], np.append(fit.outcomes[position, INTERCEPT], coef)
         errors = np.append(found.intercept_std_error, errors)
     columns = {"term": terms, "coef": [*map(_number, coef)]}
     if found.withheld:

@@ -1,5 +1,6 @@
 """The one form in which rows reach the kernels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,10 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.inputs.vectors import Vector
-from streamridge.kernels.columns import Block, Floats, Integers, address_of
+from streamridge.kernels.columns import (
+    ADJACENT,
+    LARGEST_VALUE,
+    Block,
+    Floats,
+    Integers,
+    address_of,
+    column_table,
+    width_of,
+)
 from streamridge.kernels.weights import survey
-
-VECTORS = ("weights", "times", "folds", "keys")
 
 
 class Span(NamedTuple):
@@ -32,10 +40,13 @@ class Rows:
     length: int
     weights: Floats | None = None
     times: Floats | None = None
+    """In seconds. Once the ledger has counted the rows one by one, their positions."""
     folds: Integers | None = None
-    """A fold label, or -1 to go by the row's number."""
+    """Fold labels. Once the ledger has counted the rows one by one, their folds."""
     keys: Integers | None = None
     chosen: Integers | None = None
+    first_number: int = 0
+    """How many rows came before, once the ledger has counted these as one run."""
 
     @property
     def count(self) -> int:
@@ -53,9 +64,6 @@ class Rows:
         wanted[unwanted] = False
         return replace(self, chosen=self.positions()[self.picked(wanted)])
 
-    def vectors(self) -> dict[str, Vector]:
-        return {name: vector for name in VECTORS if (vector := getattr(self, name)) is not None}
-
     @cached_property
     def time_span(self) -> Span:
         assert self.times is not None
@@ -69,6 +77,33 @@ class Batch(NamedTuple):
     sparse: Any
     targets: list[Vector]
     rows: Rows
+    places: Integers | None = None
+    """Where each dense feature goes among a store's columns, if not to its own number."""
+
+    def placed(self, places: Integers | None, p: int) -> "Batch":
+        """The same rows, for a store that has each feature at its place among p columns."""
+        if places is None or self.sparse is None:
+            return self._replace(places=places)
+        matrix = self.sparse
+        moved = type(matrix)((matrix.data.copy(), places[matrix.indices], matrix.indptr), shape=(matrix.shape[0], p))
+        moved.sort_indices()
+        return self._replace(sparse=moved)
+
+    def column_table(self, p: int, k: int, extras: Sequence[Vector | None] = ()) -> Integers:
+        """Describe p dense features, an absent column for the ones, k targets, and any further columns."""
+        given = sum(map(width_of, self.dense))
+        table = column_table([*self.dense, *[None] * (p - given + 1), *self.targets, *extras], p + 1 + k + len(extras))
+        if self.places is not None:
+            features = table[:given].copy()
+            run_ends = np.append(np.flatnonzero(np.diff(self.places) != 1) + 1, given)
+            rest_of_run = run_ends[np.searchsorted(run_ends, np.arange(given), "right")] - np.arange(given)
+            features[:, ADJACENT] = np.minimum(features[:, ADJACENT], rest_of_run)
+            table[:p], table[self.places] = 0, features
+        return table
+
+    def present_targets(self) -> np.ndarray:
+        """(rows, targets): which are valid."""
+        return np.column_stack([np.abs(block, dtype=np.float64) < LARGEST_VALUE for block in self.targets])
 
     def target_columns(self) -> list[Vector]:
         return [column for block in self.targets for column in (block.T if block.ndim == 2 else [block])]

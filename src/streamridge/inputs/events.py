@@ -5,9 +5,10 @@ from typing import Any
 
 from streamridge.inputs.fields import field_of
 from streamridge.inputs.labels import as_label
-from streamridge.inputs.readings import FURTHEST_TIME, event_time, is_missing_number
+from streamridge.inputs.readings import event_time, is_missing_number
 from streamridge.inputs.vectors import ABSENT, as_number, is_null
 from streamridge.kernels.columns import LARGEST_VALUE
+from streamridge.kernels.ledger import LATEST_TIME
 from streamridge.terms.base import Factor, Level
 from streamridge.terms.categories import Hashed
 from streamridge.terms.layout import Layout
@@ -70,7 +71,7 @@ def _reader(factor: Factor, level_numbers: Mapping[str, Mapping[Level, int]], ti
 
     def read_time(event: dict[Any, Any]) -> float:
         seconds = event_time(event[name] if name in event else look_further(event), time_unit)
-        if abs(seconds) < FURTHEST_TIME:
+        if abs(seconds) < LATEST_TIME:
             return seconds
         raise _Unusual
 

@@ -1,15 +1,17 @@
 """A column as a term reads it: as numbers that may be null, as labels or as times, and which rows hold none."""
 
 from collections.abc import Iterator
-from datetime import date, datetime
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamridge.inputs.labels import VALID_LABEL, Labels
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import ABSENT, Vector, as_floats, as_number, as_seconds, is_null, seconds_of, shown
+from streamridge.inputs.times import as_seconds, seconds_of
+from streamridge.inputs.vectors import ABSENT, Vector, as_floats, is_null, shown
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
+from streamridge.kernels.ledger import LATEST_TIME
 from streamridge.missing import MISSING_MARKERS
 from streamridge.terms.base import Reading
 
@@ -17,10 +19,6 @@ Fault = tuple[int, str]
 """A row, and what is wrong with it."""
 
 VALID_NUMBER = f"a finite number of size below {LARGEST_VALUE:g}"
-FURTHEST_TIME = 1e10
-"""In seconds either side of 1970, which is the year 2286. Any recent time in milliseconds is far beyond it."""
-_TIMES = (date, np.datetime64)
-TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 class Column(NamedTuple):
@@ -38,7 +36,7 @@ def read_column(table: Table, key: Key, reading: Reading, time_unit: str) -> Col
     if reading == "time":
         expected = f"a datetime, ISO 8601 text or epoch time in time_unit={time_unit!r}, in the years 1654 to 2285"
         values = _event_times(given, time_unit, f"column {key!r}")
-        return _without(values, _beyond(values, FURTHEST_TIME), expected)
+        return _without(values, _beyond(values, LATEST_TIME), expected)
     values = as_floats(given, f"column {key!r}")
     bad = _beyond(values, LARGEST_VALUE)
     if reading == "number":
@@ -88,17 +86,13 @@ def event_time(value: object, time_unit: str) -> float:
             return seconds_of(datetime.fromisoformat(value)) if value[4:5] == "-" else np.nan
         except ValueError:
             return np.nan
-    if isinstance(value, _TIMES):
-        return seconds_of(value)
-    return as_number(value) / TICKS_PER_SECOND[time_unit]
+    return seconds_of(value, time_unit)
 
 
 def _event_times(given: Vector, time_unit: str, what: str) -> Floats:
-    if given.dtype.kind == "M":
-        return as_seconds(given)
     if given.dtype.kind in "OUT":
         return np.array([event_time(value, time_unit) for value in given.tolist()], np.float64)
-    return as_floats(given, what) / TICKS_PER_SECOND[time_unit]
+    return as_seconds(given, time_unit, what)
 
 
 def value_faults(rows: Integers, originals: Vector, subject: str, expected: str) -> Iterator[Fault]:

@@ -2,7 +2,7 @@
 
 import struct
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, starmap
@@ -87,18 +87,3 @@ def _are_real(rows: list[tuple[Any, ...]]) -> bool:
     """struct would also take NumPy's complex numbers and times. A sum finds them faster than a look at each type."""
     with np.errstate(all="ignore"):
         return isinstance(sum(map(sum, rows), 0.0), float | np.floating)
-
-
-def row_picker(names: Sequence[str]) -> Callable[[dict[str, Any]], Vector | None] | None:
-    """A quick way to read these keys of a dict as an array; it gives None unless all are there and are numbers."""
-    if len(names) < 2:  # itemgetter would not give a tuple
-        return None
-    pick, write = itemgetter(*names), struct.Struct(f"{len(names)}d").pack
-
-    def read(record: dict[str, Any]) -> Vector | None:
-        try:
-            return np.frombuffer(write(*pick(record)))
-        except (KeyError, struct.error):
-            return None
-
-    return read

@@ -15,15 +15,19 @@ from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.encoding import Fault, Features, Numbers, invalid, label_faults
 from streamridge.inputs.labels import as_labels
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.vectors import as_counts, as_floats, as_seconds, shown
+from streamridge.inputs.times import as_seconds
+from streamridge.inputs.vectors import as_counts, as_floats, shown
 from streamridge.kernels.columns import Integers
-
-LARGEST_WEIGHT = 1e40
-LATEST_TIME = 1e10
-"""In the year 2286. Any recent time in milliseconds is far beyond it."""
-VALID_TIME = "a datetime or epoch seconds before the year 2286 (divide milliseconds by 1000)"
+from streamridge.kernels.ledger import LARGEST_WEIGHT, LATEST_TIME
 
 _LISTED_IN_ERRORS = 100
+
+
+def valid_time(unit: str) -> str:
+    return (
+        f"a datetime, or a number since the epoch in time_unit={unit!r}, before the year 2286 "
+        "(for milliseconds, create the model with time_unit='ms')"
+    )
 
 
 class Suspect(Exception):
@@ -33,18 +37,19 @@ class Suspect(Exception):
 class Reading:
     """One piece of a delivery in a schema's terms, not yet checked."""
 
-    def __init__(self, piece: Delivery, schema: Schema, chosen: Integers | None) -> None:
+    def __init__(self, piece: Delivery, schema: Schema, chosen: Integers | None, time_unit: str) -> None:
         self.features = Features(piece.X, schema)
         self.targets = Numbers(piece.y, schema.targets.keys_in(piece.y, "y"), "target")
         self.rows = rows = Rows(piece.X.length, chosen=chosen)
         self._given = given = piece.vectors
+        self._time_unit = time_unit
         self.keys = as_labels(given["keys"]) if "keys" in given else None
         if "weights" in given:
             rows.weights = as_floats(given["weights"], "weights")
         if "time" in given:
-            rows.times = as_seconds(given["time"])
+            rows.times = as_seconds(given["time"], time_unit)
         if "fold" in given:
-            rows.folds = as_counts(given["fold"], "fold")
+            rows.folds = np.ascontiguousarray(as_counts(given["fold"], "fold"))
 
     def looks_clean(self) -> bool:
         """Whether all is well in what kernels do not check."""
@@ -55,7 +60,7 @@ class Reading:
                 return False
         if rows.times is not None and not -LATEST_TIME < rows.time_span.lowest <= rows.time_span.highest < LATEST_TIME:
             return False
-        return not self.features.lacks_labels() and (self.keys is None or self.keys.codes.min() >= 0)
+        return not self.features.lacks_labels() and (self.keys is None or bool(self.keys.codes.min() >= 0))
 
     def faults(self, allow_gaps: bool) -> Iterator[Fault]:
         """Everything wrong with any row. With `allow_gaps`, one valid target is enough."""
@@ -73,7 +78,7 @@ class Reading:
                 yield row, f"the weight is {shown(self._given['weights'][row])}; expected 0 to {LARGEST_WEIGHT:g}"
         if (times := self.rows.times) is not None:
             for row in np.flatnonzero(~(np.abs(times) < LATEST_TIME)).tolist():
-                yield row, f"the time is {shown(self._given['time'][row])}; expected {VALID_TIME}"
+                yield row, f"the time is {shown(self._given['time'][row])}; expected {valid_time(self._time_unit)}"
 
 
 def refusals(faults: Iterable[Fault], rows: Rows, first_row: int, tolerant: bool) -> list[Refusal]:

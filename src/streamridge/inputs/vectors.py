@@ -3,7 +3,7 @@
 import reprlib
 import sys
 from collections.abc import Mapping
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -20,7 +20,6 @@ Vector = NDArray[Any]
 _NUMBER = Real | Decimal | np.bool_
 _MAY_BE_NAN = float | np.floating | date | np.datetime64
 EXACT_INTEGERS = 2.0**53
-_EPOCH = datetime(1970, 1, 1)
 
 
 class _Absent:
@@ -163,25 +162,3 @@ def first_text(vector: Vector) -> str | Mapping[Any, Any] | None:
         if isinstance(value, Mapping) or (isinstance(value, str) and value.strip().lower() not in MISSING_MARKERS):
             return value
     return None
-
-
-def seconds_of(value: object) -> float:
-    """`as_seconds` for one value."""
-    if type(value) is datetime:
-        return (value - _EPOCH).total_seconds() if value.tzinfo is None else value.timestamp()
-    if isinstance(value, np.datetime64):
-        return float(as_seconds(np.array([value]))[0])
-    if isinstance(value, date) and value == value:  # NaT is a datetime that differs from itself
-        moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    return as_number(value)
-
-
-def as_seconds(vector: Vector) -> Floats:
-    """Epoch seconds, from those or from datetimes (UTC unless they say otherwise). NaN for anything else."""
-    if vector.dtype.kind == "M":
-        unit = "M8[s]" if np.can_cast(vector.dtype, "M8[s]") else "M8[us]"  # absurd dates would overflow a finer unit
-        return as_floats((vector.astype(unit) - np.zeros((), unit)) / np.timedelta64(1, "s"), "time")
-    if vector.dtype == object:
-        return np.fromiter(map(seconds_of, vector.tolist()), np.float64, len(vector))
-    return as_floats(vector, "time")

@@ -66,7 +66,7 @@ class Partition:
             refused=progress.passed_over + progress.poison_in_a_row,
             position=self.position,
             lag=None if log_end is None else max(log_end - progress.next_offset, 0),
-            running_error=state.running_error if state.options.track_error else None,  # type: ignore[union-attr]
+            running_error=state.running_error if state.options.track_error else None,
         )
 
     def checkpoint(self) -> None:

@@ -1,4 +1,4 @@
-"""Numba kernels. The same letter means the same thing throughout:
+"""Numba kernels. The same letter means the same thing throughout: n rows, p features and k targets.
 
-n rows, p features, k targets, and m = p + k columns. Addresses and steps count bytes.
+A row's columns are its features, then the column of ones, then its targets. Addresses and steps count bytes.
 """

@@ -8,11 +8,8 @@ A matrix is the lower triangle of an array from `new_matrix`, whose extra rows a
 
 from functools import partial
 
-from streamridge.kernels.columns import Floats, Integers, aligned_zeros
-from streamridge.kernels.compiler import LANES, helper, kernel
-from streamridge.kernels.pool import run_tasks
-from streamridge.kernels.record import padded, row_length
-from streamridge.kernels.simd import (
+from streamridge.kernels.codegen.compiler import LANES, helper, kernel
+from streamridge.kernels.codegen.simd import (
     at,
     claim,
     load,
@@ -24,6 +21,9 @@ from streamridge.kernels.simd import (
     store,
     total,
 )
+from streamridge.kernels.columns import Floats, Integers, aligned_zeros
+from streamridge.kernels.pool import run_tasks
+from streamridge.kernels.record import padded, row_length
 from streamridge.kernels.triangle import add_products, bands
 
 _PANEL_ROWS = 192
@@ -52,7 +52,7 @@ def factorise(matrix: Floats, p: int, threads: int) -> bool:
 def _subtract_rows(matrix: Floats, start: int, stop: int, blocks: Floats, depth: int) -> None:
     """`blocks` holds finished rows in strips, negated and as they are."""
     out, factors = (at(matrix), matrix.strides[0], 0), (at(blocks, 0), at(blocks, 1))
-    add_products(out, (start, stop, 0, 0), factors, blocks.strides[1], depth, 0, (at(matrix), 1))
+    add_products(out, (start, stop, len(matrix)), factors, blocks.strides[1], depth, 0, (at(matrix), 1))
 
 
 @kernel
@@ -113,6 +113,9 @@ def substitute(factor: Floats, p: int, x: int) -> None:
 
 
 @kernel
-def substitute_rows(factor: Floats, p: int, rows: Floats) -> None:
-    for row in range(len(rows)):
+def substitute_rows(factor: Floats, p: int, rows: Floats, counter: Integers) -> None:
+    while True:
+        row = claim(counter)
+        if row >= len(rows):
+            return
         substitute(factor, p, at(rows, row))

@@ -1,7 +1,7 @@
 """Where a batch's columns lie in memory, as a table that one compiled kernel can read whatever their dtype and layout.
 
 Each row of the table is one column: its address, the step between its values, its type, how many columns
-from here on are adjacent in memory, and for a one-hot column the code that makes it 1.
+from here on are adjacent in memory, and for a one-hot column the code that makes it 1. An absent column is all zeros.
 """
 
 import math
@@ -13,16 +13,15 @@ from llvmlite import ir
 from numba import types
 from numpy.typing import NDArray
 
-from streamridge.kernels.compiler import LINE_BYTES, brief_kernel, helper
-from streamridge.kernels.emit import F64, I64, Variable, cases, emitted, widest
-from streamridge.kernels.simd import Number, if_below, load_integer, magnitude, smaller
+from streamridge.kernels.codegen.compiler import LINE_BYTES, brief_kernel, helper
+from streamridge.kernels.codegen.emit import F64, I64, Variable, cases, emitted, widest
+from streamridge.kernels.codegen.simd import Number, if_below, load_integer, magnitude, smaller
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 FIELDS = 5
 ADDRESS, STEP, TYPE, ADJACENT, LEVEL = range(FIELDS)
-AS_COLUMNS, AS_ROW, AS_CODES = range(3)
 
 LARGEST_VALUE = 1e120
 """Leaves room to square a value, weight it and sum any number of them."""
@@ -30,6 +29,7 @@ LARGEST_VALUE = 1e120
 _READABLE: dict[int, np.dtype[Any]] = {dtype.num: dtype for dtype in map(np.dtype, "?bBhHiIlLqQfd")}
 FLOAT64, FLOAT32 = np.dtype("d").num, np.dtype("f").num
 _READABLE_BITS = sum(1 << number for number in _READABLE)
+_BYTE = ir.IntType(8)
 _SWAPPED = ord(np.dtype("d").newbyteorder().byteorder)
 
 # Offsets into NumPy's array and dtype structs, which its ABI fixes. Reading them through `id(array)` takes
@@ -45,7 +45,7 @@ def is_readable(dtype: np.dtype[Any]) -> bool:
 
 @emitted(types.int64)
 def _small_field(address: Any) -> Any:
-    return address.new(address.builder.zext(address.read(ir.IntType(8)).ir, I64))
+    return address.new(address.builder.zext(address.read(_BYTE).ir, I64))
 
 
 @emitted(types.float64)
@@ -56,6 +56,8 @@ def read_number(address: Any, type_number: Any) -> Any:
         dtype = _READABLE[number]
         if dtype.kind == "f":
             value = builder.fpext(address.read(F64 if number == FLOAT64 else ir.FloatType()).ir, F64)
+        elif dtype.kind == "b":  # any byte but zero is true
+            value = builder.uitofp(builder.icmp_unsigned("!=", address.read(_BYTE).ir, _BYTE(0)), F64)
         else:
             convert = builder.sitofp if dtype.kind == "i" else builder.uitofp
             value = convert(address.read(ir.IntType(8 * dtype.itemsize)).ir, F64)
@@ -69,34 +71,48 @@ def count_invalid(count: Number, values: Number) -> Number:
     return if_below(magnitude(values), LARGEST_VALUE, count, count + 1.0)
 
 
+class Layout(NamedTuple):
+    """Where an ndarray's values lie. A vector is one column."""
+
+    dimensions: int
+    """-1 if kernels cannot read it."""
+    start: int
+    type_number: int
+    rows: int
+    down: int
+    columns: int
+    across: int
+
+
 @helper
-def layout(array_id: int) -> tuple[int, int, int]:
-    """An ndarray's (dimensions, length, columns); dimensions are -1 if kernels cannot read it."""
+def layout(array_id: int) -> Layout:
     dtype, dimensions = load_integer(array_id + _DTYPE), _small_field(array_id + _NDIM)
-    readable = _READABLE_BITS >> smaller(load_integer(dtype + _TYPE_NUMBER) & 0xFFFFFFFF, 62) & 1
-    if not readable or _small_field(dtype + _BYTE_ORDER) == _SWAPPED or not 1 <= dimensions <= 2:
-        return -1, 0, 0
-    shape = load_integer(array_id + _SHAPE)
-    return dimensions, load_integer(shape), load_integer(shape + 8) if dimensions == 2 else 1
+    type_number = load_integer(dtype + _TYPE_NUMBER) & 0xFFFFFFFF
+    readable = _READABLE_BITS >> smaller(type_number, 62) & 1 and _small_field(dtype + _BYTE_ORDER) != _SWAPPED
+    if not readable or not 1 <= dimensions <= 2:
+        return Layout(-1, 0, 0, 0, 0, 0, 0)
+    start, shape, steps = (
+        load_integer(array_id + _DATA),
+        load_integer(array_id + _SHAPE),
+        load_integer(array_id + _STRIDES),
+    )
+    columns, across = (load_integer(shape + 8), load_integer(steps + 8)) if dimensions == 2 else (1, 0)
+    return Layout(dimensions, start, type_number, load_integer(shape), load_integer(steps), columns, across)
 
 
 @brief_kernel
-def describe(table: Integers, first: int, count: int, array_id: int, form: int) -> None:
-    """Fill `count` rows of the table from a readable ndarray, taken in the given form."""
-    start, strides = load_integer(array_id + _DATA), load_integer(array_id + _STRIDES)
-    type_number = _small_field(load_integer(array_id + _DTYPE) + _TYPE_NUMBER)
-    down, across = load_integer(strides), 0
-    if form == AS_ROW:
-        down, across = 0, down
-    elif _small_field(array_id + _NDIM) == 2:
-        across = load_integer(strides + 8)
-    adjacent = (type_number == FLOAT64 and across == 8) or (type_number == FLOAT32 and across == 4)
+def describe(table: Integers, first: int, count: int, array_id: int, one_hot: bool) -> None:
+    """Fill `count` rows of the table from a readable ndarray of columns, or of the codes of one-hot columns."""
+    array = layout(array_id)
+    adjacent = (array.type_number == FLOAT64 and array.across == 8) or (
+        array.type_number == FLOAT32 and array.across == 4
+    )
     for j in range(count):
-        table[first + j, ADDRESS] = start + j * across
-        table[first + j, STEP] = down
-        table[first + j, TYPE] = type_number
+        table[first + j, ADDRESS] = array.start + j * array.across
+        table[first + j, STEP] = array.down
+        table[first + j, TYPE] = array.type_number
         table[first + j, ADJACENT] = count - j if adjacent else 1
-        table[first + j, LEVEL] = j if form == AS_CODES else -1
+        table[first + j, LEVEL] = j if one_hot else -1
 
 
 @brief_kernel
@@ -104,8 +120,9 @@ def _data_address(array_id: int) -> int:
     return load_integer(array_id + _DATA)
 
 
-def address_of(array: NDArray[Any]) -> int:
-    return _data_address(id(array))
+def address_of(array: NDArray[Any] | None) -> int:
+    """Of its first value, or 0 for None."""
+    return 0 if array is None else _data_address(id(array))
 
 
 def aligned_zeros(*shape: int) -> Floats:
@@ -139,8 +156,8 @@ def column_table(blocks: Sequence[Block | None], columns: int) -> Integers:
         if first + count > columns:
             raise ValueError(f"the blocks hold more than {columns} columns")
         if isinstance(block, OneHot):
-            describe(table, first, count, id(block.codes), AS_CODES)
+            describe(table, first, count, id(block.codes), True)
         elif block is not None:
-            describe(table, first, count, id(block), AS_COLUMNS)
+            describe(table, first, count, id(block), False)
         first += count
     return table

@@ -8,13 +8,13 @@ from typing import Any
 
 from numba import types
 
+from streamridge.kernels.codegen.compiler import LANES, kernel
+from streamridge.kernels.codegen.emit import I32, I64, Variable, cases, emitted
+from streamridge.kernels.codegen.pairs import add, exact_product, subtract
+from streamridge.kernels.codegen.simd import at, claim, load_integer, load_scalar
 from streamridge.kernels.columns import ADDRESS, STEP, TYPE, Floats, Integers, column_table, count_invalid, read_number
-from streamridge.kernels.compiler import LANES, kernel
-from streamridge.kernels.emit import I32, I64, Variable, cases, emitted
 from streamridge.kernels.pack import row_at
-from streamridge.kernels.pairs import add, exact_product, subtract
-from streamridge.kernels.predict import FIRST, PLAN, STOP, parts_of
-from streamridge.kernels.simd import at, claim, load_integer, load_scalar
+from streamridge.kernels.predict import FIRST, PLAN, STOP, coef_address, parts_of
 
 POINTERS, INDICES, VALUES = range(3)
 
@@ -50,9 +50,9 @@ def predict_sparse(
         if index >= len(tasks):
             return invalid == 0
         centre = at(plans, tasks[index, PLAN])
-        _, level, coefs = parts_of(centre, p, k)
+        level = parts_of(centre, p, k)[1]
         for target in range(k):
-            coef, step = coefs + 8 * (target // LANES * p * LANES + target % LANES), 8 if k == 1 else 8 * LANES
+            coef, step = coef_address(centre, p, k, target, 0), 8 if k == 1 else 8 * LANES
             intercept = (load_scalar(level + 8 * target), 0.0)
             for j in range(p):
                 intercept = subtract(

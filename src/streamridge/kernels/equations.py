@@ -1,11 +1,14 @@
 """The normal equations of a record: writing them out scaled, and taking their square root in pairs."""
 
-import math
+from typing import NamedTuple
 
-from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.compiler import LANES, brief_kernel, kernel
-from streamridge.kernels.pairs import (
+from numba import types
+
+from streamridge.kernels.codegen.compiler import LANES, brief_kernel, helper, kernel
+from streamridge.kernels.codegen.emit import emitted, widest
+from streamridge.kernels.codegen.pairs import (
     HIGH,
+    LOW,
     add,
     divide,
     exact_product,
@@ -16,59 +19,118 @@ from streamridge.kernels.pairs import (
     store_pair,
     subtract,
 )
-from streamridge.kernels.simd import (
+from streamridge.kernels.codegen.simd import (
+    EXPONENT_BIAS,
+    Number,
+    View,
     at,
+    biased_exponent,
     claim,
+    if_below,
     larger,
     load,
     load_first,
     load_scalar,
+    magnitude,
     multiply_add,
+    power_of_two,
     prefetch,
-    smaller,
+    rounded_down,
     splat,
     square_root,
     store,
     store_first,
     total,
 )
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.merge import product_of
+from streamridge.kernels.record import Record, Shape, record_at
 
 SMALLEST_SQUARES = 1e-270
 """A column whose squares sum to less counts as constant: its low parts would have underflowed."""
 
+_FADED_ROW = 2.0**-10  # what ten half-lives leave
+
+
+class Objective(NamedTuple):
+    """What is minimised, apart from alpha."""
+
+    fit_intercept: bool
+    standardize: bool
+    decays: bool
+    factors: Floats
+    """One penalty factor per feature."""
+    threads: int
+    """The most to solve it with."""
+
+
+@helper
+def find_factors(centred: Record, objective: Objective, out: View) -> None:
+    """The penalty on each squared coefficient, in the data's units, at alpha 1."""
+    for j in range(centred.p):
+        out[j] = objective.factors[j]
+        if objective.standardize:
+            variance = centred.squares[HIGH, j] / centred.weight[HIGH]
+            if objective.decays:
+                # As a level fades so does its variance. If its penalty did too, it would never be forgotten.
+                # A column of zeros and ones, known by its variance, therefore counts as if one faded row differed.
+                mean = centred.means[HIGH, j]
+                mismatch = magnitude(variance - mean * ((1.0 - mean) - centred.means[LOW, j]))
+                least = _FADED_ROW * centred.decay_squares / (centred.decay_sum * centred.decay_sum)
+                variance = if_below(mismatch, 1e-6 * variance + 1e-25 * mean * mean, larger(variance, least), variance)
+            out[j] = out[j] * if_below(0.0, variance, variance, 1.0)
+
+
+@helper
+def find_scales(record: Record, out: View) -> None:
+    """Powers of two that bring each feature's sum of squares near 1, or 0 if it is constant."""
+    for j in range(record.p):
+        squares = record.squares[HIGH, j]
+        half_exponent = rounded_down((biased_exponent(squares) - (EXPONENT_BIAS - 1.0)) * 0.5)
+        out[j] = if_below(squares, SMALLEST_SQUARES, 0.0, power_of_two(-half_exponent))
+
+
+@emitted(lambda *kinds: widest(*kinds, types.float64))
+def has_vanished(product: Number, weight: Number, scale: Number, penalty: Number) -> Number:
+    """1 for an unpenalised feature whose squares underflowed. Unlike one that has faded, it has a product with y."""
+    return if_below(weight * 1e-250, magnitude(product), if_below(scale * -1.0 - penalty, 0.0, 0.0, 1.0), 0.0)
+
 
 @brief_kernel
-def scale_equations(record: Floats, factors: Floats, scales: Floats, penalty: Floats, cross: Floats) -> int:
-    """Find powers of two that bring each feature's sum of squares near 1, or 0 if it is constant. Counts those.
+def scale_equations(
+    shape: Shape, centred: Floats, fitted: Floats, objective: Objective, factors: Floats, scales: Floats
+) -> None:
+    find_factors(record_at(shape, centred), objective, factors)
+    find_scales(record_at(shape, fitted), scales)
 
-    Also scales the penalty factors and the right-hand sides. Columns whose scale comes in as 0 keep it.
-    """
-    (p, k), constant = cross.shape, 0
-    for j in range(p):
-        squares = record[HIGH, j, j]
-        if squares < SMALLEST_SQUARES:
-            scales[j] = 0.0
-            constant += 1
-        elif scales[j] != 0:
-            scales[j] = math.ldexp(1.0, -(math.frexp(squares)[1] >> 1))
-        penalty[j] = factors[j] * scales[j] * scales[j]
-        for target in range(k):
-            cross[j, target] = record[HIGH, p + target, j] * scales[j]
-    return constant
+
+@brief_kernel
+def find_vanished(shape: Shape, values: Floats, scales: Floats, penalties: Floats) -> int:
+    """The first feature that `has_vanished`, or -1."""
+    record = record_at(shape, values)
+    for y in range(record.p + 1, record.columns):
+        for j in range(record.p):
+            if has_vanished(record.products[HIGH, y, j], record.weight[HIGH], scales[j], penalties[j]) > 0:
+                return j
+    return -1
 
 
 @kernel
-def write_triangle(record: Floats, scales: Floats, factors: Floats, alpha: float, out: Floats) -> None:
+def write_triangle(shape: Shape, values: Floats, scales: Floats, factors: Floats, alpha: float, out: Floats) -> None:
     """Write the lower triangle of the scaled and penalised Gram matrix. A column of scale 0 gets a diagonal of 1."""
-    for i in range(len(scales)):
+    record = record_at(shape, values)
+    for i in range(record.p):
         for j in range(0, i, LANES):
-            store_first(i - j, load(record, HIGH, i, j) * scales[i] * load_first(i - j, scales, j), out, i, j)
-        out[i, i] = (record[HIGH, i, i] + alpha * factors[i]) * scales[i] * scales[i] if scales[i] != 0 else 1.0
+            store_first(i - j, load(record.products, HIGH, i, j) * scales[i] * load_first(i - j, scales, j), out, i, j)
+        out[i, i] = (record.squares[HIGH, i] + alpha * factors[i]) * scales[i] * scales[i] if scales[i] != 0 else 1.0
 
 
 @kernel
-def multiply_gram(record: Floats, rows: Floats, bounds: Integers, shares: Floats, counter: Integers) -> None:
+def multiply_gram(
+    shape: Shape, values: Floats, rows: Floats, bounds: Integers, shares: Floats, counter: Integers
+) -> None:
     """Claim bands of the features' cross-products, and add `rows` (padded) times each to its share of the result."""
+    record = record_at(shape, values)
     while True:
         band = claim(counter)
         if band >= len(shares):
@@ -79,16 +141,17 @@ def multiply_gram(record: Floats, rows: Floats, bounds: Integers, shares: Floats
             for t in range(len(rows)):
                 own, products = load_scalar(rows, t, i), splat(0.0)
                 for j in range(0, whole + 1, LANES):
-                    prefetch(at(record, HIGH, i + 1, j))
-                    cells = load(record, HIGH, i, j) if j < whole else load_first(i - j, record, HIGH, i, j)
+                    prefetch(at(record.products, HIGH, i + 1, j))
+                    row = at(record.products, HIGH, i, j)
+                    cells = load(row) if j < whole else load_first(i - j, row)
                     products = multiply_add(cells, load(rows, t, j), products)
                     store(multiply_add(cells, own, load(out, t, j)), out, t, j)
-                out[t, i] += total(products) + record[HIGH, i, i] * own
+                out[t, i] += total(products) + record.squares[HIGH, i] * own
 
 
 @kernel
 def square_root_of(
-    record: Floats, scales: Floats, columns: Integers, limits: Floats, root: Floats, rest: Floats
+    shape: Shape, values: Floats, scales: Floats, columns: Integers, limits: Floats, root: Floats, rest: Floats
 ) -> int:
     """Pivoted Cholesky factorisation, in pairs, of the scaled cross-products of some columns. Returns the rank.
 
@@ -96,9 +159,9 @@ def square_root_of(
     says how much of each one's sum of squares may be rounding alone. The next pivot is the column that has most left
     (in `rest`) relative to that. `columns` and `limits` are permuted to match the upper trapezoid left in `root`.
     """
-    width, candidates = len(columns), len(limits)
+    record, width, candidates = record_at(shape, values), len(columns), len(limits)
     for j in range(candidates):
-        store_pair(scale(pair_at(record, columns[j], columns[j]), scales[columns[j]] ** 2), rest, j)
+        store_pair(scale(pair_at(record.squares, columns[j]), scales[columns[j]] ** 2), rest, j)
     for step in range(candidates):
         best = step
         for j in range(step, candidates):
@@ -118,7 +181,7 @@ def square_root_of(
         a = columns[step]
         for j in range(step, width):
             b = columns[j]
-            store_pair(scale(pair_at(record, larger(a, b), smaller(a, b)), scales[a] * scales[b]), root, step, j)
+            store_pair(scale(product_of(record, a, b), scales[a] * scales[b]), root, step, j)
         for above in range(step):
             multiplier = pair_at(root, above, step)
             for j in range(step, width, LANES):

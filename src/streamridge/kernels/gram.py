@@ -1,33 +1,19 @@
 """Sum the cross-products of dense rows, reading each row once.
 
-A task covers some rows and a band of the output. Block by block, it packs Z = [columns - shift, 1] into
+A task covers some rows and a band of the output. Block by block, it packs Z = [features, 1, targets] - shift into
 strips, and tiles the lower triangle of Z' W Z. Each output cell is summed in an order that the band does not
 affect, so bands can follow the number of threads without changing a bit.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.columns import ADDRESS, STEP, Floats, Integers
-from streamridge.kernels.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper, kernel
-from streamridge.kernels.pack import list_lines, pack, row_at
-from streamridge.kernels.pairs import HIGH, LOW, exact_sum, scale
-from streamridge.kernels.record import (
-    EXTENDED_ROUNDOFF,
-    EXTRA_ROWS,
-    FACTS,
-    NEWEST,
-    PLAIN_ROUNDOFF,
-    ROUNDOFF,
-    ROWS,
-    SHIFT,
-    SQUARED_WEIGHT,
-    carry,
-    padded,
-)
-from streamridge.kernels.simd import (
+from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper, kernel
+from streamridge.kernels.codegen.pairs import HIGH, LOW, exact_sum, pair_at, scale, store_pair
+from streamridge.kernels.codegen.simd import (
     at,
+    biased_exponent,
     claim,
     first_line,
     if_below,
@@ -43,25 +29,48 @@ from streamridge.kernels.simd import (
     store,
     total,
 )
+from streamridge.kernels.columns import ADDRESS, FIELDS, STEP, Floats, Integers
+from streamridge.kernels.merge import carry, centre
+from streamridge.kernels.pack import list_lines, pack, row_at
+from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, Shape, padded, record_at
 from streamridge.kernels.triangle import add_products
-from streamridge.kernels.weights import Clock, fill_weights, newest_time
+from streamridge.kernels.weights import Fading, fill_weights, newest_time
 
-TASK_FIELDS = 6
-FIRST, STOP, RECORD, EXTENDED, BAND_START, BAND_STOP = range(TASK_FIELDS)
+TASK = np.dtype([(name, np.int64) for name in ("first", "stop", "record", "extended", "band_start", "band_stop")])
 
 SAMPLE_ROWS = 8
 _BLOCKS_PER_CARRY = 32
 
 
-def workspace(m: int) -> tuple[int, Floats, Integers]:
-    """One thread's block length, scratch space and list of lines. Pages that it never touches cost nothing.
+class Workspace(NamedTuple):
+    """What one thread sums in. Pages that it never touches cost nothing."""
 
-    Long blocks read each column of a frame in long runs, and visit a large output less often. In between, a
-    shorter one stays in the second-level cache.
-    """
-    rows = 128 if 128 <= m < 1536 else 256
-    four_blocks_and_three_rows, weights_and_times = (4 * (rows + 1) + 3) * padded(m + 1), 2 * rows + 32
-    return rows, np.empty(four_blocks_and_three_rows + weights_and_times), np.empty(rows * (m // 8 + 4), np.int64)
+    block_length: int
+    scratch: Floats
+    lines: Integers
+    band_table: Integers
+
+
+def new_workspace(shape: Shape, columns: int) -> Workspace:
+    """For tasks that pack up to this many of a record's columns."""
+    # Long blocks read each column of a frame in long runs, and visit a large output less often. In between, a
+    # shorter one stays in the second-level cache.
+    rows = 128 if shape.columns > 128 and shape.p < 1536 else 256
+    four_blocks_and_three_rows, weights_and_times = (4 * (rows + 1) + 3) * padded(columns), 2 * rows + 32
+    scratch, lines = np.empty(four_blocks_and_three_rows + weights_and_times), rows * (columns // 8 + 5)
+    return Workspace(rows, scratch, np.empty(lines, np.int64), np.empty((columns + 2, FIELDS), np.int64))
+
+
+@helper
+def shared_width(record: Record) -> int:
+    """The columns by which every later one is multiplied: the features and the ones, to a whole vector."""
+    return int(padded_bytes(record.p + 1) // 8)
+
+
+@helper
+def square_column(record: Record, i: int) -> int:
+    """Where in row i of `products` its own square is summed."""
+    return i if i < shared_width(record) else shared_width(record) + i % 8
 
 
 @helper
@@ -92,21 +101,22 @@ def sample_rows(table: Integers, rows: tuple[int, int, int], thorough: bool, sam
 
 
 @helper
-def _choose_shift(block: int, strip_step: int, stop: int, extended: bool, shift: int) -> None:
-    """Shift by the median of three sampled values, so that constants and small integers are summed exactly.
+def _choose_shift(sample: int, extended: bool) -> tuple[Any, Any]:
+    """From a strip of sampled rows: what to subtract from each column, and the typical exponent of its values.
 
-    Extended sums have digits to spare, and are shifted only where the sample is far from zero.
+    The shift is the median of three, so that constants and small integers are summed exactly. Extended sums have
+    digits to spare, and are shifted only where the sample is far from zero.
     """
-    for start in range(0, stop, LANES):
-        strip = block + start // LANES * strip_step
-        a, b, c = load(strip), load(strip + VECTOR_BYTES), load(strip + 2 * VECTOR_BYTES)
-        median = larger(smaller(a, b), smaller(larger(a, b), c))
-        if extended:
-            spread = splat(0.0)
-            for r in range(SAMPLE_ROWS):
-                spread = larger(spread, magnitude(load(strip + r * VECTOR_BYTES) - median))
-            median = if_below(spread * 4.0, magnitude(median), median, 0.0)
-        store(median, shift + 8 * start)
+    a, b, c = load(sample), load(sample + VECTOR_BYTES), load(sample + 2 * VECTOR_BYTES)
+    median = larger(smaller(a, b), smaller(larger(a, b), c))
+    spread, exponents, nonzero = splat(0.0), splat(0.0), splat(0.0)
+    for r in range(SAMPLE_ROWS):
+        values = load(sample + r * VECTOR_BYTES)
+        spread = larger(spread, magnitude(values - median))
+        exponents, nonzero = exponents + biased_exponent(values), nonzero + if_below(0.0, magnitude(values), 1.0, 0.0)
+    if extended:
+        median = if_below(spread * 4.0, magnitude(median), median, 0.0)
+    return median, exponents / larger(nonzero, 1.0)
 
 
 @helper
@@ -136,83 +146,135 @@ def _split(blocks: Any, strip_step: int, stop: int, length: int, shift: int, wei
 
 
 @helper
-def close_sums(record: Floats, shift: int, totals: tuple[float, float, float], extended: bool) -> None:
-    """Note beside the sums what `centre` needs to know of them."""
-    for j in range(record.shape[1] - EXTRA_ROWS):
-        record[HIGH, SHIFT, j] = load_scalar(shift + 8 * j)
-    record[HIGH, FACTS, ROWS], record[HIGH, FACTS, SQUARED_WEIGHT], record[HIGH, FACTS, NEWEST] = totals
-    record[HIGH, FACTS, ROUNDOFF] = EXTENDED_ROUNDOFF if extended else PLAIN_ROUNDOFF
+def close_sums(record: Record, band: tuple[int, int], extended: bool) -> None:
+    """Move a band's squares and plain sums out of `products`, to where `centre` expects them."""
+    p = record.p
+    for i in range(band[0], band[1]):
+        carry(record, i)
+        if i == p:
+            store_pair(pair_at(record.products, p, p), record.weight)
+            for j in range(p):
+                store_pair(pair_at(record.products, p, j), record.offset, j)
+            continue
+        store_pair(pair_at(record.products, i, square_column(record, i)), record.squares, i)
+        record.noise[i] = record.squares[HIGH, i] * (EXTENDED_ROUNDOFF if extended else PLAIN_ROUNDOFF)
+        if i > p:
+            store_pair(pair_at(record.products, i, p), record.offset, i)
 
 
-@kernel
-def sum_dense(
-    counter: Integers,
-    tasks: Integers,
-    records: Floats,
+@helper
+def _band_table(table: Integers, shared: int, skipped: int, count: int, out: Integers) -> None:
+    """The `count` columns that a band of targets needs, without the other targets that come before it."""
+    for column in range(count + 2):
+        origin = column if column < shared else column + skipped if column < count else len(table) - 2 + column - count
+        for field in range(FIELDS):
+            out[column, field] = table[origin, field]
+
+
+@helper
+def sum_band(
+    record: Record,
     table: Integers,
-    order: int,
-    clock: Clock,
-    p: int,
-    block_length: int,
-    scratch: Floats,
-    lines: Integers,
+    rows: tuple[int, int, int],
+    band: tuple[int, int],
+    extended: bool,
+    fading: Fading,
+    space: Workspace,
 ) -> None:
-    """Claim tasks until none is left, and add each one's shifted sums to its record."""
-    m = records.shape[2] - EXTRA_ROWS
-    row_bytes = padded_bytes(m + 1)
+    """Sum a band of an empty record. `rows` is (order, first, length), and `table` has the weights and times too."""
+    (order, first, length), shared, block_length = rows, shared_width(record), space.block_length
+    skipped = larger(band[0] - shared, 0)
+    start, stop = band[0] - skipped, band[1] - skipped
+    if skipped:
+        _band_table(table, shared, skipped, stop, space.band_table)
+        table = space.band_table[: stop + 2]
+
+    row_bytes = padded_bytes(stop)
     strip_step = (block_length + 1) * VECTOR_BYTES  # the spare row keeps strips out of the same cache sets
     block_bytes = (block_length + 1) * row_bytes
-    zeros = first_line(scratch)
+    zeros = first_line(space.scratch)
     shift, reach, weights = zeros + row_bytes, zeros + 2 * row_bytes, zeros + 3 * row_bytes
     right = weights + 16 * block_length + 2 * LINE_BYTES
-    weighted = table[m, ADDRESS] != 0 or clock[0] != 0
+    weighted = table[-2, ADDRESS] != 0 or fading.rate != 0
     left = right + block_bytes if weighted else right
     right_low = left + block_bytes
     left_low = right_low + block_bytes if weighted else right_low
     for offset in range(0, row_bytes, VECTOR_BYTES):
         store(splat(0.0), zeros + offset)
 
+    columns, out = (len(table) - 2, stop), (right, VECTOR_BYTES, strip_step)
+    sums = (at(record.products, LOW, skipped), 8 * record.width, at(record.products, LOW) - at(record.products, HIGH))
+    now = newest_time(table, rows, fading)
+    sample_rows(table, rows, extended and fading.rate == 0, space.lines)
+    pack(table, columns, (at(space.lines), 0, SAMPLE_ROWS), zeros, out)
+    for j in range(0, stop, LANES):
+        shifts, exponents = _choose_shift(right + j // LANES * strip_step, extended)
+        store(shifts, shift + 8 * j)
+        if j >= start:
+            store(shifts, record.means, HIGH, skipped + j)
+            store(exponents, record.exponents, skipped + j)
+    if record.p < stop:
+        store(-1.0, shift + 8 * record.p)  # turns the absent column's zeros into ones
+
+    count, decay_sum, decay_squares = 0.0, 0.0, 0.0
+    for done in range(0, length, block_length):
+        depth = smaller(block_length, length - done)
+        block = (order, first + done, depth)
+        pack(table, columns, block, zeros if extended else shift, out)
+        counts = (depth * 1.0, depth * 1.0, depth * 1.0)
+        if weighted:
+            counts = fill_weights(table, block, fading, now, weights)
+        count, decay_sum, decay_squares = count + counts[0], decay_sum + counts[1], decay_squares + counts[2]
+        passes = 1
+        if extended:
+            blocks = (right, left, right_low, left_low)
+            inexact = _split(blocks, strip_step, stop, depth, shift, weights if weighted else 0, reach)
+            passes = 3 if inexact else 2 if weighted else 1
+        elif weighted:
+            for offset in range(0, (stop + LANES - 1) // LANES * strip_step, strip_step):
+                for r in range(depth):
+                    place = offset + r * VECTOR_BYTES
+                    store(load(right + place) * load_scalar(weights + 8 * r), left + place)
+
+        upcoming = (order, first + done + depth, smaller(block_length, length - done - depth))
+        line_count = list_lines(table, stop if stop < columns[0] else len(table), upcoming, space.lines)
+        for step in range(passes):  # high by high, then the two products with a low part
+            factors = (left_low if step == 1 else left, right_low if step == 2 else right)
+            ahead, bounds = (at(space.lines), line_count if step == 0 else 1), reach if extended and step == 0 else 0
+            add_products(sums, (start, stop, shared), factors, strip_step, depth, bounds, ahead)
+        if passes == 3 or done // block_length % _BLOCKS_PER_CARRY == _BLOCKS_PER_CARRY - 1:
+            for i in range(band[0], band[1]):
+                carry(record, i)
+
+    close_sums(record, band, extended)
+    if band[0] == 0:
+        record.rows, record.newest, record.decay_sum, record.decay_squares = count, now, decay_sum, decay_squares
+
+
+@kernel
+def sum_dense(
+    counter: Integers,
+    tasks: np.ndarray,
+    shape: Shape,
+    records: Floats,
+    table: Integers,
+    order: int,
+    fading: Fading,
+    space: Workspace,
+) -> None:
+    """Claim TASKs until none is left."""
     while True:
         index = claim(counter)
         if index >= len(tasks):
             return
-        first, stop, extended = tasks[index, FIRST], tasks[index, STOP], tasks[index, EXTENDED] != 0
-        band, record = (tasks[index, BAND_START], tasks[index, BAND_STOP], p, m), records[tasks[index, RECORD]]
-        columns, out = (m, band[1]), (right, VECTOR_BYTES, strip_step)
-        sums = (at(record, LOW), record.strides[1], record.strides[0])
-        now = newest_time(table, (order, first, stop - first), clock)
-        sample_rows(table, (order, first, stop - first), extended and clock[0] == 0, lines)
-        pack(table, columns, (at(lines), 0, SAMPLE_ROWS), zeros, out)
-        _choose_shift(right, strip_step, band[1], extended, shift)
-        store(-1.0, shift + 8 * m)  # turns the zeros past the table's last column into ones
+        task = tasks[index]
+        rows, band = (order, task.first, task.stop - task.first), (task.band_start, task.band_stop)
+        sum_band(record_at(shape, records, task.record), table, rows, band, task.extended != 0, fading, space)
 
-        counted, squared = 0.0, 0.0
-        for start in range(first, stop, block_length):
-            length = smaller(block_length, stop - start)
-            rows = (order, start, length)
-            pack(table, columns, rows, zeros if extended else shift, out)
-            count, squares = fill_weights(table, rows, clock, now, weights) if weighted else (length, length)
-            counted, squared = counted + count, squared + squares
-            passes = 1
-            if extended:
-                blocks = (right, left, right_low, left_low)
-                inexact = _split(blocks, strip_step, band[1], length, shift, weights if weighted else 0, reach)
-                passes = 3 if inexact else 2 if weighted else 1
-            elif weighted:
-                for offset in range(0, (band[1] + LANES - 1) // LANES * strip_step, strip_step):
-                    for r in range(length):
-                        place = offset + r * VECTOR_BYTES
-                        store(load(right + place) * load_scalar(weights + 8 * r), left + place)
 
-            upcoming = (order, start + length, smaller(block_length, stop - start - length))
-            line_count = list_lines(table, band[1] if band[1] <= m else m + 2, upcoming, lines)
-            for step in range(passes):  # high by high, then the two products with a low part
-                factors = (left_low if step == 1 else left, right_low if step == 2 else right)
-                ahead = (at(lines), line_count if step == 0 else 1)
-                add_products(sums, band, factors, strip_step, length, reach if extended and step == 0 else 0, ahead)
-            if (start - first) // block_length % _BLOCKS_PER_CARRY == _BLOCKS_PER_CARRY - 1:
-                for i in range(band[0], band[1]):
-                    carry(record, i)
-
-        if band[1] > m:
-            close_sums(record, shift, (counted, squared, now), extended)
+@kernel
+def centre_all(shape: Shape, records: Floats) -> bool:
+    plausible = True
+    for index in range(len(records)):
+        plausible &= centre(record_at(shape, records, index))
+    return plausible

@@ -4,7 +4,7 @@ A block is cut into strips of `LANES` columns. Column j of row r lies at
 
     target + (j // LANES) * strip_step + r * row_step + (j % LANES) * 8
 
-so the same code writes the strips that tiles read and plain rows. Columns past the table's read as zero.
+so the same code writes the strips that tiles read and plain rows. Absent columns read as zero.
 """
 
 from typing import Any
@@ -12,20 +12,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from streamridge.kernels.columns import (
-    ADDRESS,
-    ADJACENT,
-    FLOAT32,
-    FLOAT64,
-    LEVEL,
-    STEP,
-    TYPE,
-    Integers,
-    read_number,
-)
-from streamridge.kernels.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
-from streamridge.kernels.emit import F64, I64, VECTOR, Value, Variable, cases, emitted, loop
-from streamridge.kernels.simd import (
+from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.emit import F64, I64, VECTOR, Value, Variable, cases, emitted, loop
+from streamridge.kernels.codegen.simd import (
     at,
     if_below,
     larger,
@@ -37,6 +26,17 @@ from streamridge.kernels.simd import (
     smaller,
     store,
     transposed,
+)
+from streamridge.kernels.columns import (
+    ADDRESS,
+    ADJACENT,
+    FLOAT32,
+    FLOAT64,
+    LEVEL,
+    STEP,
+    TYPE,
+    Integers,
+    read_number,
 )
 
 _CHUNK_ROWS = 64  # few enough that the rows stay in cache from one strip to the next
@@ -138,8 +138,8 @@ def pack(table: Integers, columns: tuple[int, int], rows: tuple[int, int, int], 
                 _copy_vectors(table, leader, adjacent, chunk, shifts, (strip, row_step))
                 filled = (1 << adjacent) - 1
             for lane in range(adjacent if filled & 1 else 0, count):
-                if not filled >> lane & 1:
-                    column = start + lane
+                column = start + lane
+                if not filled >> lane & 1 and table[column, ADDRESS] != 0:
                     copy_column(table, column, chunk, load_scalar(shift + 8 * column), (strip + 8 * lane, row_step))
 
 

@@ -5,34 +5,28 @@ one flat array of padded parts: the centre, zeros, the level of each target ther
 takes a dot product per row; several take the tile, and their coefficients lie in its strips.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
-from streamridge.kernels.columns import (
-    ADDRESS,
-    ADJACENT,
-    AS_ROW,
-    FLOAT64,
-    STEP,
-    TYPE,
-    Floats,
-    Integers,
-    count_invalid,
-    describe,
-    layout,
+from streamridge.kernels.codegen.compiler import (
+    LANES,
+    LINE_BYTES,
+    VECTOR_BYTES,
+    PythonObject,
+    direct_kernel,
+    helper,
+    kernel,
 )
-from streamridge.kernels.compiler import LANES, LINE_BYTES, VECTOR_BYTES, brief_kernel, helper, kernel
-from streamridge.kernels.emit import I64, emitted
-from streamridge.kernels.pack import list_lines, pack, row_at
-from streamridge.kernels.record import padded
-from streamridge.kernels.simd import (
+from streamridge.kernels.codegen.emit import I64, emitted
+from streamridge.kernels.codegen.simd import (
     at,
     claim,
     first_line,
     load,
     load_first,
+    load_integer,
     load_scalar,
     multiply_add,
     padded_bytes,
@@ -43,26 +37,72 @@ from streamridge.kernels.simd import (
     store_first,
     total,
 )
+from streamridge.kernels.columns import (
+    ADDRESS,
+    ADJACENT,
+    FLOAT64,
+    STEP,
+    TYPE,
+    Floats,
+    Integers,
+    count_invalid,
+)
+from streamridge.kernels.objects import Reader, are_valid, length_of, read_rows, read_values
+from streamridge.kernels.pack import list_lines, pack, row_at
+from streamridge.kernels.record import padded
 from streamridge.kernels.tile import AHEAD_SHIFT, VECTORS, tile, vectors_for
 
 FIRST, STOP, PLAN = range(3)
 _AHEAD_BYTES = 4096  # the hardware's own prefetching stops at each page
 
+STAMP = np.dtype([("version", np.int64), ("state", np.int64)])
+"""The version of a key's account from which its plan was made, and whether that was SOLVED."""
+SOLVED, DEFERRED, NO_DATA, FAILED = range(4)
 
-def make_plan(centre: Floats, level: Floats, coef: Floats) -> Floats:
-    """Lay out a model whose coefficients are (k, p)."""
-    k, p = coef.shape
-    level_start = 2 * padded(p)
-    coef_start = level_start + padded(k)
-    plan = np.zeros(coef_start + (padded(p) if k == 1 else p * padded(k)))
-    plan[:p], plan[level_start : level_start + k] = centre, level
-    if k == 1:
-        plan[coef_start : coef_start + p] = coef[0]
-        return plan
-    strips = plan[coef_start:].reshape(-1, p, LANES)
-    for first in range(0, k, LANES):
-        strips[first // LANES, :, : k - first] = coef[first : first + LANES].T
-    return plan
+MOST_PLAIN_VALUES = 1 << 16
+
+
+class Predictor(NamedTuple):
+    """All that `predict_plain` needs to know of a model."""
+
+    p: int
+    k: int
+    reader: Reader
+    plans: Floats
+    stamps: np.ndarray
+    accounts: np.ndarray
+    """Empty where the plans cannot go stale."""
+    scratch: int
+    """Room for twice MOST_PLAIN_VALUES."""
+
+
+def plan_length(p: int, k: int) -> int:
+    return 2 * padded(p) + padded(k) + (padded(p) if k == 1 else p * padded(k))
+
+
+def _strips(plans: Floats, p: int, k: int) -> Floats:
+    """A view of the coefficients of some plans, as (plans, strips, p, targets in a strip)."""
+    coef = plans[:, 2 * padded(p) + padded(k) :]
+    return coef[:, None, :p, None] if k == 1 else coef.reshape(len(plans), padded(k) // LANES, p, LANES)
+
+
+def make_plans(centres: Floats, levels: Floats, coefs: Floats) -> Floats:
+    """Lay out some models, whose coefficients are (models, k, p)."""
+    count, k, p = coefs.shape
+    plans = np.zeros((count, plan_length(p, k)))
+    plans[:, :p], plans[:, 2 * padded(p) : 2 * padded(p) + k] = centres, levels
+    strips = _strips(plans, p, k)
+    for lane in range(min(k, LANES)):
+        in_lane = coefs[:, lane::LANES]
+        strips[:, : in_lane.shape[1], :, lane] = in_lane
+    return plans
+
+
+def read_plans(plans: Floats, p: int, k: int) -> tuple[Floats, Floats, Floats]:
+    """What `make_plans` was given."""
+    strips = _strips(plans, p, k)
+    coefs = strips.swapaxes(2, 3).reshape(len(plans), strips.shape[1] * strips.shape[3], p)[:, :k]
+    return plans[:, :p], plans[:, 2 * padded(p) : 2 * padded(p) + k], coefs
 
 
 @emitted(types.UniTuple(types.int64, 3))
@@ -70,6 +110,11 @@ def parts_of(plan: Any, p: Any, k: Any) -> Any:
     """The addresses of a plan's zeros, levels and coefficients."""
     level = plan + padded_bytes(p) * 2
     return plan + padded_bytes(p), level, level + padded_bytes(k)
+
+
+@helper
+def coef_address(plan: int, p: int, k: int, target: int, j: int) -> int:
+    return int(parts_of(plan, p, k)[2] + 8 * (j if k == 1 else (target // LANES * p + j) * LANES + target % LANES))
 
 
 def workspace(p: int, k: int, most_rows: int) -> tuple[int, Floats, Integers]:
@@ -145,18 +190,40 @@ def predict_target(
                 invalid = count_invalid(invalid, prediction)
 
 
-@brief_kernel
-def predict_row(table: Integers, plan: int, scratch: int, x_id: int) -> float:
-    """One target's prediction for a 1-D ndarray; NaN if that is invalid or misshapen.
+@direct_kernel
+def predict_plain(model: Predictor, one_row: bool, X: PythonObject, keys: PythonObject, out: Floats) -> float:
+    """Fill `out` with the predictions for a few rows that are plain objects, and return the first. `keys` are numbers.
 
-    Holding the GIL is what lets threads share the table and the scratch space.
+    It returns NaN if it cannot, as for an invalid row or a stale plan.
     """
-    dimensions, p, _ = layout(x_id)
-    if dimensions != 1 or p != len(table):
+    p, k, n = model.p, model.k, 1 if one_row else length_of(model.reader, at(X))
+    rows, row_step, numbers = model.scratch, padded_bytes(p), model.scratch + 8 * MOST_PLAIN_VALUES
+    if n == 0 or n * k != len(out) or n * row_step > 8 * MOST_PLAIN_VALUES:
         return np.nan
-    describe(table, 0, p, x_id, AS_ROW)
-    prediction = _dot_row(_plain_rows(table, (0, 0, 1), plan, scratch)[0], p, plan)
-    return prediction if count_invalid(0.0, prediction) == 0 else np.nan
+    if not read_values(model.reader, at(keys), n, True, True, numbers, 8):
+        return np.nan
+    for r in range(n):
+        key = load_integer(numbers + 8 * r)
+        is_stale = len(model.accounts) > 0 and model.stamps[key].version != model.accounts[key].version
+        if is_stale or model.stamps[key].state != SOLVED:
+            return np.nan
+        for j in range(p // LANES * VECTOR_BYTES, row_step, VECTOR_BYTES):
+            store(splat(0.0), rows + r * row_step + j)
+    if not (
+        read_rows(model.reader, at(X), one_row, n, (0, p), (rows, row_step)) and are_valid(rows, rows + n * row_step)
+    ):
+        return np.nan
+    for r in range(n):
+        x, plan = rows + r * row_step, at(model.plans, load_integer(numbers + 8 * r))
+        if k == 1:
+            out[r] = _dot_row(x, p, plan)
+        for target in range(0, k if k > 1 else 0, LANES):  # in the order in which the tile sums
+            products, strip = splat(0.0), coef_address(plan, p, k, target, 0)
+            for j in range(p):
+                centred = load_scalar(x + 8 * j) - load_scalar(plan + 8 * j)
+                products = multiply_add(load(strip + j * VECTOR_BYTES), centred, products)
+            store_first(k - target, load(parts_of(plan, p, k)[1] + 8 * target) + products, out, r * k + target)
+    return float(out[0])
 
 
 @kernel

@@ -1,50 +1,46 @@
-"""The record: one float64 array that summarises weighted rows of m columns, and how two are merged.
+"""The record: the moments of some weighted rows, in one stretch of float64 values. Only this file knows its layout.
 
-It has a high and a low plane (see `pairs`), each with these rows:
+Kernels and `Moments` reach its fields by name. A pair has a high and a low plane (see `codegen.pairs`).
 
-    0 .. m-1   centred cross-products; only the lower triangle means anything, less products of two targets
-    m          means
-    m + 1      scratch
-    SHIFT      what was subtracted from each column while summing
-    NOISE      high: rounding has moved cross-product (i, j) by about sqrt(noise[i] * noise[j]) at most
-               low:  the allowance, a strain up to which the record is known to be precise enough (see `doubt`)
-    FACTS      WEIGHT (a pair), SQUARED_WEIGHT, ROWS, and NEWEST: the time or row number at which a decay weight is 1
+    weight        pair: the sum of the rows' weights, decay included
+    rows          how many rows were not weighted zero
+    newest        the time or row number at which decay leaves a weight as it is
+    decay_sum     what decay leaves of those rows, summed; and `decay_squares` the same, squared before summing
+    plain_from    the count of rows from which plain sums may be tried again
+  by column:
+    means         pair: the weighted mean
+    squares       pair: the weighted sum of squared deviations
+    noise         rounding has moved the product of columns i and j by about sqrt(noise[i] * noise[j]) at most
+    allowance     a margin for noise that the record is known to have (see `precision`)
+    exponents     the typical `biased_exponent` of the values that are not zero, or 0 if none was seen
+    offset        pair: scratch space, for the distance between two means
+  by column and feature:
+    products      pair: centred cross-products, below the diagonal. There are none of two targets.
 
-Kernels first fill rows 0 to m with shifted sums, as if column m held ones; `centre` makes that a record.
+A bundle is `LANES` records side by side, so that each entry is a vector with one record's value in each lane. A helper
+that takes a record's entries as `Number`s, and steps along a row by `record.step`, serves records and bundles alike.
 """
 
+import math
+from collections.abc import Iterator
 from functools import cache
+from typing import Any, NamedTuple
 
-import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import lower_getattr_generic, lower_setattr_generic, models, register_model
 
-from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers, aligned_zeros
-from streamridge.kernels.compiler import LANES, helper, kernel
-from streamridge.kernels.pairs import (
-    HIGH,
-    LOW,
-    Pair,
-    add,
-    divide,
-    exact_sum,
-    load_pair,
-    multiply,
-    pair_at,
-    scale,
-    store_pair,
-    subtract,
-)
-from streamridge.kernels.simd import decayed, larger, magnitude, smaller
+from streamridge.kernels.codegen.compiler import LANES
+from streamridge.kernels.codegen.emit import I64, Array, Value, ViewType, emitted, size_of, unwrap, vector
+from streamridge.kernels.codegen.simd import at
 
-EXTRA_ROWS = 5
-SHIFT, NOISE, FACTS = -3, -2, -1
-WEIGHT, SQUARED_WEIGHT, ROWS, NEWEST, ROUNDOFF = range(5)
-
-Decay = tuple[float, float]
-"""(half-lives per unit of time, a time to decay to even if both records are older)"""
+Record = Any
+"""A record or a bundle, as kernels see it. Beside its fields it has `p`, `k`, `columns`, `width`, `size` and `step`."""
 
 PLAIN_ROUNDOFF = 2.0**-49
 EXTENDED_ROUNDOFF = 2.0**-98
-_MERGE_ROUNDOFF = 2.0**-106
 
 
 def padded(columns: int) -> int:
@@ -58,129 +54,128 @@ def row_length(columns: int) -> int:
     return width + 8 if width % 128 == 0 else width
 
 
+class Shape(NamedTuple):
+    """The dimensions of a record."""
+
+    p: int
+    k: int
+    span: int
+    """The padded length of a field by column."""
+    width: int
+    """The padded length of a row of `products`."""
+
+    @property
+    def columns(self) -> int:
+        return self.p + 1 + self.k
+
+
 @cache
-def record_shape(m: int) -> tuple[int, int, int]:
-    return 2, m + EXTRA_ROWS, row_length(m + 1)
+def shape_of(p: int, k: int) -> Shape:
+    span = padded(p + 1 + k)
+    return Shape(p, k, span, row_length(min(span, padded(p + 1) + 8)))  # the extra 8 are for `gram.square_column`
 
 
-def new_records(count: int, m: int) -> Floats:
-    """Records of no rows."""
-    return aligned_zeros(count, *record_shape(m))
+class Field(NamedTuple):
+    start: Any
+    lengths: tuple[Any, ...]
 
 
-@helper
-def carry(sums: Floats, i: int) -> None:
-    """Move what it can of a row from the low plane to the high, so that error does not creep as sums grow."""
-    for j in range(0, i + 1, LANES):
-        high, low = load_pair(sums, i, j)
-        store_pair(exact_sum(high, low), sums, i, j)
+def _dimensions(shape: Shape) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    yield "weight", (2,)
+    for name in ("rows", "newest", "decay_sum", "decay_squares", "plain_from", "_to_a_whole_vector"):
+        yield name, ()
+    for name in ("means", "squares"):
+        yield name, (2, shape.span)
+    for name in ("noise", "allowance", "exponents"):
+        yield name, (shape.span,)
+    yield "offset", (2, shape.span)
+    yield "products", (2, shape.columns + 1, shape.width)  # tiles have an even height, so one may run over
+    yield "_end", ()
 
 
-@helper
-def _combine(into: Floats, own: float, other: Floats, others: float, coefficient: Pair) -> None:
-    """Cross-products = own * into's + others * other's + coefficient * d d', with d in into's scratch row."""
-    m = into.shape[1] - EXTRA_ROWS
-    for i in range(m):
-        left = multiply(pair_at(into, m + 1, i), coefficient)
-        for j in range(0, i + 1, LANES):
-            high, low = load_pair(into, i, j)
-            value = add(scale(exact_sum(high, low), own), multiply(left, load_pair(into, m + 1, j)))
-            if others != 0:
-                value = add(value, scale(load_pair(other, i, j), others))
-            store_pair(value, into, i, j)
+def fields_of(shape: Shape) -> dict[str, Field]:
+    """Where each field lies, in entries. The shape may hold integers, or a kernel's values."""
+    fields, start = {}, shape.p * 0
+    for name, lengths in _dimensions(shape):
+        fields[name] = Field(start, lengths)
+        start = start + math.prod(lengths)
+    return fields
 
 
-@kernel
-def centre(records: Floats) -> bool:
-    """Turn shifted sums into records. False if some value summed may have been out of range or not a number."""
-    m, plausible = records.shape[2] - EXTRA_ROWS, True
-    for index in range(len(records)):
-        record = records[index]
-        weight = exact_sum(record[HIGH, m, m], record[LOW, m, m])
-        inverse = divide((1.0, 0.0), weight) if weight[0] > 0 else (0.0, 0.0)
-        record[HIGH, FACTS, WEIGHT], record[LOW, FACTS, WEIGHT] = weight
-        for j in range(m):
-            shift, squares = record[HIGH, SHIFT, j], record[HIGH, j, j] + record[LOW, j, j]
-            plausible &= squares + shift * shift < LARGEST_VALUE**2 / 4
-            record[HIGH, NOISE, j] = squares * record[HIGH, FACTS, ROUNDOFF]
-            sums = exact_sum(record[HIGH, m, j], record[LOW, m, j])
-            store_pair(sums, record, m + 1, j)
-            store_pair(add((shift, 0.0), multiply(sums, inverse)), record, m, j)
-        _combine(record, 1.0, record, 0.0, (-inverse[0], -inverse[1]))
-    return plausible
+@cache
+def record_size(shape: Shape) -> int:
+    return int(fields_of(shape)["_end"].start)
 
 
-@kernel
-def merge(intos: Floats, into_indices: Integers, others: Floats, other_indices: Integers, decay: Decay) -> None:
-    """Merge records pairwise by Chan's formula, after decaying both to the same time.
-
-    A negative index is passed over.
-    """
-    m, (rate, earliest) = intos.shape[2] - EXTRA_ROWS, decay
-    for pair in range(len(into_indices)):
-        if other_indices[pair] < 0:
-            continue
-        into, other = intos[into_indices[pair]], others[other_indices[pair]]
-        facts, other_facts = into[HIGH, FACTS], other[HIGH, FACTS]
-        own_time = facts[NEWEST] if facts[ROWS] > 0 else -np.inf
-        their_time = other_facts[NEWEST] if other_facts[ROWS] > 0 else -np.inf
-        now = larger(larger(own_time, their_time), earliest)
-        own = decayed((own_time - now) * rate) if facts[ROWS] > 0 else 0.0
-        theirs = decayed((their_time - now) * rate) if other_facts[ROWS] > 0 else 0.0
-        facts[NEWEST] = now
-        facts[ROWS] += other_facts[ROWS]
-        facts[SQUARED_WEIGHT] = facts[SQUARED_WEIGHT] * own * own + other_facts[SQUARED_WEIGHT] * theirs * theirs
-
-        a = scale((facts[WEIGHT], into[LOW, FACTS, WEIGHT]), own)
-        b = scale((other_facts[WEIGHT], other[LOW, FACTS, WEIGHT]), theirs)
-        weight = add(a, b)
-        facts[WEIGHT], into[LOW, FACTS, WEIGHT] = weight
-        # The new mean is a step from the heavier side's, so that a faded outlier leaves no rounding behind.
-        heavier, lighter, heavy, light = (into, other, a, b) if a[0] >= b[0] else (other, into, b, a)
-        share = divide(light, weight) if weight[0] > 0 else (0.0, 0.0)
-        for j in range(0, m, LANES):
-            mean = load_pair(heavier, m, j)
-            difference = subtract(load_pair(lighter, m, j), mean)
-            store_pair(difference, into, m + 1, j)
-            store_pair(add(mean, multiply(difference, share)), into, m, j)
-        _combine(into, own, other, theirs, multiply(heavy, share))
-        for j in range(m):
-            noise = into[HIGH, NOISE, j] * own + other[HIGH, NOISE, j] * theirs
-            into[HIGH, NOISE, j] = noise + (_MERGE_ROUNDOFF * magnitude(into[HIGH, j, j]) if light[0] > 0 else 0.0)
-            into[LOW, NOISE, j] = into[LOW, NOISE, j] * own + other[LOW, NOISE, j] * theirs
+class RecordType(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        super().__init__(f"record({element})")
 
 
-@kernel
-def uncentre(record: Floats) -> None:
-    """Take the cross-products about zero instead of the means, for a fit without an intercept."""
-    m, roundoff = record.shape[1] - EXTRA_ROWS, EXTENDED_ROUNDOFF
-    for j in range(m):  # each mean's rounding is now multiplied by every other mean
-        if record[HIGH, j, j] > 0:
-            roundoff = larger(roundoff, smaller(record[HIGH, NOISE, j] / record[HIGH, j, j], PLAIN_ROUNDOFF))
-    for j in range(0, m, LANES):
-        store_pair(load_pair(record, m, j), record, m + 1, j)
-    _combine(record, 1.0, record, 0.0, (record[HIGH, FACTS, WEIGHT], record[LOW, FACTS, WEIGHT]))
-    for j in range(m):
-        record[HIGH, NOISE, j] += roundoff * record[HIGH, j, j]
-        store_pair((0.0, 0.0), record, m, j)
+_PARTS = ir.ArrayType(I64, 1 + len(Shape._fields))
+_AXES = {name: len(lengths) for name, lengths in _dimensions(shape_of(1, 1))}
+_COUNTS = ("address", "p", "k", "columns", "span", "width", "size", "step")
 
 
-@kernel
-def rearrange(targets: Floats, sources: Floats, origins: Integers) -> None:
-    """Fill new records whose column j is the sources' column `origins[j]`, or all zeros where that is negative."""
-    m, source_m = len(origins), sources.shape[2] - EXTRA_ROWS
-    for index in range(len(sources)):
-        target, source = targets[index], sources[index]
-        if source[HIGH, FACTS, ROWS] == 0:
-            continue
-        for fact in range(ROUNDOFF):
-            target[HIGH, FACTS, fact], target[LOW, FACTS, fact] = source[HIGH, FACTS, fact], source[LOW, FACTS, fact]
-        for i in range(m):
-            a = origins[i]
-            if a >= 0:
-                store_pair(pair_at(source, source_m, a), target, m, i)
-                target[HIGH, NOISE, i] = source[HIGH, NOISE, a]
-                for j in range(i + 1):
-                    b = origins[j]
-                    if b >= 0:
-                        store_pair(pair_at(source, larger(a, b), smaller(a, b)), target, i, j)
+@register_model(RecordType)
+class _RecordModel(models.PrimitiveModel):  # type: ignore[misc]
+    """Its address, then its shape."""
+
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _PARTS)
+
+
+@infer_getattr
+class _RecordFields(AttributeTemplate):  # type: ignore[misc]
+    key = RecordType
+
+    def generic_resolve(self, record: RecordType, name: str) -> Any:
+        if name in _AXES:
+            return ViewType(record.element, _AXES[name]) if _AXES[name] else record.element
+        return types.int64 if name in _COUNTS else None
+
+
+def _parts(builder: Any, record: Any) -> tuple[Value, Shape]:
+    address, *dimensions = (Value(builder, part) for part in cgutils.unpack_tuple(builder, record))
+    return address, Shape(*dimensions)  # type: ignore[arg-type]
+
+
+def _view(builder: Any, kind: RecordType, record: Any, name: str) -> Array:
+    (address, shape), entry = _parts(builder, record), size_of(kind.element)
+    start, lengths = fields_of(shape)[name]
+    steps: list[Any] = [math.prod(lengths[axis:]) * entry for axis in range(1, len(lengths))]
+    return Array(kind.element, address + start * entry, steps)
+
+
+@lower_getattr_generic(RecordType)  # type: ignore[untyped-decorator]
+def _read_field(context: Any, builder: Any, kind: RecordType, record: Any, name: str) -> Any:
+    if name in _AXES:
+        view = _view(builder, kind, record, name)
+        return unwrap(context, builder, ViewType(kind.element, _AXES[name]), view) if _AXES[name] else view[0].ir
+    address, shape = _parts(builder, record)
+    if name == "step":
+        return I64(1 if kind.element == vector else LANES)
+    if name == "size":
+        return fields_of(shape)["_end"].start.ir
+    return address.ir if name == "address" else getattr(shape, name).ir
+
+
+@lower_setattr_generic(RecordType)  # type: ignore[untyped-decorator]
+def _write_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
+    _view(builder, signature.args[0], values[0], name)[0] = Value(builder, values[1])
+
+
+def _placed(address: Value, shape: Any) -> Value:
+    return address.new(cgutils.pack_array(address.builder, [part.ir for part in (address, *shape)]))
+
+
+@emitted(RecordType(types.float64))
+def record_at(shape: Any, *place: Any) -> Record:
+    """The record at an address, or at an index of an array of records."""
+    return _placed(at(*place), shape)
+
+
+@emitted(RecordType(vector))
+def bundle_at(shape: Any, address: Any) -> Record:
+    return _placed(address, shape)

@@ -1,40 +1,116 @@
 """Check and improve coefficients against a record, with residuals computed in pairs.
 
 Coefficients are pairs in the data's own units. Errors and sizes are measured in scaled units, where each
-column has a sum of squares near 1. A column of scale 0 is held at zero.
+column has a sum of squares near 1. A column of scale 0 is held at zero. The first helpers work on bundles too.
 """
 
+from typing import Any, NamedTuple
+
 from streamridge.kernels.cholesky import dot, substitute, subtract_multiple
-from streamridge.kernels.columns import Floats
-from streamridge.kernels.compiler import LANES, helper, kernel
-from streamridge.kernels.pairs import (
+from streamridge.kernels.codegen.compiler import helper, kernel
+from streamridge.kernels.codegen.pairs import (
     HIGH,
     LOW,
+    accumulate,
     add,
+    exact_sum,
     load_pair,
+    load_pair_run,
     multiply,
+    negated,
     pair_at,
+    run_total,
     scale,
     store_pair,
     subtract,
-    total_pair,
 )
-from streamridge.kernels.record import EXTRA_ROWS, NOISE
-from streamridge.kernels.simd import at, load_first, magnitude, splat, square_root, squared
+from streamridge.kernels.codegen.simd import (
+    Number,
+    View,
+    at,
+    claim,
+    if_below,
+    magnitude,
+    splat,
+    square_root,
+    squared,
+)
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.record import Record, Shape, record_at
 
-FINDINGS = 9
-RESIDUAL, FIRST_ERROR, ERROR, SIZE, LEVER, SQUARED_ERROR, LEVEL, INTERCEPT, SPREAD = range(FINDINGS)
-"""What `refine` finds for each target:
+OUTCOMES, FINDINGS = 3, 9
+RESIDUAL, LEVEL, INTERCEPT, FIRST_ERROR, ERROR, SIZE, SPREAD, EXPOSURE, SQUARED_ERROR = range(FINDINGS)
+"""What `refine` finds for each target. A fit keeps the first three, its OUTCOMES.
 
 RESIDUAL       the backward error of the coefficients as they came
+LEVEL          the prediction at the means (their high parts), and INTERCEPT the prediction at zero
 FIRST_ERROR    their distance from the record's solution, and ERROR that distance at the end
 SIZE           their norm, and SPREAD the target's, which is known only down to its noise
-LEVER          the norm with which they multiply the record's noise
+EXPOSURE       the norm with which they multiply the record's noise
 SQUARED_ERROR  the weighted sum of squared errors over the rows
-LEVEL          the prediction at the means (their high parts), and INTERCEPT the prediction at zero
 """
 
+LARGEST_RESIDUAL = 1e-6
+"""A solver that works in float32 passes."""
+CHOLESKY_CONDITION = 1e11
+"""Up to this condition number, a float64 Cholesky factor gains about four digits a step."""
+
 _CONVERGED = 2.0**-75  # well past float64, for an intercept that cancels
+
+
+class Equations(NamedTuple):
+    """(X'X + alpha diag(factors) + ties' ties) b = X'y, for one record."""
+
+    shape: Shape
+    record: Floats
+    scales: Floats
+    factors: Floats
+    alpha: float
+    factor: Floats
+    """Their scaled Cholesky factor. Where it is empty, the errors found are plain residual norms."""
+    ties: Floats
+
+
+@helper
+def gradient(record: Record, y: int, b: View, out: View) -> None:
+    """out = X'y - X'X b, from the lower triangle."""
+    p, products = record.p, record.products
+    for j in range(0, p, record.step):
+        store_pair(load_pair_run(p - j, products, y, j), out, j)
+    for i in range(p):
+        own, row_sum = negated(pair_at(b, i)), (splat(0.0), splat(0.0))
+        for j in range(0, i, record.step):
+            cells = load_pair_run(i - j, products, i, j)
+            row_sum = accumulate(row_sum, cells, load_pair(b, j))
+            store_pair(accumulate(load_pair(out, j), cells, own), out, j)
+        own_sum = accumulate(negated(run_total(products, row_sum)), pair_at(record.squares, i), own)
+        store_pair(add(pair_at(out, i), own_sum), out, i)
+
+
+@helper
+def scaled_residual(
+    record: Record, y: int, alpha: float, scales: View, factors: View, b: View, pull: View, out: View, size: Number
+) -> Number:
+    """Take the penalty off a `gradient`, and scale it into `out`. Returns its norm beside that of the terms."""
+    terms, squares = size * size, size * 0.0
+    for j in range(record.p):
+        high, low = pair_at(pull, j)
+        out[j] = subtract(exact_sum(high, low), scale(pair_at(b, j), alpha * factors[j]))[0] * scales[j]
+        terms, squares = terms + squared(record.products[HIGH, y, j] * scales[j]), squares + squared(out[j])
+    return square_root(squares / if_below(0.0, terms, terms, 1.0))
+
+
+@helper
+def find_level(record: Record, y: int, b: View) -> tuple[Number, Number, Number]:
+    """The LEVEL, the INTERCEPT and the EXPOSURE."""
+    intercept, exposure = pair_at(record.means, y), record.noise[y]
+    below_high_parts = record.means[LOW, y]
+    for j in range(record.p):
+        slope = pair_at(b, j)
+        exposure = exposure + record.noise[j] * squared(slope[0])
+        below_high_parts = below_high_parts - slope[0] * record.means[LOW, j]
+        intercept = accumulate(intercept, negated(slope), pair_at(record.means, j))
+    return record.means[HIGH, y] + below_high_parts, intercept[0] + intercept[1], square_root(magnitude(exposure))
 
 
 @helper
@@ -43,16 +119,15 @@ def _norm(x: int, length: int) -> float:
 
 
 @kernel
-def amplify(
-    record: Floats, scales: Floats, factors: Floats, alpha: float, factor: Floats, probes: Floats, x: Floats
-) -> tuple[float, float]:
+def amplify(equations: Equations, probes: Floats, x: Floats) -> tuple[float, float]:
     """Probe the Frobenius norms of (L' L)^-1 times the roots of the noise, and of the diagonal."""
-    noise, condition, p = 0.0, 0.0, len(scales)
+    record = record_at(equations.shape, equations.record)
+    noise, condition, p = 0.0, 0.0, record.p
     for probe in range(len(probes)):
         for j in range(p):
-            size = record[HIGH, NOISE, j] if probe else record[HIGH, j, j] + alpha * factors[j]
-            x[j] = probes[probe, j] * square_root(magnitude(size)) * scales[j]
-        substitute(factor, p, at(x))
+            size = record.noise[j] if probe else record.squares[HIGH, j] + equations.alpha * equations.factors[j]
+            x[j] = probes[probe, j] * square_root(magnitude(size)) * equations.scales[j]
+        substitute(equations.factor, p, at(x))
         if probe:
             noise += dot(at(x), at(x), p) / (len(probes) - 1)
         else:
@@ -61,70 +136,50 @@ def amplify(
 
 
 @helper
-def _gradient(record: Floats, p: int, target: int, b: Floats, out: Floats) -> None:
-    """out = X'y - X'X b, from the lower triangle."""
-    for j in range(0, p, LANES):
-        store_pair((load_first(p - j, record, HIGH, target, j), load_first(p - j, record, LOW, target, j)), out, j)
-    for i in range(p):
-        own, row_sum = pair_at(b, i), (splat(0.0), splat(0.0))
-        for j in range(0, i, LANES):
-            cells = (load_first(i - j, record, HIGH, i, j), load_first(i - j, record, LOW, i, j))
-            row_sum = add(row_sum, multiply(cells, load_pair(b, j)))
-            store_pair(subtract(load_pair(out, j), multiply(cells, own)), out, j)
-        store_pair(subtract(pair_at(out, i), add(total_pair(row_sum), multiply(pair_at(record, i, i), own))), out, i)
-
-
-@kernel
-def refine(
-    record: Floats,
-    target: int,
-    scales: Floats,
-    factors: Floats,
-    alpha: float,
-    factor: Floats,
-    ties: Floats,
-    steps: int,
-    b: Floats,
-    work: Floats,
-    found: Floats,
-) -> None:
-    """Take up to `steps` steps of iterative refinement on one target's coefficients `b`, and fill `found`.
-
-    The equations are (X'X + alpha diag(factors) + ties' ties) b = X'y, and `factor` is their scaled Cholesky factor.
-    Where it is empty, the errors found are plain residual norms.
-    """
-    p, m = len(scales), record.shape[1] - EXTRA_ROWS
-    y, scaled, step = p + target, work[2], work[3]
-    spread, previous = square_root(magnitude(record[HIGH, y, y]) + record[HIGH, NOISE, y]), 0.0
+def _refine_target(equations: Equations, target: int, steps: int, b: Floats, work: Floats, found: Any) -> None:
+    record, scales, ties = record_at(equations.shape, equations.record), equations.scales, equations.ties
+    p, y, scaled, step, previous = record.p, record.p + 1 + target, work[2], work[3], 0.0
     for attempt in range(steps + 1):
-        _gradient(record, p, y, b, work)
-        terms = 0.0
+        gradient(record, y, b, work)
         for j in range(p):
             scaled[j] = b[HIGH, j] / scales[j] if scales[j] != 0 else 0.0
-            step[j] = subtract(pair_at(work, j), scale(pair_at(b, j), alpha * factors[j]))[0] * scales[j]
-            terms += squared(scaled[j]) + squared(record[HIGH, y, j] * scales[j])
+        size = _norm(at(scaled), p)
+        residual = scaled_residual(record, y, equations.alpha, scales, equations.factors, b, work, step, size)
         for tie in range(len(ties)):
-            subtract_multiple(at(step), dot(at(ties, tie), at(scaled), p), at(ties, tie), p)
-        residual, size = _norm(at(step), p), _norm(at(scaled), p)
-        if len(factor):
-            substitute(factor, p, at(step))
+            distance = dot(at(ties, tie), at(scaled), p)
+            subtract_multiple(at(step), distance, at(ties, tie), p)
+            residual += magnitude(distance) / size if size > 0 else 0.0
+        if len(equations.factor):
+            substitute(equations.factor, p, at(step))
         error = _norm(at(step), p)
         if attempt == 0:
-            found[RESIDUAL], found[FIRST_ERROR] = residual / square_root(terms) if residual != 0 else 0.0, error
-        found[ERROR], found[SIZE], found[SPREAD] = error, size, spread
+            found[RESIDUAL], found[FIRST_ERROR] = residual, error
+        found[ERROR], found[SIZE] = error, size
         if attempt == steps or not error > _CONVERGED * size or (attempt > 0 and error > previous / 2):
             break
         for j in range(p):
             store_pair(add(pair_at(b, j), (step[j] * scales[j], 0.0)), b, j)
         previous = error
 
-    squared_error, lever = pair_at(record, y, y), record[HIGH, NOISE, y]
-    level = intercept = pair_at(record, m, y)
+    squared_error = pair_at(record.squares, y)
     for j in range(p):
-        slope = pair_at(b, j)
-        squared_error = subtract(squared_error, multiply(slope, add(pair_at(record, y, j), pair_at(work, j))))
-        lever += record[HIGH, NOISE, j] * squared(slope[0])
-        level = subtract(level, scale(slope, record[LOW, m, j]))
-        intercept = subtract(intercept, multiply(slope, pair_at(record, m, j)))
-    found[LEVER], found[SQUARED_ERROR] = square_root(magnitude(lever)), squared_error[0]
-    found[LEVEL], found[INTERCEPT] = level[0], intercept[0]
+        squared_error = subtract(
+            squared_error, multiply(pair_at(b, j), add(pair_at(record.products, y, j), pair_at(work, j)))
+        )
+    found[LEVEL], found[INTERCEPT], found[EXPOSURE] = find_level(record, y, b)
+    found[SPREAD], found[SQUARED_ERROR] = (
+        square_root(magnitude(record.squares[HIGH, y]) + record.noise[y]),
+        squared_error[0],
+    )
+
+
+@kernel
+def refine(
+    counter: Integers, equations: Equations, targets: Integers, steps: int, pairs: Floats, work: Floats, found: Floats
+) -> None:
+    """Claim targets until none is left, take up to `steps` steps of refinement on each, and fill its row of `found`."""
+    while True:
+        index = claim(counter)
+        if index >= len(targets):
+            return
+        _refine_target(equations, targets[index], steps, pairs[targets[index]], work, found[index])

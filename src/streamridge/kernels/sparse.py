@@ -4,19 +4,15 @@ Adding each row's products where they belong would miss the cache every time. So
 as entries, and their visits sorted by column; then one row of the output at a time takes all its products.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.columns import ADDRESS, Floats, Integers
-from streamridge.kernels.compiler import helper, kernel
-from streamridge.kernels.csr import INDICES, POINTERS, VALUES, index_at, value_at
-from streamridge.kernels.gram import BAND_START, BAND_STOP, FIRST, RECORD, SAMPLE_ROWS, STOP, close_sums, sample_rows
-from streamridge.kernels.pack import row_at
-from streamridge.kernels.pairs import HIGH, exact_sum, scale
-from streamridge.kernels.record import EXTRA_ROWS, carry
-from streamridge.kernels.simd import (
+from streamridge.kernels.codegen.compiler import helper, kernel
+from streamridge.kernels.codegen.pairs import HIGH, LOW, Pair, exact_sum, scale
+from streamridge.kernels.codegen.simd import (
     at,
+    biased_exponent,
     claim,
     fma,
     larger,
@@ -27,7 +23,13 @@ from streamridge.kernels.simd import (
     smaller,
     store,
 )
-from streamridge.kernels.weights import Clock, fill_weights, newest_time
+from streamridge.kernels.columns import ADDRESS, Floats, Integers
+from streamridge.kernels.csr import INDICES, POINTERS, VALUES, index_at, value_at
+from streamridge.kernels.gram import SAMPLE_ROWS, close_sums, sample_rows, square_column
+from streamridge.kernels.merge import carry
+from streamridge.kernels.pack import row_at
+from streamridge.kernels.record import Record, Shape, record_at
+from streamridge.kernels.weights import Fading, fill_weights, newest_time
 
 _WEIGHT_ROWS = 64
 _DEPTHS = 16  # visits are also sorted by their place in the row, which makes the inner loop's length predictable
@@ -36,48 +38,68 @@ _VISITS_AHEAD = 12
 _ENTRY_BYTES = 16  # a column and a value; each row begins with its length and its weight
 
 
-def workspace(m: int) -> tuple[Floats, Floats, Floats, Integers, Integers, Integers]:
-    """One thread's shifts and weights, entries and their low parts, visits, buckets, and shifted columns."""
-    entries = min(max(m * m // 8, 1 << 14), 1 << 22) + m + 2
-    visits, buckets = np.zeros(entries + _VISITS_AHEAD, np.int64), np.zeros((m + 2) * _DEPTHS, np.int64)
-    scratch, shifted = np.empty(m + 3 * _WEIGHT_ROWS), np.empty(m + SAMPLE_ROWS, np.int64)
-    return scratch, np.empty((entries, 2)), np.empty(entries), visits, buckets, shifted
+class SparseWorkspace(NamedTuple):
+    """What one thread sums in."""
+
+    scratch: Floats
+    """The shifts, then the weights."""
+    entries: Floats
+    lows: Floats
+    """The entries' low parts."""
+    visits: Integers
+    buckets: Integers
+    shifted: Integers
+
+
+def new_sparse_workspace(shape: Shape) -> SparseWorkspace:
+    columns = shape.columns
+    entries = min(max(columns * shape.p // 8, 1 << 14), 1 << 22) + columns + 2
+    visits, buckets = np.zeros(entries + _VISITS_AHEAD, np.int64), np.zeros((columns + 1) * _DEPTHS, np.int64)
+    scratch, shifted = np.empty(columns + 3 * _WEIGHT_ROWS), np.empty(columns + SAMPLE_ROWS, np.int64)
+    return SparseWorkspace(scratch, np.empty((entries, 2)), np.empty(entries), visits, buckets, shifted)
 
 
 @helper
-def _choose_shift(matrix: Integers, table: Integers, rows: Any, clock: Clock, shift: Floats, shifted: Integers) -> int:
+def _choose_shift(
+    record: Record, matrix: Integers, table: Integers, rows: Any, rate: float, space: SparseWorkspace, leads: bool
+) -> int:
     """Shift each column that is far from zero in all the sampled rows. Lists and counts the features among them.
 
-    A shifted feature is an entry of every row, so no more are shifted than a typical row has entries.
+    A shifted feature is an entry of every row, so no more are shifted than a typical row has entries. Of the bands of
+    a record, the one that `leads` notes the shifts and the sample's exponents there.
     """
-    (order, first, length), k = rows, len(table) - 2
-    p, most, sample = len(shift) - k, 0, shifted[-SAMPLE_ROWS:]
-    weighted = table[-2, ADDRESS] != 0 or clock[0] != 0
+    (order, first, length), p, shift, shifted = rows, record.p, space.scratch, space.shifted
+    most, sample = 0, shifted[-SAMPLE_ROWS:]
+    weighted = table[-2, ADDRESS] != 0 or rate != 0
     if weighted:
-        sample_rows(table, rows, clock[0] == 0, sample)
+        sample_rows(table, rows, rate == 0, sample)
     for number in range(SAMPLE_ROWS):
         row = row_at(order, first + number * length // SAMPLE_ROWS)
         most = larger(most, 8 + 2 * (index_at(matrix, POINTERS, row + 1) - index_at(matrix, POINTERS, row)))
         if not weighted:
             sample[number] = row
-    for j in range(p + k):
+    for j in range(record.columns):
         shift[j], shifted[j] = 0.0, 0
     for number in range(SAMPLE_ROWS):
         row = sample[number]
         start, stop = index_at(matrix, POINTERS, row), index_at(matrix, POINTERS, row + 1)
-        for entry in range(start, stop + k):
-            j = index_at(matrix, INDICES, entry) if entry < stop else p + entry - stop
-            value = value_at(matrix, VALUES, entry) if entry < stop else value_at(table, j - p, row)
+        for entry in range(start, stop + record.k):
+            j = index_at(matrix, INDICES, entry) if entry < stop else p + 1 + entry - stop
+            value = value_at(matrix, VALUES, entry) if entry < stop else value_at(table, entry - stop, row)
             if number == 0:
                 shift[j] = value
             shifted[j] += magnitude(value - shift[j]) * 4 < magnitude(shift[j])
+            if leads and value != 0 and not 0 < record.exponents[j] < biased_exponent(value):
+                record.exponents[j] = biased_exponent(value)
     count = 0
-    for j in range(p + k):
+    for j in range(record.columns):
         if shifted[j] < SAMPLE_ROWS or (j < p and count == most):
             shift[j] = 0.0
         elif j < p:
             shifted[count] = j
             count += 1
+        if leads:
+            record.means[HIGH, j] = shift[j]
     shifted[count] = p
     return count
 
@@ -102,11 +124,21 @@ def _sort_visits(entries: int, used: int, band: tuple[int, int], buckets: Intege
 
 
 @helper
-def _add_visits(record: Floats, band: Any, entries: int, lows: int, buckets: Integers, visits: Integers) -> None:
+def _add_product(cell: int, plane_step: int, left: Pair, entries: int, lows: int, entry: int) -> None:
+    product = scale(left, load_scalar(entries + entry * _ENTRY_BYTES + 8))
+    high, lost = exact_sum(load_scalar(cell), product[0])
+    lost = fma(left[0], load_scalar(lows + 8 * entry), lost) if lows else lost
+    store(high, cell)
+    store(load_scalar(cell + plane_step) + (lost + product[1]), cell + plane_step)
+
+
+@helper
+def _add_visits(record: Record, band: Any, entries: int, lows: int, buckets: Integers, visits: Integers) -> None:
     """Add each visited entry times the entries up to it in its row. `lows` is 0 if all low parts are."""
-    first = 0
+    first, plane_step = 0, at(record.products, LOW) - at(record.products, HIGH)
     for i in range(band[0], band[1]):
-        stop, highs, plane_step = buckets[(i + 1) * _DEPTHS - 1], at(record, HIGH, i), record.strides[0]
+        stop, highs = buckets[(i + 1) * _DEPTHS - 1], at(record.products, HIGH, i)
+        own_cell, other_targets = highs + 8 * square_column(record, i), larger(i - record.p - 1, 0)
         for number in range(first, stop):
             if (number - first) % _VISITS_PER_CARRY == 0:  # which also brings the row into the cache
                 carry(record, i)
@@ -117,13 +149,10 @@ def _add_visits(record: Floats, band: Any, entries: int, lows: int, buckets: Int
             start, own = visit >> 32, (visit >> 32) + (visit & 0xFFFFFFFF)
             value = (load_scalar(entries + own * _ENTRY_BYTES + 8), load_scalar(lows + 8 * own) if lows else 0.0)
             left = scale(value, load_scalar(entries + start * _ENTRY_BYTES + 8))
-            for entry in range(start + 1, own + 1):
+            for entry in range(start + 1, own - other_targets):
                 cell = highs + 8 * load_integer(entries + entry * _ENTRY_BYTES)
-                product = scale(left, load_scalar(entries + entry * _ENTRY_BYTES + 8))
-                high, lost = exact_sum(load_scalar(cell), product[0])
-                lost = fma(left[0], load_scalar(lows + 8 * entry), lost) if lows else lost
-                store(high, cell)
-                store(load_scalar(cell + plane_step) + (lost + product[1]), cell + plane_step)
+                _add_product(cell, plane_step, left, entries, lows, entry)
+            _add_product(own_cell, plane_step, left, entries, lows, own)
         first = stop
         for bucket in range(i * _DEPTHS, (i + 1) * _DEPTHS):
             buckets[bucket] = 0
@@ -132,43 +161,42 @@ def _add_visits(record: Floats, band: Any, entries: int, lows: int, buckets: Int
 @kernel
 def sum_sparse(
     counter: Integers,
-    tasks: Integers,
+    tasks: np.ndarray,
+    shape: Shape,
     records: Floats,
     table: Integers,
     order: int,
-    clock: Clock,
+    fading: Fading,
     matrix: Integers,
-    scratch: Floats,
-    entries: Floats,
-    lows: Floats,
-    visits: Integers,
-    buckets: Integers,
-    shifted: Integers,
+    space: SparseWorkspace,
 ) -> None:
     """Like `sum_dense`, where `table` describes only the targets, weights and times."""
-    m = records.shape[2] - EXTRA_ROWS
-    p, shift, weights = m + 2 - len(table), scratch[:m], at(scratch, m)
+    shift, entries, lows, visits, buckets, shifted = space
+    p, columns = shape.p, shape.p + 1 + shape.k
+    weights = at(shift, columns)
     while True:
         index = claim(counter)
         if index >= len(tasks):
             return
-        first, stop, record = tasks[index, FIRST], tasks[index, STOP], records[tasks[index, RECORD]]
-        band = (tasks[index, BAND_START], tasks[index, BAND_STOP])
-        now = newest_time(table, (order, first, stop - first), clock)
-        shifted_count = _choose_shift(matrix, table, (order, first, stop - first), clock, shift, shifted)
-        counted, squared, used, reserved, inexact = 0.0, 0.0, 0, 0, False
+        task = tasks[index]
+        first, stop, band = task.first, task.stop, (task.band_start, task.band_stop)
+        record, now = record_at(shape, records, task.record), newest_time(table, (order, first, stop - first), fading)
+        shifted_count = _choose_shift(
+            record, matrix, table, (order, first, stop - first), fading.rate, space, band[0] == 0
+        )
+        count, decay_sum, decay_squares, used, reserved, inexact = 0.0, 0.0, 0.0, 0, 0, False
         for position in range(first, stop):
             if (position - first) % _WEIGHT_ROWS == 0:
                 rows = (order, position, smaller(_WEIGHT_ROWS, stop - position))
-                totals = fill_weights(table, rows, clock, now, weights)
-                counted, squared = counted + totals[0], squared + totals[1]
+                counts = fill_weights(table, rows, fading, now, weights)
+                count, decay_sum, decay_squares = count + counts[0], decay_sum + counts[1], decay_squares + counts[2]
 
-            # The shifted row, as far as the band needs: nonzeros, shifted columns that it lacks, targets, and a one.
+            # The shifted row, as far as the band needs: nonzeros, shifted columns that it lacks, a one, and targets.
             row, header, due = row_at(order, position), used, 0
             entry, end, dense = index_at(matrix, POINTERS, row), index_at(matrix, POINTERS, row + 1), shifted[0]
-            reserved += end - entry + shifted_count + m - p + 2
+            reserved += end - entry + shifted_count + shape.k + 2
             while True:
-                stored = index_at(matrix, INDICES, entry) if entry < end else m + 1
+                stored = index_at(matrix, INDICES, entry) if entry < end else columns
                 column, value = smaller(stored, dense), 0.0
                 if column >= band[1]:
                     break
@@ -179,10 +207,10 @@ def sum_sparse(
                 if column == dense:
                     if column < p:
                         due += 1
-                    elif column < m:
-                        value = value_at(table, column - p, row)
+                    else:
+                        value = value_at(table, column - p - 1, row) if column > p else 1.0
                     dense = shifted[due] if column < p else column + 1
-                    value, low = exact_sum(value, -shift[column]) if column < m else (1.0, 0.0)
+                    value, low = exact_sum(value, -shift[column])
                     inexact |= low != 0
                 used += 1
                 store(column, entries, used, 0)
@@ -195,9 +223,10 @@ def sum_sparse(
             used += 1
 
             # Chunks end by a count that no band affects, so neither does the order of the sums.
-            if reserved + m + 2 > len(lows) or position == stop - 1:
+            if reserved + columns + 2 > len(lows) or position == stop - 1:
                 _sort_visits(at(entries), used, band, buckets, visits)
                 _add_visits(record, band, at(entries), at(lows) if inexact else 0, buckets, visits)
                 used, reserved, inexact = 0, 0, False
-        if band[1] > m:
-            close_sums(record, at(shift), (counted, squared, now), True)
+        close_sums(record, band, True)
+        if band[0] == 0:
+            record.rows, record.newest, record.decay_sum, record.decay_squares = count, now, decay_sum, decay_squares

@@ -1,56 +1,263 @@
-"""Check a few rows and copy them into a buffer, at the lowest cost per call.
+"""The stage, where small updates wait: summing has a cost per slot, which many rows should share.
 
-A buffer holds plain rows of padded width. Its last row stays zero, and serves as the shift.
+`take` puts the arguments of an update there, and `add_staged` moves them into their slots. Each is one call, which no
+signal handler or interrupt can come into the middle of.
 """
 
-from streamridge.kernels.columns import AS_COLUMNS, AS_ROW, Floats, Integers, count_invalid, describe, layout
-from streamridge.kernels.compiler import LANES, VECTOR_BYTES, brief_kernel
+from typing import NamedTuple
+
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, PythonObject, brief_kernel, direct_kernel, helper
+from streamridge.kernels.codegen.pairs import HIGH
+from streamridge.kernels.codegen.simd import at, larger, load, magnitude, prefetch, regain_gil, release_gil, store
+from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, LEVEL, STEP, TYPE, Floats, Integers
+from streamridge.kernels.gram import Workspace, sum_band
+from streamridge.kernels.ledger import (
+    BY_ROW_NUMBER,
+    EXPIRED,
+    LARGEST_WEIGHT,
+    LATEST_TIME,
+    Books,
+    count_row,
+    fold_of,
+    is_believed,
+    slot_of,
+)
+from streamridge.kernels.merge import centre, clear, copy, hold_one_row, merge
+from streamridge.kernels.objects import NONE, Reader, are_valid, kind_of, length_of, read_rows, read_values
 from streamridge.kernels.pack import pack
-from streamridge.kernels.simd import at, load, splat, total
+from streamridge.kernels.precision import AUTO, EXTENDED, Policy, is_doubtful
+from streamridge.kernels.record import Record, Shape, record_at
+from streamridge.kernels.slots import Slots, open_slot
+from streamridge.kernels.weights import Fading
+
+COUNT, WEIGHTED = range(2)
+WEIGHT, POSITION = range(2)
+KEY, FOLD, SPARE = range(3)
+
+NOT_PLAIN, NO_ROOM = -1, -2
+EXPIRED_SHIFT, FULL = 24, 1 << 48
+NO_SLOT = -1
+
+_ROW_BITS = 24
+FEWEST_TILED_ROWS = 12  # fewer are quicker merged one by one
+_FEWEST_PLAIN_ROWS = 2048  # a slot's first rows are too few to be worth losing any digit
 
 
-@brief_kernel
-def rows_are_valid(start: int, stop: int) -> bool:
-    """Whether all the values between two addresses in a buffer are numbers within range."""
-    invalid = splat(0.0)
-    for address in range(start, stop, VECTOR_BYTES):
-        invalid = count_invalid(invalid, load(address))
-    return bool(total(invalid) == 0)
+class Staged(NamedTuple):
+    """A stage's arrays. What lies past its COUNT of rows is scratch space."""
+
+    status: Integers
+    """The COUNT, and whether any row is WEIGHTED."""
+    values: Floats
+    """A padded row of columns for each row, with zero in place of the ones."""
+    numbers: Floats
+    """Each row's WEIGHT and POSITION."""
+    labels: Integers
+    """Each row's KEY and FOLD, and SPARE room to sort them in."""
 
 
-@brief_kernel
-def stage(table: Integers, buffer: Floats, first: int, most: int, p: int, x_id: int, y_id: int, y: float) -> int:
-    """Copy rows to `buffer[first:]`, and return how many: none if they are invalid, misshapen or over `most`.
+class Intake(NamedTuple):
+    """All that `take` needs to know of a model."""
 
-    The rows are, by the arguments given:
-      x_id 0           the `most` rows that `table` describes, taken in the order at address `y_id`
-      x_id, most 0     one row: a 1-D ndarray, and `y`
-      x_id, y_id       a 2-D ndarray, and an ndarray of targets
+    shape: Shape
+    reader: Reader
+    books: Books
+    units_per_second: float
+
+
+@helper
+def _continue_ranges(ranges: Integers, offsets: Integers, n: int, write: bool) -> bool:
+    """Whether all these offsets are new, and fit in what `learning.positions` calls a table of ranges."""
+    count = ranges[0, 0]
+    stop = lowest = ranges[count, 1]
+    for r in range(n):
+        offset = offsets[r]
+        count += offset > stop
+        if not lowest <= offset < 2**63 - 1 or count == len(ranges):
+            return False
+        if write:
+            if offset > stop:
+                ranges[count, 0] = offset
+            ranges[0, 0], ranges[count, 1] = count, offset + 1
+        lowest, stop = offset, offset + 1
+    return True
+
+
+@direct_kernel
+def take(
+    intake: Intake,
+    stage: Staged,
+    one_row: bool,
+    X: PythonObject,
+    y: PythonObject,
+    keys: PythonObject,
+    weights: PythonObject,
+    times: PythonObject,
+    folds: PythonObject,
+    offsets: PythonObject,
+    ranges: Integers,
+    wall_clock: float,
+) -> int:
+    """Learn an update whose arguments are plain objects, and whose rows are all valid and new. `keys` are numbers.
+
+    Returns the count of rows, plus that of the expired shifted by EXPIRED_SHIFT, plus FULL if as many more would not
+    fit. Or else it changes nothing, and returns NOT_PLAIN or NO_ROOM.
+    `ranges` is the source's, and empty if there is none.
     """
-    m, order, n = len(table), 0, most
-    columns = m
-    if x_id == 0:
-        order = y_id
-    else:
-        dimensions, n, width = layout(x_id)
-        if most == 0:
-            if dimensions != 1 or n != p or m != p + 1:
-                return 0
-            n, columns = 1, p
+    (p, k, span, _), reader, timeline = intake.shape, intake.reader, intake.books.timeline[0]
+    first, n = stage.status[COUNT], 1 if one_row else length_of(reader, at(X))
+    if n == 0:
+        return NOT_PLAIN
+    if first + n > len(stage.values):
+        return NO_ROOM
+    rows, row_step = at(stage.values, first), 8 * span
+    plain = read_rows(reader, at(X), one_row, n, (0, p), (rows, row_step))
+    if not (k == 1 and read_values(reader, at(y), n, False, one_row, rows + 8 * (p + 1), row_step)):
+        plain = plain and read_rows(reader, at(y), one_row, n, (p + 1, k), (rows, row_step))
+    plain = plain and are_valid(rows, rows + n * row_step)
+
+    weighted, has_times = kind_of(reader, at(weights)) != NONE, kind_of(reader, at(times)) != NONE
+    has_folds, has_offsets = kind_of(reader, at(folds)) != NONE, kind_of(reader, at(offsets)) != NONE
+    if (timeline.forgets and has_times != timeline.timed) or (has_folds and timeline.folds == 1):
+        return NOT_PLAIN
+    for wanted, given, as_integers, repeat, out in (
+        (True, at(keys), True, True, at(stage.labels, KEY, first)),
+        (weighted, at(weights), False, True, at(stage.numbers, WEIGHT, first)),
+        (timeline.timed != 0, at(times), False, True, at(stage.numbers, POSITION, first)),
+        (has_folds, at(folds), True, True, at(stage.labels, FOLD, first)),
+        (has_offsets, at(offsets), True, one_row, at(stage.labels, SPARE)),
+    ):
+        plain = plain and (not wanted or read_values(reader, given, n, as_integers, repeat, out, 8))
+
+    clock = timeline.clock
+    for r in range(first, first + n if plain else first):
+        if not weighted:
+            stage.numbers[WEIGHT, r] = 1.0
+        plain &= 0 <= stage.numbers[WEIGHT, r] <= LARGEST_WEIGHT and not (has_folds and stage.labels[FOLD, r] < 0)
+        if timeline.timed:
+            time = stage.numbers[POSITION, r] = stage.numbers[POSITION, r] / intake.units_per_second
+            plain &= magnitude(time) < LATEST_TIME and is_believed(timeline, time, clock, wall_clock)
+            clock = larger(clock, time)
+    if not plain or has_offsets != (len(ranges) > 0):
+        return NOT_PLAIN
+    for write in (False, True):
+        if has_offsets and not _continue_ranges(ranges, stage.labels[SPARE], n, write):
+            return NOT_PLAIN
+
+    expired = 0
+    for r in range(first, first + n):
+        account = intake.books.accounts[stage.labels[KEY, r]]
+        stage.labels[FOLD, r] = fold_of(timeline, account, stage.labels[FOLD, r] if has_folds else BY_ROW_NUMBER)
+        stage.numbers[POSITION, r], too_old = count_row(timeline, account, stage.numbers[POSITION, r])
+        expired += too_old
+    stage.status[COUNT], stage.status[WEIGHTED] = first + n, stage.status[WEIGHTED] | weighted
+    return int(n + (expired << EXPIRED_SHIFT) + FULL * (first + 2 * n > len(stage.values)))
+
+
+@brief_kernel
+def copy_rows(values: Floats, first: int, table: Integers, order: int, n: int, zeros: Floats) -> bool:
+    """Copy the rows that a column table describes to a stage's values. False if some value is invalid."""
+    start, row_step = at(values, first), values.strides[0]
+    pack(table, (len(table), values.shape[1]), (order, 0, n), at(zeros), (start, row_step, VECTOR_BYTES))
+    return are_valid(start, start + n * row_step)
+
+
+@helper
+def _sort(values: Integers, count: int) -> None:
+    """Shell's sort, which needs no memory and is quick where little is out of order."""
+    gap = 1
+    while 9 * gap < count:
+        gap = 3 * gap + 1
+    while gap > 0:
+        for start in range(gap, count):
+            value, place = values[start], start
+            while place >= gap and values[place - gap] > value:
+                values[place] = values[place - gap]
+                place -= gap
+            values[place] = value
+        gap //= 3
+
+
+@helper
+def _describe_stage(stage: Staged, columns: int, table: Integers) -> None:
+    for j in range(columns + 2):
+        table[j, ADDRESS], table[j, STEP] = at(stage.values, 0, j), stage.values.strides[0]
+        table[j, TYPE], table[j, ADJACENT], table[j, LEVEL] = FLOAT64, larger(columns - j, 1), -1
+    table[columns, ADDRESS], table[columns, STEP] = at(stage.numbers, WEIGHT) * stage.status[WEIGHTED], 8
+    table[columns + 1, ADDRESS], table[columns + 1, STEP] = at(stage.numbers, POSITION), 8
+
+
+@helper
+def _add_tiled(
+    stored: Record,
+    new: Record,
+    table: Integers,
+    rows: tuple[int, int, int],
+    rate: float,
+    policy: Policy,
+    space: Workspace,
+) -> bool:
+    """Add many rows to a slot. True if plain sums were tried, and might yet be proved precise enough."""
+    may_be_plain = stored.rows >= larger(stored.plain_from, 1.0 * _FEWEST_PLAIN_ROWS)
+    extended, doubted = policy.precision == EXTENDED or (policy.precision == AUTO and not may_be_plain), False
+    while True:
+        clear(new)
+        sum_band(new, table, rows, (0, new.columns), extended, Fading(rate, 0.0, False), space)
+        centre(new)
+        merge(new, stored, rate)
+        if extended or policy.precision != AUTO or not is_doubtful(new, policy, False):
+            break
+        extended = doubted = True
+    new.plain_from = 2 * new.rows if doubted else stored.plain_from
+    copy(stored, new)
+    return doubted
+
+
+@direct_kernel
+def add_staged(
+    slots: Slots, books: Books, policy: Policy, stage: Staged, space: Workspace, spare: int, long: bool
+) -> int:
+    """Empty the stage into a bank. `spare` is room for a record, and a `long` call lets other threads run.
+
+    Returns a slot that went back to extended sums for want of an allowance, or NO_SLOT.
+    """
+    saved, timeline, order = release_gil(long), books.timeline[0], stage.labels[SPARE]
+    live, last, in_order = 0, 0, True
+    for r in range(stage.status[COUNT]):
+        key = stage.labels[KEY, r]
+        slot = slot_of(timeline, key, books.accounts[key].clock, stage.numbers[POSITION, r], stage.labels[FOLD, r])
+        if slot != EXPIRED:
+            order[live], in_order, last = slot << _ROW_BITS | r, in_order and slot >= last, slot
+            live += 1
+    if not in_order:
+        _sort(order, live)
+
+    new, table = record_at(slots.shape, spare), space.band_table[: slots.shape.p + slots.shape.k + 3]
+    start, doubted_slot = 0, NO_SLOT
+    while start < live:
+        slot, stop = order[start] >> _ROW_BITS, start
+        while stop < live and order[stop] >> _ROW_BITS == slot:
+            order[stop] &= (1 << _ROW_BITS) - 1
+            stop += 1
+        stored = record_at(slots.shape, slots.records, slot)
+        if stop < live:
+            prefetch(at(slots.records, order[stop] >> _ROW_BITS))
+        if not open_slot(slots, timeline, slot, stage.numbers[POSITION, order[start]]):
+            clear(stored)
+        if stop - start >= FEWEST_TILED_ROWS:
+            _describe_stage(stage, new.columns, table)
+            rows = (0, order[start], stop - start)
+            if order[stop - 1] - order[start] >= stop - start:  # other slots' rows lie between them
+                rows = (at(order), start, stop - start)
+            if _add_tiled(stored, new, table, rows, timeline.rate, policy, space):
+                doubted_slot = slot
         else:
-            y_dimensions, y_length, k = layout(y_id)
-            if dimensions != 2 or y_dimensions < 0 or width != p or y_length != n or p + k != m or n > most:
-                return 0
-            describe(table, p, k, y_id, AS_COLUMNS)
-        describe(table, 0, p, x_id, AS_COLUMNS if most else AS_ROW)
-    start, row_step = at(buffer, first), buffer.strides[0]
-    pack(
-        table,
-        (columns, -(-m // LANES) * LANES),
-        (order, 0, n),
-        at(buffer, len(buffer) - 1),
-        (start, row_step, VECTOR_BYTES),
-    )
-    if columns < m:
-        buffer[first, p] = y
-    return n if rows_are_valid(start, start + n * row_step) else 0
+            for place in range(start, stop):
+                for j in range(0, new.span, LANES):
+                    store(load(stage.values, order[place], j), new.means, HIGH, j)
+                hold_one_row(new, stage.numbers[WEIGHT, order[place]], stage.numbers[POSITION, order[place]])
+                merge(stored, new, timeline.rate)
+        start = stop
+    stage.status[COUNT], stage.status[WEIGHTED] = 0, 0
+    regain_gil(saved)
+    return doubted_slot

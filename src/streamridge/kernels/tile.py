@@ -18,10 +18,19 @@ from typing import Any
 
 from numba import types
 
-from streamridge.kernels.compiler import LANES, VECTOR_BYTES
-from streamridge.kernels.emit import F64, I64, Value, Variable, cases, emitted, loop
-from streamridge.kernels.pairs import exact_sum
-from streamridge.kernels.simd import fma, if_below, load, load_integer, load_scalar, multiply_add, prefetch, store
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES
+from streamridge.kernels.codegen.emit import F64, I64, Value, Variable, cases, emitted, loop
+from streamridge.kernels.codegen.pairs import exact_sum
+from streamridge.kernels.codegen.simd import (
+    fma,
+    if_below,
+    load,
+    load_integer,
+    load_scalar,
+    multiply_add,
+    prefetch,
+    store,
+)
 
 VECTORS = 3
 COMPENSATED_HEIGHT = max(2, LANES // 2)

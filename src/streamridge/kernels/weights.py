@@ -1,13 +1,13 @@
 """Row weights: the caller's, times the decay since each row's time.
 
-In a column table for learning, the two columns after the m of data are the weights and the times. Either
-may be absent: weights are then 1, and a row's time is its position plus `clock.origin`.
+In a column table for learning, the last two columns are the weights and the times. Either may be absent: weights
+are then 1, and a row's time is its place among the rows plus `fading.origin`.
 """
 
-from streamridge.kernels.columns import ADDRESS, STEP, Integers
-from streamridge.kernels.compiler import LANES, brief_kernel, helper
-from streamridge.kernels.pack import row_at
-from streamridge.kernels.simd import (
+from typing import NamedTuple
+
+from streamridge.kernels.codegen.compiler import LANES, brief_kernel, helper
+from streamridge.kernels.codegen.simd import (
     decayed,
     greatest,
     if_below,
@@ -22,12 +22,17 @@ from streamridge.kernels.simd import (
     store,
     total,
 )
+from streamridge.kernels.columns import ADDRESS, STEP, Integers
+from streamridge.kernels.pack import row_at
 
-Clock = tuple[float, float]
-"""(half-lives per unit of time, the time of position 0 where rows have no times)"""
 
-IN_TIME_ORDER = -1.0
-"""As the origin of a clock whose rows have times, this promises that they never decrease."""
+class Fading(NamedTuple):
+    rate: float
+    """Half-lives per unit of time, or 0."""
+    origin: float
+    """The time of the first row, where rows have no times."""
+    in_order: bool
+    """Whether the rows' times never decrease."""
 
 
 @helper
@@ -42,13 +47,13 @@ def _gather(table: Integers, column: int, rows: tuple[int, int, int], out: int) 
 
 
 @helper
-def newest_time(table: Integers, rows: tuple[int, int, int], clock: Clock) -> float:
+def newest_time(table: Integers, rows: tuple[int, int, int], fading: Fading) -> float:
     order, first, length = rows
     start, step = table[-1, ADDRESS], table[-1, STEP]
     if start == 0:
-        return clock[1] + first + length - 1
+        return fading.origin + first + length - 1
     newest = load_scalar(start + row_at(order, first + length - 1) * step)
-    if clock[1] != IN_TIME_ORDER:
+    if not fading.in_order:
         for position in range(first, first + length):
             newest = larger(newest, load_scalar(start + row_at(order, position) * step))
     return float(newest)
@@ -56,26 +61,27 @@ def newest_time(table: Integers, rows: tuple[int, int, int], clock: Clock) -> fl
 
 @helper
 def fill_weights(
-    table: Integers, rows: tuple[int, int, int], clock: Clock, now: float, out: int
-) -> tuple[float, float]:
+    table: Integers, rows: tuple[int, int, int], fading: Fading, now: float, out: int
+) -> tuple[float, float, float]:
     """Write the weights of these rows at `out`, which has room for twice as many.
 
-    Returns how many the caller did not weight zero, and the sum of squared weights.
+    Returns how many the caller did not weight zero, and over those the sums of the decay and of its square.
     """
-    (_, first, length), (rate, origin) = rows, clock
+    (_, first, length), rate, origin = rows, fading.rate, fading.origin
     given = _gather(table, len(table) - 2, rows, out) if table[-2, ADDRESS] != 0 else 0
     times = _gather(table, len(table) - 1, rows, out + 8 * length + 64) if table[-1, ADDRESS] != 0 and rate != 0 else 0
-    count, squares, lanes = splat(0.0), splat(0.0), lane_numbers(0.0)
+    count, decay_sum, decay_squares, lanes = splat(0.0), splat(0.0), splat(0.0), lane_numbers(0.0)
     for r in range(0, length, LANES):
         present = if_below(lanes, float(length - r), 1.0, 0.0)
         weights = load_first(length - r, given + 8 * r) if given != 0 else present
-        count = count + if_below(0.0, weights, 1.0, 0.0)
+        decay = if_below(0.0, weights, 1.0, 0.0)
+        count += decay
         if rate != 0:
             moments = load_first(length - r, times + 8 * r) if times != 0 else lanes + (origin + first + r)
-            weights = weights * decayed(smaller((moments - now) * rate, 0.0))
-        squares = multiply_add(weights, weights, squares)
-        store(weights, out + 8 * r)
-    return total(count), total(squares)
+            decay *= decayed(smaller((moments - now) * rate, 0.0))
+        decay_sum, decay_squares = decay_sum + decay, multiply_add(decay, decay, decay_squares)
+        store(weights * decay, out + 8 * r)
+    return total(count), total(decay_sum), total(decay_squares)
 
 
 @brief_kernel

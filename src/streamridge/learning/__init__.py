@@ -1,1 +1,1 @@
-"""From batches to moments: what is remembered, how precisely, and each row exactly once."""
+"""From a batch to the store: each row exactly once, and each change all or nothing."""

@@ -1,8 +1,15 @@
-"""One `update`, from its arguments to its receipt: skip replays, refuse bad rows, widen the schema, learn the rest."""
+"""One `update`, from its arguments to its receipt: skip replays, refuse bad rows, widen the schema, learn the rest.
 
-from collections.abc import Callable
+A kernel reads plain arguments straight onto the stage. If it cannot, or finds anything amiss, it changes nothing; the
+arguments are then converted by `inputs`, and each row is accounted for here. The rules of time are the ledger's alone.
+"""
+
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache
+from time import time as wall_clock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,20 +17,24 @@ import numpy as np
 from streamridge.errors import InputError, Refusal
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.delivery import Delivery, read_offsets
+from streamridge.inputs.encoding import Fault, invalid
+from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Reading, Suspect, refusals
-from streamridge.inputs.tables import Table
-from streamridge.kernels.columns import Floats, Integers, is_readable
-from streamridge.learning.jumps import best_witness, find_jumps, longest_believed
-from streamridge.learning.running_error import error_sums
-from streamridge.learning.stage import copy_of_row
+from streamridge.inputs.times import UNITS_PER_SECOND, seconds_of
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.slots import POOL
+from streamridge.kernels.staging import EXPIRED_SHIFT, FULL, NO_ROOM, Intake, take
+from streamridge.learning.positions import NO_SOURCE, runs_of
 from streamridge.learning.state import State
+from streamridge.moments.ledger import as_datetime
+from streamridge.predicting import reader_for
 
 # Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
 _GROUPED_PIECE_ROWS = 1 << 18
 
-Scorer = Callable[[Table], Floats]
-"""Predicts (rows, targets) as the model stood before the update, with NaN for invalid rows."""
+Scorer = Callable[[Delivery], Floats | None]
+"""Predicts (rows, targets) as the model stands, with NaN wherever it cannot."""
 
 
 class Receipt(NamedTuple):
@@ -33,71 +44,118 @@ class Receipt(NamedTuple):
     refused: tuple[Refusal, ...] = ()
     replayed: int = 0
     """Rows passed over because their offsets had been seen."""
-    held: int = 0
-    """1 if the last row jumped so far ahead in time that it waits for the next update to confirm it."""
+    expired: int = 0
+    """Those of the learned rows that were already too old to matter: out of the window, or ten half-lives old."""
 
 
-def update(state: State, X: Any, y: Any, source: Any, offsets: Any, scorer: Scorer | None, **vectors: Any) -> Receipt:
-    if not state.timeline.forgets:
-        vectors["time"] = None
-    delivery = Delivery.read(X, y, **vectors)
+@lru_cache(maxsize=1024)
+def _receipt_for(taken: int) -> Receipt:
+    expired, learned = divmod(taken % FULL, 1 << EXPIRED_SHIFT)
+    return Receipt(learned, expired=expired)
+
+
+def _new_intake(state: State) -> Intake | None:
+    """None for a model whose every update needs more than the kernel does."""
+    if state.has_columns and not (state.options.track_error or state.borrow or state.store.places is not None):
+        units = UNITS_PER_SECOND[state.options.time_unit]
+        state.intake = Intake(state.store.complete.shape, reader_for(state.schema), state.ledger.books, units)
+    return state.intake
+
+
+def update(
+    state: State,
+    one_row: bool,
+    X: Any,
+    y: Any,
+    keys: Any,
+    weights: Any,
+    time: Any,
+    source: Any,
+    offsets: Any,
+    fold: Any,
+    scorer: Scorer,
+) -> Receipt:
+    with state.changing():
+        intake = state.intake or _new_intake(state)
+        ranges = NO_SOURCE if source is None else state.positions.tables.get(source) if type(source) is str else None
+        if intake is not None and ranges is not None:
+            rows: Any = X if state.schema.is_plain else state.schema.encode_row(X) if one_row else None
+            numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)
+            times = seconds_of(time) * intake.units_per_second if type(time) is datetime else time
+            feeder, now = state.feeder, 0.0 if time is None else wall_clock()
+            stage = feeder.stage.arrays
+            taken = take(intake, stage, one_row, rows, y, numbers, weights, times, fold, offsets, ranges, now)
+            if taken == NO_ROOM and (borrowed := feeder.stage_to_borrow(1 if one_row else len(rows))):
+                feeder.borrowed, stage = borrowed, borrowed.arrays
+                taken = take(intake, stage, one_row, rows, y, numbers, weights, times, fold, offsets, ranges, now)
+                if taken < 0:
+                    feeder.give_back()
+            if taken > 0:
+                if taken >= FULL or feeder.borrowed:
+                    state.flush()
+                return _receipt_for(taken)
+        if one_row:
+            X, y = as_batch(X, "x"), as_batch(y, "y")
+            keys, offsets = (None if value is None else [value] for value in (keys, offsets))
+        time = time if state.ledger.forgets else None
+        return _convert_and_learn(
+            state, Delivery.read(X, y, keys=keys, weights=weights, time=time, fold=fold), source, offsets, scorer
+        )
+
+
+def _convert_and_learn(state: State, delivery: Delivery, source: Any, offsets: Any, scorer: Scorer) -> Receipt:
+    n = delivery.X.length
     if source is not None or offsets is not None:
-        offsets = read_offsets(source, offsets, delivery.X.length)
-    if delivery.X.length == 0:
+        offsets = read_offsets(source, offsets, n)
+    if n == 0:
         return Receipt()
     _check_arguments(state, delivery)
-    try:
-        return state.atomically(_Admission(state, scorer, screened=False).run, delivery, source, offsets)
-    except Suspect:
-        pass
-    return state.atomically(_Admission(state, scorer, screened=True).run, delivery, source, offsets)
-
-
-def learn_arrays(state: State, X: np.ndarray, y: np.ndarray) -> int:
-    """The short way for plain arrays while the stage is open. Returns 0 to leave them for `update` to judge."""
-    n, schema = len(X) if X.ndim else 0, state.schema
-    fits = X.shape == (n, schema.p) and (y.shape == (n, schema.k) or (y.shape == (n,) and schema.k == 1))
-    if fits and 0 < n <= _GROUPED_PIECE_ROWS and is_readable(X.dtype) and is_readable(y.dtype):
-        with suppress(Suspect):
-            state.atomically(state.learn, Batch([X], None, [y], Rows(n)), False, False)
-            return n
-    return 0
+    predictions = scorer(delivery) if state.options.track_error and state.has_columns else None
+    receipt = None
+    with suppress(Suspect):
+        receipt = state.atomically(_Admission(state, predictions, screened=False).run, delivery, source, offsets)
+    if receipt is None:
+        receipt = state.atomically(_Admission(state, predictions, screened=True).run, delivery, source, offsets)
+    if state.has_columns and state.feeder.is_full_after(n):
+        state.flush()
+    return receipt
 
 
 def _check_arguments(state: State, delivery: Delivery) -> None:
     memory = state.options.memory
-    if state.timeline.timed and "time" not in delivery.vectors:
-        raise InputError(f"time= is missing; {memory!r} needs each row's time, as epoch seconds or a datetime")
-    if not state.timeline.timed and "time" in delivery.vectors:
+    if state.keys is not None and "keys" not in delivery.vectors:
+        raise InputError("the key is None; expected one for each row, such as a string or an integer")
+    if state.ledger.timed and "time" not in delivery.vectors:
+        raise InputError(f"time= is missing; {memory!r} needs each row's time, as a datetime or since the epoch")
+    if not state.ledger.timed and "time" in delivery.vectors:
         raise InputError(f"time= was given, but {memory!r} counts rows; give it a timedelta, or leave out time=")
     if state.options.folds is None and "fold" in delivery.vectors:
         raise InputError("fold= was given, but this model has no folds; create it with folds=K")
 
 
 class _Admission:
-    def __init__(self, state: State, scorer: Scorer | None, screened: bool) -> None:
-        self.state, self.scorer, self.screened = state, scorer, screened
+    def __init__(self, state: State, predictions: Floats | None, screened: bool) -> None:
+        self.state, self.predictions, self.screened = state, predictions, screened
         self.tolerant = state.options.on_invalid == "skip"
-        self.learned = 0
+        self.learned = self.expired = 0
         self.refused: list[Refusal] = []
 
     def run(self, delivery: Delivery, source: str, offsets: Integers | None) -> Receipt:
-        state, fresh, held_before = self.state, None, self.state.held
+        state, options, fresh = self.state, self.state.options, None
         if offsets is not None:
             fresh = state.positions.unseen(source, offsets)
-            state.positions = state.positions.advanced(source, offsets.item(0), int(offsets.max()) + 1)
-        grouped = state.keys is not None or state.options.folds is not None
-        expands = state.options.terms or state.options.categorical
+            state.positions.cover(source, runs_of(offsets), state.journal)
+        longest = _GROUPED_PIECE_ROWS if state.keys is not None or options.folds is not None else None
         for start, piece in delivery.pieces(
-            _GROUPED_PIECE_ROWS if grouped else None, self._schema_for if expands else None
+            longest, self._schema_for if options.terms or options.categorical else None
         ):
             chosen = None if fresh is None else np.flatnonzero(fresh[start : start + piece.X.length])
             if chosen is None or len(chosen):
                 self._admit(piece, chosen, start, may_stage=piece is delivery)
-        state.n_refused += len(self.refused)
+        if self.refused:
+            state.journal.set(state, n_refused=state.n_refused + len(self.refused))
         replayed = 0 if fresh is None else len(fresh) - int(fresh.sum())
-        held = state.held is not None and state.held is not held_before
-        return Receipt(self.learned, tuple(sorted(self.refused)), replayed, int(held))
+        return Receipt(self.learned, tuple(sorted(self.refused)), replayed, self.expired)
 
     def _schema_for(self, piece: Delivery) -> Schema:
         X, y, state = piece.X, piece.y, self.state
@@ -108,64 +166,54 @@ class _Admission:
             return schema
         return schema.adopting(X.names_to_adopt(), [piece.target_name] if piece.target_name else y.names_to_adopt())
 
-    def _refuse(self, faults: Any, rows: Rows, start: int) -> Rows:
+    def _refuse(self, faults: Iterable[Fault], rows: Rows, start: int) -> Rows:
         refused = refusals(faults, rows, start, self.tolerant)
         self.refused += refused
         return rows.without([refusal.row - start for refusal in refused]) if refused else rows
 
     def _admit(self, piece: Delivery, chosen: Integers | None, start: int, may_stage: bool) -> None:
-        if (
-            not self.state.has_columns
-            and not self.state.options.terms
-            and not piece.X.is_ordered
-            and piece.X.width == 0
-        ):
+        state = self.state
+        if not (state.has_columns or state.options.terms or piece.X.is_ordered or piece.X.width):
             faults = ((row, "the record is empty; expected a dict of features") for row in range(piece.X.length))
             self._refuse(faults, Rows(piece.X.length, chosen=chosen), start)
             return
-        state, schema = self.state, self._schema_for(piece)
-        reading = Reading(piece, schema, chosen)
-        rows, held_row = reading.rows, None
+        schema = self._schema_for(piece)
+        reading = Reading(piece, schema, chosen, state.options.time_unit)
+        rows = reading.rows
         if self.screened:
             rows = self._refuse(reading.faults(allow_gaps=self.tolerant), rows, start)
         elif not reading.looks_clean():
             raise Suspect
-        if rows.times is not None and rows.count:
-            longest = longest_believed(state.timeline)
-            state.doubt_first_row(rows.time_span.highest)
-            may_stage &= state.held is None
-            self.learned += state.settle_held(best_witness(rows, state.held, state.clock, longest))
-            jumps, held_row = find_jumps(rows, state.clock, longest)
-            if (jumps or held_row is not None) and not self.screened:
+        if rows.times is not None and rows.count and len(unbelieved := state.ledger.unbelieved(rows)):
+            if not self.screened:  # an invalid row must not vouch for a time
                 raise Suspect
-            rows = self._refuse(jumps, rows, start) if jumps else rows
+            rows = self._refuse(((row, _too_far_ahead(rows.times[row])) for row in unbelieved.tolist()), rows, start)
         if rows.count == 0:
             return
 
         state.reshape(schema.with_levels(reading.features.levels(rows.chosen)) if schema.levels else schema)
-        if reading.keys is not None:
-            state.number_keys(reading.keys.used(rows.chosen))
-            rows = replace(rows, keys=reading.keys.recoded(state.keys or {}))
-        dense = reading.features.blocks(state.schema, state.policy.threads)
-        batch = Batch(dense, reading.features.sparse, reading.targets.blocks, rows)
-        if held_row is not None:
-            state.held = copy_of_row(batch, held_row, state.schema.p, state.schema.k)
-            batch = batch._replace(rows=rows.without(held_row))
-        if batch.rows.count:
-            self._learn(batch, piece.X, may_stage)
+        if reading.keys is not None and state.keys is not None:
+            state.add_keys(reading.keys.used(rows.chosen))
+            rows = replace(rows, keys=reading.keys.recoded(state.keys.numbers))
+        dense = reading.features.blocks(state.schema, state.objective.threads)
+        self._learn(Batch(dense, reading.features.sparse, reading.targets.blocks, rows), start, may_stage)
 
-    def _learn(self, batch: Batch, table: Table, may_stage: bool) -> None:
-        state, rows = self.state, batch.rows
-        state.learn(batch, self.screened, may_stage)
-        self.learned += rows.count
-        if rows.times is not None:
-            is_first, p, k = state.clock == -np.inf and rows.count == 1, state.schema.p, state.schema.k
-            state.first_row = copy_of_row(batch, rows.positions().item(), p, k) if is_first else None
-            state.clock = max(state.clock, rows.time_span.highest)
-        if self.scorer is not None:
-            actual, weights = (
-                np.column_stack(batch.targets),
-                None if rows.weights is None else rows.picked(rows.weights),
-            )
-            sums = error_sums(rows.picked(self.scorer(table)), rows.picked(actual), weights)
-            state.error_sums = sums if state.error_sums is None else state.error_sums + sums
+    def _learn(self, batch: Batch, start: int, may_stage: bool) -> None:
+        state, rows, is_scored = self.state, batch.rows, self.predictions is not None
+        has_gaps = self.screened and state.schema.k > 1 and not rows.picked(batch.present_targets()).all()
+        counted, expired = state.feeder.add(batch, has_gaps, self.screened, may_stage, is_scored, state.journal)
+        self.learned, self.expired = self.learned + rows.count, self.expired + expired
+        if state.borrow:
+            pooled = batch._replace(rows=replace(rows, keys=np.full(rows.length, POOL)))
+            state.feeder.add(pooled, has_gaps, self.screened, may_stage, False, state.journal)
+        if self.predictions is not None:
+            actual = np.column_stack(batch.targets)
+            errors = np.where(invalid(actual), np.nan, actual) - self.predictions[start : start + rows.length]
+            state.store.learn_errors(counted, np.abs(errors), state.journal)
+
+
+def _too_far_ahead(time: float) -> str:
+    return (
+        f"the time {as_datetime(time).isoformat()} is far in the future, beyond both the wall clock and the stream's "
+        "own; expected a true time. To simulate the future, first call advance_clock with that time"
+    )

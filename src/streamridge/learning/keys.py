@@ -1,36 +1,82 @@
-"""Steps that take some keys out of a keyed state."""
+"""The number of each key, by which the ledger and the store know it."""
 
-from dataclasses import replace
+from itertools import filterfalse, repeat
+from typing import Any
 
 import numpy as np
 
-from streamridge.inputs.batch import Batch
-from streamridge.inputs.labels import Label
-from streamridge.learning.state import State
+from streamridge.inputs.labels import Label, as_label
+from streamridge.journal import Journal
+from streamridge.kernels.columns import Integers
+from streamridge.kernels.slots import POOL
+
+NOBODY = POOL + 1
+"""The number of every key that the model lacks. It never has rows of its own."""
+FIRST_KEY = NOBODY + 1
+
+_PLAIN_TYPES = frozenset({str, int})
+_FEW_KEYS = 4096
 
 
-def of_key(state: State, number: int) -> State:
-    """An independent, unkeyed state of one key's rows. Nothing may be staged."""
-    single = State(state.options)
-    single.reshape(state.schema)
-    single.summary = state.summary.with_keys(number + 1).copy_of(np.array([number]))
-    single.clock = single.summary.clocks.item() if state.timeline.timed else -np.inf
-    return single
+class Keys:
+    """Adding and dropping a key take constant time: a dropped key's number goes to the next new one."""
 
+    def __init__(self) -> None:
+        self.numbers: dict[Label, int] = {}
+        self.labels: list[Label | None] = [None] * FIRST_KEY
+        """By number."""
+        self._free: list[int] = []
 
-def keep_keys(state: State, keys: list[Label]) -> None:
-    """Drop all the other keys. Nothing may be staged."""
-    assert state.keys is not None
-    numbers = [state.keys[key] for key in keys]
-    if state.has_columns:
-        state.summary = state.summary.with_keys(len(state.keys)).copy_of(np.array(numbers, np.int64))
-    state.keys, state.solved = {key: number for number, key in enumerate(keys)}, None
-    renumbering = dict(zip(numbers, state.keys.values(), strict=True))
-    state.held, state.first_row = (renumbered(row, renumbering) for row in (state.held, state.first_row))
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Keys":
+        copy = Keys()
+        for name, container in vars(self).items():  # labels never change, so they need no copies
+            memo[id(container)] = vars(copy)[name] = container.copy()
+        return copy
 
+    def listed(self) -> list[Label]:
+        """In the order of their numbers."""
+        return [label for label in self.labels if label is not None]
 
-def renumbered(held: Batch | None, numbers: dict[int, int]) -> Batch | None:
-    if held is None or held.rows.keys is None:
-        return held
-    number = numbers.get(held.rows.keys.item())
-    return None if number is None else held._replace(rows=replace(held.rows, keys=np.array([number])))
+    def used_numbers(self) -> Integers:
+        return np.sort(np.fromiter(self.numbers.values(), np.int64, len(self.numbers)))
+
+    def look_up(self, keys: Any, one_key: bool, unknown: int | None = None) -> Any:
+        """The number of one key, or a list of those of a few plain keys. For anything else, None."""
+        if one_key or type(keys) in _PLAIN_TYPES:
+            return self.numbers.get(keys if type(keys) in _PLAIN_TYPES else as_label(keys), unknown)  # type: ignore[arg-type]
+        if type(keys) is np.ndarray and keys.ndim == 1 and len(keys) <= _FEW_KEYS and keys.dtype.kind in "iuUO":
+            keys = keys.tolist()
+        if type(keys) is list and len(keys) <= _FEW_KEYS and _PLAIN_TYPES.issuperset(map(type, keys)):
+            return list(map(self.numbers.get, keys, repeat(unknown)))
+        return None
+
+    def add(self, labels: list[Label], journal: Journal) -> bool:
+        """Number those that are new, and return whether any is."""
+        new = list(dict.fromkeys(filterfalse(self.numbers.__contains__, labels)))
+        if not new:
+            return False
+        reused, end = slice(max(0, len(self._free) - len(new)), None), slice(len(self.labels), None)
+        numbers = self._free[reused]
+        journal.keep(self._free, reused)
+        del self._free[reused]
+        for number, label in zip(numbers, new, strict=False):
+            journal.keep(self.labels, number)
+            self.labels[number] = label
+        journal.keep(self.labels, end)
+        self.labels += new[len(numbers) :]
+        journal.insert(self.numbers, dict(zip(new, [*numbers, *range(end.start, len(self.labels))], strict=True)))
+        return True
+
+    def remove(self, labels: set[Label | None], journal: Journal) -> Integers:
+        """Returns the numbers that those among these had."""
+        known = [label for label in labels if label is not None and label in self.numbers]
+        numbers = sorted(map(self.numbers.__getitem__, known))
+        for number in numbers:
+            label: Any = self.labels[number]
+            journal.keep(self.numbers, label)
+            journal.keep(self.labels, number)
+            del self.numbers[label]
+            self.labels[number] = None
+        journal.keep(self._free, slice(len(self._free), None))
+        self._free += numbers
+        return np.array(numbers, np.int64)

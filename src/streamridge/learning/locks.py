@@ -3,7 +3,11 @@
 import os
 import threading
 from itertools import count
+from typing import Any
 from weakref import WeakValueDictionary
+
+Lock = Any
+"""An RLock. Its `_is_owned`, on which `threading.Condition` relies too, tells a signal handler from another thread."""
 
 _locks: "WeakValueDictionary[int, threading.RLock]" = WeakValueDictionary()
 _numbers = count()
@@ -11,7 +15,7 @@ _forking = threading.RLock()
 _held: "list[threading.RLock]" = []
 
 
-def new_lock() -> "threading.RLock":
+def new_lock() -> Lock:
     """A re-entrant lock. No thread may wait for one of these while it holds another."""
     lock = _locks[next(_numbers)] = threading.RLock()
     return lock

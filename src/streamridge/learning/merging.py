@@ -1,57 +1,51 @@
-"""Merging one state into another, as a step for `State.atomically`."""
+"""Moving what one state has learned into another, as steps for `State.atomically`."""
 
 import numpy as np
 
 from streamridge.errors import InputError, MergeError
-from streamridge.inputs.batch import Batch
-from streamridge.learning.jumps import best_witness, longest_believed
-from streamridge.learning.keys import renumbered
-from streamridge.learning.state import State
+from streamridge.kernels.columns import Integers
+from streamridge.kernels.slots import POOL
+from streamridge.learning.state import ONLY_KEY, State
+from streamridge.moments.ledger import as_datetime
 from streamridge.options import STRUCTURAL
 
 
 def merge(state: State, other: State) -> None:
     """Add the rows of a `copy`, which is used up."""
     _check_merge(state, other)
-    state.positions = state.positions.joined(other.positions)
-    state.doubt_first_row(other.clock)
-    other.doubt_first_row(state.clock)
-    state.n_refused += other.n_refused
+    state.positions.merge(other.positions, state.journal)
+    state.journal.set(state, n_refused=state.n_refused + other.n_refused, metadata=other.metadata | state.metadata)
     if not other.has_columns:
-        if other.clock > -np.inf:
-            state.advance_clock(other.clock)
+        if other.ledger.clock > -np.inf:
+            state.advance_clock(other.ledger.clock)
         return
-    first_row = None if state.has_columns or state.clock > -np.inf else other.first_row
-    state.clock, state.solved = max(state.clock, other.clock), None
-    state.reshape(state.schema.named_like(other.schema) if state.has_columns else other.schema)
-    state.flush()
-    other.schema = other.schema.named_like(state.schema)
     try:
+        state.reshape(state.schema.named_like(other.schema) if state.has_columns else other.schema)
+        other.schema = other.schema.named_like(state.schema)
         state.reshape(state.schema.union(other.schema))
-        origins = state.schema.origins_in(other.schema)
-        if not np.array_equal(origins, np.arange(other.summary.p + other.summary.k)):
-            other.rearrange(origins)
-        numbers = [0] if other.keys is None else state.number_keys(list(other.keys))
-        theirs = other.summary.with_keys(len(numbers))
-        state.summary = state.summary.joined(theirs, np.array(numbers, np.int64), state.journal)
+        other.options = state.options
+        other.reshape(state.schema)
+        ours = ONLY_KEY
+        if state.keys is not None and other.keys is not None:
+            state.add_keys(labels := other.keys.listed())
+            ours = np.array([POOL, *map(state.keys.numbers.__getitem__, labels)])
+        _absorb(state, ours, other, other.key_numbers(), other.ledger.clock)
     except InputError as error:
         raise MergeError(f"the merged model would be too large: {error}") from error
-    if other.error_sums is not None:
-        state.error_sums = other.error_sums + (0 if state.error_sums is None else state.error_sums)
-    state.first_row = first_row
-    _merge_held(state, renumbered(other.held, dict(enumerate(numbers))))
 
 
-def _merge_held(state: State, theirs: Batch | None) -> None:
-    """Each model's clock, and its held row, may confirm the other's."""
-    if theirs is not None:
-        if state.held is not None and state.held.rows.time_span.highest > theirs.rows.time_span.highest:
-            state.held, theirs = theirs, state.held
-        witness = best_witness(theirs.rows, state.held, state.clock, longest_believed(state.timeline))
-        state.settle_held(max(witness, state.clock))
-        state.held = theirs
-    if state.confirms_held(state.clock):
-        state.settle_held(state.clock)
+def take_key(single: State, keyed: State, number: int) -> None:
+    """Give a blank, unkeyed state a copy of one key's rows. Nothing may be staged."""
+    single.reshape(keyed.schema)
+    clock = keyed.ledger.accounts["clock"][number] if keyed.ledger.timed else -np.inf
+    _absorb(single, ONLY_KEY, keyed, np.array([number]), clock)
+
+
+def _absorb(state: State, ours: Integers, other: State, theirs: Integers, clock: float) -> None:
+    """Their keys' numbers rise, and ours are those of the same keys here."""
+    state.ledger.absorb(ours, other.ledger.accounts[theirs], clock, state.journal)
+    for holding in other.store.holdings(theirs):
+        state.store.absorb(holding.renumbered(theirs, ours, state.ledger.slots_per_key), state.journal)
 
 
 def _check_merge(state: State, other: State) -> None:
@@ -59,9 +53,22 @@ def _check_merge(state: State, other: State) -> None:
         ours, theirs = getattr(state.options, name), getattr(other.options, name)
         if ours != theirs and not (name in ("categorical", "terms") and set(ours) == set(theirs)):
             raise MergeError(f"this model has {name}={ours!r} and the other {name}={theirs!r}; expected the same")
-    shared_keys = state.keys is None or other.keys is None or not state.keys.keys().isdisjoint(other.keys)
-    if state.timeline.forgets and not state.timeline.timed and state.n_rows and other.n_rows and shared_keys:
+    if bool(state.borrow) != bool(other.borrow):
         raise MergeError(
-            f"{state.options.memory!r} counts rows, and two models' rows have no common order; "
-            "to merge models that forget, give their memory a timedelta"
+            f"this model has borrow={state.borrow:g} and the other {other.borrow:g}; expected both or neither"
+        )
+
+    ledger = state.ledger
+    if ledger.forgets and not ledger.timed and state.n_rows and other.n_rows:
+        are_apart = state.keys and other.keys and state.keys.numbers.keys().isdisjoint(other.keys.numbers)
+        if state.borrow or not are_apart:
+            raise MergeError(
+                f"{state.options.memory!r} counts rows, and two models' rows have no common order; "
+                "to merge models that forget, give their memory a timedelta"
+            )
+    earlier, later = sorted([ledger.clock, other.ledger.clock])
+    if ledger.is_far_ahead(later, of=earlier) and not ledger.is_in_future(earlier):
+        raise MergeError(
+            f"one model's clock stands at {as_datetime(later).isoformat()}, far in the future, and would age all the "
+            "other's rows. If that time is wrong, call reset_clock on that model; if not, advance_clock on the other"
         )

@@ -1,151 +1,135 @@
-"""A buffer for small updates. Summarising has a cost per call, so a few rows are only checked and copied."""
+"""Where a few rows wait, checked and counted, until there are enough of them to sum, or the model is read."""
 
-import math
-import struct
-from collections.abc import Sequence
-from dataclasses import replace
-from operator import itemgetter
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.encoding import invalid
-from streamridge.inputs.vectors import Vector
-from streamridge.kernels.columns import FIELDS, address_of, aligned_zeros, column_table
-from streamridge.kernels.record import padded
-from streamridge.kernels.staging import rows_are_valid, stage
+from streamridge.journal import Journal
+from streamridge.kernels.columns import address_of
+from streamridge.kernels.record import Shape, record_size, shape_of
+from streamridge.kernels.staging import COUNT, FOLD, KEY, POSITION, WEIGHT, WEIGHTED, Staged, copy_rows
+from streamridge.moments.bank import NARROW_COLUMNS
+from streamridge.moments.summarise import WORK_PER_THREAD, dense_row_work
 
-_DENSE_BYTES = 512 << 10  # it should stay in the second-level cache
-_FEWEST_ROWS = 2048
-_MOST_BYTES = 32 << 20
-_DEFAULTS = {"weights": 1.0, "times": 0.0, "folds": -1, "keys": 0}
-_PLAIN_NUMBERS = (float, int, np.floating, np.integer)
+_MOST_SLOTS = 8  # that a stage makes room for
+_WIDE_ROWS = 2048
+_WIDE_BYTES = 32 << 20
+_SHARED_BYTES = 1 << 20
+
+
+def usual_capacity(shape: Shape, folds: int, keyed: bool) -> int:
+    """Enough rows that summing them outweighs visiting their slots, in about the memory of two records."""
+    if shape.columns <= NARROW_COLUMNS:
+        return max(48, -(-shape.columns // 4) * 16) * (_MOST_SLOTS if keyed else min(folds, _MOST_SLOTS))
+    return min(_WIDE_ROWS, max(_WIDE_BYTES // 8, record_size(shape) // 4) // shape.span)
+
+
+def shared_capacity(shape: Shape) -> int:
+    """The rows of a stage that a narrow model borrows for one batch. More would be worth a second thread."""
+    if shape.columns > NARROW_COLUMNS:
+        return 0
+    return min(_SHARED_BYTES // (8 * shape.span), 2 * WORK_PER_THREAD // dense_row_work(shape))
+
+
+@lru_cache(maxsize=4)
+def idle_stages(shape: Shape) -> list["Stage"]:
+    """Empty stages of `shared_capacity`. Whoever pops one may append it again."""
+    return []
 
 
 class Stage:
-    """Dense rows. Rows past `count` are scratch space.
+    """Dense rows, in the store's columns."""
 
-    It is full at `limit` rows, and has room for half as many again, so a small batch always fits.
-    """
-
-    def __init__(self, p: int, k: int, limit: int, names: Sequence[str] = ()) -> None:
-        self.p, self.k, self.limit, self.most, self.count = p, k, limit, max(1, limit // 2), 0
-        self.vectors: dict[str, Vector] = {}
-        self.buffer = aligned_zeros(limit + self.most + 1, padded(p + k))
-        self._table = np.zeros((p + k, FIELDS), np.int64)
-        self._start, self._row_bytes = address_of(self.buffer), self.buffer.strides[0]
-        self._pick = itemgetter(*names) if len(names) > 1 and k == 1 else None
-        self._write = struct.Struct(f"{p + k}d").pack_into
-        self._bytes = self.buffer.reshape(-1).view(np.uint8).data
-
-    @staticmethod
-    def limit_for(m: int, summary_bytes: int) -> int:
-        """Enough rows that summarising them outweighs visiting the records they go to."""
-        return max(_FEWEST_ROWS, min(max(_DENSE_BYTES, summary_bytes), _MOST_BYTES) // (8 * padded(m)))
+    def __init__(self, shape: Shape, capacity: int) -> None:
+        self.shape, self.capacity = shape, capacity
+        self.has_gaps = False
+        """Whether some row may lack a target."""
+        values, labels = np.zeros((capacity, shape.span)), np.empty((3, capacity), np.int64)
+        self.arrays = Staged(np.zeros(2, np.int64), values, np.empty((2, capacity)), labels)
 
     @property
-    def is_full(self) -> bool:
-        return self.count >= self.limit
+    def count(self) -> int:
+        return int(self.arrays.status.item(COUNT))
 
-    def suits(self, batch: Batch) -> bool:
-        return batch.sparse is None and batch.rows.count <= self.most and not self.is_full
+    def has_room_for(self, batch: Batch) -> bool:
+        return self.count + batch.rows.count <= self.capacity
 
-    def take_row(self, x: Any, y: Any) -> bool:
-        """Take a plain row if it is valid and there is room. Anything else is for the general path to judge."""
-        count = self.count
-        if count >= self.limit or not (type(y) is float or isinstance(y, _PLAIN_NUMBERS)):
-            return False
-        try:
-            if type(x) is np.ndarray:
-                taken = stage(self._table, self.buffer, count, 0, self.p, id(x), 0, float(y))
-            elif type(x) is dict and self._pick is not None:
-                offset = count * self._row_bytes
-                self._write(self._bytes, offset, *self._pick(x), y)
-                taken = rows_are_valid(self._start + offset, self._start + offset + self._row_bytes)
-            else:
-                return False
-        except (KeyError, OverflowError, struct.error):
-            return False
-        self.count = count + taken
-        return bool(taken)
+    def could_hold(self, batch: Batch) -> bool:
+        """Whether it suits the batch once it is empty. A batch that all but fills it gains nothing by waiting."""
+        return batch.rows.count <= self.capacity // 2
 
-    def take_arrays(self, X: Vector, y: Vector) -> int:
-        """Like `take_row`, for two ndarrays; returns how many rows."""
-        if self.count >= self.limit:
-            return 0
-        taken = stage(self._table, self.buffer, self.count, self.most, self.p, id(X), id(y), 0.0)
-        self.count += taken
-        return taken
-
-    def take(self, batch: Batch) -> bool:
-        """Take a batch that suits. Returns whether all its values are valid."""
-        rows, start = batch.rows, self.count
-        table = column_table([*batch.dense, *batch.targets], self.p + self.k)
-        order = 0 if rows.chosen is None else address_of(rows.chosen)
-        valid = stage(table, self.buffer, start, rows.count, self.p, 0, order, 0.0) > 0
-        given = rows.vectors()
-        if given or self.vectors:
-            new = {name: np.full(len(self.buffer), _DEFAULTS[name]) for name in given if name not in self.vectors}
-            self.vectors = self.vectors | new
-            for name, vector in self.vectors.items():
-                vector[start : start + rows.count] = rows.picked(given[name]) if name in given else _DEFAULTS[name]
-        self.count = start + rows.count
+    def put(self, batch: Batch, has_gaps: bool, journal: Journal) -> bool:
+        """Take rows that were counted by row. Returns whether all their values are valid."""
+        (status, values, numbers, labels), rows, shape = self.arrays, batch.rows, self.shape
+        assert rows.times is not None
+        assert rows.folds is not None
+        new = slice(self.count, self.count + rows.count)
+        table = batch.column_table(shape.p, shape.k)
+        valid = copy_rows(values, new.start, table, address_of(rows.chosen), rows.count, np.zeros(shape.span))
+        numbers[WEIGHT, new] = 1.0 if rows.weights is None else rows.picked(rows.weights)
+        labels[KEY, new] = 0 if rows.keys is None else rows.picked(rows.keys)
+        numbers[POSITION, new], labels[FOLD, new] = rows.picked(rows.times), rows.picked(rows.folds)
+        if has_gaps:
+            journal.set(self, has_gaps=True)
+        journal.keep(status, slice(None))
+        status[COUNT], status[WEIGHTED] = new.stop, status[WEIGHTED] or rows.weights is not None
         return valid
 
     def batch(self) -> Batch:
-        """The rows taken, as views of the buffer."""
-        values, rows = self.buffer[: self.count], Rows(self.count)
-        for name, vector in self.vectors.items():
-            setattr(rows, name, vector[: self.count])
-        return Batch([values[:, : self.p]], None, [values[:, self.p : self.p + self.k]], rows)
+        """The rows, as views of the stage."""
+        (status, values, numbers, labels), count, p = self.arrays, self.count, self.shape.p
+        weights = numbers[WEIGHT, :count] if status[WEIGHTED] else None
+        rows = Rows(count, weights, numbers[POSITION, :count], labels[FOLD, :count], labels[KEY, :count])
+        return Batch([values[:count, :p]], None, [values[:count, p + 1 : self.shape.columns]], rows)
 
-    def clear(self) -> None:
-        self.count, self.vectors = 0, {}
+    def clear(self, journal: Journal) -> None:
+        """The rows are kept in the journal, since more may take their place before the change is complete."""
+        status, values, numbers, labels = self.arrays
+        for array, index in (
+            (values, np.s_[: self.count]),
+            (numbers, np.s_[:]),
+            (labels, np.s_[:]),
+            (status, np.s_[:]),
+        ):
+            journal.keep(array, index)
+        journal.set(self, has_gaps=False)
+        status[:] = 0
 
 
 class SparseStage(Stage):
     """Sparse rows. It is full when their nonzeros are a fair share of the cells of the record they will go to."""
 
-    def __init__(self, width: int, k: int) -> None:
-        self.width, self._nonzeros = width, max(1 << 15, width * width // 16)
-        super().__init__(0, k, max(_FEWEST_ROWS, math.ceil(self._nonzeros / padded(k))))
-        self._pointers = np.zeros(len(self.buffer), np.int32)
-        self._indices, self._values = np.empty(2 * self._nonzeros, np.int32), np.empty(2 * self._nonzeros)
+    def __init__(self, shape: Shape) -> None:
+        self._width, nonzeros = shape.p, max(1 << 16, shape.p * shape.p // 8)
+        targets = shape_of(0, shape.k)
+        super().__init__(targets, max(min(_WIDE_ROWS, _WIDE_BYTES // (8 * targets.span)), nonzeros // targets.span))
+        self._pointers = np.zeros(self.capacity + 1, np.int32)
+        self._indices, self._values = np.empty(nonzeros, np.int32), np.empty(nonzeros)
 
-    @property
-    def is_full(self) -> bool:
-        return super().is_full or bool(self._pointers[self.count] >= self._nonzeros)
+    def has_room_for(self, batch: Batch) -> bool:
+        return super().has_room_for(batch) and self._pointers[self.count] + batch.sparse.nnz <= len(self._values)
 
-    def suits(self, batch: Batch) -> bool:
-        small = batch.sparse is not None and batch.sparse.nnz <= self._nonzeros and batch.rows.count <= self.most
-        return small and not self.is_full
+    def could_hold(self, batch: Batch) -> bool:
+        return super().could_hold(batch) and batch.sparse.nnz <= len(self._values) // 2
 
-    def take(self, batch: Batch) -> bool:
+    def put(self, batch: Batch, has_gaps: bool, journal: Journal) -> bool:
         matrix = batch.sparse if batch.rows.chosen is None else batch.sparse[batch.rows.chosen]
-        start = self._pointers[self.count]
-        self._pointers[self.count : self.count + len(matrix.indptr)] = start + matrix.indptr
-        self._indices[start : start + matrix.nnz], self._values[start : start + matrix.nnz] = (
-            matrix.indices,
-            matrix.data,
-        )
-        return super().take(batch) and not invalid(matrix.data).any()
+        new = slice(self._pointers[self.count], self._pointers[self.count] + matrix.nnz)
+        self._pointers[self.count : self.count + len(matrix.indptr)] = new.start + matrix.indptr
+        self._indices[new], self._values[new] = matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz]
+        return super().put(batch, has_gaps, journal) and not invalid(self._values[new]).any()
 
     def batch(self) -> Batch:
         from scipy.sparse import csr_array
 
         end = self._pointers[self.count]
         parts = (self._values[:end], self._indices[:end], self._pointers[: self.count + 1])
-        return super().batch()._replace(dense=[], sparse=csr_array(parts, shape=(self.count, self.width)))
+        return super().batch()._replace(dense=[], sparse=csr_array(parts, shape=(self.count, self._width)))
 
-
-def copy_of_row(batch: Batch, row: int, p: int, k: int) -> Batch:
-    """One row, dense, in memory of its own."""
-    rows = replace(batch.rows, chosen=np.array([row]))
-    copy = Stage(p if batch.sparse is None else 0, k, 1)
-    copy.take(batch._replace(rows=rows))
-    return (
-        copy.batch()
-        if batch.sparse is None
-        else copy.batch()._replace(dense=[batch.sparse[[row]].toarray().astype(np.float64)])
-    )
+    def clear(self, journal: Journal) -> None:
+        end = self._pointers[self.count]
+        for array, stop in ((self._values, end), (self._indices, end), (self._pointers, self.count + 1)):
+            journal.keep(array, slice(stop))
+        super().clear(journal)

@@ -21,7 +21,7 @@ _SKLEARN_SOLVERS = {"svd": "qr"} | dict.fromkeys(
 # Rows of any other type, such as numbers written as text, are converted to the first.
 _TYPES_READ_IN_PLACE = [np.float64, np.float32, np.bool_, *map(np.dtype, np.typecodes["AllInteger"])]
 _MOST_FEATURES_IN_STREAM = 10_000
-_MOST_TARGETS_IN_STREAM = 2_000
+_MOST_TARGETS_IN_STREAM = 200_000
 
 
 class Rows(NamedTuple):

@@ -46,7 +46,7 @@ class CrossValidatedEstimator(StreamingEstimator):
         is_list_of_numbers = grid.dtype.kind in "iuf" and grid.ndim == 1 and grid.size > 0
         if not (is_list_of_numbers and np.all(np.isfinite(grid) & (grid >= 0))):
             raise InputError(f"alphas is {self.alphas!r}; expected one or more finite numbers that are not negative")
-        return grid.astype(np.float64)
+        return np.asarray(grid, np.float64)
 
     @property
     def _folds(self) -> int | None:

@@ -69,7 +69,7 @@ def search_leaving_one_out(estimator: Any, rows: Rows, alphas: Floats) -> Search
             results = rows.targets - errors.reshape(rows.targets.shape)
             pairs = zip(results.T, rows.targets.T, strict=True) if per_target else [(results, rows.targets)]
             found = [_score(scorer, predicted, actual, rows) for predicted, actual in pairs]
-            scores.append(found if per_target else found[0])
+            scores.append(np.array(found) if per_target else found[0])
         if cv_results is not None:
             cv_results[..., position] = results.reshape(rows.targets.shape)
     return Search(np.array(scores), cv_results, _ROUNDING_OF_SCORE)

@@ -1,26 +1,44 @@
-"""Calling a solver, and checking and refining what it returns."""
+"""Calling a solver on one system, and checking and refining what it returns."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from streamridge.errors import PrecisionError, SolverError
-from streamridge.kernels.columns import Floats
-from streamridge.kernels.pairs import HIGH
+from streamridge.kernels.codegen.pairs import HIGH
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.equations import Objective, find_vanished
+from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import padded
-from streamridge.kernels.refine import ERROR, FINDINGS, FIRST_ERROR, LEVER, RESIDUAL, SIZE, SPREAD, refine
+from streamridge.kernels.refine import (
+    ERROR,
+    EXPOSURE,
+    FINDINGS,
+    FIRST_ERROR,
+    LARGEST_RESIDUAL,
+    OUTCOMES,
+    RESIDUAL,
+    SIZE,
+    SPREAD,
+    SQUARED_ERROR,
+    Equations,
+    refine,
+)
+from streamridge.moments.records import Moments
 from streamridge.plugin import Problem, Solution, Solver, find_solver
 from streamridge.solving.inverse import NO_TIES, Inverse, by_cholesky, invert
 from streamridge.solving.system import System
 
-_LARGEST_RESIDUAL = 1e-6  # a solver that works in float32 passes
 _LARGEST_ERROR = 0.1
+_ROUNDING_RESIDUAL = 1e-13
 _REFINEMENT_STEPS = 10
 _LEAST_ERROR = 1e-15
 _SAFETY = 3.0  # covers the luck of the probes
+_NEGLIGIBLE = 1e-9  # coefficients this small beside the target's spread are zero, to that many digits
+_WORK_PER_THREAD = 1 << 18
 
 # For many features a second factorisation is dear. It is spared where the penalty alone proves the answer good.
 _MANY_FEATURES = 200
@@ -30,64 +48,100 @@ _NO_INVERSE = Inverse(np.empty((0, 0)), NO_TIES, math.nan)
 
 
 class Fit:
-    """Coefficients for all the targets of one system, as (k, 2, padded p) pairs in the data's units."""
+    """Coefficients for all the targets of some moments, as (k, 2, padded p) pairs in the data's units."""
 
-    def __init__(self, system: System, alpha: Sequence[float], pairs: Floats, solver: str) -> None:
-        self.system, self.alpha, self.pairs, self.solver = system, alpha, pairs, solver
+    def __init__(
+        self,
+        moments: Moments,
+        objective: Objective,
+        alpha: Sequence[float],
+        pairs: Floats,
+        outcomes: Floats,
+        solver: str,
+    ) -> None:
+        self.moments, self.objective, self.alpha, self.solver = moments, objective, alpha, solver
+        self.pairs, self.outcomes = pairs, outcomes
         self.iterations: int | None = None
         self.nonnegative = False
-        self.found = np.empty((len(alpha), FINDINGS))
-        """What `refine` found for each target."""
-        self._errors: dict[int, float] = {}
+
+    @cached_property
+    def system(self) -> System:
+        return System(self.moments, self.objective)
 
     @property
     def coef(self) -> Floats:
-        return self.pairs[:, HIGH, : self.system.p]
+        return self.pairs[:, HIGH, : self.moments.p]
 
-    def free_system(self, target: int) -> System:
-        """The system in the coefficients that no bound holds at zero."""
-        if not self.nonnegative:
-            return self.system
-        return System(self.system.centred, self.system.objective, np.flatnonzero(self.coef[target] == 0))
+    @property
+    def centre(self) -> Floats:
+        """The point at which each target's prediction is its LEVEL."""
+        return self.moments.means[: self.moments.p] if self.objective.fit_intercept else np.zeros(self.moments.p)
 
-    def measure(self, system: System, target: int, inverse: Inverse, steps: int = 0) -> list[float]:
-        """Refine one target's coefficients for some steps, and return what was found."""
-        found, work = np.empty(FINDINGS), np.zeros((4, self.pairs.shape[2]))
-        equations = (system.moments.record, target, system.scales, system.factors, self.alpha[target])
-        refine(*equations, inverse.factor, inverse.ties, steps, self.pairs[target], work, found)
-        values: list[float] = found.tolist()
+    def groups(self) -> Iterator[tuple[Integers, System, float]]:
+        """Targets that share their equations, with their alpha and the system in their free coefficients."""
+        if self.nonnegative:
+            for target, alpha in enumerate(self.alpha):
+                held_at_zero = np.flatnonzero(self.coef[target] == 0)
+                yield np.array([target]), System(self.moments, self.objective, held_at_zero), alpha
+            return
+        by_alpha = defaultdict(list)
+        for target, alpha in enumerate(self.alpha):
+            by_alpha[alpha].append(target)
+        for alpha in sorted(by_alpha):
+            yield np.array(by_alpha[alpha]), self.system, alpha
+
+    def _refine(self, equations: Equations, targets: Integers, steps: int) -> Floats:
+        """Refine some targets' coefficients, and return a row of FINDINGS for each."""
+        found, width = np.empty((len(targets), FINDINGS)), self.pairs.shape[2]
+
+        def work(counter: Integers) -> None:
+            refine(counter, equations, targets, steps, self.pairs, np.zeros((4, width)), found)
+
+        run_tasks(work, min(len(targets), len(targets) * width * width // _WORK_PER_THREAD), self.objective.threads)
+        return found
+
+    def measure(self, system: System, targets: Integers, alpha: float, inverse: Inverse, steps: int = 0) -> Floats:
+        """Like `_refine`. With an inverse, it also notes how far each target may be from the exact answer."""
+        found = self._refine(system.equations(alpha, inverse.factor, inverse.ties), targets, steps)
         if inverse is not _NO_INVERSE:
-            error = values[ERROR] + inverse.noise_gain * values[LEVER]
-            if len(inverse.ties) and (floor := _least_penalty(system, self.alpha[target], system.penalty > 0)):
+            errors = found[:, ERROR] + inverse.noise_gain * found[:, EXPOSURE]
+            if len(inverse.ties) and not system.counts_as_zero(alpha):
                 # The exact answer is unique, and owes the ties nothing: only the penalty bounds its distance.
-                untied = self.measure(system, target, _NO_INVERSE)
-                error += (untied[ERROR] + _noise_norm(system) * untied[LEVER]) / floor
-            self._errors[target] = _ratio(error, values[SIZE])
-        return values
+                floor = _least_penalty(system, alpha, system.penalty > 0)
+                untied = self.measure(system, targets, alpha, _NO_INVERSE)
+                errors += (untied[:, ERROR] + _noise_norm(system) * untied[:, EXPOSURE]) / floor
+            sizes, spreads = found[:, SIZE], found[:, SPREAD]
+            is_zero = (_SAFETY * errors > _LARGEST_ERROR * sizes) & (sizes + errors <= _NEGLIGIBLE * spreads)
+            self.errors[targets] = _ratios(errors, np.where(is_zero, spreads, sizes))
+        return found
+
+    @cached_property
+    def errors(self) -> Floats:
+        """Each target's estimated relative error, or -1 until it has been measured."""
+        return np.full(len(self.alpha), -1.0)
+
+    def squared_errors_on(self, moments: Moments) -> Floats:
+        """Each target's weighted sum of squared errors over some rows, about their own means."""
+        ones = np.ones(moments.p)
+        equations = Equations(*moments, ones, ones, 0.0, _NO_INVERSE.factor, NO_TIES)
+        return self._refine(equations, np.arange(moments.k), 0)[:, SQUARED_ERROR]
+
+    @cached_property
+    def squared_errors(self) -> Floats:
+        return self.squared_errors_on(self.system.moments)
 
     @cached_property
     def digits(self) -> float:
-        inverses: dict[float, Inverse] = {}
-        for target, alpha in enumerate(self.alpha):
-            if target not in self._errors:
-                system = self.free_system(target)
-                if self.nonnegative or alpha not in inverses:
-                    inverses = {alpha: invert(system, alpha)}
-                self.measure(system, target, inverses[alpha])
-        error = min(1.0, max(_SAFETY * max(self._errors.values()), _LEAST_ERROR))
+        for targets, system, alpha in self.groups():
+            if len(unmeasured := targets[self.errors[targets] < 0]):
+                self.measure(system, unmeasured, alpha, invert(system, alpha))
+        error = min(1.0, max(_SAFETY * self.errors.max(), _LEAST_ERROR))
         return math.floor(-10 * math.log10(error)) / 10
 
     @cached_property
     def rank(self) -> int:
         system = self.system
         return int(np.count_nonzero(system.scales)) if by_cholesky(system, 0.0) else system.rank
-
-
-class Part(NamedTuple):
-    """The fit of some targets. A model has several only where rows lacked some targets."""
-
-    targets: list[int]
-    fit: Fit
 
 
 def _least_penalty(system: System, alpha: float, among: np.ndarray) -> float:
@@ -98,13 +152,14 @@ def _noise_norm(system: System) -> float:
     return math.sqrt(abs(float(np.sum(system.moments.noise[: system.p] * system.scales**2))))
 
 
-def _ratio(error: float, size: float) -> float:
-    return 0.0 if error == 0 else error / size if size > 0 else math.inf
+def _ratios(errors: Floats, sizes: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return np.where(errors == 0, 0.0, np.nan_to_num(errors / sizes, nan=np.inf))
 
 
 def fit(system: System, alpha: Sequence[float], solver: str | Solver, last_coef: Floats | None = None) -> Fit:
     """Solve a system for one alpha per target. `last_coef` is (k, p), in the data's units."""
-    if system.has_constants:
+    if not system.scales.all():
         _refuse_underflow(system, min(alpha))
     problem = Problem(system, alpha, last_coef)
     if not isinstance(solver, str):
@@ -121,18 +176,32 @@ def fit(system: System, alpha: Sequence[float], solver: str | Solver, last_coef:
 
 
 def _refuse_underflow(system: System, alpha: float) -> None:
-    """A feature whose squares underflowed still has products with y, unless it has only decayed away."""
-    moments = system.moments
-    products = np.abs(moments.record[HIGH, system.p : system.p + moments.k, : system.p])
-    vanished = (system.scales == 0) & (alpha * system.factors == 0) & (products > 1e-250 * moments.weight).any(axis=0)
-    if vanished.any():
+    if (feature := find_vanished(*system.moments, system.scales, alpha * system.factors)) >= 0:
         raise PrecisionError(
-            f"feature {np.argmax(vanished)} is too small, as weighted, to be squared in float64 (it varies by under "
-            "about 1e-135); rescale it or the weights, or give it a penalty"
+            f"feature {feature} is too small, as weighted, to be squared in float64 (it varies by under about 1e-135); "
+            "rescale it or the weights, or give it a penalty",
+            [feature],
         )
 
 
 def _checked_fit(system: System, alphas: Sequence[float], problem: Problem, solver: Solver) -> Fit:
+    result = _unchecked_fit(system, alphas, problem, solver)
+    for targets, free, alpha in result.groups():
+        if system.p > _MANY_FEATURES:
+            targets = _unproven_by_penalty(result, free, targets, alpha)
+        if len(targets):
+            inverse = invert(free, alpha)
+            found = result.measure(free, targets, alpha, inverse, _REFINEMENT_STEPS)
+            _judge(system, found, result.errors[targets], inverse, solver.name)
+            result.outcomes[targets] = found[:, :OUTCOMES]
+    system.last_cholesky = None  # the model keeps the system
+    if result.nonnegative:
+        pairs = result.pairs
+        pairs[np.broadcast_to(pairs[:, :1] < 0, pairs.shape)] = 0  # refinement may cross zero by a rounding error
+    return result
+
+
+def _unchecked_fit(system: System, alphas: Sequence[float], problem: Problem, solver: Solver) -> Fit:
     try:
         solution = solver.solve(problem)
     except PrecisionError:
@@ -140,28 +209,14 @@ def _checked_fit(system: System, alphas: Sequence[float], problem: Problem, solv
     except Exception as error:
         reason = error if isinstance(error, SolverError) else f"{type(error).__name__}: {error}; try solver='qr'"
         raise SolverError(f"solver {solver.name!r} failed: {reason}") from error
-    p, k = system.cross.shape
+    p, k = system.p, len(alphas)
     coef = _coefficients(solution, (p, k), solver.name)
     pairs = np.zeros((k, 2, padded(p)))
     np.multiply(coef.T, system.scales, out=pairs[:, HIGH, :p])
-    result = Fit(system, alphas, pairs, solver.name)
-    result.iterations, result.nonnegative = solution.iterations, bool(solution.nonnegative)
+    result = Fit(system.centred, system.objective, alphas, pairs, np.empty((k, OUTCOMES)), solver.name)
+    result.system, result.iterations, result.nonnegative = system, solution.iterations, bool(solution.nonnegative)
     if result.nonnegative:
         _check_bounds(problem, coef, solver.name)
-
-    inverses: dict[float, Inverse] = {}
-    for target in sorted(range(k), key=result.alpha.__getitem__):
-        alpha, free = result.alpha[target], result.free_system(target)
-        found = _proven_by_penalty(result, free, target) if p > _MANY_FEATURES and alpha not in inverses else None
-        if found is None:
-            if result.nonnegative or alpha not in inverses:
-                inverses = {alpha: invert(free, alpha)}
-            found = result.measure(free, target, inverses[alpha], _REFINEMENT_STEPS)
-            _judge(system, found, inverses[alpha], solver.name)
-        result.found[target] = found
-    system.last_cholesky = None  # the model keeps the system
-    if result.nonnegative:
-        pairs[np.broadcast_to(pairs[:, :1] < 0, pairs.shape)] = 0  # refinement may cross zero by a rounding error
     return result
 
 
@@ -184,34 +239,45 @@ def _coefficients(solution: object, shape: tuple[int, int], name: str) -> Floats
 def _check_bounds(problem: Problem, coef: Floats, name: str) -> None:
     """No coefficient may be negative, and none at zero may want to rise."""
     pull = problem.cross - problem.gram @ coef
-    allowed = _LARGEST_RESIDUAL * (np.linalg.norm(coef, axis=0) + np.linalg.norm(problem.cross, axis=0))
+    allowed = LARGEST_RESIDUAL * (np.linalg.norm(coef, axis=0) + np.linalg.norm(problem.cross, axis=0))
     if np.any(coef < 0) or np.any((coef == 0) & (pull > allowed)):
         raise SolverError(f"solver {name!r} returned an answer that is not the best non-negative one; try 'positive'")
 
 
-def _proven_by_penalty(result: Fit, system: System, target: int) -> list[float] | None:
-    """What was found, if the smallest penalty, which bounds the smallest eigenvalue, proves the answer good."""
-    floor = _least_penalty(system, result.alpha[target], system.scales != 0)
+def _unproven_by_penalty(result: Fit, system: System, targets: Integers, alpha: float) -> Integers:
+    """Accept the answers that the smallest penalty, which bounds the smallest eigenvalue, proves good."""
+    floor = _least_penalty(system, alpha, system.scales != 0)
     if floor == 0:
-        return None
-    found = result.measure(system, target, _NO_INVERSE)
-    noise = _noise_norm(system) * found[LEVER]
-    unit = floor * found[SIZE]
-    proven = noise <= _PROVEN_NOISE * unit and found[ERROR] <= max(noise, _PROVEN_ERROR * unit)
-    return found if proven and found[RESIDUAL] <= _LARGEST_RESIDUAL else None
+        return targets
+    found = result.measure(system, targets, alpha, _NO_INVERSE)
+    noise, unit = _noise_norm(system) * found[:, EXPOSURE], floor * found[:, SIZE]
+    proven = (noise <= _PROVEN_NOISE * unit) & (found[:, ERROR] <= np.maximum(noise, _PROVEN_ERROR * unit))
+    result.outcomes[targets] = found[:, :OUTCOMES]
+    return targets[~(proven & (found[:, RESIDUAL] <= LARGEST_RESIDUAL))]
 
 
-def _judge(system: System, found: list[float], inverse: Inverse, name: str) -> None:
+def _judge(system: System, found: Floats, relative_errors: Floats, inverse: Inverse, name: str) -> None:
+    sizes, spreads = found[:, SIZE], found[:, SPREAD]
     # Beside the target's own size too, so that coefficients that are truly zero can be right.
-    allowed = _LARGEST_ERROR * max(found[SIZE], 1e-6 * found[SPREAD])
-    if not inverse.noise_gain * found[LEVER] <= _LARGEST_ERROR * max(found[SIZE], found[SPREAD]):
-        raise PrecisionError(f"the data is too ill-conditioned for the digits that were kept; {system.remedy}")
-    solves = found[RESIDUAL] <= _LARGEST_RESIDUAL or found[FIRST_ERROR] <= 1e-14 * found[SPREAD]
-    if not (solves and found[FIRST_ERROR] <= allowed and found[ERROR] <= allowed):
-        advice = "raise alpha" if name == "qr" else "try solver='qr'"
+    is_blurred = not np.all(inverse.noise_gain * found[:, EXPOSURE] <= _LARGEST_ERROR * np.maximum(sizes, spreads))
+    allowed = _LARGEST_ERROR * np.maximum(sizes, 1e-6 * spreads)
+    solves = (found[:, RESIDUAL] <= LARGEST_RESIDUAL) | (found[:, FIRST_ERROR] <= 1e-14 * spreads)
+    starts_well = found[:, FIRST_ERROR] <= allowed
+    if not starts_well.all() and not len(inverse.ties) and system.rank < np.count_nonzero(system.scales):
+        # Collinear features differ by their rounding, which steers a lightly penalised answer, and no solver is shown.
+        starts_well = found[:, RESIDUAL] <= _ROUNDING_RESIDUAL
+    right = solves & starts_well & (found[:, ERROR] <= allowed)
+    if not is_blurred and not right.all():
+        wrong, advice = right.argmin(), "raise alpha" if name == "qr" else "try solver='qr'"
         if len(inverse.ties):
             advice = f"the equations are singular, and the minimum-norm answer was expected; {advice}"
         raise SolverError(
-            f"solver {name!r} returned a wrong answer (relative residual {found[RESIDUAL]:.1e}, "
-            f"relative error {_ratio(found[FIRST_ERROR], found[SIZE]):.1e}); {advice}"
+            f"solver {name!r} returned a wrong answer (relative residual {found[wrong, RESIDUAL]:.1e}, "
+            f"relative error {_ratios(found[:, FIRST_ERROR], sizes)[wrong]:.1e}); {advice}"
+        )
+    if is_blurred or not np.all(_SAFETY * relative_errors <= _LARGEST_ERROR):
+        tied = np.flatnonzero(np.abs(inverse.ties).sum(axis=0) > 1e-6).tolist()
+        least_norm = ". For collinear features, alpha=0 gives the minimum-norm answer" if tied else ""
+        raise PrecisionError(
+            f"the data is too ill-conditioned for the digits that were kept; {system.remedy}{least_norm}", tied
         )

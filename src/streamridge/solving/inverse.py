@@ -7,18 +7,16 @@ import numpy as np
 
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.record import padded
-from streamridge.kernels.refine import amplify
+from streamridge.kernels.refine import CHOLESKY_CONDITION, amplify
 from streamridge.solving.system import System
 
-# Up to this condition number, a float64 Cholesky factor gains about four digits a step.
-_CHOLESKY_CONDITION = 1e11
 _PROBES = 5
 
 NO_TIES: Floats = np.empty((0, 0))
 
 
 @lru_cache(maxsize=16)
-def _probes(p: int) -> Floats:
+def probes(p: int) -> Floats:
     return np.random.default_rng(p).standard_normal((_PROBES, p))
 
 
@@ -28,12 +26,11 @@ class Inverse(NamedTuple):
     factor: Floats
     ties: Floats
     noise_gain: float
-    """Times a target's lever, this is how far the summary's noise may have moved its scaled coefficients."""
+    """Times a target's exposure, this is how far the summary's noise may have moved its scaled coefficients."""
 
 
 def _gains(system: System, alpha: float, factor: Floats) -> tuple[float, float]:
-    equations = system.moments.record, system.scales, system.factors, float(alpha)
-    return amplify(*equations, factor, _probes(system.p), np.zeros(padded(system.p)))
+    return amplify(system.equations(alpha, factor, NO_TIES), probes(system.p), np.zeros(padded(system.p)))
 
 
 def by_cholesky(system: System, alpha: float) -> Inverse | None:
@@ -42,7 +39,7 @@ def by_cholesky(system: System, alpha: float) -> Inverse | None:
     if factor is None:
         return None
     noise_gain, condition = _gains(system, alpha, factor.padded_lower)
-    return Inverse(factor.padded_lower, NO_TIES, noise_gain) if condition < _CHOLESKY_CONDITION else None
+    return Inverse(factor.padded_lower, NO_TIES, noise_gain) if condition < CHOLESKY_CONDITION else None
 
 
 def by_square_root(system: System, alpha: float) -> Inverse:

@@ -7,13 +7,15 @@ import numpy as np
 
 from streamridge.errors import PrecisionError
 from streamridge.kernels.cholesky import factorise, new_matrix
+from streamridge.kernels.codegen.pairs import HIGH
+from streamridge.kernels.codegen.simd import EXPONENT_BIAS
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
-from streamridge.kernels.equations import multiply_gram, scale_equations, square_root_of, write_triangle
-from streamridge.kernels.pairs import HIGH
+from streamridge.kernels.equations import Objective, multiply_gram, scale_equations, square_root_of, write_triangle
 from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import padded
+from streamridge.kernels.refine import Equations
 from streamridge.kernels.triangle import bands
-from streamridge.moments import Moments, mirrored
+from streamridge.moments.records import Moments, data_columns, mirrored
 from streamridge.plugin import Factor, Root, read_only
 
 # Columns that agree but for the rounding of their own float64 values are collinear. That rounding grows with a
@@ -22,20 +24,10 @@ _VALUE_ROUNDOFF = (4 * 2.0**-53) ** 2
 _LARGEST_OFFSET_RATIO = 1e5
 # Moments noisier than this, relative to a column's sum of squares, cannot tell collinear from nearly so.
 _RANK_NOISE = 1e-20
-# A penalty must exceed that rounding's square root by this much, or the rounding would still steer the coefficients.
-_STEADYING_PENALTY = 1e3
+# A column's ordinary values must stand this far above the rounding of its squares to show whether it is collinear.
+_VISIBLE_SQUARES = 1e4
+_UNFELT_PENALTY = 1e-6
 _CELLS_PER_BAND = 600_000  # not by the number of threads, which must change no bit
-
-
-class Objective(NamedTuple):
-    """What is minimised, apart from alpha."""
-
-    fit_intercept: bool
-    standardize: bool
-    factors: Floats
-    """One penalty factor per feature."""
-    threads: int = 1
-    """The most to solve it with."""
 
 
 class _Triangle(NamedTuple):
@@ -53,29 +45,33 @@ class System:
         self.centred, self.objective = moments, objective
         self.moments = moments if objective.fit_intercept else moments.uncentred()
         self.p = p = moments.p
-        self.factors = objective.factors
-        """The penalty on each squared coefficient, in the data's units, at alpha 1."""
-        if objective.standardize:
-            variances = moments.squares[:p] / moments.weight
-            self.factors = self.factors * np.where(variances > 0, variances, 1.0)
-        self.scales, self.penalty, self.cross = np.empty(p), np.empty(p), np.empty((p, moments.k))
-        self.scales.fill(1.0)
+        self.scales, self.factors = np.empty(p), np.empty(p)
+        """`factors` is the penalty on each squared coefficient, in the data's units, at alpha 1."""
+        scale_equations(moments.shape, moments.values, self.moments.values, objective, self.factors, self.scales)
         if held_at_zero is not None:
             self.scales[held_at_zero] = 0
-        self.has_constants = (
-            scale_equations(self.moments.record, self.factors, self.scales, self.penalty, self.cross) > 0
-        )
         self.last_cholesky: tuple[float, Factor | None] | None = None
         self._ties: dict[float, Floats] = {}
+
+    @cached_property
+    def penalty(self) -> Floats:
+        return self.factors * self.scales * self.scales
+
+    @property
+    def cross(self) -> Floats:
+        return (self.moments.xy * self.scales).T
+
+    def equations(self, alpha: float, factor: Floats, ties: Floats) -> Equations:
+        return Equations(*self.moments, self.scales, self.factors, float(alpha), factor, ties)
 
     def cholesky(self, alpha: float) -> Factor | None:
         """See `Problem.cholesky`. The last one is kept, so that a solver and the check on it share it."""
         last = self.last_cholesky
         if last is None or last[0] != alpha:
             matrix = new_matrix(self.p)
-            write_triangle(self.moments.record, self.scales, self.factors, float(alpha), matrix)
+            write_triangle(*self.moments, self.scales, self.factors, float(alpha), matrix)
             definite = factorise(matrix, self.p, self.objective.threads)
-            self.last_cholesky = last = alpha, Factor(matrix) if definite else None
+            self.last_cholesky = last = alpha, Factor(matrix, self.objective.threads) if definite else None
         return last[1]
 
     def diagonal(self) -> Floats:
@@ -86,7 +82,7 @@ class System:
         space = aligned_zeros(len(bounds), len(rows), padded(p))
         unscaled, shares = space[0], space[1:]
         unscaled[:, :p] = rows * self.scales
-        work = partial(multiply_gram, self.moments.record, unscaled, bounds, shares)
+        work = partial(multiply_gram, *self.moments, unscaled, bounds, shares)
         run_tasks(work, len(shares), self.objective.threads)
         return np.where(self.scales, shares.sum(axis=0)[:, :p] * self.scales, rows)
 
@@ -96,7 +92,7 @@ class System:
 
     def gram(self) -> Floats:
         lower = np.zeros((self.p, self.p))
-        write_triangle(self.moments.record, self.scales, self.factors, 0.0, lower)
+        write_triangle(*self.moments, self.scales, self.factors, 0.0, lower)
         return mirrored(lower)
 
     @cached_property
@@ -106,11 +102,19 @@ class System:
         magnitude = np.minimum(squares + self.moments.weight * means**2, _LARGEST_OFFSET_RATIO * squares)
         return (self.moments.noise[: self.p] + _VALUE_ROUNDOFF * magnitude) * self.scales * self.scales
 
+    def counts_as_zero(self, alpha: float) -> bool:
+        """Whether every penalty lies so far below the rounding of the values that it changes no digit of the fit."""
+        return bool(np.all(alpha * self.penalty <= _UNFELT_PENALTY * self._limits))
+
     def _triangle(self, features: Integers, targets: int = 0) -> _Triangle:
         columns, limits = np.concatenate([features, self.p + np.arange(targets)]), self._limits[features]
         root, rest = np.zeros((2, len(features), padded(len(columns)) + 8)), np.empty((2, len(features)))
-        scales = np.concatenate([self.scales, np.ones(targets)])
-        rank = square_root_of(self.moments.record, scales, columns, limits, root, rest)
+        scales, in_record = (
+            np.concatenate([self.scales, np.ones(1 + targets)]),
+            data_columns(self.moments.shape)[columns],
+        )
+        rank = square_root_of(*self.moments, scales, in_record, limits, root, rest)
+        columns[: len(features)] = in_record[: len(features)]  # as pivoted
         return _Triangle(np.triu(root[HIGH, :rank, : len(columns)]), columns, limits)
 
     @cached_property
@@ -139,9 +143,7 @@ class System:
         """See `Problem.ties`. Unpenalised coefficients, which alpha's limit leaves open, take their own least norm."""
         if alpha not in self._ties:
             live = self.scales != 0
-            limits = self._limits
-            least = np.where(limits > _RANK_NOISE, limits, _STEADYING_PENALTY * np.sqrt(limits))
-            open_directions = self._null_space(live & (alpha * self.penalty <= least))
+            open_directions = self._null_space(live & (alpha * self.penalty <= self._limits))
             unpenalised = self._null_space(live & (self.factors == 0))
             count = max(0, open_directions.shape[1] - unpenalised.shape[1])
             rows = np.vstack(
@@ -171,7 +173,19 @@ class System:
             uncertainty = np.outer(np.linalg.norm(inverse, axis=1), np.sqrt(limits[rank:count]))
             null[columns[:rank]] = np.where(np.abs(combination) > np.minimum(uncertainty, 1e-6), -combination, 0.0)
             null[columns[rank:count]] = np.eye(count - rank)
+            self._refuse_swamped(np.flatnonzero(null.any(axis=1)))
         return null
+
+    def _refuse_swamped(self, features: Integers) -> None:
+        """Features that seem collinear may only share a few vast values, whose rounding hides all their others."""
+        exponents = self.moments.exponents[features]
+        ordinary_squares = self.moments.weight * (2.0 ** (exponents - EXPONENT_BIAS) * self.scales[features]) ** 2
+        if np.any((exponents > 0) & (ordinary_squares < _VISIBLE_SQUARES * self._limits[features])):
+            raise PrecisionError(
+                "some rows have values so far beyond the others that those are lost in rounding; look for a fill "
+                "value such as 9.99e20, and learn the rows again with it marked as missing",
+                features.tolist(),
+            )
 
 
 def _basis(columns: Floats) -> Floats:

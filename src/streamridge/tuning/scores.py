@@ -4,6 +4,7 @@ The spectrum scores all the alphas at once in float64. An alpha whose score its 
 itself, as `solve` would, and scored in extended precision. So is every alpha when the coefficients are bounded.
 """
 
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -11,16 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.errors import NoDataError, SolverError
-from streamridge.inference.influence import effective_rows, influences, spare_rows, squared_error_noise
+from streamridge.errors import SolverError
+from streamridge.inference.influence import influences, spare_rows, squared_error_noise
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.pairs import HIGH, LOW
-from streamridge.kernels.refine import FINDINGS, SQUARED_ERROR, refine
-from streamridge.moments import Moments
+from streamridge.kernels.equations import Objective
+from streamridge.moments.records import Moments
 from streamridge.plugin import Solver
 from streamridge.solving.fit import Fit, fit
-from streamridge.solving.inverse import NO_TIES
-from streamridge.solving.system import Objective, System
+from streamridge.solving.system import System
 from streamridge.tuning.spectrum import ROUNDOFF, Spectrum
 
 _TOLERANCE = 1e-8  # on a cautious bound of a score's relative error
@@ -52,16 +51,15 @@ class _Trial:
 
     def __init__(self, training: Moments, scored: Moments, search: Search) -> None:
         self._system, self._scored = System(training, search.objective), scored
-        m = scored.p + scored.k
-        offsets = scored.record[:, m, :m] - self._system.moments.record[:, m, :m]
-        self._offset = np.sqrt(scored.weight) * (offsets[HIGH] + offsets[LOW])
+        fitted = self._system.moments
+        self._offset = np.sqrt(scored.weight) * ((scored.means - fitted.means) + (scored.low_means - fitted.low_means))
         """From the point that every fit passes through to the scored rows' means, weighted."""
         self.squared_errors, self.effective_df = np.full((2, len(search.alphas), scored.k), np.nan)
         settled = np.zeros(len(search.alphas), bool)
         if spectrum := search.spectrum(self._system):
             settled = self._score_spectrum(spectrum)
             if scored is training:  # the degrees of freedom then enter the score
-                settled &= spectrum.drift <= _TOLERANCE * np.abs(effective_rows(scored) - spectrum.effective_df)
+                settled &= spectrum.drift <= _TOLERANCE * np.abs(scored.effective_rows - spectrum.effective_df)
         self.squared_errors[~settled] = np.nan
         for index, solved in search.solve_each(self._system, settled):
             self._score_fit(index, solved)
@@ -69,15 +67,20 @@ class _Trial:
     def _score_spectrum(self, spectrum: Spectrum) -> np.ndarray:
         """Score every alpha, and return which of the scores are beyond doubt."""
         p = self._scored.p
-        products = self._scored.cross_products() + np.outer(self._offset, self._offset)
-        gram, norms, directions = products[:p, :p], np.sqrt(np.abs(products.diagonal())), spectrum.directions
+        offset, directions = self._offset, spectrum.directions
+        gram, cross = (
+            self._scored.xx + np.outer(offset[:p], offset[:p]),
+            self._scored.xy + np.outer(offset[p:], offset[:p]),
+        )
+        squares = self._scored.squares + offset**2
+        norms = np.sqrt(np.abs(squares))
         reach = np.abs(np.sum(directions @ gram * directions, axis=1))
         reach += ROUNDOFF * np.sum((directions * norms[:p]) ** 2, axis=1)
         sizes = np.sqrt(np.abs(self._system.moments.squares))
         settled = spectrum.reliable.copy()
-        for target, y in enumerate(range(p, len(products))):
+        for target, y in enumerate(range(p, len(squares))):
             coefs = spectrum.coefs(target)
-            errors = products[y, y] - np.sum(coefs * (2 * products[y, :p] - coefs @ gram), axis=1)
+            errors = squares[y] - np.sum(coefs * (2 * cross[target] - coefs @ gram), axis=1)
             drift = spectrum.prediction_drift(target, reach, sizes[y] + np.linalg.norm(coefs * sizes[:p], axis=1))
             cancelled = ROUNDOFF * (norms[y] + np.linalg.norm(coefs * norms[:p], axis=1)) ** 2
             settled &= 2 * drift * np.sqrt(np.abs(errors)) + cancelled <= _TOLERANCE * errors
@@ -87,7 +90,7 @@ class _Trial:
 
     def _score_fit(self, index: int, solved: Fit) -> None:
         p = self._scored.p
-        errors = self._centred_errors(solved) + (self._offset[p:] - solved.coef @ self._offset[:p]) ** 2
+        errors = solved.squared_errors_on(self._scored) + (self._offset[p:] - solved.coef @ self._offset[:p]) ** 2
         # An error below the noise could be anything down to zero, so it competes as the most that it could be.
         errors = np.maximum(errors, squared_error_noise(self._scored, solved.coef))
         for targets, influence in influences(solved):
@@ -95,19 +98,30 @@ class _Trial:
                 self.squared_errors[index, targets] = errors[targets]
                 self.effective_df[index, targets] = influence.effective_df
 
-    def _centred_errors(self, solved: Fit) -> Floats:
-        found, scales = np.empty((self._scored.k, FINDINGS)), self._system.scales
-        for target, pairs in enumerate(solved.pairs):
-            work = np.zeros((4, pairs.shape[1]))
-            refine(self._scored.record, target, scales, scales, 0.0, NO_TIES, NO_TIES, 0, pairs, work, found[target])
-        return found[:, SQUARED_ERROR]
+
+class Tally(NamedTuple):
+    """What a mean error is made from. Those of several keys add up to that of their models together."""
+
+    squared_errors: Floats
+    """(alphas, targets)"""
+    weight: float
+    rows: float
+    used_rows: Floats | float
+    """The degrees of freedom that the fits took from the very rows that they are scored on."""
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally._make(map(operator.add, self, other))
+
+    def mean_errors(self) -> Floats:
+        """Inflated as if each row had been left out in turn, and all had the mean leverage."""
+        errors: Floats = self.squared_errors / self.weight * (self.rows / spare_rows(self.rows, self.used_rows)) ** 2
+        return errors
 
 
-def generalised_errors(moments: Moments, search: Search) -> Floats:
-    """The training error, inflated as if each row were left out in turn and all had the mean leverage."""
-    trial, rows = _Trial(moments, moments, search), effective_rows(moments)
-    errors: Floats = trial.squared_errors / moments.weight * (rows / spare_rows(rows, trial.effective_df)) ** 2
-    return errors
+def training_tally(moments: Moments, search: Search) -> Tally:
+    """For generalised cross-validation."""
+    trial = _Trial(moments, moments, search)
+    return Tally(trial.squared_errors, moments.weight, moments.effective_rows, trial.effective_df)
 
 
 def _complements(folds: Sequence[Moments]) -> Iterator[Moments]:
@@ -122,13 +136,12 @@ def _complements(folds: Sequence[Moments]) -> Iterator[Moments]:
         yield join(before, after.pop()) if after else before
 
 
-def held_out_errors(folds: Sequence[Moments], search: Search) -> Floats:
-    """The weighted mean, over all the rows, of the squared error of a fit that left out the row's fold."""
+def held_out_tally(folds: Sequence[Moments], search: Search) -> Tally:
+    """Each row's error under a fit that left out the row's fold. Two folds at least must have rows."""
     folds = [fold for fold in folds if fold.weight > 0]
-    if len(folds) < 2:
-        raise NoDataError("only one fold has rows; cross-validation needs two. Learn more rows, or vary fold=")
     trials = (_Trial(others, fold, search) for others, fold in zip(_complements(folds), folds, strict=True))
-    return np.asarray(sum(trial.squared_errors for trial in trials) / sum(fold.weight for fold in folds))
+    squared_errors = np.asarray(sum(trial.squared_errors for trial in trials))
+    return Tally(squared_errors, sum(fold.weight for fold in folds), sum(fold.rows for fold in folds), 0.0)
 
 
 def coefficient_path(moments: Moments, search: Search, target: int) -> Floats:

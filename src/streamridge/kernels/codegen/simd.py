@@ -11,12 +11,30 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from streamridge.kernels.compiler import LANES, LINE_BYTES
-from streamridge.kernels.emit import F64, I32, I64, VECTOR, Array, Value, emitted, vector, widest
+from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES
+from streamridge.kernels.codegen.emit import (
+    F64,
+    I32,
+    I64,
+    VECTOR,
+    Array,
+    Value,
+    Variable,
+    ViewType,
+    emitted,
+    vector,
+    widest,
+)
 
 Number = Any
 """A float64 or a vector of them."""
 
+View = Any
+"""An array of Numbers that lies in another array's memory. Its indices are neither checked nor wrapped."""
+
+EXPONENT_BIAS = 1023
+_FRACTION_BITS = 52
+_ROUNDER = 1.5 * 2.0**_FRACTION_BITS  # adding it leaves the nearest integer in the low bits
 _SMALLEST_EXPONENT = -500.0
 
 
@@ -25,6 +43,13 @@ def at(*place: Any) -> Any:
     """The address of a place."""
     base, *indices = place
     return base.address(*indices) if isinstance(base, Array) else base
+
+
+@emitted(lambda _address, *lengths: ViewType(vector, len(lengths) + 1))
+def vectors_at(address: Any, *lengths: Any) -> View:
+    """A view of contiguous vectors, given the length of each axis but the first."""
+    steps = [math.prod(lengths[axis + 1 :], start=lengths[axis] * VECTOR_BYTES) for axis in range(len(lengths))]
+    return Array(vector, address, steps)
 
 
 def _whole_lines(size: Value) -> Value:
@@ -99,6 +124,30 @@ def claim(counter: Any) -> Any:
     return address.new(address.builder.atomic_rmw("add", address.pointer(I64), I64(1), "monotonic"))
 
 
+@emitted(types.int64)
+def release_gil(wanted: Any) -> Any:
+    """Let other threads run, if `wanted`. Pass the result to `regain_gil`."""
+    saved = Variable(wanted.new(I64(0)))
+    with wanted.builder.if_then(wanted.builder.icmp_signed("!=", wanted.ir, I64(0))):
+        saved.set(call_python(wanted, "PyEval_SaveThread"))
+    return saved.get()
+
+
+@emitted(types.void)
+def regain_gil(saved: Any) -> None:
+    with saved.builder.if_then(saved.builder.icmp_signed("!=", saved.ir, I64(0))):
+        call_python(saved, "PyEval_RestoreThread", saved)
+
+
+def call_python(anywhere: Value, name: str, *arguments: Value) -> Value:
+    """Call a function of Python's C interface whose arguments and result are pointers or sizes."""
+    builder = anywhere.builder
+    signature = ir.FunctionType(I64, [I64] * len(arguments))
+    # Numba may have declared it with pointers, which are passed in the same way.
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return anywhere.new(builder.call(builder.bitcast(function, signature.as_pointer()), [a.ir for a in arguments]))
+
+
 @emitted(vector)
 def splat(value: Number) -> Number:
     return value.splat()
@@ -132,6 +181,11 @@ def square_root(a: Number) -> Number:
 
 
 @emitted(widest)
+def rounded_down(a: Number) -> Number:
+    return a.call("floor")
+
+
+@emitted(widest)
 def if_below(a: Number, b: Number, then: Number, otherwise: Number) -> Number:
     """Lane by lane, `then if a < b else otherwise`."""
     left, right, first, second = a.matched(b, then, otherwise)
@@ -152,6 +206,8 @@ def larger(a: Number, b: Number) -> Number:
 
 def _reduction(combine: Any) -> Any:
     def reduce(values: Number) -> Number:
+        if values.ir.type != VECTOR:
+            return values
         for half in halvings():
             values = combine(values, exchanged(values, half))
         return first_lane(values)
@@ -191,17 +247,42 @@ def transposed(rows: list[Value]) -> list[Value]:
     return rows
 
 
+@emitted(types.void)
+def interleave(addresses: Any, offset: Any, out: Any) -> None:
+    """Take a vector from `offset` past each of `LANES` listed addresses, and write the transposed square."""
+    rows = [load(load_integer(addresses + 8 * lane) + offset) for lane in range(LANES)]
+    for entry, values in enumerate(transposed(rows)):
+        store(values, out + entry * VECTOR_BYTES)
+
+
 @emitted(widest)
 def decayed(exponent: Number) -> Number:
     """2 ** exponent for exponent <= 0, and zero where its square would be a slow subnormal number."""
-    rounder = 1.5 * 2.0**52 + 1023  # leaves the nearest integer, biased as an exponent, in the low bits
-    rounded = exponent + rounder
-    fraction = exponent - (rounded - rounder)
+    whole = (exponent + _ROUNDER) - _ROUNDER
+    fraction = exponent - whole
     *others, highest = [math.log(2) ** degree / math.factorial(degree) for degree in range(14)]
     series = highest
     for coefficient in reversed(others):
         series = multiply_add(fraction, series, coefficient)
-    builder, kind = exponent.builder, rounded.ir.type
+    return if_below(exponent, _SMALLEST_EXPONENT, 0.0, power_of_two(whole) * series)
+
+
+def _on_bits(value: Value, instruction: str, operand: int) -> Value:
+    builder, kind = value.builder, value.ir.type
     bits = ir.VectorType(I64, LANES) if kind == VECTOR else I64
-    power = builder.bitcast(builder.shl(builder.bitcast(rounded.ir, bits), ir.Constant(bits, 52)), kind)
-    return if_below(exponent, _SMALLEST_EXPONENT, 0.0, exponent.new(power) * series)
+    result = getattr(builder, instruction)(builder.bitcast(value.ir, bits), ir.Constant(bits, operand))
+    return value.new(builder.bitcast(result, kind))
+
+
+@emitted(widest)
+def power_of_two(exponent: Number) -> Number:
+    """2 ** exponent, for a whole exponent in the range of float64."""
+    return _on_bits(exponent + (_ROUNDER + EXPONENT_BIAS), "shl", _FRACTION_BITS)
+
+
+@emitted(widest)
+def biased_exponent(a: Number) -> Number:
+    """floor(log2(abs(a))) + EXPONENT_BIAS, and 0 for zero."""
+    as_low_bits = _on_bits(magnitude(a), "lshr", _FRACTION_BITS)
+    bits_of_two_to_the_52 = (EXPONENT_BIAS + _FRACTION_BITS) << _FRACTION_BITS
+    return _on_bits(as_low_bits, "or_", bits_of_two_to_the_52) - 2.0**_FRACTION_BITS

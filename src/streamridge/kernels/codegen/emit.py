@@ -13,9 +13,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from streamridge.kernels.compiler import LANES, Function
+from streamridge.kernels.codegen.compiler import LANES, Function
 
 F64, I32, I64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(F64, LANES)
@@ -34,7 +34,27 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, numba_type, VECTOR)
 
 
-vector = VectorType()
+vector, int64 = VectorType(), types.int64
+
+
+class ViewType(types.Type):  # type: ignore[misc]
+    """Numba's name for an array of float64 values or of vectors, whose indices are neither checked nor wrapped."""
+
+    def __init__(self, element: Any, dimensions: int) -> None:
+        self.element, self.dimensions = element, dimensions
+        super().__init__(f"view({element}, {dimensions})")
+
+
+@register_model(ViewType)
+class _ViewModel(models.PrimitiveModel):  # type: ignore[misc]
+    """Its address, then the step along each axis but the last."""
+
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, ir.ArrayType(I64, numba_type.dimensions))
+
+
+def size_of(element: Any) -> int:
+    return 8 * LANES if element == vector else int(element.bitwidth) // 8
 
 
 class Value:
@@ -95,6 +115,8 @@ class Value:
     def __mul__(self, other: Any) -> "Value":
         return self._arithmetic("mul", other)
 
+    __radd__, __rmul__ = __add__, __mul__
+
     def __truediv__(self, other: Any) -> "Value":
         return self._arithmetic("div", other)
 
@@ -117,16 +139,25 @@ class Variable:
 
 
 class Array:
-    """A C-contiguous array."""
+    """A NumPy array or a view, contiguous along its last axis. `steps` are those of the other axes."""
 
-    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
-        struct = context.make_array(kind)(context, builder, value)
-        self._start = Value(builder, builder.ptrtoint(struct.data, I64))
-        self._steps = [Value(builder, step) for step in cgutils.unpack_tuple(builder, struct.strides)]
-        self._steps[-1] = Value(builder, I64(kind.dtype.bitwidth // 8))
+    def __init__(self, element: Any, start: Value, steps: Sequence[Value]) -> None:
+        self.element, self.start, self.steps = element, start, list(steps)
 
     def address(self, *indices: Any) -> Value:
-        return sum((step * index for step, index in zip(self._steps, indices, strict=False)), self._start)
+        steps = [*self.steps, self.start.new(I64(size_of(self.element)))]
+        return sum((step * index for step, index in zip(steps, indices, strict=False)), self.start)
+
+    def __getitem__(self, indices: Any) -> Any:
+        """An entry, or a view if there are too few indices for one."""
+        indices = indices if isinstance(indices, tuple) else (indices,)
+        if len(indices) <= len(self.steps):
+            return Array(self.element, self.address(*indices), self.steps[len(indices) :])
+        return self.address(*indices).read(VECTOR if self.element == vector else F64)
+
+    def __setitem__(self, indices: Any, value: Value) -> None:
+        indices = indices if isinstance(indices, tuple) else (indices,)
+        self.address(*indices).write(value.splat() if self.element == vector else value)
 
 
 @contextmanager
@@ -158,7 +189,12 @@ def cases(selector: Value, choices: Sequence[int]) -> Iterator[int]:
 
 def _wrap(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     if isinstance(kind, types.Array):
-        return Array(context, builder, kind, value)
+        struct = context.make_array(kind)(context, builder, value)
+        steps = [Value(builder, step) for step in cgutils.unpack_tuple(builder, struct.strides)]
+        return Array(kind.dtype, Value(builder, builder.ptrtoint(struct.data, I64)), steps[:-1])
+    if isinstance(kind, ViewType):
+        start, *steps = (Value(builder, part) for part in cgutils.unpack_tuple(builder, value))
+        return Array(kind.element, start, steps)
     if isinstance(kind, types.BaseTuple):
         parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
         return tuple(_wrap(context, builder, *part) for part in parts)
@@ -167,18 +203,22 @@ def _wrap(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     return Value(builder, value)
 
 
-def _unwrap(context: Any, builder: Any, kind: Any, result: Any) -> Any:
+def unwrap(context: Any, builder: Any, kind: Any, result: Any) -> Any:
+    """What an emitted function returned, as the LLVM value that Numba expects for this type."""
+    if isinstance(kind, ViewType):
+        return cgutils.pack_array(builder, [part.ir for part in (result.start, *result.steps)])
     if kind == types.void:
         return context.get_dummy_value()
     if isinstance(kind, types.BaseTuple):
         parts = zip(kind, result, strict=True)
-        return context.make_tuple(builder, kind, [_unwrap(context, builder, *part) for part in parts])
+        return context.make_tuple(builder, kind, [unwrap(context, builder, *part) for part in parts])
     return (result.splat() if kind == vector else result).ir
 
 
 def widest(*kinds: Any) -> Any:
     """The type of arithmetic on these: a vector if any holds one, an int64 if all do, or else a float64."""
     flat = [part for kind in kinds for part in (kind if isinstance(kind, types.BaseTuple) else [kind])]
+    flat = [kind.element if isinstance(kind, ViewType) else kind for kind in flat]
     if all(isinstance(kind, types.Integer) for kind in flat):
         return types.int64
     return vector if vector in flat else types.float64
@@ -195,7 +235,7 @@ def _register(function: Any, result: Callable[..., Any], *accepted: Any) -> None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         arguments = [_wrap(context, builder, *pair) for pair in zip(signature.args, values, strict=True)]
-        return _unwrap(context, builder, signature.return_type, function(*arguments))
+        return unwrap(context, builder, signature.return_type, function(*arguments))
 
     infer_global(function, types.Function(Typing))
     for kinds in accepted:
@@ -213,10 +253,37 @@ def emitted(result: Any) -> Callable[[Function], Function]:
     return register
 
 
-for _operator in (operator.add, operator.sub, operator.mul):
-    _register(
-        _operator,
-        lambda *kinds: vector if kinds[0] == vector else None,
-        [VectorType, VectorType],
-        [VectorType, types.Float],
-    )
+@intrinsic  # type: ignore[untyped-decorator]
+def call_compiled(_typing: Any, address: Any, *kinds: Any) -> Any:
+    """Call what `address_of_compiled` gave. If it raises, it merely returns early."""
+
+    def lower(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        function_type = context.call_conv.get_function_type(types.void, kinds)
+        function = builder.inttoptr(values[0], function_type.as_pointer())
+        context.call_conv.call_function(builder, function, types.void, kinds, cgutils.unpack_tuple(builder, values[1]))
+
+    return types.void(address, types.StarArgTuple.from_types(kinds)), lower
+
+
+def _vector_result(*kinds: Any) -> Any:
+    return vector if vector in kinds and {vector, types.float64}.issuperset(kinds) else None
+
+
+def _indexed(view: Any, indices: Any) -> Any:
+    if not isinstance(view, ViewType):
+        return None
+    left = view.dimensions - (len(indices) if isinstance(indices, types.BaseTuple) else 1)
+    return ViewType(view.element, left) if left else view.element
+
+
+def _assigned(view: Any, indices: Any, value: Any) -> Any:
+    is_entry = isinstance(view, ViewType) and _indexed(view, indices) == view.element
+    return types.void if is_entry and value in (view.element, types.float64) else None
+
+
+for _name in ("add", "sub", "mul", "truediv", "iadd", "isub", "imul", "itruediv"):
+    _operands = [VectorType, VectorType], [VectorType, types.Float], [types.Float, VectorType]
+    _register(getattr(operator, _name), _vector_result, *_operands)
+_register(operator.neg, _vector_result, [VectorType])
+_register(operator.getitem, _indexed, [ViewType, types.Any])
+_register(operator.setitem, _assigned, [ViewType, types.Any, types.Any])

@@ -7,8 +7,18 @@ from typing import Any
 
 from numba import types
 
-from streamridge.kernels.emit import emitted, vector, widest
-from streamridge.kernels.simd import Number, exchanged, first_lane, fma, halvings, load, load_scalar, store
+from streamridge.kernels.codegen.emit import emitted, vector, widest
+from streamridge.kernels.codegen.simd import (
+    Number,
+    exchanged,
+    first_lane,
+    fma,
+    halvings,
+    if_below,
+    load,
+    load_first,
+    store,
+)
 
 Pair = tuple[Number, Number]
 HIGH, LOW = 0, 1
@@ -40,7 +50,7 @@ def add(a: Pair, b: Pair) -> Pair:
 
 @_pair
 def subtract(a: Pair, b: Pair) -> Pair:
-    return add(a, (-b[0], -b[1]))
+    return add(a, negated(b))
 
 
 @_pair
@@ -53,6 +63,24 @@ def multiply(a: Pair, b: Pair) -> Pair:
 def scale(a: Pair, factor: Number) -> Pair:
     high, low = exact_product(a[0], factor)
     return high, fma(a[1], factor, low)
+
+
+@_pair
+def accumulate(total: Pair, a: Pair, b: Pair) -> Pair:
+    """total + a * b. The low part is left to grow, which is quicker, so pass the last total through `exact_sum`."""
+    product = multiply(a, b)
+    high, lost = exact_sum(total[0], product[0])
+    return high, total[1] + (lost + product[1])
+
+
+@_pair
+def pair_if_below(a: Number, b: Number, then: Pair, otherwise: Pair) -> Pair:
+    return if_below(a, b, then[0], otherwise[0]), if_below(a, b, then[1], otherwise[1])
+
+
+@_pair
+def negated(a: Pair) -> Pair:
+    return -a[0], -a[1]
 
 
 @_pair
@@ -69,17 +97,32 @@ def total_pair(a: Pair) -> Pair:
     return first_lane(a[0]), first_lane(a[1])
 
 
+@emitted(lambda planes, _pair: types.UniTuple(widest(planes, types.float64), 2))
+def run_total(planes: Any, a: Pair) -> Pair:
+    """The sum of a vector's entries of these planes. In a view of vectors, it holds just one."""
+    return a if planes.element == vector else total_pair(a)
+
+
+@emitted(types.UniTuple(vector, 2))
+def load_pair_run(count: Any, planes: Any, *indices: Any) -> Pair:
+    """Like `load_pair`, with zeros after the first `count` entries."""
+    if planes.element == vector:
+        return load_pair(planes, *indices)
+    return load_first(count, planes, HIGH, *indices), load_first(count, planes, LOW, *indices)
+
+
 @emitted(types.UniTuple(vector, 2))
 def load_pair(planes: Any, *indices: Any) -> Pair:
     return load(planes, HIGH, *indices), load(planes, LOW, *indices)
 
 
-@emitted(_scalar_pair)
+@emitted(lambda planes, *_: types.UniTuple(widest(planes, types.float64), 2))
 def pair_at(planes: Any, *indices: Any) -> Pair:
-    return load_scalar(planes, HIGH, *indices), load_scalar(planes, LOW, *indices)
+    """One entry: two vectors in a view of vectors, and otherwise two scalars."""
+    return planes[HIGH, *indices], planes[LOW, *indices]
 
 
 @emitted(types.void)
 def store_pair(a: Pair, planes: Any, *indices: Any) -> None:
-    store(a[0], planes, HIGH, *indices)
-    store(a[1], planes, LOW, *indices)
+    for plane in (HIGH, LOW):
+        store(a[plane].splat() if planes.element == vector else a[plane], planes, plane, *indices)

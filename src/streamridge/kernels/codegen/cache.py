@@ -20,18 +20,20 @@ from numba.core.serialize import dumps
 from streamridge.files import replace_file
 
 _DIGEST_BYTES = 32
+_KERNELS = Path(__file__).parents[1]
 
 
 @cache
 def _source_digest(folder: Path) -> bytes:
+    """Of all the code that may be compiled into a function in this folder."""
     digest = hashlib.sha256(f"{numba.__version__} {llvmlite.__version__}".encode())
-    for source in sorted(folder.glob("*.py")):
+    for source in sorted({*folder.glob("*.py"), *_KERNELS.rglob("*.py")}):
         digest.update(source.read_bytes())
     return digest.digest()
 
 
 class KernelCache(NullCache):  # type: ignore[misc]
-    """Stores one function's machine code where Numba would, valid until a file in its folder changes."""
+    """Stores one function's machine code where Numba would, valid until a kernel or a file in its folder changes."""
 
     def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
         self._function, self._allocates = function, allocates
@@ -43,7 +45,9 @@ class KernelCache(NullCache):  # type: ignore[misc]
         return CompileResultCacheImpl(self._function)
 
     def _path(self, signature: Any, codegen: Any) -> Path:
-        variant = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()[:16]
+        captured = [cell.cell_contents for cell in self._function.__closure__ or ()]  # compiled in as constants
+        described = repr((signature, codegen.magic_tuple())).encode() + dumps(captured)
+        variant = hashlib.sha256(described).hexdigest()[:16]
         return Path(self._numba.locator.get_cache_path(), f"{self._numba.filename_base}.{variant}.nbc")
 
     def _checksum(self, payload: bytes) -> bytes:
@@ -60,6 +64,8 @@ class KernelCache(NullCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
+        if cres.library.has_dynamic_globals or cres.lifted:  # the code holds addresses that only this process has
+            return
         with suppress(OSError, RuntimeError):
             payload = dumps(self._numba.reduce(cres))
             replace_file(self._path(tuple(sig), cres.codegen), self._checksum(payload) + payload)

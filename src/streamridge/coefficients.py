@@ -1,0 +1,102 @@
+"""Frozen coefficients, and predicting from them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streamridge.errors import InputError
+from streamridge.export import Exportable
+from streamridge.inputs.forms import one_row, read_features
+from streamridge.inputs.schema import Schema
+from streamridge.kernels.columns import Floats
+from streamridge.kernels.predict import STAMP, make_plans
+from streamridge.options import Options
+from streamridge.plugin import read_only
+from streamridge.predicting import PlainPredictor, predict_table
+from streamridge.solving.cohorts import Lines
+
+
+class FrozenLines:
+    """What every fitted model has. It never changes, and is safe to share between threads."""
+
+    def __init__(self, schema: Schema, options: Options, lines: Lines) -> None:
+        self._schema, self._options, self._lines = schema, options, lines
+
+    def _shaped(self, by_target: Floats) -> Any:
+        """Read-only, and without the axis of targets if y was one-dimensional."""
+        if not self._schema.flat:
+            return read_only(by_target)
+        return by_target.item(0) if by_target.ndim == 1 else read_only(by_target[0])
+
+    @property
+    def alpha(self) -> Any:
+        """A float for one-dimensional y, and otherwise (k,)."""
+        return self._shaped(np.array(self._schema.alphas(self._options.alpha)))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that `predict` needs."""
+        return self._schema.columns.names
+
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        return tuple(self._schema.levels)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The name of each coefficient: a numeric column, a level as `column=level`, or a feature of a term."""
+        return self._schema.features
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self._schema.targets.names
+
+    @cached_property
+    def _plans(self) -> Floats:
+        return make_plans(self._lines.centres, self._lines.levels, self._lines.coefs)
+
+    @cached_property
+    def _plain(self) -> PlainPredictor:
+        return PlainPredictor(self._schema, self._plans, np.zeros(len(self._plans), STAMP))
+
+
+def only_prediction(predictions: Floats) -> Any:
+    """What `predict_one` returns, from what `predict` does."""
+    if len(predictions) != 1:
+        raise InputError(f"x has {len(predictions)} rows; expected one. For several, use predict")
+    return predictions.item(0) if predictions.ndim == 1 else predictions[0]
+
+
+class Coefficients(FrozenLines, Exportable):
+    """One linear model, such as a key's in a `KeyedModel`."""
+
+    @cached_property
+    def coef(self) -> Floats:
+        """(p,) for one-dimensional y, and otherwise (k, p). Read-only."""
+        coef: Floats = self._shaped(np.ascontiguousarray(self._lines.coefs[0]))
+        return coef
+
+    @property
+    def intercept(self) -> Any:
+        """A float for one-dimensional y, and otherwise (k,)."""
+        return self._shaped(self._lines.intercepts[0])
+
+    def predict(self, X: Any) -> Floats:
+        """One prediction per row: (n,) for one-dimensional y, and otherwise (n, k).
+
+        An invalid row raises `InputError`, or under `on_invalid="skip"` is predicted as NaN.
+        """
+        if (plain := self._plain.many(X)) is not None:
+            return plain
+        options = self._options
+        out = predict_table(read_features(X), self._schema, self._plans, options.on_invalid == "skip", options.threads)
+        return out[:, 0] if self._schema.flat else out
+
+    def predict_one(self, x: Any) -> Any:
+        """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,)."""
+        plain = self._plain.one(x)
+        return only_prediction(self.predict(one_row(x, "x"))) if plain is None else plain
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._schema.p} features, {self._schema.k} targets>"

@@ -1,0 +1,1 @@
+"""What kernels are written in: how Numba compiles them, and the vector instructions that it lacks."""

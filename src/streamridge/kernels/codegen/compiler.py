@@ -1,0 +1,167 @@
+"""All Numba policy: how functions are compiled and called, and for which vector width."""
+
+import inspect
+import os
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from types import SimpleNamespace
+from typing import Annotated, Any, NoReturn, TypeVar, cast
+
+import llvmlite.binding as llvm
+import numba
+from llvmlite import ir
+from numba.core.codegen import JITCodeLibrary, get_host_cpu_features, initialize_llvm
+from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import NativeValue, models, register_model, unbox
+
+from streamridge.errors import StreamridgeError
+from streamridge.kernels.codegen.cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+PythonObject = Annotated[Any, "by address"]
+"""As the annotation of a `direct_kernel`'s parameter: any object, of which the kernel gets only the address."""
+
+# fastmath would hide NaN and cancel compensated sums. Kernels allocate nothing, so they need no
+# reference counting (`_nrt`), which makes them quicker both to compile and to call.
+_OPTIONS = {"fastmath": False, "error_model": "numpy", "boundscheck": False, "_nrt": False, "no_cfunc_wrapper": True}
+
+if hasattr(os, "register_at_fork"):  # a child would otherwise wait for ever on a compilation that it does not run
+    _release = global_compiler_lock.release
+    os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)
+
+
+def _refuse_to_interpret(*_: object) -> NoReturn:
+    raise StreamridgeError("NUMBA_DISABLE_JIT is set, but streamridge's kernels only run compiled; unset it")
+
+
+def _dispatcher(function: Callable[..., Any], cached: bool = True, **options: Any) -> Any:
+    if numba.config.DISABLE_JIT:
+        return _refuse_to_interpret
+    dispatcher = numba.njit(**_OPTIONS | options)(function)
+    if cached:
+        dispatcher._cache = KernelCache(function, allocates=options.get("_nrt", False))
+    # Numba would otherwise compile the function again for each constant that a kernel passes it.
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda kinds, keywords: resolve(tuple(map(numba.types.unliteral, kinds)), keywords)
+    return dispatcher
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call, and release the GIL while running."""
+    return cast(Function, _dispatcher(function, nogil=True))
+
+
+def brief_kernel(function: Function) -> Function:
+    """Compile on first call, and keep the GIL: winning it back would take longer than the work."""
+    return cast(Function, _dispatcher(function))
+
+
+def compiled(function: Function) -> Function:
+    """`numba.njit` for a solver plugin: it releases the GIL, and its cache survives read-only installs and damage."""
+    return cast(Function, _dispatcher(function, nogil=True, _nrt=True))
+
+
+class _ObjectType(numba.types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("PythonObject")
+
+
+@register_model(_ObjectType)
+class _ObjectModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, ir.IntType(64))
+
+
+@unbox(_ObjectType)  # type: ignore[untyped-decorator]
+def _unbox_object(_kind: Any, given: Any, context: Any) -> Any:
+    return NativeValue(context.builder.ptrtoint(given, ir.IntType(64)))
+
+
+def direct_kernel(function: Function) -> Function:
+    """A brief kernel for the live loop, where looking up its arguments' types would take longer than its work.
+
+    The first call fixes those types, and later calls are trusted to keep to them.
+    """
+    dispatcher = _dispatcher(function)
+    if dispatcher is _refuse_to_interpret:
+        return cast(Function, dispatcher)
+    parameters = inspect.signature(function).parameters.values()
+
+    def first_call(*arguments: Any) -> Any:
+        pairs = zip(parameters, arguments, strict=True)
+        kinds = (_ObjectType() if each.annotation is PythonObject else numba.typeof(given) for each, given in pairs)
+        entry_point = dispatcher.compile(tuple(kinds))
+        caller.__setstate__((entry_point, (), None, vars(caller)))
+        return entry_point(*arguments)
+
+    caller: Any = update_wrapper(partial(first_call), function)  # a partial can be redirected, and adds no frame
+    return cast(Function, caller)
+
+
+def address_of_compiled(function: Callable[..., Any], *kinds: Any) -> int:
+    """Compile a function of these Numba types, for kernels to `call_compiled`. Its code is never unloaded."""
+    dispatcher = _dispatcher(function, no_cpython_wrapper=True)
+    if dispatcher is _refuse_to_interpret:
+        _refuse_to_interpret()
+    dispatcher.compile(kinds)
+    _called_by_address.append(result := dispatcher.overloads[kinds])
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
+_called_by_address: list[object] = []
+
+
+class _LinkedOnly(JITCodeLibrary):  # type: ignore[misc]
+    """A helper's code is optimised and assembled within each kernel that uses it, so it need not be by itself too."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _HelperCompiler(Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
+def helper(function: Function) -> Function:
+    """Compile for use by kernels alone."""
+    return cast(Function, _dispatcher(function, False, no_cpython_wrapper=True, pipeline_class=_HelperCompiler))
+
+
+_WIDE_SUM = """define <8 x double> @twice(<8 x double> %x) {
+    %sum = fadd <8 x double> %x, %x
+    ret <8 x double> %sum
+}"""
+
+
+def _lanes() -> int:
+    chosen = numba.config.CPU_FEATURES
+    if chosen is None:
+        features = get_host_cpu_features().split(",")
+        has_avx512, has_avx = "+avx512f" in features, "+avx" in features
+    else:  # a CPU's name implies features too, and only LLVM knows which
+        initialize_llvm()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            numba.config.CPU_NAME or llvm.get_host_cpu_name(), chosen
+        )
+        assembly = machine.emit_assembly(llvm.parse_assembly(_WIDE_SUM))
+        has_avx512, has_avx = "zmm" in assembly, "ymm" in assembly
+    if has_avx512:
+        return 8
+    # Arm's 32 registers of 128 bits, taken in pairs, hold the same tile as AVX2's 16.
+    return 4 if has_avx or llvm.get_process_triple().startswith(("aarch64", "arm64")) else 2
+
+
+LANES = _lanes()
+"""float64 values in one vector of Numba's target CPU."""
+
+VECTOR_BYTES = 8 * LANES
+LINE_BYTES = 64

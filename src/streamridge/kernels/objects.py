@@ -1,0 +1,197 @@
+"""Read the numbers in plain Python objects, so that a small call need convert nothing in Python.
+
+Plain objects are floats and integers, ndarrays, ranges, and lists, tuples and dicts of them, of exactly those types.
+Each reader returns False for anything else, and leaves it to `inputs` to convert or to explain. Objects are known by
+their addresses, and may only be read while the GIL is held.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.emit import emitted
+from streamridge.kernels.codegen.simd import (
+    call_python,
+    load,
+    load_first,
+    load_integer,
+    load_scalar,
+    splat,
+    store,
+    store_first,
+    total,
+)
+from streamridge.kernels.columns import FLOAT64, Integers, count_invalid, layout, read_number
+
+_PLAIN_TYPES = (type(None), float, np.float64, int, np.int64, np.ndarray, dict, list, tuple, range)
+NONE, FLOAT, NUMPY_FLOAT, INT, NUMPY_INT, ARRAY, DICT, LIST, TUPLE, RANGE, OTHER = range(len(_PLAIN_TYPES) + 1)
+
+_TYPE, _BODY, _TUPLE_ITEMS = object.__basicsize__ - 8, object.__basicsize__, tuple.__basicsize__
+_INT64 = np.dtype(np.int64).num
+_MOST_SCATTERED_VALUES = 4096  # `pack` reads a larger array quicker, unless its rows are contiguous float64
+
+
+class Reader(NamedTuple):
+    types: Integers
+    """The addresses of the plain types, which differ from one process to the next."""
+    names: Integers
+    """The address of each column's name as a key of dicts, or 0. Whoever makes the reader keeps the names alive."""
+
+
+_TYPE_ADDRESSES = np.array([id(kind) for kind in _PLAIN_TYPES])
+
+
+def reader_of(names: Sequence[str | None]) -> Reader:
+    return Reader(_TYPE_ADDRESSES, np.array([0 if name is None else id(name) for name in names], np.int64))
+
+
+def _python_function(name: str) -> Any:
+    return emitted(types.int64)(lambda *arguments: call_python(arguments[0], name, *arguments))
+
+
+_as_long, _dict_item, _size, _sequence_item, _let_go = map(
+    _python_function, ("PyLong_AsLongLong", "PyDict_GetItem", "PySequence_Size", "PySequence_GetItem", "Py_DecRef")
+)
+
+
+@emitted(types.int64)
+def _error_occurred(anywhere: Any) -> Any:
+    """Whether the last call into Python failed. The error is cleared."""
+    error = call_python(anywhere, "PyErr_Occurred")
+    call_python(anywhere, "PyErr_Clear")
+    return error
+
+
+@helper
+def kind_of(reader: Reader, given: int) -> int:
+    address, kind = load_integer(given + _TYPE), 0
+    while kind < OTHER and load_integer(reader.types, kind) != address:
+        kind += 1
+    return kind
+
+
+@helper
+def _items(kind: int, sequence: int) -> int:
+    """The address of a list's or a tuple's pointers to its items."""
+    return int(load_integer(sequence + _BODY + 8)) if kind == LIST else sequence + _TUPLE_ITEMS
+
+
+@helper
+def length_of(reader: Reader, given: int) -> int:
+    """Of an ndarray, a list or a tuple, and otherwise 0."""
+    kind = kind_of(reader, given)
+    return layout(given).rows if kind == ARRAY else load_integer(given + _BODY) if kind in (LIST, TUPLE) else 0
+
+
+@helper
+def _read_scalar(reader: Reader, given: int, as_integer: bool, out: int) -> bool:
+    kind = kind_of(reader, given)
+    if kind in (FLOAT, NUMPY_FLOAT):
+        store(load_scalar(given + _BODY), out)
+        return not as_integer
+    if kind not in (INT, NUMPY_INT):
+        return False
+    whole = _as_long(given) if kind == INT else load_integer(given + _BODY)
+    if as_integer:
+        store(whole, out)
+    else:
+        store(np.float64(whole), out)
+    return not (whole == -1 and _error_occurred(given))
+
+
+@helper
+def _read_range(reader: Reader, given: int, count: int, out: int, step: int) -> bool:
+    valid = _size(given) == count
+    for place in (0, count - 1):
+        if valid:
+            item = _sequence_item(given, place)
+            valid = _read_scalar(reader, item, True, out + place * step) and load_integer(out + place * step) >= 0
+            _let_go(item)
+    if _error_occurred(given) or not valid:
+        return False
+    first = load_integer(out)
+    stride = (load_integer(out + (count - 1) * step) - first) // (count - 1) if count > 1 else 0
+    for place in range(count):
+        store(first + place * stride, out + place * step)
+    return True
+
+
+@helper
+def read_values(reader: Reader, given: int, count: int, as_integers: bool, repeat: bool, out: int, step: int) -> bool:
+    """Copy `count` numbers in a row, as float64 or int64. With `repeat`, one bare number serves for all."""
+    kind = kind_of(reader, given)
+    if kind == ARRAY:
+        array = layout(given)
+        if array.dimensions != 1 or array.rows != count or (as_integers and array.type_number != _INT64):
+            return False
+        for place in range(count):
+            if as_integers or array.type_number == FLOAT64:
+                store(load_integer(array.start + place * array.down), out + place * step)
+            else:
+                store(read_number(array.start + place * array.down, array.type_number), out + place * step)
+        return True
+    if kind == RANGE:
+        return as_integers and _read_range(reader, given, count, out, step)
+    if kind in (LIST, TUPLE):
+        items, valid = _items(kind, given), load_integer(given + _BODY) == count
+        for place in range(count):
+            valid = valid and _read_scalar(reader, load_integer(items + 8 * place), as_integers, out + place * step)
+        return bool(valid)
+    if not (repeat and _read_scalar(reader, given, as_integers, out)):
+        return False
+    for place in range(1, count):
+        store(load_integer(out), out + place * step)
+    return True
+
+
+@helper
+def read_rows(
+    reader: Reader, given: int, one_row: bool, n: int, columns: tuple[int, int], out: tuple[int, int]
+) -> bool:
+    """Copy one row, or n of them, to some of the columns of a buffer.
+
+    columns: (first, count)     out: (the address of the buffer, the step between its rows)
+    """
+    (first, count), kind = columns, kind_of(reader, given)
+    target, row_step = out[0] + 8 * first, out[1]
+    if not one_row and kind == ARRAY:
+        array = layout(given)
+        contiguous = array.type_number == FLOAT64 and array.across == 8
+        if array.dimensions != 2 or array.rows != n or array.columns != count:
+            return False
+        if not contiguous and n * count > _MOST_SCATTERED_VALUES:
+            return False
+        for r in range(n):
+            source, row = array.start + r * array.down, target + r * row_step
+            for j in range(0, count, LANES if contiguous else 1):
+                if contiguous:
+                    store_first(count - j, load_first(count - j, source + 8 * j), row + 8 * j)
+                else:
+                    store(read_number(source + j * array.across, array.type_number), row + 8 * j)
+        return True
+    if not one_row and length_of(reader, given) != n:
+        return False
+    for r in range(n):
+        source, row = given if one_row else load_integer(_items(kind, given) + 8 * r), target + r * row_step
+        if kind_of(reader, source) != DICT:
+            if not read_values(reader, source, count, False, False, row, 8):
+                return False
+            continue
+        for j in range(count):
+            name = load_integer(reader.names, first + j)
+            value = _dict_item(source, name) if name != 0 else 0
+            if value == 0 or not _read_scalar(reader, value, False, row + 8 * j):
+                return False
+    return True
+
+
+@helper
+def are_valid(start: int, stop: int) -> bool:
+    """Whether all the values between two addresses in a padded buffer are numbers within range."""
+    invalid = splat(0.0)
+    for address in range(start, stop, VECTOR_BYTES):
+        invalid = count_invalid(invalid, load(address))
+    return bool(total(invalid) == 0)

@@ -1,0 +1,123 @@
+"""The frozen fits of all the keys: a table of coefficients, without the summaries that they came from."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from streamridge.checkpoint import Contents, Storable, read_table, write_table
+from streamridge.coefficients import Coefficients, FrozenLines, only_prediction
+from streamridge.errors import NoDataError
+from streamridge.inputs.forms import one_row, read_features
+from streamridge.inputs.indexes import check_row_order
+from streamridge.inputs.keys import read_keys
+from streamridge.inputs.labels import Label, as_label, as_labels
+from streamridge.inputs.schema import Schema
+from streamridge.inputs.tables import Table
+from streamridge.inputs.vectors import Vector, shown
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.options import Options
+from streamridge.plugin import read_only
+from streamridge.predicting import predict_table
+from streamridge.solving.cohorts import Lines, blamed
+
+
+class KeyedRows(NamedTuple):
+    """The arguments of a keyed `predict`."""
+
+    table: Table
+    keys: Vector
+
+    @classmethod
+    def read(cls, X: Any, keys: Any) -> "KeyedRows":
+        table = read_features(X)
+        check_row_order({"X": X, "keys": keys})
+        return cls(table, read_keys(keys, table.length))
+
+    def numbers(self, known: Mapping[Label, int], unknown: int) -> Integers:
+        numbers = as_labels(self.keys).recoded(known)
+        return np.where(numbers < 0, unknown, numbers)
+
+    def refuse(self, lacking: np.ndarray, why: Callable[[int], Exception]) -> None:
+        """Raise for the first row whose key has no fit, if there is one."""
+        if lacking.any():
+            row = int(lacking.argmax())
+            raise for_key(why(row), self.keys[row], f"row {row}: ")
+
+
+def for_key(error: Exception, key: object, where: str = "") -> Exception:
+    return type(error)(f"{where}{blamed(error, f'key {shown(key)}')}. Under on_invalid='skip' it gives NaN instead")
+
+
+class KeyedModel(FrozenLines, Storable):
+    """What `KeyedRidge.solve` returns. Under `on_invalid="skip"`, a key or target that has no fit is NaN.
+
+    >>> from streamridge import KeyedRidge, StreamingRidge
+    >>> keyed = KeyedRidge(StreamingRidge(alpha=0))
+    >>> _ = keyed.update([[0.0], [0.0], [1.0], [1.0]], [0.0, 5.0, 1.0, 3.0], keys=["a", "b", "a", "b"])
+    >>> table = keyed.solve()
+    >>> table.keys, table.coef.tolist(), table["b"].intercept
+    (('a', 'b'), [[1.0], [-2.0]], 5.0)
+    """
+
+    _kind = "table"
+
+    def __init__(self, schema: Schema, options: Options, keys: list[Label], lines: Lines) -> None:
+        """The lines are those of the keys, and last that of any other key."""
+        super().__init__(schema, options, lines)
+        self.keys = tuple(keys)
+
+    @cached_property
+    def _numbers(self) -> dict[Label, int]:
+        return {key: number for number, key in enumerate(self.keys)}
+
+    @cached_property
+    def coef(self) -> Floats:
+        """A row for each of `keys`: (keys, p) for one-dimensional y, and otherwise (keys, k, p). Read-only."""
+        coefs = self._lines.coefs[:-1]
+        return read_only(np.ascontiguousarray(coefs[:, 0] if self._schema.flat else coefs))
+
+    @property
+    def intercept(self) -> Floats:
+        """(keys,) for one-dimensional y, and otherwise (keys, k)."""
+        intercepts = self._lines.intercepts[:-1]
+        return read_only(intercepts[:, 0] if self._schema.flat else intercepts)
+
+    def predict(self, X: Any, *, keys: Any) -> Floats:
+        """Like `KeyedRidge.predict`."""
+        rows, tolerant = KeyedRows.read(X, keys), self._options.on_invalid == "skip"
+        numbers = rows.numbers(self._numbers, unknown=len(self.keys))
+        if not tolerant:
+            rows.refuse(np.isnan(self._lines.levels[numbers, 0]), lambda _: NoDataError("no data: it had no rows"))
+        out = predict_table(rows.table, self._schema, self._plans, tolerant, self._options.threads, numbers)
+        return out[:, 0] if self._schema.flat else out
+
+    def predict_one(self, x: Any, *, key: Any) -> Any:
+        plain = self._plain.one(x, self._numbers.get(as_label(key), len(self.keys)))  # type: ignore[arg-type]
+        return only_prediction(self.predict(one_row(x, "x"), keys=[key])) if plain is None else plain
+
+    def __getitem__(self, key: Label) -> Coefficients:
+        if key not in self:
+            raise KeyError(f"no rows have had the key {shown(key)}")
+        number = self._numbers[as_label(key)]  # type: ignore[index]
+        return Coefficients(self._schema, self._options, Lines(*(array[number : number + 1] for array in self._lines)))
+
+    def __contains__(self, key: object) -> bool:
+        return as_label(key) in self._numbers
+
+    def __iter__(self) -> Iterator[Label]:
+        return iter(self.keys)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def _contents(self) -> Contents:
+        return write_table(self._schema, self._options, self.keys, self._lines)
+
+    @classmethod
+    def _restore(cls, contents: Contents) -> Self:
+        return cls(*read_table(contents))
+
+    def __repr__(self) -> str:
+        return f"<KeyedModel: {len(self):,} keys, {self._schema.p} features, {self._schema.k} targets>"

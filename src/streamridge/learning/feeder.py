@@ -1,0 +1,121 @@
+"""Getting admitted rows into the store: many at once on all threads, and few by way of a stage."""
+
+from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.screening import Suspect
+from streamridge.journal import Journal
+from streamridge.kernels.precision import Policy
+from streamridge.kernels.staging import FEWEST_TILED_ROWS, NO_SLOT, add_staged
+from streamridge.learning.stage import SparseStage, Stage, idle_stages, shared_capacity, usual_capacity
+from streamridge.moments.bank import NARROW_COLUMNS
+from streamridge.moments.precision import restore_plain_sums
+from streamridge.moments.scratch import Scratch, shared_scratch
+from streamridge.moments.store import Store
+
+_MOST_SCATTERED_BYTES = 64 << 20
+_LONG_STAGE = 8192  # rows that take long enough to add for other threads to be let in
+
+
+class Feeder:
+    """Staged rows are already in the ledger. Their order does not matter, so they need not be flushed before others.
+
+    Stages are flushed after an update that fills them, never before one, so that a refused update changes no bit.
+    """
+
+    def __init__(self, store: Store, keyed: bool, policy: Policy, threads: int) -> None:
+        self.store, self.policy, self.threads = store, policy, threads
+        self._shape = shape = store.complete.shape
+        self._is_narrow = shape.columns <= NARROW_COLUMNS
+        self.stage = Stage(shape, usual_capacity(shape, store.ledger.folds, keyed))
+        self.borrowed: Stage | None = None
+        """For one batch that the stage has no room for."""
+        self._sparse_stage: SparseStage | None = None
+
+    @property
+    def has_staged_rows(self) -> bool:
+        return any(stage.count for stage in (self.stage, self.borrowed, self._sparse_stage) if stage)
+
+    def stage_to_borrow(self, n: int) -> Stage | None:
+        """An empty stage for n rows, if they are quicker added through one than summarised."""
+        shape, capacity = self._shape, shared_capacity(self._shape)
+        if self.borrowed is not None or not self._is_narrow:
+            return None
+        if n <= capacity:
+            try:
+                return idle_stages(shape).pop()
+            except IndexError:
+                return Stage(shape, capacity)
+        is_scattered = n < FEWEST_TILED_ROWS * self.store.keys and 8 * n * shape.span <= _MOST_SCATTERED_BYTES
+        return Stage(shape, n) if is_scattered else None
+
+    def _stage_for(self, batch: Batch, journal: Journal) -> Stage | None:
+        if batch.sparse is not None and self._sparse_stage is None:
+            journal.set(self, _sparse_stage=SparseStage(self._shape))
+        stage = self.stage if batch.sparse is None else self._sparse_stage
+        assert stage is not None
+        if stage.has_room_for(batch):
+            return stage
+        if batch.sparse is None:
+            if self.borrowed is None:
+                journal.set(self, borrowed=self.stage_to_borrow(batch.rows.count))
+            if self.borrowed is not None and self.borrowed.has_room_for(batch):
+                return self.borrowed
+        if not stage.could_hold(batch):
+            return None
+        self._flush_stage(stage, journal)
+        return stage
+
+    def add(
+        self, batch: Batch, has_gaps: bool, screened: bool, may_stage: bool, by_row: bool, journal: Journal
+    ) -> tuple[Rows, int]:
+        """Like `Ledger.count`, and learn the rows too. Unless they are `screened`, a bad value raises `Suspect`."""
+        batch = batch.placed(self.store.places, self._shape.p)
+        stage = self._stage_for(batch, journal) if may_stage else None
+        rows, expired = self.store.ledger.count(batch.rows, by_row or has_gaps or stage is not None, journal)
+        batch = batch._replace(rows=rows)
+        if stage is None:
+            self.store.learn(batch, has_gaps, self.policy, self.threads, screened, journal)
+        elif not stage.put(batch, has_gaps, journal) and not screened:
+            raise Suspect
+        return rows, expired
+
+    def is_full_after(self, n: int) -> bool:
+        """Whether to flush after an update of n rows."""
+        return self.borrowed is not None or self.stage.count + n > self.stage.capacity >= n
+
+    def _flush_stage(self, stage: Stage, journal: Journal) -> None:
+        if stage.count:
+            self.store.learn(stage.batch(), stage.has_gaps, self.policy, self.threads, True, journal)
+            stage.clear(journal)
+
+    def flush(self, journal: Journal) -> None:
+        for stage in filter(None, (self.stage, self.borrowed, self._sparse_stage)):
+            self._flush_stage(stage, journal)
+        journal.set(self, borrowed=None)
+
+    def flush_in_place(self) -> bool:
+        """The quick way, which cannot be undone, and so is no part of a larger change. False if some rows remain."""
+        if not self._empty_in_place(self.stage):
+            return False
+        if self.borrowed is not None:
+            if not self._empty_in_place(self.borrowed):
+                return False
+            self.give_back()
+        return self._sparse_stage is None or self._sparse_stage.count == 0
+
+    def give_back(self) -> None:
+        """Let go of the borrowed stage, which must be empty."""
+        stage, self.borrowed = self.borrowed, None
+        if stage is not None and stage.capacity == shared_capacity(self._shape):
+            idle_stages(self._shape).append(stage)
+
+    def _empty_in_place(self, stage: Stage) -> bool:
+        if not (count := stage.count):
+            return True
+        if stage.has_gaps or not self._is_narrow:
+            return False
+        bank, books, long = self.store.complete, self.store.ledger.books, count > _LONG_STAGE
+        scratch = Scratch() if long else shared_scratch()
+        slot = add_staged(bank.slots, books, self.policy, stage.arrays, scratch.workspace, scratch.address, long)
+        if slot != NO_SLOT:
+            restore_plain_sums(bank.records, slot, self.policy)
+        return True

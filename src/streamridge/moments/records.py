@@ -1,0 +1,173 @@
+"""Records as Python sees them: a stack of them, or one that never changes again. `kernels.record` names the fields."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamridge.kernels.codegen.pairs import HIGH, LOW
+from streamridge.kernels.columns import Floats, Integers, aligned_zeros
+from streamridge.kernels.merge import merge_all, rearrange, uncentre_all
+from streamridge.kernels.record import Shape, fields_of, record_size, shape_of
+from streamridge.terms.layout import WAS_ONE
+
+_fields_of = cache(fields_of)
+
+
+def _field(shape: Shape, values: Floats, name: str) -> Floats:
+    start, lengths = _fields_of(shape)[name]
+    return values[..., start : start + math.prod(lengths)].reshape(*values.shape[:-1], *lengths)
+
+
+@cache
+def data_columns(shape: Shape) -> Integers:
+    """Where the features and then the targets stand among a record's columns, which have the ones between them."""
+    return np.delete(np.arange(shape.columns), shape.p)
+
+
+def mirrored(matrix: Floats) -> Floats:
+    """The symmetric matrix with this one's lower triangle."""
+    whole: Floats = np.tril(matrix) + np.tril(matrix, -1).T
+    return whole
+
+
+class Records:
+    """A stack of records of one shape."""
+
+    __slots__ = ("shape", "values")
+
+    def __init__(self, shape: Shape, values: Floats) -> None:
+        self.shape, self.values = shape, values
+
+    @classmethod
+    def empty(cls, shape: Shape, count: int) -> "Records":
+        """Records of no rows. Their pages cost nothing until they are written."""
+        return cls(shape, aligned_zeros(count, record_size(shape)))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, indices: slice | np.ndarray) -> "Records":
+        return Records(self.shape, self.values[indices])
+
+    def field(self, name: str) -> Floats:
+        """A view of one field, with the records along its first axis."""
+        return _field(self.shape, self.values, name)
+
+    def moments(self, index: int) -> "Moments":
+        return Moments(self.shape, self.values[index])
+
+    def merge(self, others: "Records") -> None:
+        """Merge in as many other records, pairwise. Both sides must have been decayed to the same time."""
+        merge_all(self.shape, self.values, np.arange(len(self)), others.values, 0.0)
+
+    def rearranged(self, feature_origins: Integers, target_origins: Sequence[int] | Integers) -> "Records":
+        """New records, given which of ours each of their columns is. A feature may be WAS_ZERO or WAS_ONE."""
+        shape = shape_of(len(feature_origins), len(target_origins))
+        origins = np.concatenate([feature_origins, [-1], np.add(target_origins, self.shape.p + 1)]).astype(np.int64)
+        result = Records.empty(shape, len(self))
+        rearrange(shape, result.values, self.shape, self.values, origins)
+        for column in np.flatnonzero(origins == WAS_ONE):
+            result.field("means")[np.flatnonzero(self.field("rows")), HIGH, column] = 1.0
+        return result
+
+
+class Moments(NamedTuple):
+    """One record, never changed again. Its arrays by column have the features and then the targets."""
+
+    shape: Shape
+    values: Floats
+
+    @classmethod
+    def total(cls, parts: Sequence["Moments"]) -> "Moments":
+        shape, values = parts[0]
+        if len(parts) > 1:
+            values = values.copy()
+        for part in parts[1:]:
+            merge_all(shape, values[None], np.zeros(1, np.int64), part.values[None], 0.0)
+        return cls(shape, values)
+
+    def _by_column(self, name: str) -> Floats:
+        return _field(self.shape, self.values, name)[..., data_columns(self.shape)]
+
+    def _number(self, name: str) -> Any:
+        return self.values.item(_fields_of(self.shape)[name].start)
+
+    @property
+    def p(self) -> int:
+        return self.shape.p
+
+    @property
+    def k(self) -> int:
+        return self.shape.k
+
+    @property
+    def weight(self) -> float:
+        return float(self._number("weight"))
+
+    @property
+    def rows(self) -> int:
+        """How many rows it holds, not counting those given a weight of zero."""
+        return int(self._number("rows"))
+
+    @property
+    def effective_rows(self) -> float:
+        """How many rows that had not decayed would give as steady a mean: Kish's count, of the decay alone."""
+        squares = self._number("decay_squares")
+        return float(self._number("decay_sum") ** 2 / squares) if squares > 0 else 0.0
+
+    @property
+    def means(self) -> Floats:
+        means: Floats = self._by_column("means")[HIGH]
+        return means
+
+    @property
+    def low_means(self) -> Floats:
+        """What rounding the means to float64 leaves out."""
+        low_parts: Floats = self._by_column("means")[LOW]
+        return low_parts
+
+    @property
+    def squares(self) -> Floats:
+        """Each column's weighted sum of squared deviations."""
+        squares: Floats = self._by_column("squares")[HIGH]
+        return squares
+
+    @property
+    def noise(self) -> Floats:
+        """Rounding has moved cross-product (i, j) by about sqrt(noise[i] * noise[j]) at most."""
+        return self._by_column("noise")
+
+    @property
+    def exponents(self) -> Floats:
+        """The typical biased exponent of each column's values that are not zero, or 0 where none is known."""
+        return self._by_column("exponents")
+
+    @property
+    def xx(self) -> Floats:
+        """(p, p): the features' centred cross-products, rounded to float64."""
+        lower = np.tril(_field(self.shape, self.values, "products")[HIGH, : self.p, : self.p], -1)
+        return mirrored(lower + np.diag(self.squares[: self.p]))
+
+    @property
+    def xy(self) -> Floats:
+        """(k, p): each target's centred cross-products with the features, rounded to float64."""
+        return _field(self.shape, self.values, "products")[HIGH, self.p + 1 : self.shape.columns, : self.p]
+
+    def uncentred(self) -> "Moments":
+        """The same rows, with cross-products about zero and means of zero."""
+        values = self.values.copy()
+        uncentre_all(self.shape, values[None])
+        return Moments(self.shape, values)
+
+    def of_targets(self, targets: Sequence[int]) -> "Moments":
+        return Records(self.shape, self.values[None]).rearranged(np.arange(self.p), targets).moments(0)
+
+
+class Cohort(NamedTuple):
+    """Some targets that were learned from the same rows, and their moments: in each fold, or in all together."""
+
+    targets: list[int]
+    folds: list[Moments]

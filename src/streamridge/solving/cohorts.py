@@ -1,0 +1,111 @@
+"""From one key's cohorts to one set of coefficients. There are several only where rows lacked some targets."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamridge.errors import NoDataError, PrecisionError, SolverError
+from streamridge.inputs.names import listed
+from streamridge.inputs.schema import Schema
+from streamridge.kernels.columns import Floats
+from streamridge.kernels.equations import Objective
+from streamridge.kernels.refine import INTERCEPT, LEVEL
+from streamridge.moments.records import Cohort, Moments
+from streamridge.options import Options
+from streamridge.solving.fit import Fit, fit
+from streamridge.solving.system import System
+
+
+class CohortFit(NamedTuple):
+    targets: list[int]
+    fit: Fit
+
+
+class Lines(NamedTuple):
+    """Some linear models, each on the first axis: a prediction is `level + (x - centre) @ coef.T`."""
+
+    centres: Floats
+    """(models, p)"""
+    levels: Floats
+    """(models, k), and NaN for a target that has no fit."""
+    intercepts: Floats
+    coefs: Floats
+    """(models, k, p)"""
+
+    @classmethod
+    def of(cls, solved: Fit) -> "Lines":
+        outcomes = solved.outcomes[None]
+        return cls(solved.centre[None], outcomes[:, :, LEVEL], outcomes[:, :, INTERCEPT], solved.coef[None])
+
+    @classmethod
+    def absent(cls, models: int, k: int, p: int) -> "Lines":
+        return cls(np.zeros((models, p)), *(np.full((models, k, *more), np.nan) for more in ((), (), (p,))))
+
+    @classmethod
+    def joined(cls, cohorts: Sequence[tuple[list[int], "Lines"]], k: int) -> "Lines":
+        """The lines of all the targets, about the centre of the first cohort that has a fit."""
+        if len(cohorts[0][0]) == k:
+            return cohorts[0][1]
+        models, p = cohorts[0][1].centres.shape
+        whole = cls.absent(models, k, p)
+        for _, lines in reversed(cohorts):
+            np.copyto(whole.centres, lines.centres, where=~np.isnan(lines.levels[:, :1]))
+        for targets, lines in cohorts:
+            whole.levels[:, targets] = lines.levels + np.einsum(
+                "mkp,mp->mk", lines.coefs, whole.centres - lines.centres
+            )
+            whole.intercepts[:, targets], whole.coefs[:, targets] = lines.intercepts, lines.coefs
+        return whole
+
+
+def fit_cohorts(
+    cohorts: list[Cohort], schema: Schema, objective: Objective, options: Options, last_coef: Floats | None = None
+) -> list[CohortFit]:
+    """Solve with the options' alpha and solver. Under "skip", targets that fail are left out, unless all do."""
+    alphas, fits, errors = schema.alphas(options.alpha), list[CohortFit](), list[Exception]()
+
+    def fit_of(targets: list[int], moments: Moments) -> CohortFit:
+        if not moments.weight > 0:
+            raise NoDataError("no data: every row has been forgotten or has no weight; update with more rows")
+        start = last_coef if last_coef is None or len(targets) == schema.k else last_coef[targets]
+        return CohortFit(targets, fit(System(moments, objective), [alphas[t] for t in targets], options.solver, start))
+
+    for targets, folds in cohorts:
+        moments = Moments.total(folds)
+        try:
+            fits.append(fit_of(targets, moments))
+        except (NoDataError, SolverError) as error:
+            is_common = isinstance(error, NoDataError) or (isinstance(error, PrecisionError) and error.features)
+            culprits = targets
+            if len(targets) > 1 and (not is_common or len({alphas[target] for target in targets}) > 1):
+                culprits = []
+                for place, target in enumerate(targets):  # one by one, to find those at fault and spare the others
+                    try:
+                        fits.append(fit_of([target], moments.of_targets([place])))
+                    except (NoDataError, SolverError):
+                        culprits.append(target)
+                        if options.on_invalid == "raise":
+                            break
+            errors.append(_named(error, schema, culprits or targets))
+    if errors and (options.on_invalid == "raise" or not fits):
+        raise errors[0]
+    return fits
+
+
+def blamed(error: Exception, culprit: str) -> str:
+    """The error's message, with the target or the key that it is about."""
+    message = str(error)
+    return (
+        message.replace("no data", f"no data for {culprit}", 1)
+        if message.startswith("no data:")
+        else f"{culprit}: {message}"
+    )
+
+
+def _named(error: Exception, schema: Schema, targets: list[int]) -> Exception:
+    if isinstance(error, PrecisionError) and error.features:
+        error.args = (f"{error}. Look at {listed(schema.features[feature] for feature in error.features)}",)
+    if len(targets) < schema.k:
+        error.args = (blamed(error, f"target {schema.targets.names[targets[0]]!r}"),)
+    return error

@@ -1,0 +1,35 @@
+"""Compiling ahead of need, by using each part of the library once."""
+
+from datetime import timedelta
+
+import numpy as np
+
+from streamridge.keyed import KeyedRidge
+from streamridge.memory import Window
+from streamridge.stream import StreamingRidge
+
+
+def warmup() -> None:
+    """Compile every kernel now, or load it from the cache, so that no later call pauses to."""
+    from scipy.sparse import csr_array
+
+    X, y = np.vander(np.arange(4.0), 3), np.arange(4.0)
+    week = Window(timedelta(days=7), timedelta(days=1))
+    ridge = StreamingRidge(fit_intercept=False, memory=week, on_invalid="skip")
+    for rows in (X, X, csr_array(X)):
+        ridge.update(rows, y, time=y)
+        ridge.predict(rows)
+    ridge.update(X[:2], y[:2], time=[-1e6, 9e9])  # one expired, and one not believed
+    for solver in ("qr", "cg"):
+        ridge.update(X, y + 1 + y**3, time=y)
+        repr(ridge.solve(alpha=2, solver=solver).report)
+
+    wide = StreamingRidge(alpha=0.5, memory=Window(10_000, 5000))  # enough for plain sums, and to factorise in panels
+    wide.update(np.eye(2100, 300), np.eye(2100, 2))
+    wide.predict(np.eye(300))
+
+    keyed = KeyedRidge(StreamingRidge(folds=2), borrow=1)
+    keyed.update({"a": y}, y, keys=0)
+    keyed.add_columns(["b"])
+    keyed.solve(solver="qr")
+    keyed.tune([1.0]).model.predict({"a": y, "b": y}, keys=0)
