@@ -9,7 +9,7 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 
-from streamridge import KeyedRidge, StreamingRidge
+from streamridge import StreamingRidge
 
 NUMERIC = ["price", "load", "count"]
 
@@ -103,11 +103,9 @@ def test_show_opens_what_python_saved(cli, sales, assert_batch_fit):
     ridge = StreamingRidge()
     ridge.update(sales[NUMERIC], sales.y)
     ridge.solve().save("model")
-    KeyedRidge(StreamingRidge()).save("keyed")
     assert_batch_fit(cli.json("show model"), sales[NUMERIC], sales.y)
     assert "fitted model" in cli.error("show model --alpha 2")
     assert "fitted model" in cli.error("fit sales.csv --resume --out model")
-    assert "one model per key" in cli.error("show keyed")
 
 
 @pytest.mark.parametrize(
@@ -152,13 +150,6 @@ def test_a_file_that_grew_and_moved_gives_only_its_new_rows(cli, sales, assert_b
     assert_batch_fit(result, sales.dropna()[NUMERIC], sales.dropna().y)
 
 
-def test_a_file_written_afresh_and_a_pipe_are_new_rows(cli, sales):
-    for part in (sales[:250], sales[250:]):
-        part.to_csv("daily.csv", index=False)
-        cli("fit daily.csv --target y --resume --out state")
-    assert cli.json("fit - --resume --out state", stdin=Path("daily.csv").read_bytes())["n_rows"] == 950
-
-
 @pytest.mark.parametrize(
     ("command", "complaint"),
     [
@@ -188,6 +179,9 @@ def test_a_file_written_afresh_and_a_pipe_are_new_rows(cli, sales):
         ("fit sales.csv --resume --features load", "cannot change the features"),
         ("fit sales.csv --resume --categorical region", "cannot change the categorical"),
         ("fit sales.csv --resume --half-life 10", "cannot change"),
+        ("fit sales.csv --resume --key region", "--key does not apply"),
+        ("fit sales.csv --target y --terms sales.csv", "cannot read terms from sales.csv"),
+        ("fit sales.csv --target y --lines 9-3", "such as 1-120"),
         ("fit fresh.csv narrow.csv --resume", "narrow.csv has no column 'load'"),
         ("merge state state", "cannot merge state"),
         ("merge state sales.csv", "cannot open sales.csv as a state"),
@@ -197,6 +191,7 @@ def test_an_error_is_one_line_and_leaves_the_state_as_it_was(cli, sales, command
     cli("fit sales.csv --target y --out state")
     shutil.copy("sales.csv", "fresh.csv")
     sales.drop(columns="load").to_csv("narrow.csv", index=False)
+    Path(".state.lock").touch()
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert complaint in cli.error(f"{command} --out state")
     assert {path: path.read_bytes() for path in Path().iterdir()} == before

@@ -19,6 +19,8 @@ ANNUAL = "when,x,y\n7,1,10\n8,2,20\n9,4,40\n"
         ("# means, by month; see notes\n# x y\n1 2\n2 4\n4 8\n", "", 2, 3),
         ("x\ty z\n1 2\t7\n2\t4 7\n4  8 \t7\n", "", 2, 3),
         ("city\tx\ty\nNew York\t1\t2\nSan José\t2\t4\nLe Mans\t4\t8\n", "", 2, 3),
+        ('x  y\tcar\n1  2\t"amc rebel sst"\n2  4\t"ford torino"\n4  8\t"subaru"\n', "", 2, 3),
+        ("item,x,y\nTotal fat,1,2\nSugar,2,4\nTotal carbs,5,10\nTotal of all,8,16\n", "", 2, 3),
         ("firm,x,y\nBP,1,2\nTotal,2,4\nShell,4,8\n", "", 2, 3),
         ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,3,6\nShell,4,8\nTotal,4,8\nGrand total,7,14\n", "", 2, 3),
         ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,9,18\n", "--totals keep", 2, 3),

@@ -21,7 +21,7 @@ def test_solvers_are_listed(cli):
     assert re.search(r"^qr +\w", cli("solvers").out, re.MULTILINE)
 
 
-@pytest.mark.parametrize("command", ["", "fit", "predict", "merge", "show", "solvers"])
+@pytest.mark.parametrize("command", ["", "fit", "predict", "score", "export", "merge", "show", "solvers"])
 def test_help(cli, command):
     assert cli(f"{command} --help").out.startswith(f"usage: streamridge {command}")
 
@@ -61,6 +61,19 @@ def test_an_interrupt_while_waiting_on_a_pipe_leaves_the_state(cli, sales):
     assert Path("state").read_bytes() == before
 
 
+def test_of_two_runs_that_resume_one_state_the_second_waits(cli, sales):
+    resume = ["--target", "y", "--resume", "--out", "state"]
+    with subprocess.Popen([*COMMAND, "fit", "-", *resume], stdin=subprocess.PIPE) as first:
+        first.stdin.write(Path("sales.csv").read_bytes() * 20)  # returns once the command is reading
+        first.stdin.flush()
+        with subprocess.Popen([*COMMAND, "fit", "sales.csv", *resume], stderr=subprocess.PIPE) as second:
+            notice = second.stderr.readline()
+            first.stdin.close()
+            second.communicate(timeout=60)
+    assert notice == b"Waiting for another run to finish with state.\n"
+    assert cli.json("show state")["n_rows"] == 21 * 600
+
+
 def test_a_reader_that_stops_early_causes_no_complaint(cli, sales):
     cli("fit sales.csv --target y --out state")
     arguments = [*COMMAND, "predict", "state", *["sales.csv"] * 20]
@@ -72,7 +85,7 @@ def test_a_reader_that_stops_early_causes_no_complaint(cli, sales):
 
 def test_the_commands_in_the_manual_run(cli, repository):
     manual = (repository / "docs/cli.md").read_text(encoding="utf-8")
-    for name, content in re.findall(r"`(\w+\.csv)`:\n\n```csv\n(.*?)```", manual, re.DOTALL):
+    for name, content in re.findall(r"`(\w+\.\w+)`:\n\n```(?:csv|toml)\n(.*?)```", manual, re.DOTALL):
         Path(name).write_text(content, encoding="utf-8")
     commands = re.findall(r"^streamridge (.*)", manual, re.MULTILINE)
     first, *_ = [cli("", *shlex.split(command)) for command in commands]

@@ -8,26 +8,87 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from streamridge import StreamingRidge
+
 NUMERIC = ["price", "load", "count"]
 RESUME = "--target y --resume --out state"
 
 
+def save_csv(table, path):
+    table.to_csv(path, index=False)
+
+
+def save_parquet(table, path):
+    table.to_parquet(path, index=False, row_group_size=len(table) // 2)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("save", [save_csv, save_parquet])
 @pytest.mark.parametrize(
-    "edit",
-    [
-        lambda table: table.assign(y=table.y.mask(table.index == 0, 7)),
-        lambda table: table.assign(y=table.y.mask(table.index == 300, 7)),
-        lambda table: table.drop(0),
-        lambda table: table[:100],
-    ],
-    ids=["the first row", "a later row", "a deleted row", "cut short"],
+    "rows",
+    [range(580), range(40, 600), [*range(20, 300), *range(320, 600)], range(20, 100), [*range(20, 579), 0]],
+    ids=["added on top", "some out and some in", "purged from the middle", "cut short", "the last row edited"],
 )
-def test_an_edited_file_is_refused(cli, sales, edit):
-    cli(f"fit sales.csv {RESUME}")
-    edit(sales).to_csv("sales.csv", index=False)
-    assert "could count twice" in cli.error(f"fit sales.csv {RESUME}")
-    cli("fit sales.csv --target y --out other")
+def test_a_known_name_with_other_content_is_refused(cli, sales, save, rows):
+    save(sales[20:580], "export")
+    cli(f"fit export {RESUME}")
+    save(sales.iloc[rows], "export")
+    for name in ("export", "./export", Path("export").resolve()):
+        assert all(way_on in cli.error(f"fit {RESUME}", name) for way_on in ("--as-new", "--offset COLUMN"))
+    cli("fit export --target y --out other")
     assert "could count twice" in cli.error("merge state other --out both")
+    assert cli.json("merge state other --as-new --out both")["n_rows"] == 560 + len(rows)
+
+
+def test_a_file_written_afresh_is_new_on_request_and_counts_once(cli, sales):
+    for part in (sales[:250], sales[250:]):
+        save_csv(part, "daily.csv")
+        for _ in range(2):
+            cli(f"fit daily.csv {RESUME} --as-new")
+    save_csv(sales[:250], "archived.csv")
+    assert cli.json(f"fit archived.csv {RESUME}")["n_rows"] == 600
+    assert cli.json(f"fit - {RESUME}", stdin=Path("daily.csv").read_bytes())["n_rows"] == 950
+
+
+@pytest.mark.parametrize("blocks", ["cli", "small_blocks"])
+@pytest.mark.parametrize(
+    "save",
+    [
+        save_csv,
+        save_parquet,
+        lambda table, path: table.to_json(path, orient="records"),
+        lambda table, path: table.to_excel(path, index=False, engine="openpyxl"),
+    ],
+    ids=["csv", "parquet", "json array", "xlsx"],
+)
+def test_a_file_that_has_grown_is_known_under_any_name(cli, sales, assert_batch_fit, request, blocks, save):
+    request.getfixturevalue(blocks)
+    for name, count in {"a.xlsx": 7, "b.xlsx": 333, "c.xlsx": 600}.items():
+        save(sales[:count], name)
+        assert cli.json(f"fit {name} {RESUME}")["n_rows"] == count
+    result = cli.json(f"fit a.xlsx c.xlsx b.xlsx {RESUME}")
+    assert (result["learned"], result["replayed"]) == (0, 940)
+    assert_batch_fit(result, sales[NUMERIC], sales.y)
+    save(sales.drop(400), "c.xlsx")
+    assert "could count twice" in cli.error(f"fit c.xlsx {RESUME}")
+
+
+def test_files_that_start_alike_or_share_a_name_across_folders_are_all_learned(cli):
+    random = np.random.default_rng(1)
+    for name in ("monday/day.csv", "tuesday/day.csv", "day=3/day.csv", "day=4/day.csv"):
+        Path(name).parent.mkdir()
+        one_hot = np.eye(3, dtype=int)[random.integers(3, size=50) if "=" not in name else [0] * 50]
+        save_csv(pd.DataFrame(np.vstack([np.zeros((200, 3), int), one_hot]), columns=["a", "b", "y"]), name)
+        result = cli.json(f"fit {name} {RESUME}")
+    assert result["n_rows"] == 1000
+
+
+def test_the_state_of_a_log_does_not_grow_with_the_runs(cli, sales):
+    for count in range(100, 600, 100):
+        save_csv(sales[:count], "log")
+        cli(f"fit log {RESUME}")
+    assert len(StreamingRidge.load("state").metadata) == 1
+    assert cli.json("show state")["positions"] == {"log": 502}
 
 
 @pytest.mark.parametrize("blocks", ["cli", "small_blocks"])
@@ -42,10 +103,12 @@ def test_a_log_that_grows_mid_line_and_is_rotated(cli, sales, assert_batch_fit, 
         assert f"log line {lines} has no line end" in cli(f"fit log {RESUME}").err
     Path("log.1.gz").write_bytes(gzip.compress(text.rstrip()))
     Path("log").write_text(spell(sales[500:]))
-    result = cli.json(f"fit log.1.gz log {RESUME}")
+    result = cli.json(f"fit log log.1.gz {RESUME}")
     assert result["n_rows"] == 600
     assert_batch_fit(result, sales[NUMERIC], sales.y)
-    assert sorted(source.partition("#")[0] for source in cli.json("show state")["positions"]) == ["log", "log"]
+    Path("log.1.gz").write_bytes(gzip.compress(spell(sales[500:]).encode()))
+    Path("log").write_text(spell(sales[:9][::-1]))
+    assert cli.json(f"fit log.1.gz log {RESUME}")["n_rows"] == 609
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -53,18 +116,19 @@ def test_a_log_that_grows_mid_line_and_is_rotated(cli, sales, assert_batch_fit, 
 def test_an_unfinished_line_that_was_learned_must_not_change(cli, sales, assert_batch_fit, cut):
     Path("log").write_text(sales[:300].to_csv(index=False)[:-cut])
     assert cli.json("fit log --target y --out state")["n_rows"] == 300
+    assert cli.json(f"fit log {RESUME}")["n_rows"] == 300
     sales.to_csv("log", index=False)
     if cut == 1:
         assert_batch_fit(cli.json(f"fit log {RESUME}"), sales[NUMERIC], sales.y)
     else:
-        assert "log line 301 was learned when it was half written" in cli.error(f"fit log {RESUME}")
+        assert "no longer starts with what was learned" in cli.error(f"fit log {RESUME}")
 
 
 def test_merging_a_file_from_before_and_after_it_grew_is_refused(cli, sales):
-    sales[:3].to_csv("early.csv", index=False)
+    sales[:300].to_csv("early.csv", index=False)
     cli("fit early.csv --target y --out before")
     cli("fit sales.csv --target y --out after")
-    assert "its sales.csv starts like their early.csv" in cli.error("merge before after --out both")
+    assert "the name or the start of sales.csv" in cli.error("merge before after --out both")
 
 
 def test_files_that_share_only_a_first_row_are_different(cli, sales):

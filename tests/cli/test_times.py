@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from streamridge import StreamingRidge
+
 NUMERIC = ["price", "load", "count"]
 HOURS = pd.date_range("2024-03-11", periods=600, freq="h")
 BY_AGE = "--target y --time when --half-life 2d"
@@ -80,3 +82,40 @@ def test_a_row_without_a_time_is_left_out(cli):
         "standard input line 3",
         "standard input line 4, 'soon'",
     ]
+
+
+def test_a_row_far_in_the_future_is_left_out(cli, sales):
+    sales.assign(when=HOURS.where(sales.index != 300, "2199-01-01")).to_csv("a.csv", index=False)
+    result = cli.json(f"fit a.csv {BY_AGE}")
+    assert (result["learned"], result["left_out"]["rows"]) == (599, 1)
+    assert result["left_out"]["row_reasons"][0]["first"].startswith("a.csv line 302")
+
+
+def test_rows_that_are_too_old_to_matter_are_reported(cli, sales):
+    sales.assign(when=HOURS)[300:].to_csv("new.csv", index=False)
+    sales.assign(when=HOURS)[:40].to_csv("old.csv", index=False)
+    command = "fit new.csv old.csv --target y --time when --window 10d --step 1d"
+    assert cli.json(command)["expired"] >= 40
+    cli("fit new.csv --target y --time when --window 10d --step 1d --out state")
+    assert "Learned 40 rows (40 already too old to matter)" in cli("fit old.csv --resume --out state").err
+
+
+def test_a_wrong_year_that_stops_the_clock_is_an_error(cli, sales):
+    sales.assign(when=(HOURS - pd.Timedelta(weeks=520)).where(sales.index != 5, "2024-01-01")).to_csv(
+        "a.csv", index=False
+    )
+    message = cli.error("fit a.csv --target y --time when --window 2d --step 1d --out state")
+    assert "2024-01-01" in message
+    assert "nothing was saved" in message
+
+
+def test_the_unit_of_times_is_the_state_s_own(cli, sales, assert_batch_fit):
+    table = sales.assign(when=counted_in("ms")(HOURS))
+    table[:200].to_csv("a.csv", index=False)
+    table[400:].to_csv("c.csv", index=False)
+    cli(f"fit a.csv {BY_AGE} --time-unit ms --out state")
+    ridge = StreamingRidge.load("state")
+    ridge.update(table[NUMERIC][200:400], table.y[200:400], time=table.when[200:400])
+    ridge.save("state")
+    result = cli.json("fit c.csv --resume --out state")
+    assert_batch_fit(result, sales[NUMERIC], sales.y, weights=0.5 ** (np.arange(600)[::-1] / 48))

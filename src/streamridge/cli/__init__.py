@@ -13,8 +13,8 @@ from streamridge.cli.arguments import parse_arguments
 
 __all__ = ["main"]
 
-_CLI_PACKAGES = ("clevercsv", "dateutil", "ijson", "pyarrow", "python_calamine", "tqdm", "xopen")
-_EXTRA_OF = dict.fromkeys(_CLI_PACKAGES, "cli") | {"matplotlib": "plot"}
+_CLI_PACKAGES = ("clevercsv", "dateutil", "filelock", "ijson", "pyarrow", "python_calamine", "tqdm", "xopen")
+_EXTRA_OF = dict.fromkeys(_CLI_PACKAGES, "cli") | {"matplotlib": "plot", "sqlglot": "sql"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

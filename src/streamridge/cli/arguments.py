@@ -29,6 +29,12 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--resume continues the state at --out; give --out STATE")
     if "alphas" in options and options.alphas and not (options.tune or options.plot):
         parser.error("--alphas lists candidates for --tune or --plot; add one of those, or use --alpha")
+    if "after" in options and options.after and not options.offset:
+        parser.error("--after is a value of the --offset column; give --offset COLUMN")
+    if "terms" in options and options.terms and (options.features or options.exclude or options.categorical):
+        parser.error("--terms declares all the features; drop --features, --exclude and --categorical")
+    if "sql" in options and (options.json if options.sql else options.target):
+        parser.error("export writes either JSON, with all the targets, or --sql for one --target")
     return options
 
 
@@ -45,6 +51,9 @@ def _build_parser() -> argparse.ArgumentParser:
     fit = command("fit", "learn from files, and print the model")
     fit.add_argument("--out", metavar="STATE", help="save what was learned here")
     fit.add_argument("--resume", action="store_true", help="add to the state at --out, skipping rows that it has")
+    fit.add_argument("--as-new", action="store_true", help="learn a file that has a known name and other content")
+    fit.add_argument("--offset", metavar="COLUMN", help="a rising ID or time, by which each row counts once")
+    fit.add_argument("--after", metavar="VALUE", help="the greatest offset among rows learned without --offset")
     _add_columns(fit)
     _add_model(fit)
     _add_solving(fit, tuning=True)
@@ -55,12 +64,27 @@ def _build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--out", metavar="FILE", help="write here instead of standard output")
     _add_names(predict, "--keep", "columns to copy beside the predictions, such as an ID")
     predict.add_argument("--interval", type=float, metavar="LEVEL", help="add prediction bounds, such as for 0.95")
-    _add_solving(predict, tuning=False)
-    _add_files(predict)
+
+    score = command("score", "measure the errors of a state's predictions on files that have the targets")
+    score.add_argument("state", metavar="STATE", help="a saved stream or fitted model")
+    score.add_argument("--weights", metavar="NAME", help="the column of row weights (default: as in fitting)")
+
+    for predicting in (predict, score):
+        _add_names(predicting, "--key", "the columns that choose each row's model (default: as in fitting)")
+        _add_solving(predicting, tuning=False)
+        _add_files(predicting)
+
+    export = command("export", "write the model as JSON or SQL, to predict without streamridge")
+    export.add_argument("state", metavar="STATE", help="a saved stream or fitted model")
+    export.add_argument("--sql", metavar="DIALECT", help="one SQL expression, such as for duckdb or sqlite")
+    export.add_argument("--target", metavar="NAME", help="the one that the SQL predicts, if there are several")
+    export.add_argument("--out", metavar="FILE", help="write here instead of standard output")
+    _add_solving(export, tuning=False)
 
     merge = command("merge", "join states that learned different rows")
     merge.add_argument("states", metavar="STATE", nargs="+", help="states of the same columns")
     merge.add_argument("--out", metavar="STATE", required=True, help="save the result here")
+    merge.add_argument("--as-new", action="store_true", help="files that are named or start alike share no rows")
 
     show = command("show", "print the model in a state")
     show.add_argument("state", metavar="STATE", help="a saved stream or fitted model; it is not changed")
@@ -78,17 +102,8 @@ def _add_columns(parser: argparse.ArgumentParser) -> None:
     _add_names(group, "--categorical", "columns to one-hot encode")
     group.add_argument("--weights", metavar="NAME", help="the column of row weights")
     group.add_argument("--time", metavar="NAME", help="the column of times, for forgetting by age")
-    group.add_argument(
-        "--time-format",
-        type=_time_format,
-        metavar="FORMAT",
-        help="such as %%d/%%m/%%Y (default: any spelling that has only one reading)",
-    )
-    group.add_argument(
-        "--time-unit",
-        choices=["s", "ms", "us", "ns", "excel"],
-        help="of times that are numbers: since 1970, or a spreadsheet's days (default: s)",
-    )
+    _add_names(group, "--key", "fit a model for each value of these columns")
+    group.add_argument("--terms", metavar="FILE", help="a TOML file that declares the features, such as splines")
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
@@ -139,6 +154,17 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--join-tables", action="store_true", help="read on past a new title and header")
     group.add_argument("--totals", choices=["drop", "keep"], help="rows labelled Total (default: drop if they add up)")
     group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook, or the file in a zip archive")
+    group.add_argument(
+        "--time-format",
+        type=_time_format,
+        metavar="FORMAT",
+        help="such as %%d/%%m/%%Y (default: any spelling that has only one reading)",
+    )
+    group.add_argument(
+        "--time-unit",
+        choices=["s", "ms", "us", "ns", "excel"],
+        help="of times that are numbers: since 1970, or a spreadsheet's days (default: s)",
+    )
     group.add_argument("--encoding", type=_encoding, help="of text files (default: UTF-8 or UTF-16)")
 
 

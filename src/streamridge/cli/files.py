@@ -1,28 +1,43 @@
-"""One pass over the files, as `fit` and `predict` both make it."""
+"""One pass over the files, as `fit`, `predict` and `score` all make it."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.reading.containers import files_at
 from streamridge.cli.reading.conventions import Conventions, LineRange
+from streamridge.cli.reading.fingerprints import Fingerprint
 from streamridge.cli.reading.reader import Reader
 from streamridge.cli.reading.source import open_table
 
 
-def for_each_file(options: argparse.Namespace, omissions: Omissions, use: Callable[[str, Reader], None]) -> None:
-    """Call `use` with the path and reader of each file that has rows."""
-    given: dict[str, Any] = {field.name: getattr(options, field.name, None) for field in fields(Conventions)}
-    given["missing"] = tuple(marker.strip() for marker in options.missing)
-    given["lines"] = LineRange(*options.lines or ())
-    conventions = Conventions(**given)
-    for path in [file for argument in options.files for file in files_at(argument)]:
-        with open_table(path, conventions) as table:
-            reader = Reader(table, conventions)
-            if reader.is_empty:
-                omissions.notes.append(f"{table.name} has no rows")
-            else:
-                use(path, reader)
-                omissions.notes += reader.notes
+class Files:
+    def __init__(self, options: argparse.Namespace, omissions: Omissions) -> None:
+        given: dict[str, Any] = {field.name: getattr(options, field.name) for field in fields(Conventions)}
+        given["missing"] = tuple(marker.strip() for marker in options.missing)
+        given["lines"] = LineRange(*options.lines or ())
+        self.conventions = Conventions(**given)
+        self.paths = [file for argument in options.files for file in files_at(argument)]
+        self._omissions = omissions
+
+    @contextmanager
+    def reading(self, path: str, fingerprint: Fingerprint | None = None, *, may_grow: bool = False) -> Iterator[Reader]:
+        """If the file `may_grow`, a last line with no line end is left for a later run."""
+        with open_table(path, self.conventions, fingerprint, may_grow=may_grow) as table:
+            reader = Reader(table, self.conventions)
+            yield reader
+            self._omissions.notes += [f"{table.name} has no rows"] if reader.is_empty else reader.notes
+            if line := table.waiting_line():
+                self._omissions.notes.append(
+                    f"{table.place(line)} has no line end, so it may be half written; it waits for one"
+                )
+
+    def for_each(self, use: Callable[[Reader], None]) -> None:
+        """Call `use` with the reader of each file that has rows."""
+        for path in self.paths:
+            with self.reading(path) as reader:
+                if not reader.is_empty:
+                    use(reader)

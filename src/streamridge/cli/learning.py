@@ -9,86 +9,104 @@ from typing import Any
 
 import numpy as np
 
-from streamridge import Decay, Receipt, StreamingRidge, Window
+from streamridge import Decay, KeyedRidge, StreamingRidge, Window
 from streamridge.cli.errors import CommandError
-from streamridge.cli.memos import remember_options
+from streamridge.cli.files import Files
+from streamridge.cli.inputs import as_datetimes, read_terms
+from streamridge.cli.keys import Keys, check_key
+from streamridge.cli.memos import Stream, remember_options
 from streamridge.cli.omissions import Omissions
-from streamridge.cli.positions import KnownFiles, Source
 from streamridge.cli.progress import progress_bar
-from streamridge.cli.reading.containers import is_file
 from streamridge.cli.reading.reader import Reader, Rows
-from streamridge.cli.reading.table import Floats, Table
-from streamridge.cli.results import solving_changes
+from streamridge.cli.reading.table import Floats, Mask, Table
+from streamridge.cli.resuming.replays import FilePass, Replays
 from streamridge.cli.selection import Selection, resumed_columns, select_columns, unused_columns, why_unused
+from streamridge.cli.solving import solving_changes
 from streamridge.plugin import find_solver
 
 
 class Learner:
-    def __init__(self, options: argparse.Namespace, omissions: Omissions, resumed: StreamingRidge | None) -> None:
-        self.learned = self.replayed = 0
+    def __init__(self, options: argparse.Namespace, omissions: Omissions, resumed: Stream | None) -> None:
+        self.learned = self.replayed = self.expired = 0
         self._options = options
         self._omissions = omissions
         self._selection: Selection | None = None
+        self._keys: Keys | None = None
         fixed, changeable = _model_arguments(options)
-        self._ridge = StreamingRidge(**fixed) if resumed is None else resumed
-        self._files = KnownFiles(self._ridge)
-        _check_unchanged(self._ridge, fixed, options.out)
+        self._ridge = _new_model(options, **fixed) if resumed is None else resumed
+        _check_unchanged(self._ridge, fixed, options)
         _check_time(self._ridge, options.time)
         self._on_invalid = self._ridge.options.on_invalid
         self._ridge.configure(**changeable, on_invalid="skip")
         if isinstance(solver := self._ridge.options.solver, str) and solver != "auto":
             find_solver(solver)  # a mistyped name should not wait for the end of the pass
 
-    def learn(self, path: str, reader: Reader) -> None:
-        table, resume = reader.table, self._options.resume
-        selection = self._selection = self._selection or self._select(reader)
-        source = Source(self._ridge, self._files, reader, only_finished=resume) if is_file(path) else None
-        request = selection.request(watched=unused_columns(table, selection, self._options))
-        with progress_bar(table.name) as advance:
-            for rows in reader.read(request, only_finished=resume):
-                if source:
-                    source.watch_unfinished_line(rows)
-                receipt = self._ridge.update(
-                    {name: rows.columns[name] for name in selection.features},
-                    _targets(rows, selection),
-                    weights=rows.columns[selection.weights] if selection.weights else None,
-                    time=rows.times,
-                    source=source.name if source else None,
-                    offsets=rows.lines if source else None,
-                )
-                self._account_for(receipt, rows, table)
-                advance(len(rows.lines), rows.fraction_read)
-        line = table.unfinished_line()
-        if source and line and resume and line >= self._ridge.positions.get(source.name, 0):
-            reader.notes.append(f"{table.place(line)} has no line end, so it may be half written; it waits for one")
-        for column in unused_columns(table, selection, self._options):
-            if (
-                column not in self._omissions.columns or reader.numbers_seen[column]
-            ):  # numbers are the news that matters
-                self._omissions.columns[column] = why_unused(reader, column)
-
-    def finish(self) -> StreamingRidge:
+    def learn(self, files: Files) -> Stream:
+        replays = Replays(self._ridge, files, self._options)
+        for path in files.paths:
+            file_pass = replays.start(path)
+            with files.reading(path, file_pass.fingerprint, may_grow=self._options.resume) as reader:
+                if not reader.is_empty:
+                    self._learn_file(reader, file_pass)
+                    file_pass.finish(reader)
         self._omissions.notes += _look_alike_levels(self._ridge)
         self._ridge.configure(on_invalid=self._on_invalid)
+        replays.save_in(self._ridge)
         remember_options(self._ridge, self._options)
         return self._ridge
 
-    def _select(self, reader: Reader) -> Selection:
-        if self._ridge.columns:
-            return resumed_columns(self._ridge, reader.table, self._options)
-        selection = select_columns(reader, self._options)
-        self._ridge = StreamingRidge(**vars(replace(self._ridge.options, categorical=selection.categorical)))
-        return selection
+    def _learn_file(self, reader: Reader, file_pass: FilePass) -> None:
+        table = reader.table
+        selection = self._selection = self._selection or self._select(reader)
+        request = selection.request + file_pass.request(reader)
+        with progress_bar(table.name) as advance:
+            for rows in reader.read(replace(request, watched=unused_columns(table, selection, self._options))):
+                is_new = ~file_pass.known(rows)
+                self.replayed += len(is_new) - int(is_new.sum())
+                self._omissions.add_faults(table, rows, among=is_new)
+                is_learned = self._learn_rows(rows, is_new, selection, table) if is_new.any() else is_new
+                file_pass.counted(rows, is_learned | ~is_new)
+                advance(len(rows.lines), rows.fraction_read)
+        for column in unused_columns(table, selection, self._options):
+            if reader.numbers_seen[column] or column not in self._omissions.columns:  # numbers are news that matters
+                self._omissions.columns[column] = why_unused(reader, column)
 
-    def _account_for(self, receipt: Receipt, rows: Rows, table: Table) -> None:
+    def _learn_rows(self, rows: Rows, is_new: Mask, selection: Selection, table: Table) -> Mask:
+        """Returns which were learned."""
+        chosen = slice(None) if is_new.all() else is_new
+        unusable = rows.faulty(except_in=selection.targets)  # without a target, the model refuses them
+        targets = {name: np.where(unusable, np.nan, rows.numbers[name])[chosen] for name in selection.targets}
+        keys: dict[str, Any] = {"keys": self._keys.of(rows, chosen)} if self._keys else {}
+        receipt = self._ridge.update(
+            selection.inputs.columns(rows, chosen),
+            _named(targets),
+            weights=rows.numbers[selection.weights][chosen] if selection.weights else None,
+            time=as_datetimes(rows.times[selection.time][chosen]) if selection.time else None,
+            **keys,
+        )
         self.learned += receipt.learned
-        self.replayed += receipt.replayed
+        self.expired += receipt.expired
         self._omissions.rows += len(receipt.refused)
-        self._omissions.add_faults(table, rows, start=receipt.replayed)
-        explained = rows.faulty()
-        for row, reason in receipt.refused:
-            if not explained[row]:  # each reason quotes its own value, so they are counted as one
+        is_learned, is_explained, new_rows = is_new.copy(), rows.faulty(), np.flatnonzero(is_new)
+        for index, reason in receipt.refused:
+            row = new_rows[index]
+            is_learned[row] = False
+            if not is_explained[row]:  # each reason quotes its own value, so they are counted as one
                 self._omissions.add_rows("the model refused the row", 1, f"{table.place(rows.lines[row])}: {reason}")
+        return is_learned
+
+    def _select(self, reader: Reader) -> Selection:
+        ridge = self._ridge
+        if ridge.n_rows:
+            selection = resumed_columns(ridge, reader.table, self._options)
+        else:
+            selection = select_columns(reader, self._options, ridge.options.terms)
+            template = StreamingRidge(**vars(replace(ridge.options, categorical=selection.categorical)))
+            self._ridge = KeyedRidge(template, ridge.borrow) if isinstance(ridge, KeyedRidge) else template
+            self._ridge.metadata.update(ridge.metadata)
+        if isinstance(ridge, KeyedRidge):
+            self._keys = Keys(selection.key, ridge.keys())
+        return selection
 
 
 class _Series(np.ndarray):
@@ -97,22 +115,29 @@ class _Series(np.ndarray):
     name: str
 
 
-def _targets(rows: Rows, selection: Selection) -> _Series | dict[str, Floats]:
-    if len(selection.targets) > 1:
-        return {name: rows.columns[name] for name in selection.targets}
-    [name] = selection.targets
-    series = rows.columns[name].view(_Series)
+def _named(targets: dict[str, Floats]) -> _Series | dict[str, Floats]:
+    if len(targets) > 1:
+        return targets
+    [(name, values)] = targets.items()
+    series = values.view(_Series)
     series.name = name
     return series
 
 
-def _look_alike_levels(ridge: StreamingRidge) -> Iterator[str]:
+def _look_alike_levels(ridge: Stream) -> Iterator[str]:
     """They stay apart, since letter case can matter, but more often one is a slip."""
     first_spelling: dict[str, str] = {}
     for feature in ridge.features:
-        key = re.sub(r"[\s\0]|\.$", "", unicodedata.normalize("NFKC", feature).casefold())
+        key = re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", feature).casefold())
         if first_spelling.setdefault(key, feature) != feature:
             yield f"{first_spelling[key]!r} and {feature!r} look alike, but were fitted apart"
+
+
+def _new_model(options: argparse.Namespace, **arguments: Any) -> Stream:
+    if options.time_unit in ("ms", "us", "ns"):  # for whoever goes on with the same numbers in Python, or exports it
+        arguments["time_unit"] = options.time_unit
+    template = StreamingRidge(**arguments)
+    return KeyedRidge(template) if options.key else template
 
 
 def _model_arguments(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -122,7 +147,7 @@ def _model_arguments(options: argparse.Namespace) -> tuple[dict[str, Any], dict[
         memory = Decay(options.half_life)
     elif options.window is not None:
         memory = Window(options.window, options.step)
-    fixed = {"memory": memory, "folds": options.folds}
+    fixed = {"memory": memory, "folds": options.folds, "terms": read_terms(options.terms) if options.terms else None}
     changeable = {name: getattr(options, name) for name in ("fit_intercept", "standardize", "precision")}
     return _given(fixed), _given(changeable) | solving_changes(options)
 
@@ -131,13 +156,16 @@ def _given(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-def _check_unchanged(ridge: StreamingRidge, fixed: dict[str, Any], path: str) -> None:
+def _check_unchanged(ridge: Stream, fixed: dict[str, Any], options: argparse.Namespace) -> None:
     for name, value in fixed.items():
         if (saved := getattr(ridge.options, name)) != value:
-            raise CommandError(f"{path} was started with {name} {saved}, which --resume cannot change to {value}")
+            raise CommandError(
+                f"{options.out} was started with {name} {saved}, which --resume cannot change to {value}"
+            )
+    check_key(isinstance(ridge, KeyedRidge), options.key, options.out)
 
 
-def _check_time(ridge: StreamingRidge, column: str | None) -> None:
+def _check_time(ridge: Stream, column: str | None) -> None:
     memory = ridge.options.memory
     by_age = memory is not None and memory.timed
     if by_age and not column:

@@ -1,47 +1,57 @@
-"""What the command keeps in a state beside the model: how it read its files, and which they were.
+"""What the command keeps in a state's metadata: how it read its files, and which they were.
 
-A memo is the name of a source that has no rows. So it is saved and merged with the rows that it describes, and the
-state stays an ordinary checkpoint.
+Each memo has a key of its own, so that merging two states keeps the memos of both.
 """
 
 import argparse
 import json
 from typing import Any
 
-from streamridge import StreamingRidge
+from streamridge import KeyedRidge, StreamingRidge
 from streamridge.cli.errors import CommandError
 
-_PREFIX = "streamridge-cli:"
-_SINGLE_OPTIONS = ("weights", "time", "time_format", "time_unit")
+Stream = StreamingRidge | KeyedRidge
+
+PREFIX = "streamridge-cli:"
+_SINGLE_OPTIONS = ("weights", "key", "offset", "time", "time_format", "time_unit")
 
 
-def remember(ridge: StreamingRidge, kind: str, value: object) -> None:
-    ridge.advance(f"{_PREFIX}{kind}:{json.dumps(value)}", 0)
+def remember(ridge: Stream, kind: str, key: str, value: object) -> None:
+    ridge.metadata[f"{PREFIX}{kind}:{key}"] = value
 
 
-def recall(ridge: StreamingRidge, kind: str) -> list[Any]:
-    start = f"{_PREFIX}{kind}:"
-    return [json.loads(source.removeprefix(start)) for source in ridge.positions if source.startswith(start)]
+def recall(ridge: Stream, kind: str) -> list[Any]:
+    return [value for key, value in ridge.metadata.items() if key.startswith(f"{PREFIX}{kind}:")]
 
 
-def real_positions(ridge: StreamingRidge) -> dict[str, int]:
-    return {source: position for source, position in ridge.positions.items() if not source.startswith(_PREFIX)}
+def replace_memos(ridge: Stream, kind: str, memos: dict[str, Any]) -> None:
+    for key in [key for key in ridge.metadata if key.startswith(f"{PREFIX}{kind}:")]:
+        del ridge.metadata[key]
+    for key, value in memos.items():
+        remember(ridge, kind, key, value)
 
 
-def remember_options(ridge: StreamingRidge, options: argparse.Namespace) -> None:
+def remember_option(ridge: Stream, name: str, value: object) -> None:
+    remember(ridge, name, json.dumps(value), value)
+
+
+def remember_options(ridge: Stream, options: argparse.Namespace) -> None:
     for marker in options.missing:
-        remember(ridge, "missing", marker)
+        remember_option(ridge, "missing", marker)
     for name in _SINGLE_OPTIONS:
         if value := getattr(options, name):
-            remember(ridge, name, value)
+            remember_option(ridge, name, value)
 
 
-def restore_options(ridge: StreamingRidge, options: argparse.Namespace) -> None:
+def restore_options(ridge: Stream, options: argparse.Namespace) -> None:
     """Add the state's markers to --missing, and fill in those of this command's options that were not given."""
-    options.missing = [*options.missing, *recall(ridge, "missing")]
+    if "missing" in options:
+        options.missing = [*options.missing, *recall(ridge, "missing")]
     for name in _SINGLE_OPTIONS:
-        if name in options and getattr(options, name) is None and (saved := recall(ridge, name)):
+        if name in options and not getattr(options, name) and (saved := recall(ridge, name)):
             if len(saved) > 1:
                 flag = f"--{name.replace('_', '-')}"
                 raise CommandError(f"the state was fitted with {flag} {' and '.join(map(repr, saved))}; give {flag}")
             setattr(options, name, saved[0])
+    if "time_unit" in options and ridge.options.time_unit != "s":
+        options.time_unit = options.time_unit or ridge.options.time_unit

@@ -7,7 +7,7 @@ from typing import Any
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.cells import quoted
 from streamridge.cli.reading.reader import Rows
-from streamridge.cli.reading.table import Table
+from streamridge.cli.reading.table import Mask, Table
 
 _MOST_LINES = 12
 
@@ -35,9 +35,9 @@ class Omissions:
             raise CommandError(f"{first}: {reason}; mend it, or drop --strict to leave such rows out")
         self.row_reasons.setdefault(reason, RowReason(reason, 0, first)).rows += rows
 
-    def add_faults(self, table: Table, rows: Rows, start: int = 0) -> None:
-        """Count a block's faults, from its row `start` on."""
-        faults = [(fault.rows[fault.rows >= start], fault) for fault in rows.faults]
+    def add_faults(self, table: Table, rows: Rows, among: Mask | None = None) -> None:
+        """Count a block's faults, in all its rows or some."""
+        faults = [(fault.rows if among is None else fault.rows[among[fault.rows]], fault) for fault in rows.faults]
         for found, fault in sorted(
             ((found, fault) for found, fault in faults if len(found)), key=lambda pair: pair[0][0]
         ):
@@ -46,6 +46,9 @@ class Omissions:
 
     def commonest_reasons(self) -> list[RowReason]:
         return sorted(self.row_reasons.values(), key=lambda reason: -reason.rows)
+
+    def in_short(self) -> str:
+        return "; ".join(map(str, self.commonest_reasons()[:3])) or "; ".join(self.notes)
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -1,99 +1,108 @@
-"""Solving or tuning a state as the options say, and presenting the model."""
+"""Presenting a fitted model, as text or as JSON."""
 
-import argparse
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from streamridge import RidgeModel, StreamingRidge
-from streamridge.cli.errors import CommandError
-from streamridge.cli.states import check_output, open_state
-from streamridge.files import replacing
+from streamridge import KeyedModel, RidgeModel
+from streamridge.cli.keys import cells_of
+from streamridge.cli.omissions import counted
+from streamridge.cli.states import Model
 
 _FIGURES_PER_TARGET = ("alpha", "intercept", "intercept_std_error", "r2", "residual_sd", "effective_df")
 
 
 @dataclass(frozen=True)
 class Result:
-    model: RidgeModel
+    model: Model
     curve: dict[str, Any] | None = None  # the error at each alpha that was tried
     tuned_by: str | None = None
+    unsolved: str | None = None  # how many keys have no fit, and why one has none
 
     def as_json(self) -> dict[str, Any]:
         """One entry per target, whether there is one or many. A figure that the model cannot give is null."""
-        model, report = self.model, self.model.report
+        model = self.model
+        figures = (
+            _keyed_figures(model) | {"unsolved": self.unsolved} if isinstance(model, KeyedModel) else _figures(model)
+        )
+        return dict(plain(figures | {"tuning": self.curve}))
 
-        def by_feature(values: Any) -> list[dict[str, Any]]:
-            return [dict(zip(model.features, _plain(row), strict=True)) for row in np.atleast_2d(values)]
+    def as_text(self, most_keys: int | None = None) -> str:
+        model = self.model
+        table = _keyed_table(model, most_keys) if isinstance(model, KeyedModel) else str(model.summary())
+        return "\n".join(filter(None, [table, self.unsolved, self.tuned_by]))
 
-        figures = {name: _plain(np.atleast_1d(getattr(model, name))) for name in _FIGURES_PER_TARGET}
-        figures |= {"coef": by_feature(model.coef), "std_errors": by_feature(model.std_errors)}
+
+def _figures(model: RidgeModel) -> dict[str, Any]:
+    figures: dict[str, Any] = {name: np.atleast_1d(getattr(model, name)) for name in _FIGURES_PER_TARGET}
+    for name in ("coef", "std_errors"):
+        figures[name] = [dict(zip(model.features, row, strict=True)) for row in np.atleast_2d(getattr(model, name))]
+    return {
+        "n_rows": model.n_rows,
+        "features": model.features,
+        "targets": {
+            target: {name: values[index] for name, values in figures.items()}
+            for index, target in enumerate(model.targets)
+        },
+        "solver": model.report.solver,
+        "rank": model.report.rank,
+        "digits": model.report.digits,
+    }
+
+
+def _keyed_figures(model: KeyedModel) -> dict[str, Any]:
+    shape = (len(model.keys), len(model.targets))
+    intercepts, coefs = np.reshape(model.intercept, shape).tolist(), np.reshape(model.coef, (*shape, -1)).tolist()
+
+    def by_target(number: int) -> dict[str, Any]:
+        fits = zip(model.targets, intercepts[number], coefs[number], strict=True)
         return {
-            "n_rows": model.n_rows,
-            "features": list(model.features),
-            "targets": {
-                target: {name: values[index] for name, values in figures.items()}
-                for index, target in enumerate(model.targets)
-            },
-            "solver": report.solver,
-            "rank": _plain(report.rank),
-            "digits": _plain(report.digits),
-            "tuning": self.curve,
+            target: {"intercept": intercept, "coef": dict(zip(model.features, coef, strict=True))}
+            for target, intercept, coef in fits
         }
 
-    def __str__(self) -> str:
-        return "\n".join(filter(None, [str(self.model.summary()), self.tuned_by]))
+    return {
+        "features": model.features,
+        "keys": [{"key": key, "targets": by_target(number)} for number, key in enumerate(model.keys)],
+    }
 
 
-def solving_changes(options: argparse.Namespace) -> dict[str, Any]:
-    """--alpha and --solver, where given, as arguments of StreamingRidge."""
-    alpha = options.alpha[0] if options.alpha and len(options.alpha) == 1 else options.alpha
-    return {name: value for name, value in {"alpha": alpha, "solver": options.solver}.items() if value is not None}
+def _keyed_table(model: KeyedModel, most_keys: int | None) -> str:
+    figures = _keyed_figures(model)
+    rows = [
+        [", ".join(cells_of(entry["key"])), target, fit["intercept"], *fit["coef"].values()]
+        for entry in figures["keys"][:most_keys]
+        for target, fit in entry["targets"].items()
+    ]
+    table = aligned(["key", "target", "intercept", *figures["features"]], rows)
+    unshown = len(figures["keys"][most_keys:]) if most_keys else 0
+    return f"{table}\nand {counted(unshown, 'more key')}, which `streamridge show` lists" if unshown else table
 
 
-def check_tuning_options(options: argparse.Namespace, other_files: list[str]) -> None:
-    """Find what is wrong with them before the rows are read."""
-    if options.plot:
-        from matplotlib.backend_bases import FigureCanvasBase  # an extra of its own
+def aligned(header: list[str], rows: list[list[Any]]) -> str:
+    """A table with its text to the left and its numbers to the right. A dash stands for NaN."""
 
-        check_output(options.plot, other_files)
-        if Path(options.plot).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-            raise CommandError(f"cannot tell a picture format from {options.plot}; end the name in .png, .svg or .pdf")
+    def shown(cell: Any) -> str:
+        if isinstance(cell, str):
+            return cell if cell.isprintable() else repr(cell)
+        return f"{cell:,}" if isinstance(cell, int) else f"{cell:.6g}" if math.isfinite(cell) else "-"
 
-
-def solve(ridge: StreamingRidge, options: argparse.Namespace) -> Result:
-    """Under --tune, this also sets the state's alpha to the best one."""
-    if not (options.tune or options.plot):
-        return Result(ridge.solve())
-    tuning = ridge.tune(options.alphas)
-    if options.plot:
-        with replacing(options.plot) as file:
-            tuning.plot().savefig(file, format=Path(options.plot).suffix[1:].lower())
-    curve = {"alphas": _plain(tuning.alphas), "errors": _plain(tuning.errors), "best_alpha": _plain(tuning.best_alpha)}
-    if not options.tune:
-        return Result(ridge.solve(), curve)
-    ridge.configure(alpha=tuning.best_alpha)
-    span = f"{len(tuning.alphas)} values from {min(tuning.alphas):.3g} to {max(tuning.alphas):.3g}"
-    return Result(tuning.model, curve, f"Alpha was chosen by {tuning.method} among {span}.")
+    lines = [list(map(shown, row)) for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    formats = [f"{'<' if isinstance(cell, str) else '>'}{width}" for cell, width in zip(rows[0], widths, strict=True)]
+    return "\n".join("  ".join(map(format, line, formats)) for line in lines)
 
 
-def open_for_solving(options: argparse.Namespace) -> StreamingRidge | RidgeModel:
-    """The state that `show` or `predict` names, with --alpha and --solver applied."""
-    state, changes = open_state(options.state), solving_changes(options)
-    if isinstance(state, StreamingRidge):
-        state.configure(**changes)
-    elif changes or getattr(options, "tune", None) or getattr(options, "plot", None):
-        raise CommandError(f"{options.state} is a fitted model, which cannot be solved again; give the stream's state")
-    return state
-
-
-def _plain(values: Any) -> Any:
-    """Numbers as JSON can hold them: it has no NaN or infinity."""
+def plain(values: Any) -> Any:
+    """As JSON can hold them: it has no NaN, infinity or dates."""
     if isinstance(values, np.ndarray | np.generic):
         values = values.tolist()
+    if isinstance(values, dict):
+        return {key: plain(value) for key, value in values.items()}
     if isinstance(values, list | tuple):
-        return [_plain(value) for value in values]
-    return values if math.isfinite(values) else None
+        return list(map(plain, values))
+    if isinstance(values, float):
+        return values if math.isfinite(values) else None
+    return values if isinstance(values, int | None) else str(values)

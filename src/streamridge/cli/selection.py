@@ -1,35 +1,36 @@
 """Which columns of the files a fit uses, and why it leaves out the others."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from streamridge import StreamingRidge
 from streamridge.cli.errors import CommandError
+from streamridge.cli.inputs import Inputs
+from streamridge.cli.memos import Stream, recall
 from streamridge.cli.omissions import counted
 from streamridge.cli.reading.cells import quoted, readings
 from streamridge.cli.reading.reader import Reader, Request
 from streamridge.cli.reading.table import Table, listing
 from streamridge.cli.reading.times import is_date
+from streamridge.terms import Term
 
 
 @dataclass(frozen=True)
 class Selection:
     """Column names, as the model has them."""
 
-    features: tuple[str, ...]
-    categorical: tuple[str, ...]  # some of the features
+    inputs: Inputs
+    categorical: tuple[str, ...]  # some of the inputs, unless terms declare them
     targets: tuple[str, ...]
-    weights: str | None = None
-    time: str | None = None
+    weights: str | None
+    time: str | None
+    key: tuple[str, ...]
+    has_terms: bool
 
     @property
-    def used(self) -> list[str]:
-        return [*self.features, *self.targets, *filter(None, [self.weights, self.time])]
-
-    def request(self, watched: list[str]) -> Request:
-        numeric = [name for name in self.features if name not in self.categorical]
-        numbers = dict.fromkeys([*numeric, *self.targets, *filter(None, [self.weights])])
-        return Request(list(numbers), self.categorical, self.time, watched=watched)
+    def request(self) -> Request:
+        numbers = [*self.targets, *filter(None, [self.weights])]
+        return self.inputs.request + Request(numbers, self.key, list(filter(None, [self.time])))
 
 
 def named_columns(table: Table, lists: list[str]) -> tuple[str, ...]:
@@ -38,43 +39,49 @@ def named_columns(table: Table, lists: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(table.find(name.strip()) for name in names))
 
 
-def select_columns(reader: Reader, options: argparse.Namespace) -> Selection:
+def select_columns(reader: Reader, options: argparse.Namespace, terms: Sequence[Term]) -> Selection:
     """The columns of a new model, from the options and the first file."""
     table = reader.table
     if not options.target:
         raise CommandError(f"give --target NAME; {table.name} has {listing(table.columns)}")
     targets, categorical = named_columns(table, options.target), named_columns(table, options.categorical)
-    weights, time = (name and table.find(name) for name in (options.weights, options.time))
-    excluded = named_columns(table, options.exclude)
-    otherwise_used = {*targets, *excluded, weights, time, *table.unnamed}
+    weights, time, offset = (name and table.find(name) for name in (options.weights, options.time, options.offset))
+    key, excluded = named_columns(table, options.key), named_columns(table, options.exclude)
+    otherwise_used = {*targets, *excluded, *key, weights, time, offset, *table.unnamed}
     candidates = named_columns(table, options.features) or [
         column
         for column in table.columns
         if column in categorical or (column in reader.numeric and column not in otherwise_used)
     ]
-    features = tuple(column for column in dict.fromkeys([*candidates, *categorical]) if column not in excluded)
-    selection = Selection(features, tuple(name for name in categorical if name in features), targets, weights, time)
+    features = [column for column in dict.fromkeys([*candidates, *categorical]) if column not in excluded]
+    categorical = tuple(name for name in categorical if name in features)
+    inputs = Inputs.of_terms(terms) if terms else Inputs.of_columns(features, categorical)
+    selection = Selection(inputs, categorical, targets, weights, time, key, bool(terms))
     _check(selection, reader)
     return selection
 
 
-def resumed_columns(ridge: StreamingRidge, table: Table, options: argparse.Namespace) -> Selection:
+def resumed_columns(ridge: Stream, table: Table, options: argparse.Namespace) -> Selection:
     """The columns of a saved model. Options that name columns may be repeated, but cannot change them."""
     weights, time = (name and table.find(name) for name in (options.weights, options.time))
     declared = tuple(ridge.columns[key] if isinstance(key, int) else key for key in ridge.options.categorical)
-    saved = Selection(ridge.columns, declared, ridge.targets, weights, time)
+    terms = ridge.options.terms
+    inputs = Inputs.of_terms(terms) if terms else Inputs.of_columns(ridge.columns, declared)
+    saved = Selection(inputs, declared, ridge.targets, weights, time, named_columns(table, options.key), bool(terms))
     targets, categorical, features, excluded = (
         set(named_columns(table, names))
         for names in (options.target, options.categorical, options.features, options.exclude)
     )
     had_targets, had_categorical, had_features = (
-        set(map(table.find, names)) for names in (saved.targets, saved.categorical, saved.features)
+        set(map(table.find, names)) for names in (saved.targets, saved.categorical, inputs.names)
     )
+    had_key = named_columns(table, next(iter(recall(ridge, "key")), []))
     for what, names, differs in [
         ("targets", saved.targets, targets and targets != had_targets),
         ("categorical columns", saved.categorical, categorical and categorical - excluded != had_categorical),
-        ("features", saved.features, features and (features | had_categorical) - excluded != had_features),
-        ("features", saved.features, excluded & had_features),
+        ("features", inputs.names, features and (features | had_categorical) - excluded != had_features),
+        ("features", inputs.names, excluded & had_features),
+        ("key", had_key, had_key and had_key != saved.key),
     ]:
         if differs:
             raise CommandError(
@@ -86,14 +93,15 @@ def resumed_columns(ridge: StreamingRidge, table: Table, options: argparse.Names
 def _check(selection: Selection, reader: Reader) -> None:
     table = reader.table
     for name in selection.targets:
-        if name in selection.features:
+        if name in selection.inputs.names:
             raise CommandError(f"{name!r} is both a target and a feature; name it as only one")
-    for name in selection.request([]).numbers:
+    for name in selection.request.numbers:
         cells = reader.samples.get(name)
         if cells and not any(map(readings, cells)):
-            remedy = "name it in --categorical" if name in selection.features else "name a column of numbers"
+            as_levels = 'make it a term of kind "category"' if selection.has_terms else "name it in --categorical"
+            remedy = as_levels if name in selection.inputs.names else "name a column of numbers"
             raise CommandError(f"{name!r} in {table.name} {_holds(cells[0])}; {remedy}")
-    if not selection.features:
+    if not selection.inputs.names:
         raise CommandError(
             f"{table.name} has no column of numbers to learn from (it has {listing(table.columns)}); "
             "name some in --features or --categorical"
@@ -102,10 +110,10 @@ def _check(selection: Selection, reader: Reader) -> None:
 
 def unused_columns(table: Table, selection: Selection, options: argparse.Namespace) -> list[str]:
     """The columns that are left out although the user did not ask for that."""
-    if options.features:
+    if options.features or selection.has_terms:
         return []
     excluded = [name.strip() for text in options.exclude for name in (text, *text.split(","))]
-    accounted_for = set(map(table.match, [*selection.used, *excluded]))
+    accounted_for = set(map(table.match, [*selection.request.names, *excluded, *filter(None, [options.offset])]))
     return [column for column in table.columns if column not in accounted_for]
 
 

@@ -1,28 +1,65 @@
 """Opening states, and making sure that writing a file destroys nothing else."""
 
+import io
 import os
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
-from streamridge import CheckpointError, KeyedModel, KeyedRidge, RidgeModel, StreamingRidge, load
+from streamridge import CheckpointError, KeyedModel, RidgeModel, load
 from streamridge.cli.errors import CommandError
+from streamridge.cli.memos import Stream
+from streamridge.cli.resuming.migration import migrate
+from streamridge.files import replacing
+
+Model = RidgeModel | KeyedModel
 
 
-def open_state(path: str) -> StreamingRidge | RidgeModel:
+def open_state(path: str) -> Stream | Model:
     try:
         state = load(path)
     except CheckpointError as error:
         raise CommandError(f"cannot open {path} as a state: {error}") from error
-    if isinstance(state, KeyedRidge | KeyedModel):
-        raise CommandError(f"{path} holds one model per key; open it in Python, with streamridge.load")
+    if isinstance(state, Stream):
+        migrate(state)
     return state
 
 
-def open_stream(path: str) -> StreamingRidge:
+def open_stream(path: str) -> Stream:
     state = open_state(path)
-    if isinstance(state, RidgeModel):
+    if isinstance(state, Model):
         raise CommandError(f"{path} is a fitted model, which keeps no rows; give a state, as `fit --out` writes")
     return state
+
+
+@contextmanager
+def alone_with(path: str) -> Iterator[None]:
+    """Wait until no other run is between reading the state at `path` and writing it again."""
+    from filelock import FileLock, Timeout
+
+    state = Path(path).resolve()
+    lock = FileLock(state.with_name(f".{state.name[:50]}.lock"))  # the state itself is replaced, and its lock with it
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        print(f"Waiting for another run to finish with {path}.", file=sys.stderr, flush=True)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def text_output(path: str | None) -> Iterator[TextIO]:
+    """Standard output, or a file that takes the place of `path` only once it is complete."""
+    if path is None:
+        yield sys.stdout
+        return
+    with replacing(path) as file, io.TextIOWrapper(file, encoding="utf-8", newline="") as output:
+        yield output
 
 
 def has_content(path: str) -> bool:

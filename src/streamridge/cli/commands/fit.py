@@ -3,53 +3,57 @@
 import argparse
 import json
 import sys
+from contextlib import nullcontext
 
-from streamridge import NoDataError, StreamridgeError
+from streamridge import ClockError, NoDataError, StreamridgeError
 from streamridge.cli.errors import CommandError
-from streamridge.cli.files import for_each_file
+from streamridge.cli.files import Files
 from streamridge.cli.learning import Learner
-from streamridge.cli.memos import restore_options
+from streamridge.cli.memos import Stream, restore_options
 from streamridge.cli.omissions import Omissions, counted
-from streamridge.cli.results import Result, check_tuning_options, solve
-from streamridge.cli.states import check_output, check_state_output, has_content, open_stream
+from streamridge.cli.results import Result
+from streamridge.cli.solving import check_tuning_options, solve
+from streamridge.cli.states import alone_with, check_output, check_state_output, has_content, open_stream
+
+_KEYS_SHOWN = 20
 
 
 def run(options: argparse.Namespace) -> None:
     check_tuning_options(options, [*options.files, *filter(None, [options.out])])
-    resuming = options.resume and has_content(options.out)
     if options.out:
         check_output(options.out, options.files)
-        if not resuming:
-            check_state_output(options.out)
-
     omissions = Omissions(options.strict)
-    resumed = open_stream(options.out) if resuming else None
-    if resumed is not None:
-        restore_options(resumed, options)
-    learner = Learner(options, omissions, resumed)
-    for_each_file(options, omissions, learner.learn)
-    result = _solve_and_save(learner, omissions, options)
+    with alone_with(options.out) if options.resume else nullcontext():
+        resuming = options.resume and has_content(options.out)
+        resumed = open_stream(options.out) if resuming else None
+        if resumed is not None:
+            restore_options(resumed, options)
+        elif options.out:
+            check_state_output(options.out)
+        learner = Learner(options, omissions, resumed)
+        result = _solve_and_save(learner.learn(Files(options, omissions)), omissions, options)
 
     if options.json:
-        account = {"state": options.out, "learned": learner.learned, "replayed": learner.replayed}
-        print(json.dumps(result.as_json() | account | omissions.as_json()))
+        counts = {"learned": learner.learned, "replayed": learner.replayed, "expired": learner.expired}
+        print(json.dumps(result.as_json() | {"state": options.out} | counts | omissions.as_json()))
         return
-    print(result, flush=True)
+    print(result.as_text(_KEYS_SHOWN if options.out else None), flush=True)
     print(file=sys.stderr)
     omissions.print(f"Left out {counted(omissions.rows, 'row')}:" if omissions.rows else "Rows that lack a target:")
+    expired = f" ({learner.expired:,} already too old to matter)" if learner.expired else ""
     replayed = f", and skipped {learner.replayed:,} that the state already had" if learner.replayed else ""
     saved = f"{'Updated' if resuming else 'Saved'} {options.out}." if options.out else "Give --out STATE to save them."
-    print(f"Learned {counted(learner.learned, 'row')}{replayed}. {saved}", file=sys.stderr)
+    print(f"Learned {counted(learner.learned, 'row')}{expired}{replayed}. {saved}", file=sys.stderr)
 
 
-def _solve_and_save(learner: Learner, omissions: Omissions, options: argparse.Namespace) -> Result:
+def _solve_and_save(ridge: Stream, omissions: Omissions, options: argparse.Namespace) -> Result:
     """Solving comes first, so that a failure leaves an existing state as it was."""
-    ridge = learner.finish()
     try:
         result = solve(ridge, options)
     except NoDataError as error:
-        reasons = "; ".join(map(str, omissions.commonest_reasons()[:3])) or "; ".join(omissions.notes) or error
-        raise CommandError(f"there are no rows to fit: {reasons}") from error
+        raise CommandError(f"there are no rows to fit: {omissions.in_short() or error}") from error
+    except ClockError as error:
+        raise CommandError(f"{error} (nothing was saved; if that time is in these files, mend it there)") from error
     except StreamridgeError as error:
         if not options.out or has_content(options.out):
             raise

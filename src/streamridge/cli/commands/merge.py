@@ -2,27 +2,38 @@
 
 import argparse
 import json
+from contextlib import nullcontext
+from pathlib import Path
 
 from streamridge import MergeError
 from streamridge.cli.errors import CommandError
+from streamridge.cli.memos import Stream
 from streamridge.cli.omissions import counted
-from streamridge.cli.positions import check_files_differ
-from streamridge.cli.states import check_state_output, open_stream
+from streamridge.cli.resuming.replays import check_apart, drop_partial_offsets
+from streamridge.cli.states import alone_with, check_state_output, open_stream
 
 
 def run(options: argparse.Namespace) -> None:
     check_state_output(options.out)
-    first, *others = options.states
-    merged = open_stream(first)
-    for path in others:
-        other, refusal = open_stream(path), f"cannot merge {path} into the states before it"
-        check_files_differ(merged, other, refusal)
-        try:
-            merged.merge(other)
-        except MergeError as error:
-            raise CommandError(f"{refusal}: {error}") from error
-    merged.save(options.out)
+    is_in_place = Path(options.out).resolve() in [Path(path).resolve() for path in options.states]
+    with alone_with(options.out) if is_in_place else nullcontext():
+        merged = _merged(options)
+        merged.save(options.out)
     if options.json:
         print(json.dumps({"state": options.out, "n_rows": merged.n_rows}))
     else:
         print(f"Merged {counted(len(options.states), 'state')}, of {counted(merged.n_rows, 'row')}, into {options.out}")
+
+
+def _merged(options: argparse.Namespace) -> Stream:
+    first, *others = options.states
+    merged = open_stream(first)
+    for path in others:
+        other, refusal = open_stream(path), f"cannot merge {path} into the states before it"
+        check_apart(merged, other, refusal, as_new=options.as_new)
+        drop_partial_offsets(merged, other)
+        try:
+            merged.merge(other)  # type: ignore[arg-type]  # it refuses the other kind
+        except MergeError as error:
+            raise CommandError(f"{refusal}: {error}") from error
+    return merged

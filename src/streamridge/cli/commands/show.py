@@ -3,16 +3,17 @@
 import argparse
 import json
 
-from streamridge import RidgeModel
-from streamridge.cli.memos import real_positions
-from streamridge.cli.results import Result, check_tuning_options, open_for_solving, solve
+from streamridge.cli.results import Result
+from streamridge.cli.resuming.known_files import KnownFiles
+from streamridge.cli.solving import check_tuning_options, open_for_solving, solve
+from streamridge.cli.states import Model
 
 
 def run(options: argparse.Namespace) -> None:
     check_tuning_options(options, [options.state])
     state = open_for_solving(options)
-    if isinstance(state, RidgeModel):
+    if isinstance(state, Model):
         result, positions = Result(state), {}
     else:
-        result, positions = solve(state, options), real_positions(state)
-    print(json.dumps(result.as_json() | {"positions": positions}) if options.json else result)
+        result, positions = solve(state, options), state.positions | KnownFiles(state).next_lines()
+    print(json.dumps(result.as_json() | {"positions": positions}) if options.json else result.as_text())

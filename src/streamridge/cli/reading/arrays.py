@@ -105,6 +105,18 @@ def fields_within(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
     return fields | fields_within(fields) if fields else {}
 
 
+def content_of(cells: pa.Array) -> list[memoryview]:
+    """Buffers whose bytes, joined with those of the cells that follow, do not depend on where the array was cut."""
+    if pa.types.is_timestamp(cells.type):
+        cells = cells.cast(pa.timestamp("us", cells.type.tz), safe=False).cast(pa.int64())
+    if _is_number(cells.type):
+        return [_floats(cells).data]
+    strings = _strings(cells)
+    _, offsets, characters = strings.buffers()
+    ends = np.frombuffer(offsets, np.int32)[strings.offset :][: len(strings) + 1]
+    return [np.diff(ends).data, memoryview(characters or b"")[ends[0] : ends[-1]]]
+
+
 def _floats(cells: pa.Array) -> Floats:
     """Null becomes NaN."""
     numbers = cells if pa.types.is_float64(cells.type) else cells.cast(pa.float64(), safe=False)

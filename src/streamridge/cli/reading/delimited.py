@@ -22,13 +22,14 @@ TOO_LONG = "the row has more cells than there are columns"
 TOO_SHORT = "the row has too few cells"
 EMPTY = "the row is empty"
 
+_MAY_HAVE_SPACES = " (--separator space splits at spaces and tabs alike)"
 _SAMPLE_ROWS = 200
 
 
 def open_delimited(lines: Lines, conventions: Conventions) -> Table:
     csv.field_size_limit(LONGEST_CELL)
     dialect = detect_dialect(lines.head, conventions.separator)
-    runs = lines.runs(dialect)
+    runs = unparsed = lines.runs(dialect)
     if dialect["delimiter"] == SPACES:
         runs = map(Run.with_single_spaces, runs)
     first = next(runs)
@@ -55,6 +56,7 @@ def open_delimited(lines: Lines, conventions: Conventions) -> Table:
         header_advice=f"{header} (see --header and --separator)",
         separator=dialect["delimiter"],
         bare_numbers=bare_numbers,
+        unparsed=unparsed,
     )
 
 
@@ -113,9 +115,10 @@ def _parse_ragged(records: list[str], layout: Layout, dialect: Dialect) -> tuple
     """Arrow can only drop a row of another length, so each is cut or padded for it, and its flaw kept."""
     width = len(layout.names)
     rows = [next(csv.reader([record], **dialect)) for record in records]
+    too_short = TOO_SHORT + _MAY_HAVE_SPACES if dialect["delimiter"] == "\t" else TOO_SHORT
     flaws = {
         TOO_LONG: np.array([filled_width(row[width:]) > 0 for row in rows]),
-        TOO_SHORT: np.array([len(row) < layout.fewest_cells for row in rows]),
+        too_short: np.array([len(row) < layout.fewest_cells for row in rows]),
     }
     even = io.StringIO()
     csv.writer(even).writerows((row + [""] * width)[:width] for row in rows)

@@ -1,16 +1,19 @@
 """How the cells of a CSV file are separated and quoted. CleverCSV detects it."""
 
 import io
+import re
 from itertools import islice
 
 from streamridge.cli.reading.cells import readings
 from streamridge.cli.reading.lines import Dialect
+from streamridge.missing import MISSING_MARKERS
 
 SPACES = " "  # as a separator: any number of spaces and tabs
 LONGEST_CELL = 1 << 24  # also as far as a quote that is never closed is followed
 
 _OPENING_LINES = 200
 _SNIFFED_LINES = 50
+_CELL_BETWEEN_SPACES = re.compile(r'"[^"]*"|\S+')
 
 
 def detect_dialect(head: str, given: str | None) -> Dialect:
@@ -34,7 +37,7 @@ def detect_dialect(head: str, given: str | None) -> Dialect:
 
 def _tabs_only_align(lines: list[str]) -> bool:
     """Whether white space of any kind gives even rows, while tabs alone give uneven ones or several numbers a cell."""
-    if len({len(line.split()) for line in lines}) > 1:
+    if len({len(_CELL_BETWEEN_SPACES.findall(line)) for line in lines}) > 1:
         return False
     rows = [line.split("\t") for line in lines]
     return len(set(map(len, rows))) > 1 or len(rows[-1]) == 1 or any(map(_is_several_numbers, rows[-1]))
@@ -42,4 +45,4 @@ def _tabs_only_align(lines: list[str]) -> bool:
 
 def _is_several_numbers(cell: str) -> bool:
     parts = cell.split()
-    return len(parts) > 1 and all(map(readings, parts)) and not readings(cell)
+    return len(parts) > 1 and all(readings(part) or part in MISSING_MARKERS for part in parts) and not readings(cell)

@@ -25,4 +25,4 @@ def open_json_array(lines: Lines, opened: ExitStack) -> Table:
     if not copy.tell():
         raise CommandError(f"{lines.name} is an empty array")
     copy.seek(0)
-    return replace(open_json_lines(Lines(lines.name, copy, LineRange())), unit="item")
+    return replace(open_json_lines(Lines(lines.name, copy, LineRange(), lines.fingerprint)), unit="item")

@@ -26,10 +26,9 @@ _MOST_THREADS = 4  # they keep up with the one that reads and learns
 
 
 def open_json_lines(lines: Lines) -> Table:
+    runs = lines.runs()
     dates: set[str] = set()
-    blocks = filter(
-        None, parse_ahead(lines.runs(), lambda run: _block(run, dates), threads=min(pa.cpu_count(), _MOST_THREADS))
-    )
+    blocks = filter(None, parse_ahead(runs, lambda run: _block(run, dates), threads=min(pa.cpu_count(), _MOST_THREADS)))
     first = next(blocks)
     if not first.columns:
         raise CommandError(
@@ -43,6 +42,7 @@ def open_json_lines(lines: Lines) -> Table:
         nested=tuple(first.nested),
         decimal=POINT,
         more_columns_may_come=lines.is_long,
+        unparsed=runs,
     )
 
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, compress, islice
 from typing import Any, TextIO, TypeVar
 
@@ -14,11 +15,13 @@ from numpy.typing import NDArray
 
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.conventions import LineRange
+from streamridge.cli.reading.fingerprints import Fingerprint
 
 RUN_CHARACTERS = 1 << 19
 # Each column of a run has a fixed cost, so a wide file gets longer runs, up to a limit.
 USUAL_RUN_LINES = 2000
 _LONGEST_RUN = 1 << 23
+_OPENING_CHARACTERS = 2000
 
 Dialect = dict[str, Any]  # arguments of csv.reader
 Parsed = TypeVar("Parsed")
@@ -48,52 +51,77 @@ class Run:
 
 
 class Lines:
-    """A text stream, read once. Its head can be looked at until `runs` starts."""
+    """A text stream, read once. Its `opening`, and then its longer `head`, can be looked at until `runs` starts."""
 
     def __init__(
-        self, name: str, text: TextIO, chosen: LineRange, fraction_read: Callable[[], float | None] = lambda: None
+        self,
+        name: str,
+        text: TextIO,
+        chosen: LineRange,
+        fingerprint: Fingerprint,
+        fraction_read: Callable[[], float | None] = lambda: None,
+        *,
+        may_grow: bool = False,
     ) -> None:
+        """If it `may_grow`, a last line with no line end is left out."""
         self.name = name
-        self._first = chosen.first
-        self._lines_left = None if chosen.last is None else chosen.last - chosen.first + 1
-        deque(islice(text, chosen.first - 1), maxlen=0)
-        self.unfinished_line: int | None = None  # the last, if it has no line end; known once its run is made
-        self._ends_mid_line = False
+        self.fingerprint = fingerprint
         self._text = text
         self._fraction_read = fraction_read
-        self.head = self._read(RUN_CHARACTERS)
-        self.is_long = len(self.head) >= RUN_CHARACTERS
-        wanted = USUAL_RUN_LINES * len(self.head) // (self.head.count("\n") + 1)
+        self._may_grow = may_grow
+        self._ends_mid_line = False
+        self._next_line = chosen.first
+        self._lines_left = None if chosen.last is None else chosen.last - chosen.first + 1
+        for _ in islice(text, chosen.first - 1):
+            fingerprint.add_lines(b"\n", 1)
+        self.opening = self._unread = text.read(min(_OPENING_CHARACTERS, RUN_CHARACTERS))
+
+    @cached_property
+    def head(self) -> str:
+        head = self._read(RUN_CHARACTERS)
+        wanted = USUAL_RUN_LINES * len(head) // (head.count("\n") + 1)
         self._run_characters = min(max(wanted, RUN_CHARACTERS), _LONGEST_RUN)
-        self.head += self._read(self._run_characters - RUN_CHARACTERS)
+        return head + self._read(self._run_characters - RUN_CHARACTERS)
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.head) >= RUN_CHARACTERS
+
+    def waiting_line(self) -> int | None:
+        """The line that was left out, once all runs have been read."""
+        return self._next_line if self._may_grow and self._ends_mid_line else None
 
     def runs(self, dialect: Dialect | None = None) -> Iterator[Run]:
         """With a CSV dialect, a line break between quotes does not end a record, and becomes a space."""
-        text, self.head, first = self.head, "", self._first
+        text = self.head
         while text:
+            first = self._next_line
             if dialect and '"' in text:
                 text = "\n".join(self._join_quoted(iter(text.split("\n")[:-1]), first, dialect)) + "\n"
             content = text.encode()
-            count = np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n"))  # far quicker than bytes.count
-            if self._ends_mid_line:
-                self.unfinished_line = first + content.rstrip(b"\n").count(b"\n")
+            count = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))  # far quicker than bytes.count
+            self._next_line += count
+            self.fingerprint.add_lines(content, count)
             yield Run(content, np.arange(first, first + count), self._fraction_read())
-            text, first = self._read(self._run_characters), first + int(count)
+            text = self._read(self._run_characters)
 
     def pieces(self) -> Iterator[str]:
-        """The text, for a format whose records are not lines."""
-        return chain([self.head], iter(lambda: self._text.read(RUN_CHARACTERS), ""))
+        """In place of `head` and `runs`, for a format whose records are not lines."""
+        return chain([self.opening], iter(lambda: self._text.read(RUN_CHARACTERS), ""))
 
     def _read(self, characters: int) -> str:
         """That many, and on to the end of a line."""
         if self._ends_mid_line:  # whatever was written since is the rest of that line
             return ""
-        text = self._text.read(characters) + self._text.readline()
+        text = self._unread + self._text.read(characters - len(self._unread)) + self._text.readline()
+        self._unread = ""
         if self._lines_left is not None:
             kept = list(islice(io.StringIO(text), self._lines_left))
             text, self._lines_left = "".join(kept), self._lines_left - len(kept)
         self._ends_mid_line = bool(text) and not text.endswith("\n")
-        return f"{text}\n" if self._ends_mid_line else text
+        if self._ends_mid_line:
+            return text[: text.rfind("\n") + 1] if self._may_grow else f"{text}\n"
+        return text
 
     def _join_quoted(self, lines: Iterator[str], number: int, dialect: Dialect) -> Iterator[str]:
         """One string per line: a record on the line where it starts, and a blank for each line that it runs on to."""

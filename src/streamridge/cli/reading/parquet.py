@@ -11,12 +11,13 @@ import pyarrow.parquet as pq
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.arrays import fields_within
 from streamridge.cli.reading.cells import POINT
+from streamridge.cli.reading.fingerprints import Fingerprint
 from streamridge.cli.reading.table import Block, Table
 
 BLOCK_CELLS = 1 << 18
 
 
-def open_parquet(name: str, content: IO[bytes]) -> Table:
+def open_parquet(name: str, content: IO[bytes], fingerprint: Fingerprint) -> Table:
     with _refusing_damage(name):
         file = pq.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
     columns = file.schema_arrow.names
@@ -24,16 +25,18 @@ def open_parquet(name: str, content: IO[bytes]) -> Table:
     durations = [field.name for field in file.schema_arrow if pa.types.is_duration(field.type)]
     notes = tuple(f"{column!r} in {name} holds durations, which are read as seconds" for column in durations)
     nested = tuple(fields_within({field.name: pa.nulls(0, field.type) for field in file.schema_arrow}))
-    return Table(name, columns, _blocks(name, file), pandas_indexes, nested, notes, decimal=POINT, unit="row")
+    blocks = _blocks(name, file, fingerprint)
+    return Table(name, columns, blocks, pandas_indexes, nested, notes, decimal=POINT, unit="row", unparsed=blocks)
 
 
-def _blocks(name: str, file: pq.ParquetFile) -> Iterator[Block]:
+def _blocks(name: str, file: pq.ParquetFile, fingerprint: Fingerprint) -> Iterator[Block]:
     columns, done = file.schema_arrow.names, 0
     with _refusing_damage(name):
         for batch in file.iter_batches(batch_size=max(BLOCK_CELLS // (len(columns) + 1), 256), use_threads=False):
             rows = done + np.arange(1, batch.num_rows + 1)
             done += batch.num_rows
             cells = dict(zip(columns, map(_in_seconds, batch.columns), strict=True))
+            fingerprint.add_rows([cells[column] for column in sorted(cells)], batch.num_rows)
             yield Block(cells, rows, done / file.metadata.num_rows, nested=fields_within(cells))
 
 

@@ -1,10 +1,9 @@
 """A table's cells as numbers, labels and times, with the reason for each cell that is unusable."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,9 +27,25 @@ class Request:
 
     numbers: Sequence[str] = ()
     labels: Sequence[str] = ()
-    time: str | None = None
+    times: Sequence[str] = ()
+    nullable: frozenset[str] = frozenset()  # of the numbers and labels: those in which a gap is no fault
     verbatim: Sequence[str] = ()
     watched: Sequence[str] = ()  # not read, but the numbers in them are counted
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.numbers, *self.labels, *self.times]
+
+    def __add__(self, other: "Request") -> "Request":
+        required = {name for request in (self, other) for name in request.names if name not in request.nullable}
+        return Request(
+            list(dict.fromkeys([*self.numbers, *other.numbers])),
+            list(dict.fromkeys([*self.labels, *other.labels])),
+            list(dict.fromkeys([*self.times, *other.times])),
+            (self.nullable | other.nullable) - required,
+            [*self.verbatim, *other.verbatim],
+            [*self.watched, *other.watched],
+        )
 
 
 @dataclass(frozen=True)
@@ -39,6 +54,7 @@ class Fault:
 
     reason: str
     rows: NDArray[np.intp]
+    name: str | None = None  # the column as it was requested, unless the whole row is at fault
     cells: Texts | None = None  # of the whole column, where they are worth showing
 
 
@@ -48,19 +64,20 @@ class Rows:
 
     lines: NDArray[np.int64]
     fraction_read: float | None
-    columns: dict[str, NDArray[Any]] = field(default_factory=dict)
-    times: Floats | None = None
+    numbers: dict[str, Floats] = field(default_factory=dict)
+    labels: dict[str, Texts] = field(default_factory=dict)
+    times: dict[str, Floats] = field(default_factory=dict)  # seconds since 1970
     verbatim: list[Texts] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
 
-    def blame(self, reason: str, where: Mask, cells: Texts | None = None) -> None:
+    def blame(self, reason: str, where: Mask, name: str | None = None, cells: Texts | None = None) -> None:
         if where.any():
-            self.faults.append(Fault(reason, np.flatnonzero(where), cells))
+            self.faults.append(Fault(reason, np.flatnonzero(where), name, cells))
 
-    def faulty(self) -> Mask:
+    def faulty(self, except_in: Collection[str] = ()) -> Mask:
         found = np.zeros(len(self.lines), dtype=bool)
         for fault in self.faults:
-            found[fault.rows] = True
+            found[fault.rows] |= fault.name not in except_in
         return found
 
 
@@ -74,6 +91,8 @@ class Reader:
         self._conventions = conventions
         self._missing_numbers = conventions.missing_numbers()
         self._marks = DecimalMarks(table, conventions.decimal, self.notes)
+        self._request = Request()
+        self._columns: dict[str, str] = {}  # the table's own name for each requested column
         self._time_columns: dict[str, TimeColumn] = {}
         self._first = next(table.blocks, None)
         first_cells = self._first.columns if self._first else {}
@@ -86,30 +105,18 @@ class Reader:
     def is_empty(self) -> bool:
         return self._first is None
 
-    def start(self, *, only_finished: bool) -> Block:
-        """The first block, as far as the file's growth cannot change it, unless that leaves none of what is read."""
-        assert self._first is not None
-        return self._finished(self._first) if only_finished or len(self._first.lines) > 1 else self._first
+    def read(self, request: Request) -> Iterator[Rows]:
+        self._request = request
+        self._columns = columns = {name: self.table.find(name) for name in [*request.names, *request.verbatim]}
+        as_text = {columns[name] for name in [*request.labels, *request.times, *request.verbatim]}
+        numeric = {columns[name] for name in request.numbers}
+        self.table.bare_numbers.update(column for column in numeric - as_text if self._marks.of(column) == POINT)
+        return self._read_blocks(Totals(self.table, self._label_columns(numeric), self._conventions))
 
-    def read(self, request: Request, *, only_finished: bool = False) -> Iterator[Rows]:
-        names = [*request.numbers, *request.labels, *request.verbatim, *filter(None, [request.time])]
-        columns = {name: self.table.find(name) for name in names}
-        as_text = {columns[name] for name in [*request.labels, *request.verbatim, *filter(None, [request.time])]}
-        numeric = {columns[name] for name in request.numbers} - as_text
-        self.table.bare_numbers.update(column for column in numeric if self._marks.of(column) == POINT)
-        blocks: Iterator[Block] = chain(filter(None, [self._first]), self.table.blocks)
-        if only_finished:
-            blocks = (block for block in map(self._finished, blocks) if len(block.lines))
-        return self._read_blocks(blocks, request, columns)
-
-    def _read_blocks(self, blocks: Iterator[Block], request: Request, columns: dict[str, str]) -> Iterator[Rows]:
-        totals = Totals(self.table, self._label_columns({columns[name] for name in request.numbers}), self._conventions)
-        for block in blocks:
-            rows = self._read_block(block, request, columns)
-            numbers = [rows.columns[name] for name in request.numbers]
-            if (is_total := totals.among(block, numbers, rows.faulty())).any():
-                rows.blame(TOTAL, is_total)
-                rows.columns |= {name: np.where(is_total, np.nan, rows.columns[name]) for name in request.numbers}
+    def _read_blocks(self, totals: Totals) -> Iterator[Rows]:
+        for block in chain(filter(None, [self._first]), self.table.blocks):
+            rows = self._read_block(block)
+            rows.blame(TOTAL, totals.among(block, list(rows.numbers.values()), rows.faulty()))
             yield rows
         totals.finish()
 
@@ -118,25 +125,23 @@ class Reader:
         text = [column for column, cells in self.samples.items() if cells and column not in self.numeric]
         return {self.table.columns[0], *text[:1]} - numbers if self.table.separator else set()
 
-    def _finished(self, block: Block) -> Block:
-        return block.head(-1) if block.lines[-1] == self.table.unfinished_line() else block
-
     def _sample(self, cells: pa.Array) -> list[str]:
         texts = text_cells(cells)
         filled = texts[texts != ""]
         return [cell for cell in filled[:: len(filled) // _SAMPLE_CELLS + 1] if not self._conventions.is_gap(cell)]
 
-    def _read_block(self, block: Block, request: Request, columns: dict[str, str]) -> Rows:
+    def _read_block(self, block: Block) -> Rows:
+        request, columns = self._request, self._columns
         rows, sound = Rows(block.lines, block.fraction_read), np.ones(len(block.lines), dtype=bool)
         for reason, flawed in block.flaws.items():
             rows.blame(reason, sound & flawed)
             sound &= ~flawed
         for name in request.numbers:
-            rows.columns[name] = self._read_numbers(rows, columns[name], block.cells(columns[name]), sound)
+            rows.numbers[name] = self._read_numbers(rows, name, block.cells(columns[name]), sound)
         for name in request.labels:
-            rows.columns[name] = self._read_labels(rows, columns[name], block.spelled(columns[name]), sound)
-        if request.time:
-            rows.times = self._read_times(rows, columns[request.time], block.cells(columns[request.time]), sound)
+            rows.labels[name] = self._read_labels(rows, name, block.spelled(columns[name]), sound)
+        for name in request.times:
+            rows.times[name] = self._read_times(rows, name, block.cells(columns[name]), sound)
         rows.verbatim = [text_cells(block.spelled(columns[name])) for name in request.verbatim]
         if self.table.more_columns_may_come:
             self.table.columns[:] = dict.fromkeys([*self.table.columns, *block.columns])
@@ -144,7 +149,8 @@ class Reader:
             self.numbers_seen[column] += count_numbers(block.cells(column))
         return rows
 
-    def _read_numbers(self, rows: Rows, column: str, cells: pa.Array, sound: Mask) -> Floats:
+    def _read_numbers(self, rows: Rows, name: str, cells: pa.Array, sound: Mask) -> Floats:
+        column = self._columns[name]
         values = np.where(sound, plain_numbers(cells, self._marks.of(column)), np.nan)
         if not self._missing_numbers and np.abs(values).max() < _LARGEST:
             return values
@@ -157,20 +163,21 @@ class Reader:
         values[others] = [self._marks.value(column, texts[row], rows.lines[row]) for row in others]
         gaps |= np.isin(values, self._missing_numbers)
         too_large = ~gaps & (np.abs(values) >= _LARGEST)
-        rows.blame(f"{column!r} is missing", gaps)
-        rows.blame(f"{column!r} is not a number", sound & ~gaps & np.isnan(values), texts)
-        rows.blame(f"{column!r} is infinite or beyond {_LARGEST:g}", too_large)
+        self._blame_gaps(rows, name, gaps)
+        rows.blame(f"{column!r} is not a number", sound & ~gaps & np.isnan(values), name, texts)
+        rows.blame(f"{column!r} is infinite or beyond {_LARGEST:g}", too_large, name)
         values[gaps | too_large] = np.nan
         return values
 
-    def _read_labels(self, rows: Rows, column: str, cells: pa.Array, sound: Mask) -> Texts:
+    def _read_labels(self, rows: Rows, name: str, cells: pa.Array, sound: Mask) -> Texts:
         """Only the user's markers mean missing here: NA is also a country, and None a common level."""
         labels = label_cells(cells, missing=self._conventions.missing)
-        rows.blame(f"{column!r} is missing", sound & (labels == ""))
+        self._blame_gaps(rows, name, sound & (labels == ""))
         labels[~sound | (labels == "")] = None
         return labels
 
-    def _read_times(self, rows: Rows, column: str, cells: pa.Array, sound: Mask) -> Floats:
+    def _read_times(self, rows: Rows, name: str, cells: pa.Array, sound: Mask) -> Floats:
+        column = self._columns[name]
         if column not in self._time_columns:
             self._time_columns[column] = TimeColumn(self.table, column, self._conventions, self._marks.of(column))
         times = np.where(sound, self._time_columns[column].seconds(cells, rows.lines), np.nan)
@@ -179,9 +186,13 @@ class Reader:
         texts[unread] = text_cells(cells, unread)
         gaps, time_format = self._gaps(texts, unread), self._conventions.time_format
         expected = f"a time like {time_format}" if time_format else "a date with its year in full (see --time-format)"
-        rows.blame(f"{column!r} is missing", gaps)
-        rows.blame(f"{column!r} is not {expected}", unread & ~gaps, texts)
+        self._blame_gaps(rows, name, gaps)
+        rows.blame(f"{column!r} is not {expected}", unread & ~gaps, name, texts)
         return times
+
+    def _blame_gaps(self, rows: Rows, name: str, gaps: Mask) -> None:
+        if name not in self._request.nullable:
+            rows.blame(f"{self._columns[name]!r} is missing", gaps, name)
 
     def _gaps(self, cells: Texts, among: Mask) -> Mask:
         gaps = among.copy()

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from streamridge.cli.reading import containers
 from streamridge.cli.reading.containers import STANDARD_INPUT, Bytes
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.delimited import open_delimited
+from streamridge.cli.reading.fingerprints import Fingerprint
 from streamridge.cli.reading.lines import Lines
 from streamridge.cli.reading.table import Table
 
@@ -25,12 +26,17 @@ _LIBSVM = re.compile(r"[-+.\de]+( qid:\d+)?( +[1-9]\d*:[-+.\de]+){2}")
 
 
 @contextmanager
-def open_table(path: str, conventions: Conventions) -> Iterator[Table]:
+def open_table(
+    path: str, conventions: Conventions, fingerprint: Fingerprint | None = None, *, may_grow: bool = False
+) -> Iterator[Table]:
     """The table in a file. Its first bytes tell the format, since a pipe has no name to tell it.
 
+    What is read is added to the `fingerprint`. If a plain text file `may_grow`, an unfinished last line is left out.
     The modules of the rarer formats are imported on demand, as they cost memory that CSV need not pay.
     """
     name = "standard input" if path == STANDARD_INPUT else path
+    fingerprint, constants = fingerprint or Fingerprint(), containers.partition_cells(path)
+    fingerprint.context = json.dumps(constants)
     with _naming_the_file_in_errors(name, conventions), ExitStack() as opened:
         raw = containers.open_bytes(path, opened)
         size = os.path.getsize(path) if containers.is_file(path) else 0
@@ -38,6 +44,9 @@ def open_table(path: str, conventions: Conventions) -> Iterator[Table]:
 
         def seekable() -> Bytes:
             return raw if content is raw and size else containers.temporary_copy(content, opened)
+
+        def fraction_read() -> float | None:
+            return raw.tell() / size if size else None
 
         is_workbook = _starts_with(content, _OLD_WORKBOOK)
         if _starts_with(content, _ZIP):
@@ -51,29 +60,24 @@ def open_table(path: str, conventions: Conventions) -> Iterator[Table]:
         if is_workbook:
             from streamridge.cli.reading.sheets import sheet_as_csv
 
-            lines = Lines(name, sheet_as_csv(name, seekable(), conventions.sheet), conventions.lines)
+            lines = Lines(name, sheet_as_csv(name, seekable(), conventions.sheet), conventions.lines, fingerprint)
             table = replace(open_delimited(lines, replace(conventions, separator=",")), unit="row")
         elif _starts_with(content, _PARQUET):
             from streamridge.cli.reading.parquet import open_parquet
 
-            table = open_parquet(name, seekable())
+            table = open_parquet(name, seekable(), fingerprint)
         else:
-            can_grow = content is raw and size > 0
-            table = _open_text(name, content, conventions, opened, lambda: raw.tell() / size if size else None)
-            table = table if can_grow else replace(table, unfinished_line=lambda: None)
-        yield table.with_constants(containers.partition_cells(path))
+            # JSON's rule holds for any Unicode text: it is UTF-8 unless a byte-order mark or zero bytes say otherwise.
+            text = io.TextIOWrapper(content, conventions.encoding or json.detect_encoding(content.peek(4)[:4]))
+            opened.callback(text.detach)  # standard input is not ours to close
+            may_grow &= content is raw and size > 0
+            lines = Lines(name, text, conventions.lines, fingerprint, fraction_read, may_grow=may_grow)
+            table = _open_text(lines, conventions, opened)
+        yield table.with_constants(constants)
 
 
-def _open_text(
-    name: str, content: Bytes, conventions: Conventions, opened: ExitStack, fraction_read: Callable[[], float | None]
-) -> Table:
-    # JSON's rule holds for any Unicode text: it is UTF-8 unless a byte-order mark or zero bytes show otherwise.
-    text = io.TextIOWrapper(content, encoding=conventions.encoding or json.detect_encoding(content.peek(4)[:4]))
-    opened.callback(text.detach)  # standard input is not ours to close
-    lines = Lines(name, text, conventions.lines, fraction_read)
-    opening = lines.head.lstrip()[:2000]
-    if not opening:
-        raise CommandError(f"{name} is empty")
+def _open_text(lines: Lines, conventions: Conventions, opened: ExitStack) -> Table:
+    name, opening = lines.name, lines.opening.lstrip()
     if _LIBSVM.match(opening):
         raise CommandError(
             f"{name} is in libsvm's sparse format, which the command does not read; "
@@ -84,13 +88,15 @@ def _open_text(
         from streamridge.cli.reading.json_array import open_json_array
 
         return open_json_array(lines, opened)
+    if not lines.head.strip():
+        raise CommandError(f"{name} has no finished line yet" if lines.waiting_line() else f"{name} is empty")
     if json_start:
         from streamridge.cli.reading.json_lines import open_json_lines
 
         table = open_json_lines(lines)
     else:
         table = open_delimited(lines, conventions)
-    return replace(table, unfinished_line=lambda: lines.unfinished_line)
+    return replace(table, waiting_line=lines.waiting_line)
 
 
 def _starts_with(content: Bytes, signature: bytes) -> bool:

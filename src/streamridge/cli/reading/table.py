@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -39,15 +39,6 @@ class Block:
         )
         return self.as_text().cells(column) if self.as_text and is_lossy else cells
 
-    def head(self, count: int) -> "Block":
-        columns = {name: cells[:count] for name, cells in self.columns.items()}
-        nested = {name: cells[:count] for name, cells in self.nested.items()}
-        whole = self.as_text
-        flaws = {reason: flawed[:count] for reason, flawed in self.flaws.items()}
-        return Block(
-            columns, self.lines[:count], self.fraction_read, flaws, nested, whole and (lambda: whole().head(count))
-        )
-
 
 @dataclass(frozen=True)
 class Table:
@@ -65,7 +56,8 @@ class Table:
     more_columns_may_come: bool = False  # as keys can in JSON Lines; the reader adds them to `columns`
     bare_numbers: set[str] = field(default_factory=set)  # a hint from the reader: columns that need no text
     unit: str = "line"
-    unfinished_line: Callable[[], int | None] = lambda: None  # a last line that may still be being written
+    waiting_line: Callable[[], int | None] = lambda: None  # a last line that was left out, as it may be half written
+    unparsed: Iterable[object] = ()  # in place of `blocks`, to read on only for the sake of the fingerprint
 
     def place(self, line: int) -> str:
         return f"{self.name} {self.unit} {line}"

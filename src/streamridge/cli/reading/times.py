@@ -95,6 +95,13 @@ class TimeColumn:
                 )
 
 
+def iso_seconds(text: str) -> float:
+    try:
+        return _timestamp(datetime.fromisoformat(text))
+    except ValueError:
+        return math.nan
+
+
 def is_date(cell: str) -> bool:
     return not math.isnan(_seconds(cell.strip(), _MONTH_FIRST))
 
@@ -114,10 +121,9 @@ def _date_and_time_of_day(text: str) -> tuple[str, str]:
 @lru_cache(maxsize=1 << 17)  # room for each second of the day
 def _seconds(text: str, day_first: bool) -> float:
     """A year of two digits could be the day, so it must have four. Without a day, it is the start of the month."""
-    with suppress(ValueError):
-        return _timestamp(datetime.fromisoformat(text))
-    if len(text) > 100 or not _FULL_YEAR.search(text):
-        return math.nan
+    as_iso = iso_seconds(text)
+    if not math.isnan(as_iso) or len(text) > 100 or not _FULL_YEAR.search(text):
+        return as_iso
     from dateutil import parser
 
     day_first &= bool(_DAY_AND_MONTH.match(text))  # dateutil would also turn 2024/01/02 round

@@ -12,6 +12,7 @@ from streamridge.cli.reading.table import Block, Floats, Mask, Table
 TOTAL = "the row is a total"
 
 _LABEL = r"(?i)^\s*(grand |sub-?)?totals?\b"
+_BARE_LABEL = r"(?i)^\s*totals?\W*$"  # unlike "Total fat", it raises a doubt even if the row is no sum
 _LABEL_OF_NOTHING_ELSE = r"(?i)^\s*(grand |sub-?)total"
 _ROUNDING = 0.005  # published rows are rounded after they were added
 
@@ -42,14 +43,19 @@ class Totals:
         values[unknown] = 0
         if len(lines := block.lines[~unknown.all(axis=0)]):
             self._first_line, self._last_line = self._first_line or lines[0], lines[-1]
-        in_doubt = ~(faulty | self._labelled(block, _LABEL_OF_NOTHING_ELSE)) if is_total.any() else is_total
+        in_doubt = is_bare = is_total
+        if is_total.any():
+            in_doubt = ~(faulty | self._labelled(block, _LABEL_OF_NOTHING_ELSE))
+            is_bare = self._labelled(block, _BARE_LABEL)
         start = 0
         for row in np.flatnonzero(is_total):
             self._sums = self._sums + values[:, start:row].sum(axis=1)
             if in_doubt[row] and self._adds_up(values[:, row]):
                 self._adding_line = self._adding_line or block.lines[row]
             elif in_doubt[row]:
-                is_total[row], self._data_line = False, self._data_line or block.lines[row]
+                is_total[row] = False
+                if is_bare[row]:
+                    self._data_line = self._data_line or block.lines[row]
             if is_total[row]:
                 self._sums_at_last_total, self._last_total_line = self._sums, block.lines[row]
             start = row + is_total[row]

@@ -1,0 +1,46 @@
+"""The keys of rows, from the text of their cells."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamridge import KeyedModel
+from streamridge.cli.errors import CommandError
+from streamridge.cli.reading.reader import Rows
+from streamridge.cli.reading.table import Mask, Texts
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+class Keys:
+    """A file cannot tell 7 from "7", so a cell means whichever key the model has. A new whole number is an integer."""
+
+    def __init__(self, columns: Sequence[str], known: Iterable[Any]) -> None:
+        self._columns = columns
+        self._by_cells = {cells_of(key): key for key in known}
+
+    def of(self, rows: Rows, chosen: Mask | slice) -> Texts:
+        """None for a row that lacks a part of its key."""
+        cells = list(zip(*(rows.labels[column][chosen] for column in self._columns), strict=True))
+        for new in set(cells).difference(self._by_cells):
+            parts = tuple(int(cell) if _INTEGER.fullmatch(cell or "") else cell for cell in new)
+            self._by_cells[new] = None if None in parts else parts if len(parts) > 1 else parts[0]
+        return np.fromiter(map(self._by_cells.__getitem__, cells), object, len(cells))
+
+
+def cells_of(key: Any) -> tuple[str, ...]:
+    return tuple(map(str, key if isinstance(key, tuple) else [key]))
+
+
+def have_fits(model: KeyedModel) -> Mask:
+    """For each key, whether it has a fit for any target."""
+    return np.asarray(np.isfinite(model.intercept.reshape(len(model.keys), len(model.targets))).any(axis=1))
+
+
+def check_key(is_keyed: bool, columns: Sequence[str], path: str) -> None:
+    if is_keyed and not columns:
+        raise CommandError(f"{path} has a model for each key; give --key NAMES")
+    if columns and not is_keyed:
+        raise CommandError(f"{path} has one model for all rows, so --key does not apply")

@@ -1,0 +1,113 @@
+"""A state's predictions for the rows of files, as `predict` and `score` both need them."""
+
+import argparse
+import json
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from streamridge import KeyedModel, KeyedRidge, NoDataError
+from streamridge.cli.errors import CommandError
+from streamridge.cli.inputs import Inputs
+from streamridge.cli.keys import Keys, cells_of, check_key, have_fits
+from streamridge.cli.memos import Stream, restore_options
+from streamridge.cli.omissions import Omissions
+from streamridge.cli.reading.cells import quoted
+from streamridge.cli.reading.reader import Request, Rows
+from streamridge.cli.reading.table import Floats, Mask, Table, Texts
+from streamridge.cli.selection import named_columns
+from streamridge.cli.solving import fitted, open_for_solving
+from streamridge.terms import Term, read_term, write_term
+
+
+class Predictor:
+    def __init__(self, options: argparse.Namespace, omissions: Omissions, level: float | None = None) -> None:
+        """With a `level`, it also gives bounds. It adds to `options` what the state remembers about reading."""
+        self._options, self._omissions, self._level = options, omissions, level
+        self._state = state = open_for_solving(options)
+        self._model = model = fitted(state)
+        if isinstance(state, Stream):
+            restore_options(state, options)
+        check_key(isinstance(model, KeyedModel), options.key, options.state)
+        if level is not None and (isinstance(state, KeyedModel) or (isinstance(state, KeyedRidge) and state.borrow)):
+            raise CommandError("--interval needs the state of keys that borrow nothing, as `fit --key` writes it")
+        self.targets = model.targets
+        description = json.loads((model[_key_with_a_fit(model)] if isinstance(model, KeyedModel) else model).to_json())
+        self._inputs = Inputs.of_terms(map(_term, description["terms"]))
+        labels = self._inputs.request.labels
+        self._levels = {name: set(levels) for name, levels in description["levels"].items() if name in labels}
+        self._keys = Keys((), ())
+        if description["time_unit"] != "s":
+            options.time_unit = options.time_unit or description["time_unit"]
+
+    def request(self, table: Table) -> Request:
+        if not isinstance(self._model, KeyedModel):
+            return self._inputs.request
+        columns = named_columns(table, self._options.key)
+        self._keys = Keys(columns, self._model.keys)
+        return self._inputs.request + Request(labels=columns)
+
+    def predict(self, rows: Rows, usable: Mask, table: Table) -> Floats:
+        """A column for each target and for each of their bounds. NaN where there is no prediction."""
+        results = np.full((len(usable), len(self.targets) * (1 if self._level is None else 3)), np.nan)
+        if not usable.any():
+            return results
+        columns = self._inputs.columns(rows, usable)
+        self._note_new_levels(columns, table)
+        if isinstance(self._model, KeyedModel):
+            keys = self._keys.of(rows, usable)
+            results[usable] = self._by_key(self._model, columns, keys, width=results.shape[1])
+            if (lacking := np.isnan(results[usable]).all(axis=1)).any():
+                line, key = rows.lines[usable][lacking][0], ", ".join(cells_of(keys[lacking][0]))
+                self._omissions.add_rows(
+                    "the key has no model", int(lacking.sum()), f"{table.place(line)}, {quoted(key)}"
+                )
+        else:
+            bounds = () if self._level is None else self._model.predict_interval(columns, self._level)
+            results[usable] = np.column_stack([self._model.predict(columns), *bounds])
+        return results
+
+    def _by_key(self, model: KeyedModel, columns: dict[str, Any], keys: Texts, width: int) -> Floats:
+        def some(rows: Any) -> dict[str, Any]:
+            return {name: values[rows] for name, values in columns.items()}
+
+        results = np.full((len(keys), width), np.nan)
+        predictions, bounds = results[:, : len(self.targets)], results[:, len(self.targets) :]
+        try:
+            predictions[:] = np.column_stack([model.predict(columns, keys=keys)])
+        except NoDataError:  # a table that Python saved may refuse the keys that it lacks
+            known = np.array([key in model for key in keys])
+            predictions[known] = np.column_stack([model.predict(some(known), keys=keys[known])])
+        if self._level is not None and isinstance(self._state, KeyedRidge):
+            for key, own in _rows_by_key(keys, np.isfinite(predictions).all(axis=1)).items():
+                bounds[own] = np.column_stack(self._state[key].solve().predict_interval(some(own), self._level))
+        return results
+
+    def _note_new_levels(self, columns: dict[str, Any], table: Table) -> None:
+        for name, levels in list(self._levels.items()):
+            if new := [level for level in dict.fromkeys(columns[name]) if level not in levels]:
+                del self._levels[name]  # once is enough
+                self._omissions.notes.append(
+                    f"{name!r} in {table.name} has levels that the model never saw, such as {quoted(new[0] or '')}; "
+                    "they add nothing to a prediction"
+                )
+
+
+def _key_with_a_fit(model: KeyedModel) -> Any:
+    if not (has_fit := have_fits(model)).any():
+        raise NoDataError("no data: no key has a fit")
+    return model.keys[has_fit.argmax()]
+
+
+def _term(described: dict[str, Any]) -> Term:
+    """An export has the terms even of a model that was given none. Its splines also have their polynomials."""
+    parts = {"terms": [write_term(_term(part)) for part in described["terms"]]} if "terms" in described else {}
+    return read_term({key: value for key, value in described.items() if key != "cubics"} | parts)
+
+
+def _rows_by_key(keys: Texts, chosen: Mask) -> dict[Any, list[int]]:
+    rows = defaultdict(list)
+    for row in np.flatnonzero(chosen).tolist():
+        rows[keys[row]].append(row)
+    return rows

@@ -1,0 +1,136 @@
+"""Counting each row once by a column that rises, such as an ID or a time, in whatever order the files have their rows.
+
+Each file covers the span from its least offset to its greatest, and a row within a covered span is known. At the ends
+of a span an export may have caught only some of the rows that share a time, so those rows are known by their values.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from streamridge.cli.errors import CommandError
+from streamridge.cli.memos import Stream, recall, replace_memos
+from streamridge.cli.reading.reader import Rows
+from streamridge.cli.reading.table import Floats, Mask, Table
+
+MOST_ROWS_AT_AN_END = 100_000
+_BEFORE_ALL = -1e300
+
+
+class Span(NamedTuple):
+    low: float
+    high: float
+
+
+class Covered:
+    """The offsets that a state has learned."""
+
+    def __init__(self, ridge: Stream, column: str) -> None:
+        self.column = column
+        self.spans: list[Span] = []  # in order, and apart
+        self.rows_at: dict[float, Counter[str]] = {}  # digests of the rows at each end of a span
+        memos = [memo for memo in recall(ridge, "offsets") if memo["column"].casefold() == column.casefold()]
+        rows_at = [
+            (end, Counter[str](rows)) for memo in memos for end, rows in zip(memo["span"], memo["rows"], strict=True)
+        ]
+        self.add([Span(*memo["span"]) for memo in memos], rows_at)
+
+    def save_in(self, ridge: Stream) -> None:
+        """Spans of any other column go, since they now lack rows."""
+        memos = {
+            str(list(span)): {
+                "column": self.column,
+                "span": list(span),
+                "rows": [dict(self.rows_at[end]) for end in span],
+            }
+            for span in self.spans
+        }
+        replace_memos(ridge, "offsets", memos)
+
+    def add(self, spans: Iterable[Span], rows_at: Iterable[tuple[float, Counter[str]]]) -> None:
+        joined: list[Span] = []
+        for span in sorted([*self.spans, *spans]):
+            if joined and span.low <= joined[-1].high:
+                joined[-1] = Span(joined[-1].low, max(joined[-1].high, span.high))
+            else:
+                joined.append(span)
+        ends: dict[float, Counter[str]] = {end: Counter() for span in joined for end in span}
+        for end, rows in [*self.rows_at.items(), *rows_at]:
+            if end in ends:
+                ends[end] |= rows
+        self.spans, self.rows_at = joined, ends
+
+    def add_all_up_to(self, offset: float) -> None:
+        self.add([Span(_BEFORE_ALL, float(np.nextafter(offset, np.inf)))], [])
+
+    def overlaps(self, other: "Covered") -> bool:
+        return any(ours.low <= theirs.high and theirs.low <= ours.high for ours in self.spans for theirs in other.spans)
+
+
+class FileOffsets:
+    """One file's pass: ask which rows are `known`, say which are `counted`, and then `finish`."""
+
+    def __init__(self, covered: Covered, table: Table) -> None:
+        self._covered, self._table = covered, table
+        self._ends = np.array(covered.spans).ravel()
+        self._unmet = {end: rows.copy() for end, rows in covered.rows_at.items()}
+        self._first_new_line_at: dict[float, int] = {}
+        self._rows_at: dict[float, Counter[str]] = {}  # the least and the greatest offset so far
+
+    def known(self, rows: Rows, offsets: Floats) -> Mask:
+        is_end = np.isin(offsets, self._ends)
+        known: Mask = (np.searchsorted(self._ends, offsets) % 2 == 1) & ~is_end
+        for row, digest in zip(np.flatnonzero(is_end), _digests(rows, is_end), strict=True):
+            unmet = self._unmet[offsets[row]]
+            if unmet[digest]:
+                unmet[digest] -= 1
+                known[row] = True
+            else:
+                self._first_new_line_at.setdefault(offsets[row], rows.lines[row])
+        return known
+
+    def counted(self, rows: Rows, offsets: Floats, is_counted: Mask) -> None:
+        """Only rows that the state now has may widen a span: a mistyped time must not cover the years before it."""
+        if not is_counted.any():
+            return
+        candidates = [*self._rows_at, float(offsets[is_counted].min()), float(offsets[is_counted].max())]
+        self._rows_at = {end: self._rows_at.get(end, Counter()) for end in (min(candidates), max(candidates))}
+        for end, digests in self._rows_at.items():
+            digests.update(_digests(rows, is_counted & (offsets == end)))
+            if digests.total() > MOST_ROWS_AT_AN_END:
+                raise CommandError(
+                    f"over {MOST_ROWS_AT_AN_END:,} rows of {self._table.name} share one {self._covered.column!r}; "
+                    "give --offset a finer column, such as an ID"
+                )
+
+    def finish(self, *, is_vouched_for: bool) -> None:
+        """A file is vouched for if the state has read just this content before, or by the user."""
+        covered = self._covered
+        if not self._rows_at:
+            return
+        span = Span(min(self._rows_at), max(self._rows_at))
+        if not is_vouched_for:
+            self._check_ends()
+            if any(_BEFORE_ALL < known.low < span.low and span.high < known.high for known in covered.spans):
+                raise CommandError(
+                    f"every {covered.column!r} in {self._table.name} lies between two that were learned, so its rows "
+                    "cannot be told from those; leave it out, or if they are new, fit it apart and `merge --as-new`"
+                )
+        covered.add([span], self._rows_at.items())
+
+    def _check_ends(self) -> None:
+        for end, line in self._first_new_line_at.items():
+            if self._unmet[end].total():
+                raise CommandError(
+                    f"{self._table.place(line)} has the {self._covered.column!r} of a learned row, but other values, "
+                    "so it may be that row after an edit; give --as-new to learn it all the same"
+                )
+
+
+def _digests(rows: Rows, chosen: Mask) -> list[str]:
+    """Of the values that were read, whatever the order of their columns."""
+    columns = [values[chosen].tolist() for kind in (rows.numbers, rows.labels) for _, values in sorted(kind.items())]
+    return [hashlib.sha256(repr(values).encode()).hexdigest()[:16] for values in zip(*columns, strict=True)]

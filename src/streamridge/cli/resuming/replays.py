@@ -1,0 +1,127 @@
+"""Which rows of a file the state already has."""
+
+import argparse
+import math
+
+import numpy as np
+
+from streamridge.cli.errors import CommandError
+from streamridge.cli.files import Files
+from streamridge.cli.memos import Stream, recall, replace_memos
+from streamridge.cli.reading.cells import POINT, readings
+from streamridge.cli.reading.containers import is_file
+from streamridge.cli.reading.fingerprints import Fingerprint
+from streamridge.cli.reading.reader import Reader, Request, Rows
+from streamridge.cli.reading.table import Floats, Mask
+from streamridge.cli.reading.times import iso_seconds
+from streamridge.cli.resuming.known_files import OPENING, KnownFiles, LearnedFile
+from streamridge.cli.resuming.offsets import Covered, FileOffsets
+
+
+class Replays:
+    def __init__(self, ridge: Stream, files: Files, options: argparse.Namespace) -> None:
+        self._files, self._as_new = files, options.as_new
+        self._known_files = KnownFiles(ridge)
+        self._covered = _covered(ridge, options) if options.offset else None
+
+    def start(self, path: str) -> "FilePass":
+        if self._covered:
+            return _ByOffsets(path, self._known_files, self._covered, as_new=self._as_new)
+        start = self._known_files.learned_part(path, self._files.paths, self._files.conventions, as_new=self._as_new)
+        return FilePass(path, self._known_files, start)
+
+    def save_in(self, ridge: Stream) -> None:
+        if self._covered:
+            self._covered.save_in(ridge)
+            self._known_files.forget_nameless()
+        self._known_files.save_in(ridge)
+
+
+class FilePass:
+    """One reading of a file, whose known rows are those of the learned file that it starts with."""
+
+    def __init__(self, path: str, known_files: KnownFiles, start: LearnedFile | None) -> None:
+        self._path, self._known_files, self._start = path, known_files, start
+        self.fingerprint = Fingerprint(sorted({OPENING, start.length if start else OPENING}))
+
+    def request(self, reader: Reader) -> Request:
+        """The columns that must be read for `known`."""
+        self._table = reader.table
+        return Request()
+
+    def known(self, rows: Rows) -> Mask:
+        if self._start and self._start.old_stamp:
+            self._start.old_stamp.check_unfinished_lines(self._table, rows)
+        return rows.lines <= (self._start.length if self._start else 0)
+
+    def counted(self, rows: Rows, is_counted: Mask) -> None:
+        """Hear which rows the state has, now that it has been offered the new ones."""
+
+    def finish(self, reader: Reader) -> None:
+        if self._start and not self._start.was_named(self._path):
+            reader.notes.append(f"{self._path} was learned before as {self._start.name}; only later lines count")
+        if is_file(self._path):
+            self._known_files.note(self._path, self.fingerprint, self._start)
+
+
+class _ByOffsets(FilePass):
+    def __init__(self, path: str, known_files: KnownFiles, covered: Covered, *, as_new: bool) -> None:
+        super().__init__(path, known_files, start=None)
+        self._covered, self._as_new = covered, as_new
+
+    def request(self, reader: Reader) -> Request:
+        self._offsets = FileOffsets(self._covered, reader.table)
+        column = self._covered.column
+        self._are_numbers = reader.table.find(column) in reader.numeric
+        return Request(numbers=[column]) if self._are_numbers else Request(times=[column])
+
+    def known(self, rows: Rows) -> Mask:
+        return self._offsets.known(rows, self._offsets_of(rows))
+
+    def counted(self, rows: Rows, is_counted: Mask) -> None:
+        offsets = self._offsets_of(rows)
+        self._offsets.counted(rows, offsets, is_counted & ~np.isnan(offsets))
+
+    def finish(self, reader: Reader) -> None:
+        self._offsets.finish(is_vouched_for=self._as_new or self._known_files.has(self.fingerprint))
+        super().finish(reader)
+
+    def _offsets_of(self, rows: Rows) -> Floats:
+        return (rows.numbers if self._are_numbers else rows.times)[self._covered.column]
+
+
+def check_apart(ridge: Stream, other: Stream, refusal: str, *, as_new: bool) -> None:
+    """Refuse to merge states that may have learned the same rows."""
+    ours, theirs = KnownFiles(ridge), KnownFiles(other)
+    ours.check_apart_from(theirs, refusal, as_new=as_new)
+    theirs.check_apart_from(ours, refusal, as_new=as_new)
+    for column in recall(ridge, "offset"):
+        if not as_new and Covered(ridge, column).overlaps(Covered(other, column)):
+            raise CommandError(
+                f"{refusal}: their spans of {column!r} overlap, so rows could count twice; "
+                "give --as-new if they share no rows"
+            )
+
+
+def drop_partial_offsets(ridge: Stream, other: Stream) -> None:
+    """Before a merge. Offsets that cover only one state's rows would pass the other's for new."""
+    if not (recall(ridge, "offsets") and recall(other, "offsets")) or recall(ridge, "offset") != recall(
+        other, "offset"
+    ):
+        replace_memos(ridge, "offsets", {})
+        replace_memos(other, "offsets", {})
+
+
+def _covered(ridge: Stream, options: argparse.Namespace) -> Covered:
+    covered = Covered(ridge, options.offset)
+    if options.after is not None:
+        offset = readings(options.after).get(POINT, iso_seconds(options.after))
+        if not math.isfinite(offset):
+            raise CommandError(f"--after is {options.after!r}; expected a number, or a time such as 2025-05-13T09:30")
+        covered.add_all_up_to(offset)
+    elif ridge.n_rows and not covered.spans:
+        raise CommandError(
+            f"{options.out} has rows that it learned without --offset {options.offset}; "
+            f"give --after with the greatest {options.offset!r} among them, this once"
+        )
+    return covered
