@@ -9,7 +9,7 @@ from scipy.optimize import lsq_linear
 
 from oracles import assert_fit, batch_fit, make_rows
 from streamridge import InputError, PluginError, SolverError, StreamingRidge
-from streamridge.plugin import Problem, Solution
+from streamridge.plugin import Problem, Solution, StackMethod
 from streamridge.testing import check_solver
 from streamridge_solvers.cg import ConjugateGradient
 from streamridge_solvers.qr import QR
@@ -251,3 +251,21 @@ def test_positive_equals_bounded_least_squares(alpha):
     assert 0 < np.count_nonzero(model.coef) < coef.size
     assert model.coef.min() == 0
     assert_fit(model, (coef, y.mean(axis=0) - coef @ X.mean(axis=0)))
+
+
+def _leaves_it(matrix, p):
+    pass
+
+
+def _divides_by_the_diagonal(matrix, x, p):
+    for i in range(p):
+        x[i] = x[i] / matrix[i, i]
+
+
+def test_a_wrong_stack_method_is_reported_and_never_believed():
+    solver = Custom(dense)
+    object.__setattr__(solver, "stack_method", StackMethod(_leaves_it, _divides_by_the_diagonal))
+    with pytest.raises(AssertionError, match=r"one target, in a stack: .*did not pass"):
+        check_solver(solver)
+    X, y = make_rows(80, 6)
+    assert_fit(learned(X, y, solver=solver).solve(), batch_fit(X, y))

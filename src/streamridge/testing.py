@@ -8,16 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from streamridge import SolverError, StreamingRidge
-from streamridge.plugin import Floats, Problem, Solution, Solver, find_solver
+from streamridge import KeyedRidge, SolverError, StreamingRidge
+from streamridge.plugin import Floats, Problem, Solution, Solver, StackMethod, find_solver
 
 __all__ = ["check_solver"]
 
 _TOLERANCE = 1e-7
+_KEYS = 11  # more than one stack holds
 
 
 def check_solver(solver: Solver | str, *, solves_singular: bool = False) -> None:
     """Fit a range of problems with a solver, and raise `AssertionError` listing each one that it gets wrong.
+
+    A `stack_method` is given the same problems, apart from the singular ones, with no `solve` to fall back on.
 
     >>> check_solver("qr", solves_singular=True)
 
@@ -42,6 +45,8 @@ def check_solver(solver: Solver | str, *, solves_singular: bool = False) -> None
         except AssertionError as error:
             faults.append(f"{case.title}: {error}")
     faults += sorted(watched.breaches)
+    if hasattr(solver, "stack_method"):
+        faults += _stack_faults(solver.stack_method)
     if faults:
         raise AssertionError("\n- ".join([f"solver {solver.name!r} does not conform:", *faults]))
 
@@ -125,14 +130,43 @@ def _check_case(case: _Case, solver: _Watched) -> None:
     ridge.update(case.X, case.y)
     if case.earlier_alpha is not None:
         ridge.solve(alpha=case.earlier_alpha)
-    found, expected = ridge.solve().coef, _batch_fit(case, bool(solver.nonnegative))
+    found = ridge.solve().coef
+    _compare(found, case, bool(solver.nonnegative))
 
-    centred = case.X - case.X.mean(axis=0)
+
+def _compare(found: Floats, case: _Case, nonnegative: bool) -> None:
+    expected, centred = _batch_fit(case, nonnegative), case.X - case.X.mean(axis=0)
     # Under bounds a singular problem has many best answers, which agree only in what they predict.
-    measure = centred.T if case.singular and solver.nonnegative else np.diag(centred.std(axis=0))
+    measure = centred.T if case.singular and nonnegative else np.diag(centred.std(axis=0))
     error, size = np.linalg.norm((found - expected) @ measure), np.linalg.norm(expected @ measure)
     if not error <= _TOLERANCE * size:
         raise AssertionError(f"the coefficients are {error:.1e} from those of a batch fit, whose size is {size:.1e}")
+
+
+@dataclass
+class _StackAlone:
+    stack_method: StackMethod
+    name = "stack_method"
+
+    def solve(self, problem: Problem) -> Solution:
+        raise SolverError("its answer did not pass the core's check")
+
+
+def _stack_faults(method: object) -> Iterator[str]:
+    if not isinstance(method, StackMethod):
+        yield f"its stack_method is {method!r}; expected a StackMethod(factorise, substitute)"
+        return
+    for case in (case for case in _cases() if not case.singular):
+        factors = np.broadcast_to(case.factors, case.X.shape[1])
+        keyed = KeyedRidge(StreamingRidge(case.alpha, penalty_factor=factors, solver=_StackAlone(method)))
+        lanes = [case._replace(X=case.X * (1 + key), y=case.y * (1 - key)) for key in range(_KEYS)]
+        for key, own in enumerate(lanes):
+            keyed.update(own.X, own.y, keys=key)
+        try:
+            for found, own in zip(keyed.solve().coef, lanes, strict=True):
+                _compare(found, own, nonnegative=False)
+        except (AssertionError, SolverError) as error:
+            yield f"{case.title}, in a stack: {error}"
 
 
 def _batch_fit(case: _Case, nonnegative: bool) -> Floats:

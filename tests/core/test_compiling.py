@@ -1,0 +1,68 @@
+"""Compiling in awkward company: forks, signal handlers, closures, foreign functions, and no compiler at all."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+
+def run(folder, code, **variables):
+    (folder / "script.py").write_text(code)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")} | variables
+    done = subprocess.run(
+        [sys.executable, folder / "script.py"], env=environment, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_another_thread_compiles_can_compile(tmp_path):
+    code = """
+import os, signal, threading, time, numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from streamridge.plugin import compiled
+compiling = threading.Event()
+def compile_slowly():
+    with global_compiler_lock:
+        compiling.set()
+        time.sleep(0.5)
+threading.Thread(target=compile_slowly).start()
+compiling.wait()
+if (child := os.fork()) == 0:
+    signal.alarm(60)
+    os._exit(compiled(lambda x: x + 1)(6))
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert run(tmp_path, code) == ["7"]
+
+
+def test_a_closure_made_twice_and_a_foreign_call_behave_in_every_process(tmp_path):
+    code = """
+import ctypes, ctypes.util
+from streamridge.plugin import compiled
+def times(factor):
+    @compiled
+    def multiply(x):
+        return factor * x
+    return multiply
+cosine = ctypes.CDLL(ctypes.util.find_library("m")).cos
+cosine.argtypes, cosine.restype = [ctypes.c_double], ctypes.c_double
+@compiled
+def foreign(x):
+    return cosine(x)
+print(times(2)(1), times(3)(1), foreign(0.0))
+"""
+    assert run(tmp_path, code) == run(tmp_path, code) == ["2", "3", "1.0"]
+
+
+def test_without_the_compiler_it_imports_and_says_why_it_cannot_run(tmp_path):
+    code = """
+import streamridge
+try:
+    streamridge.StreamingRidge().update([[1.0], [2.0]], [1.0, 2.0])
+except streamridge.StreamridgeError as error:
+    print(error)
+"""
+    assert run(tmp_path, code, NUMBA_DISABLE_JIT="1")[0] == "NUMBA_DISABLE_JIT"

@@ -1,0 +1,71 @@
+"""Arguments that a kernel reads by itself mean just what they do once converted."""
+
+from collections import UserDict, UserList
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from oracles import make_rows
+from streamridge import Decay, InputError, StreamingRidge
+
+X, Y = make_rows(12, 3)
+NAMES, NOW = ("a", "b", "c"), 1_700_000_000
+VALUES = [
+    2.5,
+    3,
+    -1,
+    True,
+    np.float64(2),
+    np.float32(0.1),
+    np.int64(7),
+    np.uint8(3),
+    np.bool_(1),
+    Decimal("1.5"),
+    2**70,
+]
+VALUES += [None, "4", b"4", np.nan, np.inf, 1e200, 10**400, 1j, np.complex128(1), np.datetime64("2020"), [1.0], {}]
+VALUES += [np.timedelta64(1, "s"), datetime.fromtimestamp(NOW + 1, UTC), float(NOW), np.array(2.0), range(1)]
+
+
+def outcome(call, plain):
+    """One argument that is not plain has all of them converted."""
+    ridge = StreamingRidge(memory=Decay(timedelta(days=9)), folds=2)
+    ridge.update([dict(zip(NAMES, row, strict=True)) for row in X], Y, time=NOW, source="log", offsets=range(12))
+    try:
+        result = call(ridge, dict if plain else UserDict)
+    except InputError as error:
+        result = str(error)
+    return result, ridge.to_bytes()
+
+
+@pytest.mark.parametrize("value", VALUES, ids=lambda value: repr(value)[:20])
+@pytest.mark.parametrize("place", ["x", "y", "weight", "time", "offset", "fold", "predicted"])
+def test_a_value_means_the_same_beside_a_plain_dict_and_any_other(place, value):
+    def call(ridge, kind):
+        x = kind(a=1.0, b=value if place in ("x", "predicted") else 2.0, c=3)
+        given = {"y": 1.0, "weight": 2.0, "time": NOW + 5, "offset": 12, "fold": 1}
+        if place == "predicted":
+            return ridge.predict_one(x)
+        return ridge.update_one(
+            x, source="log", **{name: value if name == place else usual for name, usual in given.items()}
+        )
+
+    assert outcome(call, True) == outcome(call, False)
+
+
+@pytest.mark.parametrize(
+    "form", [np.asarray, np.asfortranarray, np.ndarray.tolist, np.float32, lambda X: X[::-1, ::-1]]
+)
+@pytest.mark.parametrize(
+    "offsets", [range(12, 24), range(30, 6, -2), range(20, 80, 5), [12] * 12, np.arange(6, 18)], ids=str
+)
+def test_a_batch_means_the_same_with_plain_targets_and_any_other(form, offsets):
+    def call(ridge, kind):
+        y = Y.tolist() if kind is dict else UserList(Y)
+        return ridge.update(
+            form(X), y, weights=np.arange(12), time=NOW + np.arange(12)[::-1], source="log", offsets=offsets
+        )
+
+    assert outcome(call, True) == outcome(call, False)
