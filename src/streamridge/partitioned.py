@@ -45,18 +45,19 @@ def blank_for_partition(ridge: Model) -> Model:
     """A blank that judges its first time like any other.
 
     A stream believes its first row whatever the time. If each partition did so, one row from 2099 that happened to
-    start a partition would expire all the rows of the merged model. So the clock is started too early to expire any.
+    start a partition would expire all the rows of the merged model. So the clock is started too early to expire any
+    or, if the model simulates the future, where the model's own stands.
     """
     blank = ridge.blank()
     if ridge.options.memory is not None and ridge.options.memory.timed:
-        blank.advance_clock(BEFORE_ANY_ROW)
+        is_in_future = ridge.clock is not None and ridge.clock > datetime.now(UTC)
+        blank.advance_clock(ridge.clock if is_in_future else BEFORE_ANY_ROW)
     return blank
 
 
 def template_for_tasks(ridge: Model) -> Model:
     """A blank that keeps to its task's thread, as the scheduler already runs one task on each core."""
-    serial = StreamingRidge(**vars(ridge.options)).configure(threads=1)
-    return KeyedRidge(serial) if isinstance(ridge, KeyedRidge) else serial
+    return blank_for_partition(ridge).configure(threads=1)
 
 
 def row_arguments(ridge: Model, y: Any, **optional: Any) -> dict[str, Any]:

@@ -221,7 +221,8 @@ class Sink(Generic[Model]):
         if any(name.startswith(SOURCE_PREFIX) and name != source for name in ridge.positions):
             raise CheckpointError(
                 f"{self._path} was learned by another query, whose rows this one may read again. Give the query the "
-                "checkpointLocation that it had, or learn into a new path"
+                "checkpointLocation that it had. If its rows are all new, start a Sink with a new path from that "
+                "model, after reset_source for each of its positions"
             )
         if batch_id > (position := ridge.positions.get(source, 0)):
             raise CheckpointError(

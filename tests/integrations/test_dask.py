@@ -207,7 +207,7 @@ def test_a_cluster_that_loses_a_worker_counts_every_row_once(tmp_path):
     assert_fit(from_frame.solve(), batch_fit(X[200:], Y[200:]))
 
 
-@pytest.mark.parametrize("row", [450, 500], ids=["within a partition", "starting one"])
+@pytest.mark.parametrize("row", [499, 500], ids=["ending a partition", "starting one"])
 def test_a_time_far_ahead_is_a_bad_row_wherever_it_stands(row):
     times, memory = 1.7e9 + np.arange(1000.0), Decay(timedelta(hours=1))
     times[row], kept = 4.1e9, np.arange(1000) != row
@@ -219,3 +219,12 @@ def test_a_time_far_ahead_is_a_bad_row_wherever_it_stands(row):
 
     assert (ridge.n_rows, ridge.n_refused) == (999, 1)
     assert_fit(ridge.solve(), batch_fit(X[kept], Y[kept], weights=0.5 ** ((times[-1] - times[kept]) / 3600)))
+
+
+def test_a_model_whose_clock_is_in_the_future_takes_such_times():
+    times, ridge = 4.1e9 + 360 * np.arange(1000.0), StreamingRidge(memory=Decay(timedelta(hours=1)))
+    ridge.advance_clock(times[-1])
+
+    fit(ridge, da.from_array(X, (100, 4)), Y, time=times)
+
+    assert_fit(ridge.solve(), batch_fit(X, Y, weights=0.5 ** ((times[-1] - times) / 3600)))

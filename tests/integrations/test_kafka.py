@@ -207,20 +207,23 @@ def test_one_model_per_key(topic, runner_of, tmp_path):
         assert_fit(load_merged(tmp_path)[f"s{shop}"].solve(), batch_fit(X[shop::3], y[shop::3]))
 
 
+@pytest.mark.parametrize(("unit", "per_second"), [("s", 1), ("ms", 10**3), ("ns", 10**9)])
 @pytest.mark.parametrize("field", ["at", None])
-def test_time_comes_from_a_field_or_the_timestamp(topic, runner_of, field):
+def test_time_comes_from_a_field_or_the_timestamp(topic, runner_of, field, unit, per_second):
     X, y, records = make_records(40)
     times = int(time.time()) - 600 * np.arange(40)[::-1]
     for i, (record, at) in enumerate(zip(records, times.tolist(), strict=True)):
-        topic.send([record | {"at": at}], partition=i % 4, timestamp=0 if field else 1000 * at)
+        topic.send([record | {"at": at * per_second}], partition=i % 4, timestamp=0 if field else 1000 * at)
 
-    merged = consume(runner_of(StreamingRidge(memory=Decay(HOUR)), Fields(FIELDS.features, "y", time=field)), 40)
+    template = StreamingRidge(memory=Decay(HOUR), time_unit=unit)
+
+    merged = consume(runner_of(template, Fields(FIELDS.features, "y", time=field)), 40)
 
     assert_fit(merged.solve(), batch_fit(X, y, weights=0.5 ** ((times[-1] - times) / 3600)))
 
 
 @pytest.mark.parametrize("on_invalid", ["raise", "skip"])
-def test_absurd_times_are_poison(topic, runner_of, on_invalid):
+def test_absurd_times_are_poison_whether_first_alone_or_in_a_batch(topic, runner_of, on_invalid):
     X, y, records = make_records(30)
     records, absurd, letters = [record | {"at": 1e9} for record in records], GOOD | {"at": 5e9}, DeadLetters()
     template = StreamingRidge(memory=Decay(HOUR), on_invalid=on_invalid)
@@ -228,16 +231,25 @@ def test_absurd_times_are_poison(topic, runner_of, on_invalid):
     sent = 0
 
     with running(runner) as wait_for:
-        for poll in [[*records[:10], absurd, *records[10:20]], records[20:]]:
+        for poll in [[absurd], [*records[:10], absurd, *records[10:20]], [absurd] * 2, records[20:]]:
             topic.send(poll, partition=0)
             sent += len(poll)
             wait_for(lambda sent=sent: messages_in(runner.merged()) == sent)
 
-    assert letters.places == [(0, 10)]
+    assert letters.places == [(0, 0), (0, 11), (0, 22), (0, 23)]
     assert_fit(runner.merged().solve(), batch_fit(X, y))
 
 
-def test_times_may_be_iso_8601(topic, runner_of):
+def test_a_template_whose_clock_is_in_the_future_takes_such_times(topic, runner_of):
+    template, fields = StreamingRidge(memory=Decay(HOUR)), Fields(FIELDS.features, "y", time="at")
+    template.advance_clock(5e9)
+    for count in (2, 4):  # so that some partitions have rows and some have none
+        topic.send([GOOD | {"at": 5e9}] * 2)
+        assert consume(runner_of(template, fields), count).n_rows == count
+
+
+@pytest.mark.parametrize("unit", ["s", "ms"])
+def test_times_may_be_iso_8601(topic, runner_of, unit):
     X, y, records = make_records(40)
     times, letters = 1.7e9 + 600 * np.arange(40), DeadLetters()
     texts = [datetime.fromtimestamp(at, timezone(HOUR * (i % 3))).isoformat() for i, at in enumerate(times)]
@@ -245,7 +257,7 @@ def test_times_may_be_iso_8601(topic, runner_of):
     topic.send([GOOD | {"at": "1701011200000"}, GOOD | {"at": "2023-13-01"}])
     fields = Fields(FIELDS.features, "y", time="at")
 
-    merged = consume(runner_of(StreamingRidge(memory=Decay(HOUR)), fields, on_poison=letters), 42)
+    merged = consume(runner_of(StreamingRidge(memory=Decay(HOUR), time_unit=unit), fields, on_poison=letters), 42)
 
     assert letters.places == [(0, 10), (1, 10)]
     assert_fit(merged.solve(), batch_fit(X, y, weights=0.5 ** ((times[-1] - times) / 3600)))

@@ -114,7 +114,7 @@ def test_retention_that_overtakes_a_running_consumer_is_noticed(topic, runner_of
 
 
 @pytest.mark.parametrize("policy", [{}, EARLIEST], ids=["by default", "earliest"])
-@pytest.mark.parametrize("length", [10])
+@pytest.mark.parametrize("length", [10, 50], ids=["short of the position", "grown past it"])
 def test_a_log_that_was_cut_back_is_named(topic, runner_of, tmp_path, policy, length):
     topic.send(RECORDS[:30], partition=2)
     consume(runner_of(), 30)

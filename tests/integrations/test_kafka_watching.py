@@ -1,12 +1,14 @@
 """`stats`, and the hook that receives predictions."""
 
+from datetime import timedelta
+
 import numpy as np
 import pytest
 
 from integrations.kafka_support import FIELDS, GOOD, DeadLetters, consume, messages_in, running
 from integrations.support import make_records
 from oracles import batch_fit
-from streamridge import KeyedRidge, StreamingRidge
+from streamridge import KeyedRidge, StreamingRidge, Window
 from streamridge.kafka import Fields
 
 X, Y, RECORDS = make_records(1200)
@@ -41,6 +43,20 @@ def test_stats_by_partition(topic, runner_of):
     assert (second.rows, second.refused, second.position, second.lag) == (1, 2, 4, 0)
     assert (idle.rows, idle.position, idle.running_error.n_rows) == (0, 0, 0)
     assert first.running_error.mae == pytest.approx(abs(predicted_by(np.s_[:30], 30) - Y[30]))
+
+
+def test_counts_outlast_a_restart(topic, runner_of):
+    template = KeyedRidge(StreamingRidge(memory=Window(timedelta(hours=2), timedelta(hours=1)), track_error=True))
+    fields, row = Fields(FIELDS.features, "y", time="at", key="shop"), GOOD | {"shop": 1, "at": 1.7e9}
+
+    for runs in (1, 2):
+        topic.send([row, b"{oops", row | {"at": 1.6e9}, row, b"{oops"], partition=0)
+        runner = runner_of(template, fields, on_poison=DeadLetters())
+        consume(runner, 5 * runs)
+
+    stats = runner.stats()[f"{topic.name}/0"]
+    assert (stats.rows, stats.refused, stats.expired) == (6, 4, 2)
+    assert stats.running_error.n_rows == 2  # the first batch had no model, and expired rows do not count
 
 
 def test_lag_is_what_is_left_to_read(topic, runner_of):

@@ -81,34 +81,35 @@ class Batch:
                 return np.concatenate([half.predict(state) for half in self._halves()])
         return np.full(len(self) if isinstance(fields.target, str) else (len(self), len(fields.targets)), np.nan)
 
-    def teach(self, state: Learner, refuse: Refuse, source: str | None = None) -> None:
-        """Learn each row or refuse it. With a source, the state's position there moves in the same step."""
+    def teach(self, state: Learner, refuse: Refuse, source: str | None = None) -> int:
+        """Learn each row or refuse it, and count those that had expired. With a source, its position moves too."""
         if not self:
-            return
+            return 0
         try:
             receipt = self._update(state, source)
         except InputError as error:
             reasons = dict(error.refused)
             if not reasons and len(self) > 1:  # such as a limit that some row's new level would pass
-                for half in self._halves():
-                    half.teach(state, refuse, source)
-                return
+                return sum(half.teach(state, refuse, source) for half in self._halves())
             reasons = reasons or {0: f"{self._novelties(state)}{error}"}
         else:
             for row, reason in receipt.refused:
                 refuse(self.messages[row], InputError(reason))
-            return
+            return receipt.expired
         for row, reason in reasons.items():
             refuse(self.messages[row], InputError(reason))
-        self.without({offset_of(self.messages[row]) for row in reasons}).teach(state, refuse, source)
+        return self.without({offset_of(self.messages[row]) for row in reasons}).teach(state, refuse, source)
 
     def _update(self, state: Learner, source: str | None) -> Receipt:
         keywords: dict[str, Any] = {}
         if self.job.uses_timestamps:
             keywords["time"] = np.array(list(map(_milliseconds_of, self.messages)), "datetime64[ms]")
         if source is not None:
-            state.advance(source, offset_of(self.messages[0]))  # what lay before has been dealt with
-            keywords |= {"source": source, "offsets": list(map(offset_of, self.messages))}
+            # The state would remember each offset without a row as one that may yet come. So it is shown no gaps.
+            first = offset_of(self.messages[0])
+            if first > state.positions.get(source, 0):
+                state.advance(source, first)
+            keywords |= {"source": source, "offsets": np.arange(first, first + len(self))}
         return learn_records(state, self.job.fields, self.records, **keywords)
 
     def _novelties(self, state: Learner) -> str:

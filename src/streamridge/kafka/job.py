@@ -72,7 +72,7 @@ class Job:
                 f"expected {self.fields.targets} from {self.columns}. {advice}"
             )
         try:
-            return self.new_state().merge(saved)  # type: ignore[arg-type]
+            return (self.template.blank() if saved.clock else self.new_state()).merge(saved)  # type: ignore[arg-type]
         except MergeError as error:
             raise CheckpointError(f"the template does not suit the checkpoint in {where}: {error}. {advice}") from error
 

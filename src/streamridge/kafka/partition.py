@@ -12,7 +12,7 @@ from streamridge.kafka.batch import Batch
 from streamridge.kafka.checkpoints import Tenure, load_furthest
 from streamridge.kafka.client import Place
 from streamridge.kafka.job import Job, logger
-from streamridge.kafka.progress import Progress
+from streamridge.kafka.progress import Outcome, Progress
 from streamridge.kafka.records import offset_of
 
 
@@ -22,6 +22,8 @@ class PartitionStats(NamedTuple):
     rows: int
     refused: int
     """Poison messages."""
+    expired: int
+    """Rows that were already too old to matter when they were learned."""
     position: int
     """The offset after the last one read."""
     lag: int | None
@@ -40,7 +42,9 @@ class Partition:
         if found := load_furthest(folder):
             checkpoint, saved = found
             self.state, restart_offset = job.adopt(saved, folder), checkpoint.position
-        self.progress = Progress(restart_offset, self._rows_offered)
+        self._notes_key = f"kafka/{self.source}"
+        notes = self.state.metadata.get(self._notes_key, {"passed_over": self.state.n_refused})
+        self.progress = Progress.resumed(restart_offset, self._rows_offered, notes)
         self._saved_at = (restart_offset, self.position)
 
     def take_over(self, other: "Partition") -> None:
@@ -64,6 +68,7 @@ class Partition:
         return PartitionStats(
             rows=state.n_rows,
             refused=progress.passed_over + progress.poison_in_a_row,
+            expired=progress.expired,
             position=self.position,
             lag=None if log_end is None else max(log_end - progress.next_offset, 0),
             running_error=state.running_error if state.options.track_error else None,
@@ -74,6 +79,7 @@ class Partition:
         progress = self.progress
         standing = (progress.restart_offset, self.position)
         if standing != self._saved_at and progress.rows_offered == self._rows_offered:
+            self.state.metadata[self._notes_key] = progress.notes()
             self.tenure.save(self.state, progress.restart_offset)
             self._saved_at = standing
 
@@ -143,10 +149,10 @@ class Partition:
             batch = batch.without(poison)
         if batch and job.on_predictions is not None:
             job.on_predictions(batch.messages, batch.records, batch.predict(self.state))
-        batch.teach(self.state, refuse, None if is_retry else self.source)
+        expired = batch.teach(self.state, refuse, None if is_retry else self.source)
         learned = (offset for offset in map(offset_of, reversed(batch.messages)) if offset not in poison)
         self.state.advance(self.source, offset_of(messages[-1]) + 1)
-        self.progress = self.progress.after(messages, next(learned, None), poison, self._rows_offered)
+        self.progress = self.progress.after(messages, Outcome(next(learned, None), poison, expired, self._rows_offered))
 
 
 def check_poison_limit(job: Job, partitions: Collection[Partition]) -> None:

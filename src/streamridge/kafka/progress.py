@@ -1,7 +1,7 @@
 """How far a partition has come, and from where a restart must read it again."""
 
 from bisect import bisect_left
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from confluent_kafka import Message
@@ -29,6 +29,15 @@ class PoisonRun(NamedTuple):
     last_error: Exception
 
 
+class Outcome(NamedTuple):
+    """What became of a batch. Messages are given by their offsets."""
+
+    last_learned: int | None
+    poison: dict[int, Exception]
+    expired: int
+    rows_offered: int
+
+
 class Progress(NamedTuple):
     """Replaced in one step after each batch, so that an interrupt or another thread never finds half of one."""
 
@@ -39,7 +48,18 @@ class Progress(NamedTuple):
     """The last message below `restart_offset`."""
     passed_over: int = 0
     """Poison messages below `restart_offset`."""
+    expired: int = 0
     poison_run: PoisonRun | None = None
+
+    @classmethod
+    def resumed(cls, restart_offset: int, rows_offered: int, notes: dict[str, Any]) -> "Progress":
+        landmark = Landmark(**notes["landmark"]) if notes.get("landmark") else None
+        return cls(restart_offset, rows_offered, landmark, notes.get("passed_over", 0), notes.get("expired", 0))
+
+    def notes(self) -> dict[str, Any]:
+        """What `resumed` needs, as JSON values."""
+        landmark = self.landmark and self.landmark._asdict()
+        return {"landmark": landmark, "passed_over": self.passed_over, "expired": self.expired}
 
     @property
     def restart_offset(self) -> int:
@@ -53,10 +73,9 @@ class Progress(NamedTuple):
         is_known = self.landmark is not None and self.landmark.offset <= offset_of(message) < self.restart_offset
         return is_known and Landmark.of(message) != self.landmark
 
-    def after(
-        self, messages: list[Message], last_learned: int | None, poison: dict[int, Exception], rows_offered: int
-    ) -> "Progress":
-        """With these messages dealt with. The last one learned and the poison are given by their offsets."""
+    def after(self, messages: list[Message], outcome: Outcome) -> "Progress":
+        """With these messages dealt with."""
+        last_learned, poison = outcome.last_learned, outcome.poison
         landmark, passed_over, run, trailing = self.landmark, self.passed_over, self.poison_run, sorted(poison)
         if last_learned is not None:
             followed = bisect_left(trailing, last_learned)
@@ -66,4 +85,5 @@ class Progress(NamedTuple):
             run = PoisonRun(first_offset, length + len(trailing), poison[trailing[-1]])
         if settled := bisect_left(messages, run.first_offset, key=offset_of) if run else len(messages):
             landmark = Landmark.of(messages[settled - 1])
-        return Progress(offset_of(messages[-1]) + 1, rows_offered, landmark, passed_over, run)
+        next_offset, expired = offset_of(messages[-1]) + 1, self.expired + outcome.expired
+        return Progress(next_offset, outcome.rows_offered, landmark, passed_over, expired, run)

@@ -71,8 +71,8 @@ class Fields:
         features: The columns of X, the categorical ones included. Leave them out if the template has terms.
         target: One field, or a list of them. This and those below may be nested, as in "order.minutes".
         weight: The row's weight.
-        time: The event time, for a memory measured in time: epoch seconds, ISO 8601 text or a datetime. By default
-            it is the message's timestamp.
+        time: The event time, for a memory measured in time: a number in the template's `time_unit`, ISO 8601 text
+            or a datetime. By default it is the message's timestamp.
         key: The key, for a `KeyedRidge`.
     """
 
