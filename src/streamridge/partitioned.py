@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from streamridge import InputError, KeyedRidge, StreamingRidge
+from streamridge import InputError, KeyedModel, KeyedRidge, StreamingRidge
 
 Model = TypeVar("Model", StreamingRidge, KeyedRidge)
 
@@ -67,7 +67,7 @@ def row_arguments(ridge: Model, y: Any, **optional: Any) -> dict[str, Any]:
 
 
 def check_keys(model: object, keys: object) -> None:
-    if isinstance(model, KeyedRidge) != (keys is not None):
+    if isinstance(model, KeyedRidge | KeyedModel) != (keys is not None):
         raise InputError(f"the model is {model!r}; expected keys= with a KeyedRidge, and only then")
 
 

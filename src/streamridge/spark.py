@@ -17,7 +17,16 @@ from pyspark.sql import DataFrame
 from pyspark.sql.functions import array
 from pyspark.sql.types import ArrayType, DoubleType, StructField, StructType
 
-from streamridge import CheckpointError, InputError, KeyedRidge, MergeError, RidgeModel, StreamingRidge, load
+from streamridge import (
+    CheckpointError,
+    InputError,
+    KeyedModel,
+    KeyedRidge,
+    MergeError,
+    RidgeModel,
+    StreamingRidge,
+    load,
+)
 from streamridge.partitioned import (
     Model,
     check_columns,
@@ -232,7 +241,7 @@ class Sink(Generic[Model]):
 
 
 def predict(
-    model: StreamingRidge | KeyedRidge | RidgeModel,
+    model: StreamingRidge | KeyedRidge | RidgeModel | KeyedModel,
     frame: DataFrame,
     *,
     keys: str | None = None,
@@ -243,7 +252,7 @@ def predict(
     Args:
         model: A model, solved or not. Its columns are found by name.
         frame: A Spark frame, at rest or streaming.
-        keys: The column with the keys, for a `KeyedRidge`.
+        keys: The column with the keys, for a keyed model.
         column: The new column's name. It holds a double, or an array of them for several targets, and null for a row
             that `on_invalid="skip"` leaves unpredicted.
     """

@@ -61,6 +61,7 @@ def test_keys_and_several_targets_are_fitted_and_predicted(frame_of):
     coef, intercept = batch_fit(X[::2, :2], ROWS[["c", "minutes"]][::2])
     np.testing.assert_allclose([row.guess for row in found[::2]], X[::2, :2] @ coef.T + intercept)
     assert found[7].guess == [None, None]
+    assert predict(keyed.solve(), frame_of(rows[:1]), keys="shop").first().prediction == pytest.approx(found[0].guess)
 
 
 def test_decay_in_event_time_adds_to_the_rows_that_the_model_has(frame_of):
