@@ -1,12 +1,16 @@
 """The methods that fitted models export through."""
 
 from collections.abc import Mapping
+from datetime import date, datetime, time
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from streamridge.checkpoint.settings import write_label
 from streamridge.errors import InputError
 from streamridge.export.document import write_document
+from streamridge.inputs.labels import Label
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
 
@@ -35,6 +39,59 @@ class Exportable:
         number = _target_number(self._schema, target)
         writer = Writer(self._schema, dialect, columns or {})
         return writer.prediction(constant(intercept[number]), list(map(constant, coef[number])))
+
+
+class KeyedExportable:
+    """For a model with coefficients for each of its `keys`. A key or a target that has no fit exports nulls."""
+
+    _schema: Schema
+
+    def _fits(self: Any) -> tuple[list[Label], Any, Any]:
+        keys = list(self.keys)
+        return keys, *_by_target(self, self._schema, len(keys))
+
+    def to_json(self) -> str:
+        """Like `RidgeModel.to_json`, with `keys`, and an `intercept` and a `coef` for each."""
+        keys, intercept, coef = self._fits()
+        fit = {"keys": list(map(write_label, keys)), "intercept": _with_nulls(intercept), "coef": _with_nulls(coef)}
+        return write_document(self._schema, fit)
+
+    def to_table(self, *, target: str | None = None) -> dict[str, Any]:
+        """A dict of columns, with a row for each key that has a fit: `key`, `intercept`, then `coef0` and so on.
+
+        Coefficients go by their place in `features`, since databases limit the length of a name and ignore its case.
+        Keys that are tuples of one length fill the columns `key0`, `key1` and so on.
+        """
+        keys, intercept, coef = self._fits()
+        number = _target_number(self._schema, target)
+        fitted = ~np.isnan(intercept[:, number])
+        slopes = {f"coef{j}": column for j, column in enumerate(coef[fitted, number].T.copy())}
+        return {**_key_columns(list(compress(keys, fitted))), "intercept": intercept[fitted, number], **slopes}
+
+    def to_sql(self, dialect: str, *, table: str = "coefficients", columns: Mapping[str, str] | None = None) -> str:
+        """Like `RidgeModel.to_sql`, for rows that are joined by key to `to_table()` under the name `table`."""
+        from streamridge.export.sql import Writer, column_of
+
+        coef = [column_of(table, f"coef{j}") for j in range(self._schema.p)]
+        return Writer(self._schema, dialect, columns or {}).prediction(column_of(table, "intercept"), coef)
+
+
+def _with_nulls(values: Any) -> Any:
+    return np.where(np.isnan(values), np.array(None), values).tolist()
+
+
+def _key_columns(keys: list[Any]) -> dict[str, list[Any]]:
+    lengths = {len(key) if isinstance(key, tuple) else 0 for key in keys}
+    if len(lengths) == 1 and 0 not in lengths:
+        return {f"key{j}": _of_one_type(list(parts)) for j, parts in enumerate(zip(*keys, strict=True))}
+    return {"key": _of_one_type(keys)}
+
+
+def _of_one_type(labels: list[Any]) -> list[Any]:
+    """Among other times, midnight is a time again and not its date."""
+    if datetime not in map(type, labels):
+        return labels
+    return [datetime.combine(label, time()) if type(label) is date else label for label in labels]
 
 
 def _by_target(model: Any, schema: Schema, *leading: int) -> tuple[Any, Any]:

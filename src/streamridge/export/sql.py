@@ -38,6 +38,10 @@ def constant(value: float) -> Sql:
     return exp.Paren(this=exp.Neg(this=literal)) if value < 0 else literal
 
 
+def column_of(table: str, name: str) -> Sql:
+    return exp.column(name, table=exp.to_identifier(table))
+
+
 def _binary(operator: Any, left: Sql, right: Sql) -> Sql:
     return exp.Paren(this=operator(this=left, expression=right))
 
