@@ -9,6 +9,7 @@ import numpy as np
 from streamridge.checkpoint import Contents, Storable, read_table, write_table
 from streamridge.coefficients import Coefficients, FrozenLines, only_prediction
 from streamridge.errors import NoDataError
+from streamridge.export import KeyedExportable
 from streamridge.inputs.forms import one_row, read_features
 from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.keys import read_keys
@@ -50,7 +51,7 @@ def for_key(error: Exception, key: object, where: str = "") -> Exception:
     return type(error)(f"{where}{blamed(error, f'key {shown(key)}')}. Under on_invalid='skip' it gives NaN instead")
 
 
-class KeyedModel(FrozenLines, Storable):
+class KeyedModel(FrozenLines, KeyedExportable, Storable):
     """What `KeyedRidge.solve` returns. Under `on_invalid="skip"`, a key or target that has no fit is NaN.
 
     >>> from streamridge import KeyedRidge, StreamingRidge

@@ -33,3 +33,7 @@ def warmup() -> None:
     keyed.add_columns(["b"])
     keyed.solve(solver="qr")
     keyed.tune([1.0]).model.predict({"a": y, "b": y}, keys=0)
+
+    with_terms = StreamingRidge(categorical=["a"])
+    for _ in range(2):
+        with_terms.update_one({"a": 0, "b": 1.0}, 1.0)

@@ -238,3 +238,24 @@ def test_many_levels_that_arrive_piece_by_piece():
     means = pd.DataFrame(np.column_stack([x, y])).groupby(firm).mean().to_numpy()
     slopes = np.linalg.lstsq(x - means[firm, :2], y - means[firm, 2])[0]
     np.testing.assert_allclose(ridge.solve().coef, [*slopes, *(means[:, 2] - means[:, :2] @ slopes)], atol=1e-10)
+
+
+def test_a_new_time_unit_reaches_the_terms():
+    seconds, terms = np.arange(400) * 1000.0 + 1.7e9, [Cyclic("at", timedelta(days=1))]
+    ridge = fitted(terms, {"at": seconds[:200]}, Y[:200]).configure(time_unit="ms")
+    ridge.update({"at": 1000 * seconds[200:]}, Y[200:])
+    assert_design(ridge, {"at": 1000 * seconds}, waves(seconds % 86_400 / 86_400, 1), Y)
+    in_seconds = StreamingRidge(terms=terms).merge(ridge)
+    np.testing.assert_allclose(in_seconds.predict({"at": seconds}), ridge.predict({"at": 1000 * seconds}))
+
+
+def test_adding_a_filled_term_to_every_key():
+    frame, keys = pd.DataFrame(EVENTS)[["load", "wind"]], np.arange(400) % 2 + 2 * (np.arange(400) > 300)
+    keyed = KeyedRidge(StreamingRidge(terms=["load"]))
+    keyed.update(frame[:200], Y[:200], keys=keys[:200])
+    keyed.add_columns([Filled("wind")])
+    keyed.update(frame[200:], Y[200:], keys=keys[200:])
+    wind = frame["wind"].where(frame.index >= 200)
+    design = np.column_stack([frame["load"], wind.fillna(0), wind.isna()])
+    for key in range(4):
+        assert_fit(keyed[key].solve(), batch_fit(design[keys == key], Y[keys == key]))

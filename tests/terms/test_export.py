@@ -17,7 +17,7 @@ import pytest
 import sqlglot
 
 from oracles import make_rows
-from streamridge import InputError, StreamingRidge
+from streamridge import InputError, KeyedRidge, StreamingRidge
 from streamridge.terms import Category, Cross, Cyclic, Filled, Hashed, Spline
 from terms.events import make_events, make_terms
 
@@ -201,3 +201,54 @@ def test_a_term_that_a_dialect_lacks_is_named(term, dialect):
 def test_bad_arguments(arguments, message):
     with pytest.raises(InputError, match=message):
         solved(["load"]).to_sql(**arguments)
+
+
+KEYED_TERMS = ["load", Category("region"), Cross(Spline("temp", [0, 30]), Filled("wind"))]
+KEYS = FLAT[["hour", "workingday"]]
+
+
+def keyed_model(y=Y, keys=KEYS[:200], **options):
+    keyed = KeyedRidge(StreamingRidge(terms=KEYED_TERMS, on_invalid="skip", **options))
+    keyed.update(EVENTS, y, keys=keys)
+    return keyed.solve()
+
+
+@each_database
+def test_a_keyed_model_is_a_table_to_join(dialect):
+    model = keyed_model()
+    query = (
+        f"SELECT {model.to_sql(dialect, table='my fits')} FROM events "
+        'LEFT JOIN "my fits" ON key0 = hour AND key1 = workingday ORDER BY number'
+    )
+    found = RUN[dialect](query, FLAT.assign(number=FLAT.index), **{"my fits": pd.DataFrame(model.to_table())})
+    np.testing.assert_allclose(found, model.predict(FLAT, keys=KEYS), atol=1e-9)
+    assert np.isnan(found[200:]).all() and not np.isnan(found[:200]).any()
+
+
+def test_a_keyed_models_json_holds_each_keys_fit():
+    days = [date(2025, 5, 13 + event["hour"]) for event in EVENTS]
+    model = keyed_model(keys=days)
+    exported = json.loads(model.to_json())
+    number = exported["keys"].index({"time": "2025-05-19"})
+    single = exported | {name: exported[name][number] for name in ("intercept", "coef")}
+    found = by_the_documented_reader(json.dumps(single), EVENTS)
+    np.testing.assert_allclose(np.ravel(found), model.predict(EVENTS, keys=date(2025, 5, 19)), atol=1e-9)
+
+
+def test_a_target_that_has_no_fit_exports_nulls_and_no_row():
+    hours = FLAT["hour"][:200]
+    model = keyed_model({"up": Y, "down": np.where(hours == 6, np.nan, -Y)}, hours)
+    assert sorted(model.to_table(target="down")["key"]) == [0, 12]
+    exported = json.loads(model.to_json())
+    assert exported["intercept"][exported["keys"].index(6)] == json.loads(model[6].to_json())["intercept"]
+    assert [value is None for value in json.loads(model[6].to_json())["intercept"]] == [False, True]
+    assert np.isnan(in_sqlite(f"SELECT {model[6].to_sql('sqlite', target='down')} FROM events", FLAT)).all()
+
+
+@each_database
+def test_times_in_milliseconds(dialect):
+    events = pd.DataFrame({"at": FLAT["at"].to_numpy("M8[ms]").astype(np.int64)})
+    model = solved([DAILY], events[:200], time_unit="ms")
+    np.testing.assert_allclose(model.coef, solved([DAILY]).coef)
+    assert model.predict_one({"at": int(events["at"][0])}) == pytest.approx(model.predict(EVENTS)[0])
+    assert_sql(model, dialect, events)

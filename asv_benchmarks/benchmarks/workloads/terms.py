@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from bisect import bisect_right
 from datetime import timedelta
 from functools import cached_property, partial
 
@@ -180,12 +181,13 @@ def river_pipeline(events):
     """river has no splines, so they and its other missing steps are one plain function, ahead of its quickest model."""
     from river import compose, linear_model, optim, preprocessing
 
-    spline = Spline("temp", KNOTS)
+    cubics = Spline("temp", KNOTS).cubics
 
     def derived(event):
-        first, values = spline.expand_one(event["temp"])
+        first = bisect_right(KNOTS, event["temp"], 1, len(KNOTS) - 1) - 1
+        u = min(max((event["temp"] - KNOTS[first]) / (KNOTS[first + 1] - KNOTS[first]), 0.0), 1.0)
         features = {"price": event["price"], ("hour", event["hour"]): event["workingday"]}
-        features |= {("temp", first + j): value for j, value in enumerate(values)}
+        features |= {("temp", first + j): ((d * u + c) * u + b) * u + a for j, (a, b, c, d) in enumerate(cubics[first])}
         features |= {"wind": event["wind"]} if event["wind"] == event["wind"] else {"no wind": 1.0}
         angle = (event["at"].hour * 3600 + event["at"].minute * 60 + event["at"].second) * math.tau / DAY
         for h in range(1, HARMONICS + 1):

@@ -23,7 +23,7 @@ class Exportable:
     def to_json(self) -> str:
         """The terms, levels and coefficients: all that a program in any language needs to predict."""
         intercept, coef = _by_target(self, self._schema)
-        return write_document(self._schema, {"intercept": intercept.tolist(), "coef": coef.tolist()})
+        return write_document(self._schema, {"intercept": _with_nulls(intercept), "coef": _with_nulls(coef)})
 
     def to_sql(self, dialect: str, *, target: str | None = None, columns: Mapping[str, str] | None = None) -> str:
         """One SQL expression that predicts from a row of raw columns. It needs `streamridge[sql]`.

@@ -33,6 +33,8 @@ _RECIPES = {DuckDB: dialects.DUCKDB, SQLite: dialects.SQLITE, MySQL: dialects.CA
 
 def constant(value: float) -> Sql:
     """With an exponent, without which some databases take it for a decimal of limited precision."""
+    if math.isnan(value):  # a target that has no fit
+        return exp.Null()
     digits = repr(abs(float(value)))
     literal = exp.Literal(this=digits if "e" in digits else f"{digits}e0", is_string=False)
     return exp.Paren(this=exp.Neg(this=literal)) if value < 0 else literal

@@ -1,20 +1,27 @@
-"""One event's features, in plain Python: for a single row, calling NumPy costs far more than the work."""
+"""One event's features. Its fields are read in plain Python, which for a single row is far quicker than NumPy."""
 
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
+
+import numpy as np
 
 from streamridge.inputs.fields import field_of
 from streamridge.inputs.labels import as_label
 from streamridge.inputs.readings import event_time, is_missing_number
+from streamridge.inputs.times import seconds_of
 from streamridge.inputs.vectors import ABSENT, as_number, is_null
-from streamridge.kernels.columns import LARGEST_VALUE
+from streamridge.kernels.columns import LARGEST_VALUE, Floats
 from streamridge.kernels.ledger import LATEST_TIME
 from streamridge.terms.base import Factor, Level
 from streamridge.terms.categories import Hashed
+from streamridge.terms.cyclic import Cyclic
 from streamridge.terms.layout import Layout
-from streamridge.terms.rows import Reader, row_writer
+from streamridge.terms.rows import expand_row, program_for
 
-RowEncoder = Callable[[Any], list[float] | None]
+RowEncoder = Callable[[Any], Floats | None]
+Reader = Callable[[dict[Any, Any]], float]
+"""Takes one factor's value from an event."""
 
 _NULL = float("nan")
 
@@ -27,25 +34,19 @@ def row_encoder(
     layout: Layout, level_numbers: Mapping[str, Mapping[Level, int]], time_unit: str, nested: bool
 ) -> RowEncoder:
     """A function from a dict to its dense features. It gives None for a new level, a bad value or anything odd."""
-    readers = {
-        factor: _reader(factor, level_numbers, time_unit, nested) for factor in [*layout.numbers, *layout.derived]
-    }
-    writers, width = [row_writer(place, readers) for place in layout.places], layout.width
-    products = [slice(place.start, place.start + place.width) for place in layout.places if len(place.unbounded) > 1]
+    factors = list(dict.fromkeys([*layout.numbers, *layout.derived]))
+    readers = [_reader(factor, level_numbers, time_unit, nested) for factor in factors]
+    program, width = program_for(layout, factors), layout.width
 
-    def encode(event: Any) -> list[float] | None:
+    def encode(event: Any) -> Floats | None:
         if type(event) is not dict:
             return None
-        row = [0.0] * width
         try:
-            for write in writers:
-                write(event, row)
+            values: Any = [read(event) for read in readers]
         except _Unusual:
             return None
-        for features in products:
-            if not sum(map(abs, row[features])) < LARGEST_VALUE:
-                return None
-        return row
+        row = np.empty(width)
+        return row if expand_row(program, values, row) else None
 
     return encode
 
@@ -53,6 +54,7 @@ def row_encoder(
 def _reader(factor: Factor, level_numbers: Mapping[str, Mapping[Level, int]], time_unit: str, nested: bool) -> Reader:
     name, nulls = factor.name, factor.reads.endswith("or null")
     number_of = factor.bucket if isinstance(factor, Hashed) else level_numbers.get(name, {}).get
+    on_wall_clock = factor.on_wall_clock if isinstance(factor, Cyclic) and factor.time_zone else None
 
     def look_further(event: dict[Any, Any]) -> Any:
         value = field_of(event, name) if nested else ABSENT
@@ -70,9 +72,10 @@ def _reader(factor: Factor, level_numbers: Mapping[str, Mapping[Level, int]], ti
         raise _Unusual
 
     def read_time(event: dict[Any, Any]) -> float:
-        seconds = event_time(event[name] if name in event else look_further(event), time_unit)
+        value = event[name] if name in event else look_further(event)
+        seconds = seconds_of(value) if type(value) is datetime else event_time(value, time_unit)
         if abs(seconds) < LATEST_TIME:
-            return seconds
+            return seconds if on_wall_clock is None else on_wall_clock(seconds)
         raise _Unusual
 
     def read_label(event: dict[Any, Any]) -> int:

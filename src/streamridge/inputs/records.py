@@ -1,11 +1,10 @@
 """Lists of dicts."""
 
-import struct
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, starmap
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -13,6 +12,10 @@ import numpy as np
 
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import ABSENT, Vector, as_numbers, objects
+from streamridge.kernels.codegen.compiler import PythonObject, direct_kernel
+from streamridge.kernels.codegen.simd import at
+from streamridge.kernels.columns import Floats
+from streamridge.kernels.objects import Reader, read_rows, reader_of
 
 
 class Records(Table):
@@ -74,16 +77,14 @@ class Records(Table):
         return super().text_in([key for key in keys if np.isnan(as_numbers(first.column(key), "X")[0])])
 
     def numbers(self, keys: Sequence[Key]) -> list[Vector]:
-        if len(keys) > 1 and self._are_plain_dicts:
-            with suppress(KeyError, TypeError, OverflowError, struct.error):
-                rows = list(map(itemgetter(*keys), self.records))
-                if _are_real(rows):
-                    packed = b"".join(starmap(struct.Struct(f"{len(keys)}d").pack, rows))
-                    return [np.frombuffer(packed).reshape(self.length, -1)]
+        if keys and self._are_plain_dicts:
+            names, values = list(map(str, keys)), np.empty((self.length, len(keys)))
+            if _read_plain_numbers(reader_of(names), PythonObject(self.records), values):
+                return [values]
         return super().numbers(keys)
 
 
-def _are_real(rows: list[tuple[Any, ...]]) -> bool:
-    """struct would also take NumPy's complex numbers and times. A sum finds them faster than a look at each type."""
-    with np.errstate(all="ignore"):
-        return isinstance(sum(map(sum, rows), 0.0), float | np.floating)
+@direct_kernel
+def _read_plain_numbers(reader: Reader, records: PythonObject, out: Floats) -> bool:
+    """Whether every record has a float or an integer under each of the reader's names."""
+    return read_rows(reader, at(records), False, len(out), (0, out.shape[1]), (at(out), out.strides[0]))

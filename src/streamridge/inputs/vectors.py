@@ -18,6 +18,7 @@ from streamridge.missing import MISSING_MARKERS
 Vector = NDArray[Any]
 
 _NUMBER = Real | Decimal | np.bool_
+_ALWAYS_NUMBERS = frozenset({float, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 _MAY_BE_NAN = float | np.floating | date | np.datetime64
 EXACT_INTEGERS = 2.0**53
 
@@ -142,7 +143,9 @@ def as_numbers(array: Vector, what: str) -> Vector:
         with np.errstate(over="ignore"):
             return np.asarray(np.ma.filled(array.astype(np.float64), np.nan))
     if kind in "OUST":
-        return np.fromiter(map(as_number, array.ravel().tolist()), np.float64, array.size).reshape(array.shape)
+        values = array.ravel().tolist()
+        numbers = values if _ALWAYS_NUMBERS.issuperset(map(type, values)) else map(as_number, values)
+        return np.fromiter(numbers, np.float64, array.size).reshape(array.shape)
     advice = "convert it to a number, or pass event times as time=" if kind == "M" else "convert it first"
     raise InputError(f"{what} has dtype {array.dtype}; expected real numbers, so {advice}")
 

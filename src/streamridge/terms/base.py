@@ -79,10 +79,6 @@ class Factor(Term):
     def expand(self, column: NDArray[Any]) -> Entries:
         """The features of valid values: floats with NaN for a null, epoch seconds, or the numbers of labels."""
 
-    @abstractmethod
-    def expand_one(self, value: Any) -> tuple[int, Sequence[float]]:
-        """`expand` for one value, without the cost of calling NumPy."""
-
 
 @dataclass(frozen=True)
 class Number(Factor):
@@ -96,9 +92,6 @@ class Number(Factor):
 
     def expand(self, column: NDArray[Any]) -> Entries:
         return Entries(None, [column])
-
-    def expand_one(self, value: float) -> tuple[int, Sequence[float]]:
-        return 0, (value,)
 
     def __repr__(self) -> str:
         return repr(self.name)

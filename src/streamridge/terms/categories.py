@@ -20,9 +20,6 @@ class Indicators(Factor):
     def expand(self, column: Integers) -> Entries:
         return Entries(np.maximum(column, 0), [column >= 0])
 
-    def expand_one(self, value: int) -> tuple[int, Sequence[float]]:
-        return value, (1.0,)
-
 
 @dataclass(frozen=True)
 class Category(Indicators):

@@ -1,7 +1,6 @@
 """A pattern that repeats: the time of day, the season, a bearing."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -12,6 +11,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from streamridge.errors import InputError
+from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.columns import LARGEST_VALUE, Floats
 from streamridge.terms.base import Entries, Factor, Levels, Reading, checked_count
 
@@ -89,26 +89,20 @@ class Cyclic(Factor):
         return [f"{wave}{harmonic}({self.name}, {period})" for harmonic in harmonics for wave in ("sin", "cos")]
 
     def expand(self, column: Floats) -> Entries:
+        """All the waves follow from the tangent of half the angle, as trigonometry costs far more than arithmetic."""
         if self.time_zone is not None:
             column = column + self._utc_offsets(column)
         turns = column / self.length
-        return Entries(None, self._waves(np.tan((turns - np.rint(turns)) * math.pi)))
-
-    def expand_one(self, value: float) -> tuple[int, Sequence[float]]:
-        if self.time_zone is not None:
-            value += self._utc_offset(value)
-        turns = value / self.length
-        return 0, self._waves(math.tan((turns - round(turns)) * math.pi))
-
-    def _waves(self, tangent: Any) -> list[Any]:
-        """All the waves from the tangent of half the angle, since trigonometry costs far more than arithmetic."""
+        tangent = np.tan((turns - np.rint(turns)) * math.pi)
         scale = 2 / (1 + tangent * tangent)
-        first_sine, first_cosine = tangent * scale, scale - 1
-        waves = [sine := first_sine, cosine := first_cosine]
+        waves = [sine := tangent * scale, cosine := scale - 1]
         for _ in range(self.harmonics - 1):  # each harmonic is the last one, turned by the first
-            sine, cosine = sine * first_cosine + cosine * first_sine, cosine * first_cosine - sine * first_sine
-            waves += sine, cosine
-        return waves
+            waves += waves[-2] * cosine + waves[-1] * sine, waves[-1] * cosine - waves[-2] * sine
+        return Entries(None, waves)
+
+    def on_wall_clock(self, seconds: float) -> float:
+        """The seconds that the clocks of the time zone have counted."""
+        return seconds + self._utc_offset(seconds)
 
     @cached_property
     def _zone(self) -> ZoneInfo:
@@ -141,3 +135,11 @@ class Cyclic(Factor):
         changing = np.isnan(offsets)
         offsets[changing] = list(map(self._utc_offset, seconds[changing].tolist()))
         return offsets
+
+
+@helper
+def waves_at(turns: float, count: int, values: Floats) -> None:
+    """`Cyclic.expand` for one value, given in periods."""
+    angle = (turns - np.rint(turns)) * math.tau
+    for harmonic in range(1, count // 2 + 1):
+        values[2 * harmonic - 2], values[2 * harmonic - 1] = math.sin(harmonic * angle), math.cos(harmonic * angle)

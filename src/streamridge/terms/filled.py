@@ -1,6 +1,5 @@
 """A number that may be missing."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +30,3 @@ class Filled(Factor):
     def expand(self, column: Floats) -> Entries:
         missing = np.isnan(column)
         return Entries(missing.astype(np.int64), [np.where(missing, 1.0, column)])
-
-    def expand_one(self, value: float) -> tuple[int, Sequence[float]]:
-        return (VALUE, (value,)) if value == value else (MISSING, (1.0,))

@@ -1,14 +1,13 @@
 """A smooth curve in one number."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from streamridge.errors import InputError
+from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.columns import LARGEST_VALUE, Floats
 from streamridge.terms.base import Entries, Factor, Levels
 
@@ -74,17 +73,22 @@ class Spline(Factor):
         else:
             interval = np.searchsorted(inner, inside, "right")
         u = (inside - knots.take(interval)) / distances.take(interval)
-        return Entries(interval, _evaluated([cubic.take(interval, axis=1, mode="clip") for cubic in cubics], u))
-
-    def expand_one(self, value: float) -> tuple[int, Sequence[float]]:
-        knots = self.knots
-        interval = bisect_right(knots, value, 1, len(knots) - 1) - 1
-        u = (value - knots[interval]) / (knots[interval + 1] - knots[interval])
-        return interval, _evaluated(self.cubics[interval], 0.0 if u < 0 else 1.0 if u > 1 else u)
+        by_row = (cubic.take(interval, axis=1, mode="clip") for cubic in cubics)
+        return Entries(interval, [((d * u + c) * u + b) * u + a for a, b, c, d in by_row])
 
 
-def _evaluated(cubics: Sequence[Any], u: Any) -> list[Any]:
-    return [((cubic * u + square) * u + linear) * u + constant for constant, linear, square, cubic in cubics]
+@helper
+def splines_at(value: float, width: int, parameters: Floats, values: Floats) -> int:
+    """`Spline.expand` for one value, from the knots followed by the cubics. Returns the interval."""
+    knot_count, interval = width - _DEGREE + 1, 0
+    while interval < knot_count - 2 and value >= parameters[interval + 1]:
+        interval += 1
+    u = (value - parameters[interval]) / (parameters[interval + 1] - parameters[interval])
+    u = 0.0 if u < 0 else 1.0 if u > 1 else u
+    for j in range(_DEGREE + 1):
+        cubic = parameters[knot_count + (interval * (_DEGREE + 1) + j) * (_DEGREE + 1) :]
+        values[j] = ((cubic[3] * u + cubic[2]) * u + cubic[1]) * u + cubic[0]
+    return interval
 
 
 def _cubics_between(knots: Floats) -> list[list[float]]:
