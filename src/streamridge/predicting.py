@@ -55,10 +55,11 @@ def run_plans(
     return all(valid)
 
 
-def reader_for(schema: Schema) -> Reader:
+def reader_for(schema: Schema, spare: int = 0) -> Reader:
     """It holds the addresses of the schema's names, so keep the schema for as long."""
     features = schema.numeric if schema.is_plain and schema.columns.given else [None] * schema.p
-    return reader_of([*features, None, *(schema.targets.names if schema.targets.given else [None] * schema.k)])
+    targets = schema.targets.names if schema.targets.given else [None] * schema.k
+    return reader_of([*features, *[None] * spare, None, *targets])
 
 
 @cache

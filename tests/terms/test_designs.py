@@ -259,3 +259,13 @@ def test_adding_a_filled_term_to_every_key():
     design = np.column_stack([frame["load"], wind.fillna(0), wind.isna()])
     for key in range(4):
         assert_fit(keyed[key].solve(), batch_fit(design[keys == key], Y[keys == key]))
+
+
+def test_levels_that_arrive_event_by_event_in_a_wide_model():
+    rng = np.random.default_rng(0)
+    firms, x = np.concatenate([np.arange(0, 800, 2), rng.integers(60, size=400)]), rng.normal(size=800)
+    ridge, y = StreamingRidge(categorical=["firm"]), np.column_stack([x + np.sin(firms), x * x])
+    ridge.update({"x": x[:400], "firm": firms[:400]}, {"up": y[:400, 0], "down": y[:400, 1]})
+    for row in range(400, 800):
+        ridge.update_one({"firm": int(firms[row]), "x": x[row]}, {"down": y[row, 1], "up": y[row, 0]})
+    assert_fit(ridge.solve(), batch_fit(np.column_stack([x, firms[:, None] == np.unique(firms)]), y))

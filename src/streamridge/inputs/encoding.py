@@ -101,7 +101,7 @@ class Features:
             return [*self._numbers.blocks]
         layout, length = schema.layout, self._table.length
         inputs = {factor: self._input(factor, schema) for factor in layout.derived}
-        self.sparse, is_sparse = None, is_better_sparse(layout, schema.k)
+        self.sparse, is_sparse = None, is_better_sparse(layout, schema.k, length)
         if layout.numbers_lead and not is_sparse:  # their blocks stay whole, which kernels read faster
             return [
                 *self._numbers.blocks,

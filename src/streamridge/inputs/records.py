@@ -79,7 +79,7 @@ class Records(Table):
     def numbers(self, keys: Sequence[Key]) -> list[Vector]:
         if keys and self._are_plain_dicts:
             names, values = list(map(str, keys)), np.empty((self.length, len(keys)))
-            if _read_plain_numbers(reader_of(names), PythonObject(self.records), values):
+            if _read_plain_numbers(reader_of(names), self.records, values):
                 return [values]
         return super().numbers(keys)
 

@@ -29,6 +29,7 @@ from streamridge.learning.positions import NO_SOURCE, runs_of
 from streamridge.learning.state import State
 from streamridge.moments.ledger import as_datetime
 from streamridge.predicting import reader_for
+from streamridge.terms.expansion import is_better_sparse
 
 # Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
 _GROUPED_PIECE_ROWS = 1 << 18
@@ -56,10 +57,23 @@ def _receipt_for(taken: int) -> Receipt:
 
 def _new_intake(state: State) -> Intake | None:
     """None for a model whose every update needs more than the kernel does."""
-    if state.has_columns and not (state.options.track_error or state.borrow or state.store.places is not None):
-        units = UNITS_PER_SECOND[state.options.time_unit]
-        state.intake = Intake(state.store.complete.shape, reader_for(state.schema), state.ledger.books, units)
+    if not state.has_columns or state.options.track_error or state.borrow:
+        return None
+    schema, shape = state.schema, state.store.complete.shape
+    if schema.is_plain or not is_better_sparse(schema.layout, schema.k, rows=1):
+        reader = reader_for(schema, spare=shape.p - schema.p)
+        state.intake = Intake(shape, reader, state.ledger.books, UNITS_PER_SECOND[state.options.time_unit])
     return state.intake
+
+
+def _stored_row(state: State, event: Any) -> Floats | None:
+    """One event's features in the store's columns, of which some may be spare."""
+    features, places = state.schema.encode_row(event), state.store.places
+    if features is None or places is None:
+        return features
+    row = np.zeros(state.store.complete.shape.p)
+    row[places] = features
+    return row
 
 
 def update(
@@ -79,7 +93,8 @@ def update(
         intake = state.intake or _new_intake(state)
         ranges = NO_SOURCE if source is None else state.positions.tables.get(source) if type(source) is str else None
         if intake is not None and ranges is not None:
-            rows: Any = X if state.schema.is_plain else state.schema.encode_row(X) if one_row else None
+            as_given = state.schema.is_plain and state.store.places is None
+            rows: Any = X if as_given else _stored_row(state, X) if one_row else None
             numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)
             times = seconds_of(time) * intake.units_per_second if type(time) is datetime else time
             feeder, now = state.feeder, 0.0 if time is None else wall_clock()

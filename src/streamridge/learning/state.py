@@ -130,7 +130,7 @@ class State:
             return
         if not self.has_columns:
             self.journal.set(self, store=Store(self.ledger, schema.p, schema.k, self.borrow))
-            self._adopt(schema, new_stage=True)
+            self._adopt(replace(schema, time_unit=self.options.time_unit), new_stage=True)
             return
         origins = schema.origins_in(self.schema.adopting(schema.columns.names, schema.targets.names))
         features, targets = origins[: schema.p], origins[schema.p :] - self.schema.p

@@ -18,23 +18,25 @@ Inputs = Mapping[Factor, NDArray[Any]]
 
 _CACHED_ROWS = 16_384  # NumPy's intermediate arrays stay in the cache
 _SPARSE_COST = 36  # of summing a product of two nonzeros, against one of two dense features
+_SPARSE_SETUP = 4_000_000  # of making a sparse matrix at all, in the same units
 _CELLS_PER_LABEL = 4  # its codes, as they are read and renumbered
 _ASSUMED_LEVELS = 16  # of a cross before its first rows
 _PIECE_CELLS = 1 << 21
 FEWEST_ROWS = 1024
 
 
-def is_better_sparse(layout: Layout, targets: int) -> bool:
+def is_better_sparse(layout: Layout, targets: int, rows: int) -> bool:
     def products(features: int) -> int:
         return features * (features + 2 * targets) // 2
 
-    return products(layout.width) > _SPARSE_COST * products(layout.nonzeros + 1)
+    return rows * (products(layout.width) - _SPARSE_COST * products(layout.nonzeros + 1)) > _SPARSE_SETUP
 
 
 def longest_piece(layout: Layout, targets: int) -> int:
     """The most rows to expand at once. Each piece visits the whole summary, so a wide one warrants more."""
     cells = max(_PIECE_CELLS, layout.width**2 // 2)
-    cells_per_row = layout.nonzeros if is_better_sparse(layout, targets) else sum(map(_dense_cells, layout.places))
+    is_sparse = is_better_sparse(layout, targets, cells // layout.nonzeros)
+    cells_per_row = layout.nonzeros if is_sparse else sum(map(_dense_cells, layout.places))
     return max(FEWEST_ROWS, cells // max(1, cells_per_row))
 
 
