@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from streamridge.inputs.labels import as_label
 from streamridge.inputs.readings import event_time, is_missing_number
 from streamridge.inputs.times import seconds_of
 from streamridge.inputs.vectors import ABSENT, as_number, is_null
-from streamridge.kernels.columns import LARGEST_VALUE, Floats
+from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
 from streamridge.kernels.ledger import LATEST_TIME
 from streamridge.terms.base import Factor, Level
 from streamridge.terms.categories import Hashed
@@ -19,11 +19,15 @@ from streamridge.terms.cyclic import Cyclic
 from streamridge.terms.layout import Layout
 from streamridge.terms.rows import expand_row, program_for
 
-RowEncoder = Callable[[Any], Floats | None]
 Reader = Callable[[dict[Any, Any]], float]
 """Takes one factor's value from an event."""
 
 _NULL = float("nan")
+
+
+class RowEncoder(Protocol):
+    def __call__(self, event: Any, columns: Integers = ..., width: int = ...) -> Floats | None:
+        """A row of this width, with each feature in its one of the `columns`. By default, the features in order."""
 
 
 class _Unusual(Exception):
@@ -36,9 +40,9 @@ def row_encoder(
     """A function from a dict to its dense features. It gives None for a new level, a bad value or anything odd."""
     factors = list(dict.fromkeys([*layout.numbers, *layout.derived]))
     readers = [_reader(factor, level_numbers, time_unit, nested) for factor in factors]
-    program, width = program_for(layout, factors), layout.width
+    program, in_order = program_for(layout, factors), np.arange(layout.width)
 
-    def encode(event: Any) -> Floats | None:
+    def encode(event: Any, columns: Integers = in_order, width: int = layout.width) -> Floats | None:
         if type(event) is not dict:
             return None
         try:
@@ -46,7 +50,7 @@ def row_encoder(
         except _Unusual:
             return None
         row = np.empty(width)
-        return row if expand_row(program, values, row) else None
+        return row if expand_row(program, values, columns, row) else None
 
     return encode
 

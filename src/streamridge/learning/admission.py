@@ -68,12 +68,8 @@ def _new_intake(state: State) -> Intake | None:
 
 def _stored_row(state: State, event: Any) -> Floats | None:
     """One event's features in the store's columns, of which some may be spare."""
-    features, places = state.schema.encode_row(event), state.store.places
-    if features is None or places is None:
-        return features
-    row = np.zeros(state.store.complete.shape.p)
-    row[places] = features
-    return row
+    encode, store = state.schema.encode_row, state.store
+    return encode(event) if store.places is None else encode(event, store.places, store.complete.shape.p)
 
 
 def update(

@@ -80,14 +80,14 @@ def _entries(step: Integers, parameters: Floats, value: float, values: Floats) -
 
 
 @direct_kernel
-def expand_row(program: Program, given: PythonObject, row: Floats) -> bool:
-    """Fill the row, and return whether no feature is too large."""
+def expand_row(program: Program, given: PythonObject, columns: Integers, row: Floats) -> bool:
+    """Fill the row with each feature in its column, and zeros. Returns whether no feature is too large."""
     inputs = program.scratch[_INPUTS]
     if not read_values(program.reader, at(given), program.input_count, False, False, at(inputs), 8):
         return False
     factor, product, positions = program.scratch[_FACTOR], program.scratch[_PRODUCT], program.scratch[_POSITIONS]
-    for feature in range(len(row)):
-        row[feature] = 0.0
+    for column in range(len(row)):
+        row[column] = 0.0
     count, product[0], positions[0] = 1, 1.0, 0.0
     for number in range(len(program.steps)):
         step = program.steps[number]
@@ -101,6 +101,6 @@ def expand_row(program: Program, given: PythonObject, row: Floats) -> bool:
             for i in range(count):
                 if not abs(product[i]) < LARGEST_VALUE:
                     return False
-                row[step[_TERM_START] + int(positions[i])] = product[i]
+                row[columns[step[_TERM_START] + int(positions[i])]] = product[i]
             count, product[0], positions[0] = 1, 1.0, 0.0
     return True
