@@ -60,7 +60,8 @@ def _new_intake(state: State) -> Intake | None:
     if not state.has_columns or state.options.track_error or state.borrow:
         return None
     schema, shape = state.schema, state.store.complete.shape
-    if schema.is_plain or not is_better_sparse(schema.layout, schema.k, rows=1):
+    suits = state.store.places is None if schema.is_plain else not is_better_sparse(schema.layout, schema.k, rows=1)
+    if suits:
         reader = reader_for(schema, spare=shape.p - schema.p)
         state.intake = Intake(shape, reader, state.ledger.books, UNITS_PER_SECOND[state.options.time_unit])
     return state.intake
@@ -89,8 +90,7 @@ def update(
         intake = state.intake or _new_intake(state)
         ranges = NO_SOURCE if source is None else state.positions.tables.get(source) if type(source) is str else None
         if intake is not None and ranges is not None:
-            as_given = state.schema.is_plain and state.store.places is None
-            rows: Any = X if as_given else _stored_row(state, X) if one_row else None
+            rows: Any = X if state.schema.is_plain else _stored_row(state, X) if one_row else None
             numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)
             times = seconds_of(time) * intake.units_per_second if type(time) is datetime else time
             feeder, now = state.feeder, 0.0 if time is None else wall_clock()
