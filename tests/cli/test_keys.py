@@ -1,8 +1,10 @@
 """--key: each key gets the fit of its own rows, in every subcommand."""
 
 import io
+import json
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,6 +116,17 @@ def test_what_python_saved_keeps_its_kind_of_key(cli, stores, as_key):
     np.testing.assert_allclose(predictions.predicted_y, own_predictions(stores, "store"), rtol=1e-9)
     assert "has no model" in cli("predict model - --key store", stdin=b"store,price,load\n9,1,2\n").err
     assert "--interval needs" in cli.error("predict model all.csv --key store --interval 0.9")
+
+
+def test_the_export_joins_rows_to_their_key_s_coefficients(cli, stores):
+    stores.assign(store=stores.store.astype(str).replace("2", "2b")).to_csv("a.csv", index=False)
+    cli(f"fit a.csv {FIT} --key store --out state")
+    assert set(json.loads(cli("export state").out)["keys"]) == {0, 1, "2b"}
+    assert "--table FILE" in cli.error("export state --sql duckdb")
+    expression = cli("export state --sql duckdb --table fits.parquet").out
+    joined = "read_csv('a.csv', nullstr='') JOIN 'fits.parquet' AS coefficients ON key = store"
+    predictions = duckdb.sql(f"SELECT {expression} FROM {joined} ORDER BY y").fetchall()
+    np.testing.assert_allclose(np.ravel(predictions), own_predictions(stores, "store")[stores.y.argsort()], rtol=1e-9)
 
 
 def test_keyed_and_plain_states_do_not_merge(cli, stores):

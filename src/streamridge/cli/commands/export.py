@@ -1,19 +1,39 @@
 """`streamridge export`"""
 
 import argparse
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from streamridge import KeyedModel
 from streamridge.cli.errors import CommandError
 from streamridge.cli.solving import fitted, open_for_solving
 from streamridge.cli.states import check_output, text_output
+from streamridge.files import replacing
 
 
 def run(options: argparse.Namespace) -> None:
-    if options.out:
-        check_output(options.out, [options.state])
+    files = [options.state]
+    for path in filter(None, [options.out, options.table]):
+        check_output(path, files)
+        files.append(path)
     model = fitted(open_for_solving(options))
-    if isinstance(model, KeyedModel):
-        raise CommandError(f"{options.state} has a model for each key; `streamridge show --json` lists them")
-    text = model.to_sql(options.sql, target=options.target) if options.sql else model.to_json()
+    if bool(options.table) != (isinstance(model, KeyedModel) and bool(options.sql)):
+        raise CommandError("--table FILE is needed for the --sql of a keyed model, and has no other use")
+    if not options.sql:
+        text = model.to_json()
+    elif isinstance(model, KeyedModel):
+        text = model.to_sql(options.sql)
+        columns = {name: _of_one_type(cells) for name, cells in model.to_table(target=options.target).items()}
+        with replacing(options.table) as file:
+            pq.write_table(pa.table(columns), file)
+    else:
+        text = model.to_sql(options.sql, target=options.target)
     with text_output(options.out) as output:
         print(text, file=output)
+
+
+def _of_one_type(cells: Any) -> Any:
+    """Keys such as 7 and "7b" come from one column of text."""
+    return list(map(str, cells)) if len(set(map(type, cells))) > 1 else cells
