@@ -270,7 +270,7 @@ def test_nothing_but_poison_stops_the_runner(topic, runner_of, on_invalid):
     runner = runner_of(StreamingRidge(on_invalid=on_invalid), Fields(["a", "region"], "y"), on_poison=letters)
     with pytest.raises(InputError, match=r"none learned.*region.*categorical="):
         consume(runner, 3000)
-    assert 1000 <= len(letters) < 1500
+    assert 1000 <= len(letters) < 2000
 
 
 def test_a_key_in_two_partitions_is_named_if_rows_are_counted(topic, runner_of, tmp_path):

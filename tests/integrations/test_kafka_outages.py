@@ -52,7 +52,7 @@ def test_a_renamed_field_stops_every_run_until_the_decoder_is_mended(topic, runn
     for _ in range(2):
         with pytest.raises(InputError, match=r"messages in a row were refused.*'a'.*poison_limit"):
             consume(runner_of(template, on_poison=letters, checkpoint_seconds=0), 20_100)
-    assert len(set(letters)) == len(letters) < 3000
+    assert len(set(letters)) == len(letters) <= 4 * 1000  # no partition goes past the limit
     runner = runner_of(template, decode=mended_decoder)
     consume(runner, 20_100)
 

@@ -11,7 +11,7 @@ from oracles import batch_fit
 from streamridge import KeyedRidge, StreamingRidge, Window
 from streamridge.kafka import Fields
 
-X, Y, RECORDS = make_records(1200)
+X, Y, RECORDS = make_records(50)
 
 
 class Predictions(dict):
@@ -60,14 +60,14 @@ def test_counts_outlast_a_restart(topic, runner_of):
 
 
 def test_lag_is_what_is_left_to_read(topic, runner_of):
-    topic.send(RECORDS, partition=0)
+    topic.send([GOOD] * 5000, partition=0)
     runner = runner_of(on_predictions=lambda *_: runner.stop())
 
     runner.run()
 
     stats = runner.stats()[f"{topic.name}/0"]
-    assert 0 < stats.rows < 1200
-    assert (stats.lag, stats.running_error) == (1200 - stats.rows, None)
+    assert 0 < stats.rows < 5000
+    assert (stats.lag, stats.running_error) == (5000 - stats.rows, None)
 
 
 @pytest.mark.parametrize("on_invalid", ["raise", "skip"])

@@ -18,6 +18,8 @@ from .kinds import Figure, Goal
 BARE = "consuming and decoding alone"
 SHARE_OF_BARE_RATE = 0.7
 MESSAGES = 256_000
+SENT_AT_ONCE = 500
+BARE_POLL_MESSAGES = 500  # the bare loop is slower with the runner's longer polls
 PARTITIONS = 4  # what the mock cluster gives each topic
 MOST_PER_TOPIC = 32_000  # the mock keeps only the last 5 MB of a partition
 
@@ -40,7 +42,7 @@ class Backlog:
         for i, (record, y) in enumerate(zip(self.rows.records, self.rows.y.tolist(), strict=True)):
             value = json.dumps(record | {"y": y})
             self.producer.produce(self.topics[i // MOST_PER_TOPIC], value, partition=i % PARTITIONS)
-            if (i + 1) % POLL_MESSAGES == 0:
+            if (i + 1) % SENT_AT_ONCE == 0:
                 self.producer.flush()
 
     def config(self):
@@ -58,13 +60,12 @@ class Backlog:
         from confluent_kafka import Consumer
 
         from streamridge.kafka import decode_json
-        from streamridge.kafka.runner import POLL_MESSAGES
 
         remaining, start = len(self.rows), None
         with closing(Consumer(self.config())) as consumer:
             consumer.subscribe(self.topics)
             while remaining:
-                messages = consumer.consume(POLL_MESSAGES, 0.1)
+                messages = consumer.consume(BARE_POLL_MESSAGES, 0.1)
                 if start is None and messages:
                     start = time.perf_counter()
                 for message in messages:

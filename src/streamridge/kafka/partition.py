@@ -15,6 +15,8 @@ from streamridge.kafka.job import Job, logger
 from streamridge.kafka.progress import Outcome, Progress
 from streamridge.kafka.records import offset_of
 
+BATCH_MESSAGES = 500  # more are slower: their records leave the cache, and they wake the garbage collector
+
 
 class PartitionStats(NamedTuple):
     """How one partition stands. The counts go back to its first message, through restarts and rebalances."""
@@ -111,8 +113,12 @@ class Partition:
     def pass_to(self, offset: int) -> None:
         """Move over offsets that hold no message."""
         if offset > self.next_offset:
-            self.state.advance(self.source, offset)
+            self._advance_state(offset)
             self.progress = self.progress._replace(next_offset=offset)
+
+    def _advance_state(self, position: int) -> None:
+        if position > self.position:
+            self.state.advance(self.source, position)
 
     def learn(self, polled: Sequence[Message]) -> None:
         """Learn or report each message, and move the position past them all."""
@@ -120,7 +126,7 @@ class Partition:
         while messages:
             retried = bisect_left(messages, self.position, key=offset_of)
             # No batch is long enough to hide a run of poison that reaches the limit.
-            count = min(retried or len(messages), self.job.poison_limit - self.progress.poison_in_a_row)
+            count = min(retried or len(messages), BATCH_MESSAGES, self.job.poison_limit - self.progress.poison_in_a_row)
             self._learn_batch(messages[:count], is_retry=retried > 0)
             check_poison_limit(self.job, [self])
             messages = messages[count:]
@@ -151,7 +157,7 @@ class Partition:
             job.on_predictions(batch.messages, batch.records, batch.predict(self.state))
         expired = batch.teach(self.state, refuse, None if is_retry else self.source)
         learned = (offset for offset in map(offset_of, reversed(batch.messages)) if offset not in poison)
-        self.state.advance(self.source, offset_of(messages[-1]) + 1)
+        self._advance_state(offset_of(messages[-1]) + 1)
         self.progress = self.progress.after(messages, Outcome(next(learned, None), poison, expired, self._rows_offered))
 
 

@@ -18,7 +18,7 @@ from streamridge.kafka.partition import Partition, PartitionStats, check_poison_
 from streamridge.kafka.records import Decoder, Fields, decode_json
 from streamridge.partitioned import Model, merged
 
-POLL_MESSAGES = 500  # more are slower: their records leave the cache, and they wake the garbage collector
+POLL_MESSAGES = 4000  # a poll mixes partitions, and each one's share costs an update
 POLL_SECONDS = 0.1
 
 
@@ -126,7 +126,8 @@ class Runner(Generic[Model]):
         for place, messages in polled.items():
             if place in self._owned:
                 self._owned[place].learn(messages)
-        check_poison_limit(self._job, self._owned.values())
+                if self._owned[place].progress.poison_run:
+                    check_poison_limit(self._job, self._owned.values())
 
     def _follow(self, client: Client) -> None:
         """Tell each partition what only the client sees: where the log ends, and the markers that end transactions."""
