@@ -1,5 +1,6 @@
 """Exact ridge regression on streams: one pass, constant memory, SIMD kernels on all cores."""
 
+from streamridge.backtest import Backtest, Steps
 from streamridge.coefficients import Coefficients
 from streamridge.errors import (
     BusyError,
@@ -27,6 +28,7 @@ from streamridge.tuning import Tuning
 from streamridge.warming import warmup
 
 __all__ = [
+    "Backtest",
     "BusyError",
     "CheckpointError",
     "ClockError",
@@ -46,6 +48,7 @@ __all__ = [
     "RidgeModel",
     "RunningError",
     "SolverError",
+    "Steps",
     "StreamingRidge",
     "StreamridgeError",
     "Tuning",

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import numpy as np
 
+from streamridge.backtest import Backtest
 from streamridge.keyed import KeyedRidge
 from streamridge.memory import Window
 from streamridge.stream import StreamingRidge
@@ -37,3 +38,7 @@ def warmup() -> None:
     with_terms = StreamingRidge(categorical=["a"])
     for _ in range(2):
         with_terms.update_one({"a": 0, "b": 1.0}, 1.0)
+
+    many = np.resize(X, (400, 3))  # enough to be cut into stretches
+    Backtest(KeyedRidge(StreamingRidge()), memories=[None, week]).run(many, many[:, 0], keys=0, time=np.arange(400))
+    Backtest(StreamingRidge(solver="qr")).run(X, y)

@@ -1,0 +1,137 @@
+"""Rows of any input form as plain arrays, checked as `update` checks them, except that a label may be missing."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamridge.backtest.kernels.ordering import LABELLED, REFUSED, UNLABELLED
+from streamridge.errors import Refusal
+from streamridge.inputs.batch import Batch, Rows, Span
+from streamridge.inputs.delivery import Delivery
+from streamridge.inputs.encoding import Fault, Numbers, invalid
+from streamridge.inputs.readings import VALID_NUMBER, value_faults
+from streamridge.inputs.schema import Schema
+from streamridge.inputs.screening import Reading, refusals
+from streamridge.kernels.columns import LARGEST_VALUE, Block, Floats, Integers, OneHot, column_table
+from streamridge.kernels.record import padded
+from streamridge.kernels.staging import copy_rows
+from streamridge.learning.state import State
+
+_FAR_AHEAD = "the time is far in the future, beyond both the wall clock and the earlier rows; expected a true time"
+
+
+class Examples(NamedTuple):
+    features: Floats
+    """(rows, p), contiguous along each row."""
+    targets: Floats
+    """(rows, k), contiguous, with NaN where there is no label."""
+    weights: Floats | None
+    times: Floats | None
+    keys: Integers | None
+    kinds: np.ndarray
+    """LABELLED and so on."""
+
+    @property
+    def length(self) -> int:
+        return len(self.kinds)
+
+    def taken(self, rows: Integers) -> "Examples":
+        return Examples._make(None if array is None else np.take(array, rows, axis=0) for array in self)
+
+    def followed_by(self, later: "Examples") -> "Examples":
+        parts = [self, later]
+        if (self.weights is None) != (later.weights is None):
+            parts = [part._replace(weights=np.ones(part.length)) if part.weights is None else part for part in parts]
+        return Examples._make(None if pair[0] is None else np.concatenate(pair) for pair in zip(*parts, strict=True))
+
+    def batch(self, chosen: Integers, timed: bool) -> Batch:
+        rows = Rows(self.length, self.weights, self.times if timed else None, keys=self.keys, chosen=chosen)
+        return Batch([self.features], None, [self.targets], rows)
+
+
+def widened(by_feature: Floats, old: Schema, new: Schema) -> Floats:
+    """Values with the features on their last axis, for a schema that has more levels: zero, or NaN beside NaN."""
+    if old.p == new.p:
+        return by_feature
+    origins = np.array(new.layout.origins_in(old.layout), np.int64)
+    wider = np.zeros((*by_feature.shape[:-1], new.p))
+    wider[..., origins >= 0] = by_feature[..., origins[origins >= 0]]
+    wider[np.isnan(by_feature).any(axis=-1)] = np.nan
+    return wider
+
+
+class _Labels(Numbers):
+    """Targets, in which a null is a missing label and no fault."""
+
+    def faults(self) -> Iterator[Fault]:
+        for key, column in zip(self.keys, self.columns(), strict=True):
+            rows, given = np.flatnonzero(invalid(column)), self.table.column(key)
+            is_null = np.isnan(column[rows]) if given.dtype.kind == "f" else self.table.nulls(key, rows)
+            subject = "y" if len(self.keys) == 1 else f"target {key!r}"
+            yield from value_faults(rows[~is_null], given, subject, f"{VALID_NUMBER}, or a null for no label")
+
+
+def schema_for(state: State, piece: Delivery) -> Schema:
+    """The schema to read a piece by: the model's own, or the one that the piece gives it."""
+    X, y, options = piece.X, piece.y, state.options
+    schema = state.schema or Schema.of(X, y, piece.flat, options.declared, options.on_invalid == "skip")
+    return schema.adopting(X.names_to_adopt(), [piece.target_name] if piece.target_name else y.names_to_adopt())
+
+
+def read_examples(piece: Delivery, start: int, states: Sequence[State]) -> tuple[Examples, list[Refusal]]:
+    """Read a piece that starts at this row of a run, and give every state its new levels and keys."""
+    first, options = states[0], states[0].options
+    schema = schema_for(first, piece)
+    reading = Reading(piece, schema, None, options.time_unit)
+    reading.targets = _Labels(piece.y, reading.targets.keys, "target")
+    rows, targets = reading.rows, np.ascontiguousarray(_joined(reading.targets.blocks, schema.k, piece.X.length))
+    has_all_labels, tolerant = _are_valid(targets), options.on_invalid == "skip"
+
+    features = _features(reading, schema, piece.X.length) if schema.is_plain else None
+    is_clean = features is not None and reading.looks_clean() and _are_valid(features)
+    faults = reading.faults(allow_gaps=False) if not is_clean else () if has_all_labels else reading.targets.faults()
+    refused = refusals(faults, rows, start, tolerant)
+    for state in states:
+        rows = rows.without([refusal.row - start for refusal in refused]) if refused else rows
+        if state.ledger.timed and rows.times is not None and rows.count:
+            far_ahead = ((row, _FAR_AHEAD) for row in state.ledger.unbelieved(rows).tolist())
+            refused += refusals(far_ahead, rows, start, tolerant)
+    refused_rows = [refusal.row - start for refusal in refused]
+    rows = rows.without(refused_rows) if refused else rows
+
+    schema = schema.with_levels(reading.features.levels(rows.chosen)) if schema.levels else schema
+    for state in states:
+        state.atomically(state.reshape, schema)
+        if reading.keys is not None:
+            state.atomically(state.add_keys, reading.keys.used(rows.chosen))
+    keys = None if reading.keys is None or first.keys is None else reading.keys.recoded(first.keys.numbers)
+    kinds = np.full(rows.length, LABELLED, np.int8)
+    if not has_all_labels:
+        kinds[np.isnan(targets).all(axis=1)] = UNLABELLED
+    kinds[refused_rows] = REFUSED
+    features = _features(reading, first.schema, rows.length) if features is None else features
+    return Examples(features, targets, rows.weights, rows.times, keys, kinds), sorted(refused)
+
+
+def _features(reading: Reading, schema: Schema, length: int) -> Floats:
+    blocks = reading.features.blocks(schema)
+    sparse = reading.features.sparse
+    return _joined(blocks if sparse is None else [sparse.toarray()], schema.p, length)
+
+
+def _joined(blocks: Sequence[Block], width: int, length: int) -> Floats:
+    """Blocks side by side. One that is already laid out so is not copied."""
+    only = blocks[0] if len(blocks) == 1 else None
+    if only is not None and not isinstance(only, OneHot) and only.dtype == np.float64 and only.flags.c_contiguous:
+        return only.reshape(length, width)
+    values = np.empty((length, padded(width)))
+    if width:
+        copy_rows(values, 0, column_table(blocks, width), 0, length, np.zeros(padded(width)))
+    return values[:, :width]
+
+
+def _are_valid(values: Floats) -> bool:
+    whole: Any = values if values.flags.c_contiguous else values.base  # the padding is zeros
+    span = Span.of(whole.reshape(-1))
+    return -LARGEST_VALUE < span.lowest <= span.highest < LARGEST_VALUE

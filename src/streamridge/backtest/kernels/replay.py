@@ -1,0 +1,99 @@
+"""The walk through a bank: rows go into its slots one by one, and the totals that rows wait on are solved together.
+
+It does just what a live model does, so it serves any memory, keys that borrow, and any solver.
+"""
+
+from typing import NamedTuple
+
+from streamridge.backtest.kernels.answering import Asked, Feed, Output, answer, read_row
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
+from streamridge.kernels.codegen.pairs import HIGH
+from streamridge.kernels.codegen.simd import at, larger, load_integer, load_scalar, smaller, store
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.ledger import EXPIRED, Books, count_row, slot_of
+from streamridge.kernels.merge import borrow_from, clear, copy, hold_one_row, merge
+from streamridge.kernels.record import Record, bundle_at, record_at
+from streamridge.kernels.slots import ALL_FOLDS, POOL, Slots, open_slot, total_of
+from streamridge.kernels.stacks import gather
+
+NEXT_PREDICTED, NEXT_LEARNED = range(2)
+ROW, POOLED, FIRST_TOTAL = range(3)
+
+
+class Replay(NamedTuple):
+    slots: Slots
+    books: Books
+    borrow: float
+    since: Integers
+    """For each row predicted, the first place in `learned` that may matter to it."""
+    stop: int
+    cursor: Integers
+    """The NEXT_PREDICTED and the NEXT_LEARNED."""
+    records: Floats
+    """Room for a ROW, for what is POOLED, and for totals from FIRST_TOTAL on."""
+
+
+@helper
+def _key_of(feed: Feed, row: int) -> int:
+    return int(load_integer(feed.keys + 8 * row)) if feed.keys != 0 else 0
+
+
+@helper
+def _learn(replay: Replay, key: int, row: Record, weight: float, time: float) -> None:
+    slots, timeline, account = replay.slots, replay.books.timeline[0], replay.books.accounts[key]
+    position, _ = count_row(timeline, account, time)
+    slot = slot_of(timeline, key, account.clock, position, 0)
+    if slot != EXPIRED:
+        stored = record_at(slots.shape, slots.records, slot)
+        if not open_slot(slots, timeline, slot, position):
+            clear(stored)
+        hold_one_row(row, weight, position)
+        merge(stored, row, timeline.rate)
+
+
+@helper
+def _take_total(replay: Replay, feed: Feed, place: int, total: Record) -> None:
+    """Learn all that is known by this place in `predicted`, and copy out the rows of its fit."""
+    slots, books, shape = replay.slots, replay.books, replay.slots.shape
+    row, pool = record_at(shape, replay.records, ROW), record_at(shape, replay.records, POOLED)
+    for coming in range(larger(replay.cursor[NEXT_LEARNED], replay.since[place]), feed.known[place]):
+        number = feed.learned[coming]
+        weight = read_row(feed, number, shape.p, shape.k, at(row.means, HIGH), 8)
+        time = load_scalar(feed.times + 8 * number) if feed.times != 0 else 0.0
+        _learn(replay, _key_of(feed, number), row, weight, time)
+        if replay.borrow > 0:
+            _learn(replay, POOL, row, weight, time)
+    replay.cursor[NEXT_LEARNED] = feed.known[place]
+    copy(total, total_of(slots, books, _key_of(feed, feed.predicted[place]), ALL_FOLDS, total))
+    if replay.borrow > 0:
+        copy(pool, total_of(slots, books, POOL, ALL_FOLDS, pool))
+        borrow_from(total, pool, replay.borrow)
+
+
+@kernel
+def take_totals(replay: Replay, feed: Feed) -> int:
+    """Move on by as many rows as there is room for the totals of, and return how many."""
+    first = replay.cursor[NEXT_PREDICTED]
+    count = smaller(len(replay.records) - FIRST_TOTAL, replay.stop - first)
+    for index in range(count):
+        _take_total(replay, feed, first + index, record_at(replay.slots.shape, replay.records, FIRST_TOTAL + index))
+    replay.cursor[NEXT_PREDICTED] = first + count
+    return int(count)
+
+
+@kernel
+def answer_rows(replay: Replay, feed: Feed, asked: Asked, min_rows: int, out: Output, bundle: int, desk: int) -> int:
+    """Answer LANES rows at a time until some are left unanswered. Returns how many totals were last taken, or 0."""
+    shape, addresses = replay.slots.shape, desk + 2 * VECTOR_BYTES
+    while True:
+        count = take_totals(replay, feed)
+        if count == 0:
+            return 0
+        first = replay.cursor[NEXT_PREDICTED] - count
+        for lane in range(LANES):  # idle lanes repeat the last problem
+            store(at(replay.records, FIRST_TOTAL + smaller(lane, count - 1)), addresses + 8 * lane)
+            store(first + lane, desk + 8 * lane)
+            store(first + lane + (lane < count), desk + VECTOR_BYTES + 8 * lane)
+        gather(bundle_at(shape, bundle), addresses)
+        if not answer(shape, bundle_at(shape, bundle), asked, min_rows, feed, out, desk):
+            return count
