@@ -60,7 +60,9 @@ class Walk(NamedTuple):
     def _feed(self, predicted: Integers, known: Integers) -> Feed:
         features, targets, weights, times, keys, _ = self.examples
         values = address_of(features), features.strides[0], address_of(targets), targets.strides[0]
-        return Feed(*values, address_of(weights), address_of(times), address_of(keys), self.schedule.learned, predicted, known)
+        return Feed(
+            *values, address_of(weights), address_of(times), address_of(keys), self.schedule.learned, predicted, known
+        )
 
     def _threads_for(self, rows: int) -> int:
         return rows * len(self.candidates) * (self.schema.p + 4) ** 2 // _WORK_PER_THREAD
