@@ -11,7 +11,7 @@ from oracles import assert_fit, batch_fit, make_rows
 from streamridge import PluginError, SolverError, StreamingRidge, plugin
 from streamridge.plugin import broken_plugins, installed_solvers
 
-BUILT_INS = {"cholesky", "qr", "cg", "positive"}
+BUILT_INS = {"cholesky", "qr", "cg", "cd", "positive"}
 ROWS = make_rows(40, 3, seed=1)
 
 PLUGIN = """

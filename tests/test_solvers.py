@@ -38,7 +38,7 @@ def dense(problem):
     return Solution(np.column_stack([np.linalg.solve(problem.gram + a * ridge, b) for a, b in pairs]))
 
 
-@pytest.mark.parametrize("name", ["cholesky", "qr", "cg", "positive"])
+@pytest.mark.parametrize("name", ["cholesky", "qr", "cg", "cd", "positive"])
 def test_each_built_in_conforms(name):
     check_solver(name, solves_singular=name == "qr")
 

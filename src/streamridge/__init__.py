@@ -15,14 +15,17 @@ from streamridge.errors import (
     SolverError,
     StreamridgeError,
 )
+from streamridge.inference.contrasts import Contrast, JointTest
 from streamridge.inference.intervals import Interval
+from streamridge.inference.report import Report
 from streamridge.keyed import KeyedRidge
 from streamridge.keyed_model import KeyedModel
 from streamridge.learning.admission import Receipt
 from streamridge.learning.running_error import RunningError
 from streamridge.loading import load
 from streamridge.memory import Decay, Window
-from streamridge.model import Report, RidgeModel
+from streamridge.model import RidgeModel
+from streamridge.shared_model import SharedModel
 from streamridge.stream import StreamingRidge
 from streamridge.tuning import Tuning
 from streamridge.warming import warmup
@@ -33,9 +36,11 @@ __all__ = [
     "CheckpointError",
     "ClockError",
     "Coefficients",
+    "Contrast",
     "Decay",
     "InputError",
     "Interval",
+    "JointTest",
     "KeyedModel",
     "KeyedRidge",
     "MergeError",
@@ -47,6 +52,7 @@ __all__ = [
     "Report",
     "RidgeModel",
     "RunningError",
+    "SharedModel",
     "SolverError",
     "Steps",
     "StreamingRidge",

@@ -1,6 +1,7 @@
 """One ridge model per key, learned from mixed batches."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -16,6 +17,7 @@ from streamridge.inputs.labels import Label, as_label
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.predict import SOLVED
+from streamridge.kernels.slots import ALL_FOLDS
 from streamridge.keyed_model import KeyedModel, KeyedRows, for_key
 from streamridge.learning import admission
 from streamridge.learning.admission import Receipt
@@ -24,6 +26,8 @@ from streamridge.learning.merging import take_key
 from streamridge.learning.state import State
 from streamridge.plugin import Solver
 from streamridge.predicting import PlainPredictor, predict_table
+from streamridge.shared_model import SharedModel
+from streamridge.solving.requests import Errors, fit_shared, is_clustered
 from streamridge.solving.sheet import Sheet
 from streamridge.stream import StreamingRidge
 from streamridge.tuning import Tuning, tune
@@ -157,6 +161,21 @@ class KeyedRidge(Learner):
                 for place in np.flatnonzero(sheet.answers.stamps["state"][numbers[:-1]] != SOLVED).tolist():
                     raise for_key(sheet.why_unsolved(numbers.item(place)), labels[place])
             return KeyedModel(sheet.schema, sheet.options, labels, sheet.lines(numbers))
+
+    def solve_shared(
+        self, alpha: ArrayLike | None = None, solver: str | Solver | None = None, *, errors: Errors = "classical"
+    ) -> SharedModel:
+        """One set of slopes for all the keys, with an intercept for each: fixed effects. No key borrows rows for it.
+
+        With `errors="cluster"`, the standard errors assume only that the keys are independent.
+        """
+        whole, clustered = self._whole(), is_clustered(errors)
+        with whole._state.lock:
+            sheet, labels = whole._flushed_sheet(alpha, solver), whole._keys.listed()
+            totals = whole._state.store.own_totals(np.append(whole._keys.used_numbers(), NOBODY), ALL_FOLDS)
+        options = replace(sheet.options, fit_intercept=True)
+        fits, lines = fit_shared(totals, sheet.schema, options, clustered)
+        return SharedModel(sheet.schema, options, labels, lines, fits)
 
     def tune(self, alphas: ArrayLike | None = None, per_target: bool = False) -> Tuning:
         """Like `StreamingRidge.tune`: the one alpha under which all the keys' rows should be predicted best."""

@@ -121,4 +121,4 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
         return cls(*read_table(contents))
 
     def __repr__(self) -> str:
-        return f"<KeyedModel: {len(self):,} keys, {self._schema.p} features, {self._schema.k} targets>"
+        return f"<{type(self).__name__}: {len(self):,} keys, {self._schema.p} features, {self._schema.k} targets>"

@@ -23,7 +23,7 @@ MOST_FOLDS = 1000
 MOST_THREADS = 1024
 
 
-def _penalties(name: str, given: Any) -> Any:
+def checked_penalties(name: str, given: Any) -> Any:
     """A float or a tuple of them."""
     try:
         values = np.asarray(given)
@@ -36,7 +36,7 @@ def _penalties(name: str, given: Any) -> Any:
 
 
 def checked_alpha(given: Any) -> Alpha:
-    alpha: Alpha = _penalties("alpha", given)
+    alpha: Alpha = checked_penalties("alpha", given)
     return alpha
 
 
@@ -64,9 +64,9 @@ def _penalty_factor(given: Any) -> tuple[float, ...] | dict[str, float] | None:
         return None
     if hasattr(given, "keys"):
         names = [str(name) for name, _ in given.items()]
-        factors = _penalties("penalty_factor", [factor for _, factor in given.items()]) if names else ()
+        factors = checked_penalties("penalty_factor", [factor for _, factor in given.items()]) if names else ()
         return dict(zip(names, factors, strict=True))
-    factors = _penalties("penalty_factor", given)
+    factors = checked_penalties("penalty_factor", given)
     if not isinstance(factors, tuple):
         raise InputError(f"penalty_factor is {given!r}; expected one number per column, or a dict by name")
     return factors

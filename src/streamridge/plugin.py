@@ -14,7 +14,7 @@ from streamridge.errors import PluginError, SolverError
 from streamridge.kernels.cholesky import substitute_rows
 from streamridge.kernels.codegen.compiler import compiled
 from streamridge.kernels.codegen.simd import View, multiply_add, square_root
-from streamridge.kernels.columns import Floats
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import padded
 
@@ -39,6 +39,7 @@ __all__ = [
 _PROJECT = "streamridge"
 _GROUP = "streamridge.solvers"
 _WORK_PER_THREAD = 1 << 20
+_EVERY_TARGET = slice(None)
 hookimpl = pluggy.HookimplMarker(_PROJECT)
 
 
@@ -79,6 +80,9 @@ class Equations(Protocol):
     @property
     def penalty(self) -> Floats: ...
 
+    @property
+    def l1_factors(self) -> Floats: ...
+
     def gram(self) -> Floats: ...
 
     def cholesky(self, alpha: float) -> Factor | None: ...
@@ -102,13 +106,22 @@ class Problem:
     """For each target j, solve (gram + alpha[j] * diag(penalty)) @ coef[:, j] = cross[:, j].
 
     The core has centred the data and scaled it, so the diagonal of `gram` is near 1. A problem is read-only,
-    and computes only what it is asked for.
+    and computes only what it is asked for. A solver that sets `takes_l1` must also heed `threshold`.
     """
 
-    __slots__ = ("_alpha", "_cross", "_equations", "_gram", "_last_coef")
+    __slots__ = ("_alpha", "_cross", "_equations", "_gram", "_l1", "_last_coef", "_targets")
 
-    def __init__(self, equations: Equations, alpha: Sequence[float], last_coef: Floats | None) -> None:
+    def __init__(
+        self,
+        equations: Equations,
+        alpha: Sequence[float],
+        last_coef: Floats | None,
+        l1: Sequence[float] | None = None,
+        targets: Integers | slice = _EVERY_TARGET,
+    ) -> None:
+        """`targets` gives each column's, where one target has many columns, as along a path of penalties."""
         self._equations, self._alpha, self._last_coef = equations, alpha, last_coef
+        self._l1, self._targets = l1, targets
         self._gram: Floats | None = None
         self._cross: Floats | None = None
 
@@ -123,7 +136,7 @@ class Problem:
     def cross(self) -> Floats:
         """(p, k)"""
         if self._cross is None:
-            self._cross = read_only(self._equations.cross)
+            self._cross = read_only(self._equations.cross[:, self._targets])
         return self._cross
 
     @property
@@ -135,6 +148,15 @@ class Problem:
     def alpha(self) -> Floats:
         """(k,), not negative."""
         return read_only(np.array(self._alpha))
+
+    @property
+    def threshold(self) -> Floats:
+        """(p, k), and zero without an `l1`.
+
+        With A for the matrix above, each column b minimises b'Ab / 2 - cross'b + sum(threshold * abs(b)).
+        """
+        l1 = np.zeros(len(self._alpha)) if self._l1 is None else self._l1
+        return read_only(np.outer(self._equations.l1_factors * self._equations.scales / 2, l1))
 
     @property
     def warm_start(self) -> Floats | None:
@@ -157,7 +179,8 @@ class Problem:
 
     def root(self) -> Root:
         """A square root of `gram` that has the digits which rounding `gram` loses."""
-        return self._equations.root()
+        matrix, rhs = self._equations.root()
+        return Root(matrix, read_only(rhs[:, self._targets]))
 
     def ties(self, alpha: float) -> Floats:
         """Orthonormal rows C such that, where the equations are singular, C @ coef = 0 picks the minimum-norm answer.
@@ -203,6 +226,7 @@ class Solver(Protocol):
     """Anything with a name that solves problems. It raises `SolverError`, saying what to try, where it cannot.
 
     It may also have a `stack_method`, by which keyed models, backtests and the live loop run far quicker.
+    Only one that sets `takes_l1 = True` is given problems with a `threshold`.
     """
 
     @property

@@ -1,6 +1,6 @@
 """Ridge regression on a stream."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any, Literal
@@ -22,8 +22,14 @@ from streamridge.model import RidgeModel
 from streamridge.options import Options
 from streamridge.plugin import Solver
 from streamridge.predicting import PlainPredictor, predict_table
+from streamridge.solving.cohorts import CohortFit
+from streamridge.solving.requests import Errors, fit_stream, is_clustered
+from streamridge.solving.selection import select
+from streamridge.solving.sheet import Sheet
 from streamridge.terms import Term
 from streamridge.tuning import Tuning, tune
+
+_NO_L1 = 0.0
 
 
 class StreamingRidge(Learner):
@@ -125,20 +131,55 @@ class StreamingRidge(Learner):
             return predict_table(delivery.X, self._state.schema, self._solved()._plans, True, self.options.threads)
         return None
 
-    def solve(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> RidgeModel:
-        """The fit of all the rows remembered. `alpha` and `solver` override the model's own for this call alone."""
+    def solve(
+        self,
+        alpha: ArrayLike | None = None,
+        solver: str | Solver | None = None,
+        *,
+        features: Iterable[str | int | Term] | None = None,
+        l1: ArrayLike = _NO_L1,
+        errors: Errors = "classical",
+    ) -> RidgeModel:
+        """The fit of all the rows remembered. `alpha` and `solver` override the model's own for this call alone.
+
+        Args:
+            features: Fit only these: columns by name or position, terms, or single levels such as "region=north".
+            l1: Add l1 * sum(penalty_factor * abs(coef)) to what is minimised. It may have one value per target.
+            errors: "cluster" gives standard errors that assume only that the `folds` are independent.
+        """
         whole = self._whole()
         with whole._state.lock:
-            return whole._solved(alpha, solver)
+            if features is None and l1 is _NO_L1 and errors == "classical":
+                return whole._solved(alpha, solver)
+            return whole._solved_specially(alpha, solver, features, l1, is_clustered(errors))
+
+    def _solved_specially(
+        self, alpha: ArrayLike | None, solver: str | Solver | None, features: Any, l1: ArrayLike, clustered: bool
+    ) -> RidgeModel:
+        sheet = self._flushed_sheet(alpha, solver)
+        schema, options, cohorts = sheet.schema, sheet.options, self._state.store.cohorts(0, by_fold=clustered)
+        if features is not None:
+            schema, options, cohorts = select(features, schema, options, cohorts)
+            return RidgeModel(schema, options, fit_stream(cohorts, schema, options, l1, clustered, None))
+        return self._model_of(sheet, fit_stream(cohorts, schema, options, l1, clustered, self._warm_start(sheet)))
+
+    def _warm_start(self, sheet: Sheet) -> Floats | None:
+        last_coef = self._last_coef
+        return last_coef if last_coef is not None and last_coef.shape == (sheet.schema.k, sheet.schema.p) else None
+
+    def _model_of(self, sheet: Sheet, fits: list[CohortFit]) -> RidgeModel:
+        """The next solve starts from it."""
+        model = RidgeModel(sheet.schema, sheet.options, fits)
+        is_whole = len(fits[0].targets) == sheet.schema.k
+        self._last_coef = model._lines.coefs[0] if is_whole else np.nan_to_num(model._lines.coefs[0])
+        return model
 
     def _solved(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> RidgeModel:
         usual, version = alpha is None and solver is None, self._state.ledger.version(0)
         if usual and self._model is not None and self._model_version == version:
             return self._model
-        sheet, last_coef = self._flushed_sheet(alpha, solver), self._last_coef
-        is_comparable = last_coef is not None and last_coef.shape == (sheet.schema.k, sheet.schema.p)
-        model = RidgeModel(sheet.schema, sheet.options, sheet.fit(ONLY_KEY, last_coef if is_comparable else None))
-        self._last_coef = model._lines.coefs[0] if len(model._cohorts) == 1 else np.nan_to_num(model._lines.coefs[0])
+        sheet = self._flushed_sheet(alpha, solver)
+        model = self._model_of(sheet, sheet.fit(ONLY_KEY, self._warm_start(sheet)))
         if usual:
             self._model, self._model_version = model, version
         return model

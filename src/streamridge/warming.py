@@ -21,7 +21,7 @@ def warmup() -> None:
         ridge.update(rows, y, time=y)
         ridge.predict(rows)
     ridge.update(X[:2], y[:2], time=[-1e6, 9e9])  # one expired, and one not believed
-    for solver in ("qr", "cg"):
+    for solver in ("qr", "cg", "cd"):
         ridge.update(X, y + 1 + y**3, time=y)
         repr(ridge.solve(alpha=2, solver=solver).report)
 
@@ -33,6 +33,8 @@ def warmup() -> None:
     keyed.update({"a": y}, y, keys=0)
     keyed.add_columns(["b"])
     keyed.solve(solver="qr")
+    keyed.update({"a": X[:, 0].repeat(3), "b": y.repeat(3)}, np.arange(12.0), keys=np.arange(12) % 6)
+    keyed.solve_shared(errors="cluster")
     keyed.tune([1.0]).model.predict({"a": y, "b": y}, keys=0)
 
     with_terms = StreamingRidge(categorical=["a"])

@@ -1,7 +1,7 @@
 """The stored form of streams and models, which `docs/checkpoints.md` specifies."""
 
 from streamridge.checkpoint.container import Contents, Storable, read_file, unpack
-from streamridge.checkpoint.models import read_model, read_table, write_model, write_table
+from streamridge.checkpoint.models import read_model, read_shared, read_table, write_model, write_shared, write_table
 from streamridge.checkpoint.streams import read_state, write_state
 
 __all__ = [
@@ -9,10 +9,12 @@ __all__ = [
     "Storable",
     "read_file",
     "read_model",
+    "read_shared",
     "read_state",
     "read_table",
     "unpack",
     "write_model",
+    "write_shared",
     "write_state",
     "write_table",
 ]

@@ -22,7 +22,13 @@ MOST_BYTES = 20 << 30
 _MOST_MANIFEST_BYTES = 256 << 20
 _MANIFEST = "manifest.json"
 _DIGEST_LENGTH = 64
-_CLASSES = {"stream": "StreamingRidge", "keyed": "KeyedRidge", "model": "RidgeModel", "table": "KeyedModel"}
+_CLASSES = {
+    "stream": "StreamingRidge",
+    "keyed": "KeyedRidge",
+    "model": "RidgeModel",
+    "table": "KeyedModel",
+    "shared": "SharedModel",
+}
 
 
 class Contents(NamedTuple):

@@ -70,6 +70,7 @@ def _upgrade_model(manifest: dict[str, Any], arrays: Arrays, decays: bool) -> No
     p, manifest["cohorts"] = read_schema(manifest["schema"]).p, manifest["parts"]
     for number, part in enumerate(manifest["parts"]):
         arrays |= _upgrade_records(f"part{number}", f"cohort{number}", arrays, p, len(part["targets"]), decays)
+        part |= {"l1": [0.0] * len(part["targets"]), "clusters": None, "keys": None}
         arrays[f"cohort{number}/coef"] = arrays[f"part{number}/coef"]
         arrays[f"cohort{number}/outcomes"] = arrays[f"part{number}/findings"][:, _RESIDUAL_LEVEL_INTERCEPT]
 

@@ -1,6 +1,7 @@
 """What the checkpoint of a fitted model holds, keyed or not."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,10 +22,12 @@ from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.record import padded, shape_of
 from streamridge.kernels.refine import OUTCOMES
-from streamridge.moments.records import Records
-from streamridge.options import Options
+from streamridge.moments.records import Moments, Records
+from streamridge.options import Options, checked_penalties
+from streamridge.solving.clusters import Clusters
 from streamridge.solving.cohorts import CohortFit, Lines
 from streamridge.solving.fit import Fit
+from streamridge.solving.optimality import corner_of
 
 
 def _settings(schema: Schema, options: Options) -> dict[str, Any]:
@@ -38,9 +41,18 @@ def write_model(schema: Schema, options: Options, cohorts: list[CohortFit]) -> C
     for number, (targets, fit) in enumerate(cohorts):
         arrays |= write_records(f"cohort{number}", Records(fit.moments.shape, fit.moments.values[None]))
         arrays |= {f"cohort{number}/coef": fit.pairs[:, :, : schema.p], f"cohort{number}/outcomes": fit.outcomes}
-        iterations = None if fit.iterations is None else int(fit.iterations)
+        if fit.clusters:
+            arrays[f"cohort{number}/scores"] = fit.clusters.scores
         described.append(
-            {"targets": targets, "solver": fit.solver, "iterations": iterations, "nonnegative": fit.nonnegative}
+            {
+                "targets": targets,
+                "solver": fit.solver,
+                "iterations": None if fit.iterations is None else int(fit.iterations),
+                "l1": list(fit.l1),
+                "nonnegative": fit.corner is not None and fit.corner.nonnegative,
+                "clusters": fit.clusters and {"number": fit.clusters.number, "rows": fit.clusters.rows},
+                "keys": fit.keys,
+            }
         )
     return Contents(_settings(schema, options) | {"cohorts": described}, arrays)
 
@@ -59,9 +71,37 @@ def read_model(contents: Contents) -> tuple[Schema, Options, list[CohortFit]]:
         pairs[:, :, :p] = take_finite(arrays, f"cohort{number}/coef", (len(targets), 2, p))
         outcomes = take_finite(arrays, f"cohort{number}/outcomes", (len(targets), OUTCOMES))
         fit = Fit(moments, objective, [alphas[target] for target in targets], pairs, outcomes, stored["solver"])
-        fit.iterations, fit.nonnegative = stored["iterations"], stored["nonnegative"]
+        fit.iterations, fit.keys = stored["iterations"], stored["keys"]
+        require(fit.keys is None or 1 <= fit.keys <= moments.rows, "a fit has an impossible number of keys")
+        l1 = checked_penalties("l1", stored["l1"])
+        require(len(l1) == len(targets), "a fit's l1 does not suit its targets")
+        fit.corner = corner_of(l1, stored["nonnegative"])
+        if stored["clusters"] is not None:
+            fit.clusters = _read_clusters(f"cohort{number}/scores", arrays, moments, **stored["clusters"])
         cohorts.append(CohortFit(targets, fit))
     return schema, options, cohorts
+
+
+def _read_clusters(name: str, arrays: Arrays, moments: Moments, number: int, rows: float) -> Clusters:
+    require(2 <= number <= moments.rows and math.isfinite(rows), "a fit has an impossible number of clusters")
+    width = 1 + moments.p
+    return Clusters(number, rows, take_finite(arrays, name, (moments.k, min(len(arrays[name][0]), width), width)))
+
+
+def write_shared(
+    schema: Schema, options: Options, keys: Sequence[Label], lines: Lines, cohorts: list[CohortFit]
+) -> Contents:
+    """A model of the slopes, and a table without them."""
+    model, table = write_model(schema, options, cohorts), write_table(schema, options, keys, lines)
+    del table.arrays["coefs"]
+    return Contents(model.manifest | table.manifest, model.arrays | table.arrays)
+
+
+def read_shared(contents: Contents) -> tuple[Schema, Options, list[Label], Lines, list[CohortFit]]:
+    schema, _, cohorts = read_model(contents)
+    slopes = Lines.joined([(targets, Lines.of(fit)) for targets, fit in cohorts], schema.k).coefs
+    coefs = np.broadcast_to(slopes, (len(contents.manifest["keys"]) + 1, schema.k, schema.p))
+    return *read_table(Contents(contents.manifest, contents.arrays | {"coefs": coefs})), cohorts
 
 
 def write_table(schema: Schema, options: Options, keys: Sequence[Label], lines: Lines) -> Contents:

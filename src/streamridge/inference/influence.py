@@ -17,11 +17,12 @@ from streamridge.solving.system import System
 
 LARGEST_BLUR = 1e-3
 """Figures are withheld where the summary's noise may have moved A by more than this part of itself."""
+OPEN_COMPONENT = 1e-7
+"""A smaller part in a direction that the rows leave open is rounding."""
 
 # A float64 Cholesky factor loses a digit of A's inverse for each power of ten on the diagonal of that inverse, and
 # nothing refines it here. Beyond this mean, the factor comes from the extended-precision square root instead.
 _CHOLESKY_INFLATION = 1e3
-_OPEN_COMPONENT = 1e-7  # a smaller part in a direction that the rows leave open is rounding
 _FEWEST_SPARE_ROWS = 1e-8  # of all the rows; fewer would be rounding
 _ANY_CHANGE = 2.0**100
 
@@ -84,22 +85,42 @@ class Influence:
         """The variance of the prediction at the means. Like all variances here, it is for errors of variance 1."""
         return self.system.objective.fit_intercept / self.system.moments.weight
 
-    def coef_spreads(self) -> Floats:
-        """The square roots of the diagonal of A^-1 G A^-1, in the data's units. NaN where the rows leave it open."""
-        spread = np.sqrt(np.abs(np.sum(self._whitening * (self._hat @ self._whitening), axis=0)))
-        is_open = (self.system.scales == 0) | (np.abs(self._null_space) > _OPEN_COMPONENT).any(axis=0)
-        return np.where(is_open, np.nan, spread * self.system.scales)
+    def about_means(self, forms: Floats) -> Floats:
+        """Forms in the intercept and the slopes, as forms in the prediction at the means and the slopes."""
+        means = self.system.moments.means[: self.system.p]
+        return np.column_stack([forms[:, 0], forms[:, 1:] - np.outer(forms[:, 0], means)])
 
-    def intercept_variance(self) -> float:
-        system = self.system
-        means = system.moments.means[: system.p]
-        if not system.objective.fit_intercept or np.any(np.abs(self.open_directions() @ means) > 1):
-            return np.nan
-        whitened = self._whitening @ (means * system.scales)
-        return self.level_variance + abs(float(whitened @ self._hat @ whitened))
+    def _whitened(self, centred: Floats) -> Floats:
+        return (centred[..., 1:] * self.system.scales) @ self._whitening.T
+
+    def spreads(self, centred: Floats) -> Floats:
+        """The standard deviation of each form `about_means`, where the slopes have the covariance A^-1 G A^-1."""
+        whitened = self._whitened(centred)
+        by_slopes = np.abs(np.sum(whitened @ self._hat * whitened, axis=1))
+        spreads: Floats = np.sqrt(self.level_variance * centred[:, 0] ** 2 + by_slopes)
+        return spreads
+
+    def covariance(self, centred: Floats) -> Floats:
+        whitened = self._whitened(centred)
+        by_slopes = whitened @ self._hat @ whitened.T
+        return self.level_variance * np.outer(centred[:, 0], centred[:, 0]) + (by_slopes + by_slopes.T) / 2
+
+    def shifts(self, scores: Floats) -> Floats:
+        """How far each score, on the last axis, moves the prediction at the means and the slopes."""
+        slopes = self._whitened(scores) @ self._whitening * self.system.scales
+        return np.concatenate([scores[..., :1] * self.level_variance, slopes], axis=-1)
+
+    def leaves_open(self, forms: Floats) -> np.ndarray:
+        """Which forms the rows say nothing of. One with the intercept in it is judged as a prediction is."""
+        system, intercepts = self.system, np.abs(forms[:, 0])
+        scaled = forms[:, 1:] * system.scales
+        is_open = np.linalg.norm(scaled @ self.null_space.T, axis=1) > OPEN_COMPONENT * np.linalg.norm(scaled, axis=1)
+        is_open |= forms[:, 1:][:, system.scales == 0].any(axis=1)
+        beyond = np.abs(self.about_means(forms)[:, 1:] @ self.open_directions().T) > intercepts[:, None]
+        return np.where(intercepts > 0, beyond.any(axis=1) | (not system.objective.fit_intercept), is_open)
 
     @cached_property
-    def _null_space(self) -> Floats:
+    def null_space(self) -> Floats:
         """Orthonormal rows: the combinations of scaled features that neither the rows nor the penalty determine."""
         return np.linalg.qr(self._whitening.T @ (self._whitening @ self._ties.T))[0].T
 
@@ -110,7 +131,7 @@ class Influence:
         changes = np.zeros((len(free_constants), system.p))
         changes[np.arange(len(free_constants)), free_constants] = _ANY_CHANGE
         per_deviation = system.scales * np.sqrt(system.moments.weight)
-        return np.vstack([self._null_space * per_deviation / _OPEN_COMPONENT, changes])
+        return np.vstack([self.null_space * per_deviation / OPEN_COMPONENT, changes])
 
     def leverage_directions(self) -> Floats:
         """Rows in the data's units, whose squared products with an offset d from the means sum to d' A^-1 d."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inference.influence import Influence
+from streamridge.inference.uncertainty import Uncertainty
 from streamridge.inputs.pieces import features_in_pieces
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.tables import Table
@@ -27,23 +27,33 @@ class Interval(NamedTuple):
 
 
 class Leverage:
-    """The variance of the fitted value at any row, for some targets and errors of variance 1."""
+    """The variance of the fitted value at any row, for targets in which it differs only by a factor."""
 
-    def __init__(self, targets: Integers, influence: Influence) -> None:
-        self.targets, self._level_variance = targets, influence.level_variance
-        moments = influence.system.moments
-        directions = np.vstack([influence.leverage_directions(), influence.open_directions()])
-        low_means = moments.low_means[: moments.p]
-        self._p, self._width = moments.p, len(directions)
-        self._plans = make_plans(moments.means[: moments.p], -directions @ low_means, directions[None])
+    def __init__(self, targets: Integers, found: Uncertainty, units: Floats, shifts: Floats | None) -> None:
+        influence, moments = found.influence, found.influence.system.moments
+        self.targets, self.test_df, self._p, self._squared_units = targets, found.test_df, moments.p, units**2
+        self._level_variance = influence.level_variance if shifts is None else 0.0
+        spread = influence.leverage_directions() if shifts is None else shifts[:, 1:]
+        directions = np.vstack([spread, influence.open_directions()])
+        levels = -directions @ moments.low_means[: moments.p]
+        levels[: len(spread)] += 0 if shifts is None else shifts[:, 0]
+        self._terms, self._width = len(spread), len(directions)
+        self._plans = make_plans(moments.means[: moments.p], levels, directions[None])
 
     def of(self, dense: list[Block], sparse: Any, rows: int, threads: int | None) -> Floats:
-        """NaN for a row in a direction that the fit leaves open."""
+        """(rows, targets), and NaN for a row in a direction that the fit leaves open."""
         products = np.empty((rows, self._width))
         run_plans(dense, sparse, self._p, self._plans, products, threads, None)
-        whitened, openness = products[:, : self._p], products[:, self._p :]
-        variances = self._level_variance + np.einsum("ij,ij->i", whitened, whitened)
-        return np.where((np.abs(openness) <= 1).all(axis=1), variances, np.nan)
+        terms, openness = products[:, : self._terms], products[:, self._terms :]
+        variances = self._level_variance + np.einsum("ij,ij->i", terms, terms)
+        return np.outer(np.where((np.abs(openness) <= 1).all(axis=1), variances, np.nan), self._squared_units)
+
+
+def leverages(targets: Integers, found: Uncertainty) -> list[Leverage]:
+    """`targets` are the model's numbers for those of `found`."""
+    if (shifts := found.cluster_shifts()) is None:
+        return [Leverage(targets, found, found.unit, None)]
+    return [Leverage(targets[[each]], found, found.unit[[each]], shifts[each]) for each in range(len(targets))]
 
 
 def _pieces(table: Table, schema: Schema) -> Iterator[tuple[slice, list[Block], Any]]:
@@ -62,7 +72,7 @@ def fitted_variances(table: Table, schema: Schema, leverages: Sequence[Leverage]
     variances = np.full((table.length, schema.k), np.nan)
     for rows, dense, sparse in _pieces(table, schema):
         for leverage in leverages:
-            variances[rows, leverage.targets] = leverage.of(dense, sparse, rows.stop - rows.start, threads)[:, None]
+            variances[rows, leverage.targets] = leverage.of(dense, sparse, rows.stop - rows.start, threads)
     return variances
 
 

@@ -192,9 +192,9 @@ class Store:
     def totals(self, keys: Integers, fold: int = ALL_FOLDS) -> list[tuple[list[int], Records]]:
         """For each set of targets that were learned from the same rows, a record for each key."""
         if not self.borrow:
-            return self._own_totals(keys, fold)
-        totals = self._own_totals(keys, fold)
-        for (_, records), (_, pool) in zip(totals, self._own_totals(np.array([POOL, POOL]), fold), strict=True):
+            return self.own_totals(keys, fold)
+        totals = self.own_totals(keys, fold)
+        for (_, records), (_, pool) in zip(totals, self.own_totals(np.array([POOL, POOL]), fold), strict=True):
             borrow_all(
                 records.shape,
                 records.values,
@@ -203,7 +203,7 @@ class Store:
             )
         return totals
 
-    def _own_totals(self, keys: Integers, fold: int) -> list[tuple[list[int], Records]]:
+    def own_totals(self, keys: Integers, fold: int) -> list[tuple[list[int], Records]]:
         complete = self.complete.totals(keys, fold)
         if self.is_simple:
             return [(list(range(self.k)), complete)]
@@ -240,7 +240,7 @@ class Store:
         expired = self.ledger.recent_expiries(keys.item())
         if expired < MANY_EXPIRED:
             return
-        rows = round(max(records.moments(0).effective_rows for _, records in self._own_totals(keys, ALL_FOLDS)))
+        rows = round(max(records.moments(0).effective_rows for _, records in self.own_totals(keys, ALL_FOLDS)))
         if rows <= self.p:
             time = as_datetime(self.ledger.accounts["clock"][keys].item()).isoformat()
             raise ClockError(

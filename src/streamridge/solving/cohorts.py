@@ -60,7 +60,12 @@ class Lines(NamedTuple):
 
 
 def fit_cohorts(
-    cohorts: list[Cohort], schema: Schema, objective: Objective, options: Options, last_coef: Floats | None = None
+    cohorts: list[Cohort],
+    schema: Schema,
+    objective: Objective,
+    options: Options,
+    last_coef: Floats | None = None,
+    l1: Sequence[float] = (),
 ) -> list[CohortFit]:
     """Solve with the options' alpha and solver. Under "skip", targets that fail are left out, unless all do."""
     alphas, fits, errors = schema.alphas(options.alpha), list[CohortFit](), list[Exception]()
@@ -69,7 +74,8 @@ def fit_cohorts(
         if not moments.weight > 0:
             raise NoDataError("no data: every row has been forgotten or has no weight; update with more rows")
         start = last_coef if last_coef is None or len(targets) == schema.k else last_coef[targets]
-        return CohortFit(targets, fit(System(moments, objective), [alphas[t] for t in targets], options.solver, start))
+        own_alphas, own_l1 = [alphas[t] for t in targets], [l1[t] for t in targets] if l1 else ()
+        return CohortFit(targets, fit(System(moments, objective), own_alphas, options.solver, start, own_l1))
 
     for targets, folds in cohorts:
         moments = Moments.total(folds)

@@ -28,8 +28,11 @@ from streamridge.kernels.refine import (
     refine,
 )
 from streamridge.moments.records import Moments
-from streamridge.plugin import Problem, Solution, Solver, find_solver
+from streamridge.plugin import Problem, Solver, find_solver
+from streamridge.solving.asking import ask, l1_solver
+from streamridge.solving.clusters import Clusters
 from streamridge.solving.inverse import NO_TIES, Inverse, by_cholesky, invert
+from streamridge.solving.optimality import Corner, corner_of
 from streamridge.solving.system import System
 
 _LARGEST_ERROR = 0.1
@@ -50,6 +53,13 @@ _NO_INVERSE = Inverse(np.empty((0, 0)), NO_TIES, math.nan)
 class Fit:
     """Coefficients for all the targets of some moments, as (k, 2, padded p) pairs in the data's units."""
 
+    iterations: int | None = None
+    corner: Corner | None = None
+    clusters: Clusters | None = None
+    """If its standard errors are to be clustered."""
+    keys: int | None = None
+    """If the moments are those within keys that each have an intercept, how many those are."""
+
     def __init__(
         self,
         moments: Moments,
@@ -61,8 +71,6 @@ class Fit:
     ) -> None:
         self.moments, self.objective, self.alpha, self.solver = moments, objective, alpha, solver
         self.pairs, self.outcomes = pairs, outcomes
-        self.iterations: int | None = None
-        self.nonnegative = False
 
     @cached_property
     def system(self) -> System:
@@ -77,12 +85,22 @@ class Fit:
         """The point at which each target's prediction is its LEVEL."""
         return self.moments.means[: self.moments.p] if self.objective.fit_intercept else np.zeros(self.moments.p)
 
+    @property
+    def l1(self) -> Sequence[float]:
+        return self.corner.l1 if self.corner else [0.0] * len(self.alpha)
+
+    @property
+    def counted_rows(self) -> float:
+        """Weights are taken as inverse variances, but decay only says what matters most, and so leaves fewer rows."""
+        return self.moments.effective_rows if self.objective.decays else self.moments.rows
+
     def groups(self) -> Iterator[tuple[Integers, System, float]]:
         """Targets that share their equations, with their alpha and the system in their free coefficients."""
-        if self.nonnegative:
+        if self.corner:
+            smoothed = self.corner.smoothed(self.system, self.coef)
             for target, alpha in enumerate(self.alpha):
                 held_at_zero = np.flatnonzero(self.coef[target] == 0)
-                yield np.array([target]), System(self.moments, self.objective, held_at_zero), alpha
+                yield np.array([target]), System(smoothed, self.objective, held_at_zero), alpha
             return
         by_alpha = defaultdict(list)
         for target, alpha in enumerate(self.alpha):
@@ -157,22 +175,29 @@ def _ratios(errors: Floats, sizes: Floats) -> Floats:
         return np.where(errors == 0, 0.0, np.nan_to_num(errors / sizes, nan=np.inf))
 
 
-def fit(system: System, alpha: Sequence[float], solver: str | Solver, last_coef: Floats | None = None) -> Fit:
-    """Solve a system for one alpha per target. `last_coef` is (k, p), in the data's units."""
+def fit(
+    system: System,
+    alpha: Sequence[float],
+    solver: str | Solver,
+    last_coef: Floats | None = None,
+    l1: Sequence[float] = (),
+) -> Fit:
+    """Solve a system for one alpha, and perhaps one l1, per target. `last_coef` is (k, p), in the data's units."""
     if not system.scales.all():
         _refuse_underflow(system, min(alpha))
-    problem = Problem(system, alpha, last_coef)
-    if not isinstance(solver, str):
-        return _checked_fit(system, alpha, problem, solver)
+    l1 = l1 if any(l1) else [0.0] * len(alpha)
+    problem = Problem(system, alpha, last_coef, l1)
+    if any(l1):
+        return _checked_fit(system, alpha, l1, problem, l1_solver(solver))
     if solver != "auto":
-        return _checked_fit(system, alpha, problem, find_solver(solver))
+        return _checked_fit(system, alpha, l1, problem, find_solver(solver) if isinstance(solver, str) else solver)
     try:
-        return _checked_fit(system, alpha, problem, find_solver("cholesky"))
+        return _checked_fit(system, alpha, l1, problem, find_solver("cholesky"))
     except PrecisionError:
         raise
     except SolverError:
         pass
-    return _checked_fit(system, alpha, problem, find_solver("qr"))
+    return _checked_fit(system, alpha, l1, problem, find_solver("qr"))
 
 
 def _refuse_underflow(system: System, alpha: float) -> None:
@@ -184,64 +209,33 @@ def _refuse_underflow(system: System, alpha: float) -> None:
         )
 
 
-def _checked_fit(system: System, alphas: Sequence[float], problem: Problem, solver: Solver) -> Fit:
-    result = _unchecked_fit(system, alphas, problem, solver)
+def _checked_fit(system: System, alpha: Sequence[float], l1: Sequence[float], problem: Problem, solver: Solver) -> Fit:
+    solution, pairs = ask(solver, problem), np.zeros((len(alpha), 2, padded(system.p)))
+    np.multiply(solution.coef.T, system.scales, out=pairs[:, HIGH, : system.p])
+    result = Fit(system.centred, system.objective, alpha, pairs, np.empty((len(alpha), OUTCOMES)), solver.name)
+    result.system, result.iterations = system, solution.iterations
+    result.corner = corner = corner_of(l1, solution.nonnegative)
+    if corner:
+        corner.check(problem, solution.coef, solver.name)
+    _polish(result)
+    while corner and (crossed := corner.crossed(system, solution.coef.T, result.coef)).any():
+        # Refinement may cross zero by a rounding error. If it was by more, what is left fails its check.
+        np.copyto(pairs[:, :, : system.p], 0, where=crossed[:, None])
+        _polish(result)
+    system.last_cholesky = None  # the model keeps the system
+    return result
+
+
+def _polish(result: Fit) -> None:
+    """Refine a solver's answer, or refuse it."""
     for targets, free, alpha in result.groups():
-        if system.p > _MANY_FEATURES:
+        if free.p > _MANY_FEATURES:
             targets = _unproven_by_penalty(result, free, targets, alpha)
         if len(targets):
             inverse = invert(free, alpha)
             found = result.measure(free, targets, alpha, inverse, _REFINEMENT_STEPS)
-            _judge(system, found, result.errors[targets], inverse, solver.name)
+            _judge(result.system, found, result.errors[targets], inverse, result.solver)
             result.outcomes[targets] = found[:, :OUTCOMES]
-    system.last_cholesky = None  # the model keeps the system
-    if result.nonnegative:
-        pairs = result.pairs
-        pairs[np.broadcast_to(pairs[:, :1] < 0, pairs.shape)] = 0  # refinement may cross zero by a rounding error
-    return result
-
-
-def _unchecked_fit(system: System, alphas: Sequence[float], problem: Problem, solver: Solver) -> Fit:
-    try:
-        solution = solver.solve(problem)
-    except PrecisionError:
-        raise
-    except Exception as error:
-        reason = error if isinstance(error, SolverError) else f"{type(error).__name__}: {error}; try solver='qr'"
-        raise SolverError(f"solver {solver.name!r} failed: {reason}") from error
-    p, k = system.p, len(alphas)
-    coef = _coefficients(solution, (p, k), solver.name)
-    pairs = np.zeros((k, 2, padded(p)))
-    np.multiply(coef.T, system.scales, out=pairs[:, HIGH, :p])
-    result = Fit(system.centred, system.objective, alphas, pairs, np.empty((k, OUTCOMES)), solver.name)
-    result.system, result.iterations, result.nonnegative = system, solution.iterations, bool(solution.nonnegative)
-    if result.nonnegative:
-        _check_bounds(problem, coef, solver.name)
-    return result
-
-
-def _coefficients(solution: object, shape: tuple[int, int], name: str) -> Floats:
-    if not isinstance(solution, Solution):
-        came = f"a {type(solution).__name__}"
-    elif not isinstance(solution.coef, np.ndarray) or solution.coef.dtype.kind not in "iuf":
-        came = f"coefficients of type {getattr(solution.coef, 'dtype', type(solution.coef).__name__)}"
-    elif solution.coef.shape != shape:
-        came = f"coefficients of shape {solution.coef.shape}"
-    elif not math.isfinite(np.add.reduce(solution.coef, None)):
-        came = "NaN or infinite coefficients"
-    else:
-        return solution.coef
-    raise SolverError(
-        f"solver {name!r} returned {came}; expected a Solution with a finite array of shape {shape}. Try solver='qr'"
-    )
-
-
-def _check_bounds(problem: Problem, coef: Floats, name: str) -> None:
-    """No coefficient may be negative, and none at zero may want to rise."""
-    pull = problem.cross - problem.gram @ coef
-    allowed = LARGEST_RESIDUAL * (np.linalg.norm(coef, axis=0) + np.linalg.norm(problem.cross, axis=0))
-    if np.any(coef < 0) or np.any((coef == 0) & (pull > allowed)):
-        raise SolverError(f"solver {name!r} returned an answer that is not the best non-negative one; try 'positive'")
 
 
 def _unproven_by_penalty(result: Fit, system: System, targets: Integers, alpha: float) -> Integers:

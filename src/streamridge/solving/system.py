@@ -57,6 +57,11 @@ class System:
     def penalty(self) -> Floats:
         return self.factors * self.scales * self.scales
 
+    @cached_property
+    def l1_factors(self) -> Floats:
+        """The penalty on each absolute coefficient, in the data's units, at l1 1. To standardise, it takes the SD."""
+        return np.sqrt(self.factors) * np.sqrt(self.objective.factors)
+
     @property
     def cross(self) -> Floats:
         return (self.moments.xy * self.scales).T

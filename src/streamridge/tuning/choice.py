@@ -82,7 +82,7 @@ def _search(moments: Moments, objective: Objective, options: Options, alphas: Ar
     system = System(moments, objective)
     grid = read_only(default_alphas(system) if alphas is None else np.array(checked_alpha(alphas), ndmin=1))
     # Only its answer says whether a plugin bounds the coefficients.
-    bounds = options.solver != "auto" and fit(system, [grid.max()] * moments.k, options.solver).nonnegative
+    bounds = options.solver != "auto" and fit(system, [grid.max()] * moments.k, options.solver).corner
     return Search(grid, objective, options.solver if bounds else None)
 
 

@@ -1,0 +1,46 @@
+"""Putting a problem to a solver, and making sure that what comes back has the form of an answer."""
+
+import math
+
+import numpy as np
+
+from streamridge.errors import PrecisionError, SolverError
+from streamridge.inputs.names import listed
+from streamridge.plugin import Problem, Solution, Solver, find_solver, installed_solvers
+
+
+def _takes_l1(solver: Solver) -> bool:
+    return bool(getattr(solver, "takes_l1", False))
+
+
+def l1_solver(solver: str | Solver) -> Solver:
+    if isinstance(solver, str):
+        solver = find_solver("cd" if solver == "auto" else solver)
+    if not _takes_l1(solver):
+        able = sorted(name for name, other in installed_solvers().items() if _takes_l1(other))
+        raise SolverError(f"solver {solver.name!r} does not take l1; use one of {listed(['auto', *able])}")
+    return solver
+
+
+def ask(solver: Solver, problem: Problem) -> Solution:
+    try:
+        solution: object = solver.solve(problem)
+    except PrecisionError:
+        raise
+    except Exception as error:
+        reason = error if isinstance(error, SolverError) else f"{type(error).__name__}: {error}; try solver='qr'"
+        raise SolverError(f"solver {solver.name!r} failed: {reason}") from error
+    name, shape = solver.name, problem.cross.shape
+    if not isinstance(solution, Solution):
+        came = f"a {type(solution).__name__}"
+    elif not isinstance(solution.coef, np.ndarray) or solution.coef.dtype.kind not in "iuf":
+        came = f"coefficients of type {getattr(solution.coef, 'dtype', type(solution.coef).__name__)}"
+    elif solution.coef.shape != shape:
+        came = f"coefficients of shape {solution.coef.shape}"
+    elif not math.isfinite(np.add.reduce(solution.coef, None)):
+        came = "NaN or infinite coefficients"
+    else:
+        return solution
+    raise SolverError(
+        f"solver {name!r} returned {came}; expected a Solution with a finite array of shape {shape}. Try solver='qr'"
+    )

@@ -1,0 +1,90 @@
+"""`features=`: the schema, options and moments of a model of only some of the features."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+
+from streamridge.errors import InputError
+from streamridge.inputs.names import Names, listed
+from streamridge.inputs.schema import Schema
+from streamridge.inputs.vectors import shown
+from streamridge.moments.records import Cohort, Records
+from streamridge.options import Options
+from streamridge.terms.base import Factor, Level, Term
+from streamridge.terms.categories import Category
+
+Wanted = Iterable[str | int | Term]
+
+
+def _terms_by_name(schema: Schema) -> dict[object, list[Term]]:
+    """A column's name means each term of that column alone."""
+    named: dict[object, list[Term]] = {}
+    for term in schema.all_terms:
+        for name in (term, str(term), *([term.name] if isinstance(term, Factor) else [])):
+            named.setdefault(name, []).append(term)
+    return named
+
+
+def _chosen_features(schema: Schema, wanted: Wanted) -> dict[Term, set[str]]:
+    """The names of the chosen features of each term, with the terms in the order asked for."""
+    is_list = isinstance(wanted, Iterable) and not isinstance(wanted, str)
+    layout, named = schema.layout, _terms_by_name(schema)
+    owners = {feature: term for term in schema.all_terms for feature in layout.names_of(term)}
+    chosen: dict[Term, set[str]] = {}
+    for given in wanted if is_list else [wanted]:
+        name: object = given if isinstance(given, str | Term) else None
+        if isinstance(given, Integral) and not isinstance(given, bool):
+            columns, position = schema.columns.names, int(given)
+            name = str(given) if str(given) in named else columns[position] if 0 <= position < len(columns) else None
+        if name in named:
+            for term in named[name]:
+                chosen.setdefault(term, set()).update(layout.names_of(term))
+        elif isinstance(name, str) and name in owners:
+            chosen.setdefault(owners[name], set()).add(name)
+        else:
+            raise InputError(
+                f"features names {shown(given)}; expected columns by name or position, terms or features, such as "
+                f"{listed(schema.features)}"
+            )
+    if not chosen:
+        raise InputError(f"features is empty; expected at least one, such as {listed(schema.features)}")
+    return chosen
+
+
+def _narrowed(schema: Schema, chosen: dict[Term, set[str]]) -> Schema:
+    factors = [factor for term in chosen for factor in term.factors]
+    uses = Counter(factor.name for factor in factors if isinstance(factor, Category))
+    levels: dict[str, tuple[Level, ...]] = {name: schema.levels[name] for name in uses}
+    for term, features in chosen.items():
+        names = list(schema.layout.names_of(term))
+        if not features.issuperset(names):
+            if not isinstance(term, Category) or uses[term.name] > 1:
+                raise InputError(
+                    f"features names only some of those of {term!r}, such as {listed(sorted(features))}; name the "
+                    "whole term. Only a category that is not also crossed can be taken in part"
+                )
+            pairs = zip(levels[term.name], names, strict=True)
+            levels[term.name] = tuple(level for level, name in pairs if name in features)
+    columns = Names(tuple(dict.fromkeys(factor.name for factor in factors)), schema.columns.given)
+    return replace(schema, columns=columns, levels=levels, terms=tuple(chosen) if schema.terms else ())
+
+
+def select(
+    wanted: Wanted, schema: Schema, options: Options, cohorts: list[Cohort]
+) -> tuple[Schema, Options, list[Cohort]]:
+    """What there would be had only these features been learned, from the same rows."""
+    narrow = _narrowed(schema, _chosen_features(schema, wanted))
+    origins = narrow.origins_in(schema)[: narrow.p]
+    if options.penalty_factor is not None:
+        factors = schema.penalty_factors(options.penalty_factor)[origins]
+        options = replace(options, penalty_factor=dict(zip(narrow.features, factors.tolist(), strict=True)))
+
+    def narrowed(cohort: Cohort) -> Cohort:
+        stacks = (Records(shape, values[None]) for shape, values in cohort.folds)
+        every_target = np.arange(len(cohort.targets))
+        return cohort._replace(folds=[stack.rearranged(origins, every_target).moments(0) for stack in stacks])
+
+    return narrow, options, list(map(narrowed, cohorts))

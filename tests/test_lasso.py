@@ -1,0 +1,146 @@
+"""`l1`, against scikit-learn's elastic net and against the optimality conditions on the rows themselves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import ElasticNet
+
+from oracles import assert_fit, batch_fit, conditioned_rows, make_rows
+from streamridge import InputError, RidgeModel, SolverError, StreamingRidge
+from streamridge.plugin import Solution
+from streamridge_solvers.cd import CoordinateDescent
+
+
+def learned(X, y, alpha=0.0, weights=None, **options):
+    ridge = StreamingRidge(alpha, **options)
+    ridge.update(X, y, weights=weights)
+    return ridge
+
+
+def correlated_rows(n, p, k=None):
+    X, y = make_rows(n, p, k, offset=2.0)
+    return X + 2 * X[:, :1], y
+
+
+def elastic_net(X, y, alpha, l1, weights=None, **options):
+    """scikit-learn halves the squared errors, and divides them by the rows' weight."""
+    total = len(y) if weights is None else weights.sum()
+    strength = alpha + l1 / 2
+    net = ElasticNet(strength / total, l1_ratio=l1 / 2 / strength, tol=1e-13, max_iter=10**6, **options)
+    return net.fit(X, y, weights).coef_, net.intercept_
+
+
+def assert_optimal(model, X, y, alpha, l1, factors=1.0, tolerance=1e-9):
+    pull = 2 * (X - X.mean(axis=0)).T @ (y - model.predict(X)) - 2 * alpha * factors * model.coef
+    balanced = np.where(model.coef == 0, np.clip(pull, -l1 * factors, l1 * factors), l1 * factors * np.sign(model.coef))
+    assert np.all(np.abs(pull - balanced) <= tolerance * len(y) * X.std(axis=0) * y.std() + 1e-20)
+
+
+@pytest.mark.parametrize(("alpha", "l1"), [(0, 3.0), (0, 150.0), (40, 90.0)])
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"positive": True}], ids=str)
+@pytest.mark.parametrize("weights", [None, np.resize([1.0, 0.3, 2.5], 120)], ids=["unweighted", "weighted"])
+def test_it_equals_scikit_learn(alpha, l1, options, weights):
+    X, y = correlated_rows(120, 12)
+    own = {"solver": "positive"} if "positive" in options else options
+    model, expected = (
+        learned(X, y, alpha, weights, **own).solve(l1=l1),
+        elastic_net(X, y, alpha, l1, weights, **options),
+    )
+    assert_fit(model, expected, 1e-8)
+    assert (model.coef == 0).tolist() == (expected[0] == 0).tolist()
+
+
+def test_standardising_penalises_each_coefficient_per_sd():
+    X, y = make_rows(100, 6)
+    X *= np.logspace(-4, 4, 6)
+    coef, intercept = elastic_net(X / X.std(axis=0), y, 5, 80)
+    assert_fit(learned(X, y, 5, standardize=True).solve(l1=80), (coef / X.std(axis=0), intercept), 1e-8)
+
+
+def test_penalty_factors_apply_to_both_penalties():
+    X, y = correlated_rows(100, 5)
+    factors = np.array([0, 1, 30, 0.1, 2])
+    model = learned(X, y, 3, penalty_factor=factors).solve(l1=100)
+    assert_optimal(model, X, y, 3, 100, factors)
+    assert model.coef[2] == 0 != model.coef[0]
+
+
+@pytest.mark.parametrize("l1", [1e-3, 0.5, 20])
+@pytest.mark.parametrize("case", ["wide", "duplicates", "levels", "free levels", "constant", "ill-conditioned", "many"])
+def test_hard_data(case, l1):
+    X, y = make_rows(*{"wide": (15, 60), "many": (400, 230)}.get(case, (80, 5)))
+    levels = np.eye(4)[np.arange(len(y)) % 4]
+    more = {"duplicates": np.hstack([X, -X]), "levels": levels, "free levels": levels, "constant": 0 * X + 3}
+    X, y = np.hstack([X, more.get(case, X[:, :0])]), y + levels @ [3, -2, 1, 0]
+    X, y = conditioned_rows(80, 6, 1e5, seed=0) if case == "ill-conditioned" else (X, y)
+    factors = np.where(np.arange(X.shape[1]) >= 5, 0.0, 1.0) if case == "free levels" else np.ones(X.shape[1])
+    assert_optimal(learned(X, y, penalty_factor=factors).solve(l1=l1), X, y, 0, l1, factors)
+
+
+def test_the_ends_of_the_path():
+    X, y = make_rows(60, 4)
+    ridge, largest = learned(X, y, 1.0), 2 * np.abs((X - X.mean(axis=0)).T @ y).max()
+    assert_fit(ridge.solve(l1=0), batch_fit(X, y))
+    assert_allclose(ridge.solve(l1=largest).coef, 0, atol=1e-14)
+    assert np.count_nonzero(ridge.solve(l1=0.999 * largest).coef) == 1
+    assert ridge.solve(l1=1e100).intercept == pytest.approx(y.mean())
+    assert_fit(ridge.solve(), batch_fit(X, y))
+
+
+def test_each_target_has_its_own_l1_also_when_loaded():
+    X, Y = correlated_rows(90, 6, 3)
+    Y[::4, 2] = np.nan
+    solved = learned(X, Y, 1.0, on_invalid="skip").solve(l1=[0, 200, 60])
+    model = RidgeModel.from_bytes(solved.to_bytes())
+    assert model.l1.tolist() == [0, 200, 60]
+    assert_allclose(model.coef[0], batch_fit(X, Y[:, 0])[0], rtol=1e-10)
+    for target, rows in ((1, slice(None)), (2, np.arange(90) % 4 > 0)):
+        coef, intercept = elastic_net(X[rows], Y[rows, target], 1.0, model.l1[target])
+        assert_allclose(model.coef[target], coef, atol=1e-8)
+        errors = Y[rows, target] - X[rows] @ coef - intercept
+        assert model.r2[target] == pytest.approx(1 - errors.var() / Y[rows, target].var())
+    assert model.report.digits == solved.report.digits > 12
+    assert np.isnan(model.std_errors).all(axis=1).tolist() == [False, True, True]
+    assert str(model.summary()) == str(solved.summary())
+    assert "l1 200" in str(model.summary())
+
+
+def test_it_starts_from_the_last_answer():
+    ridge = learned(*correlated_rows(200, 40))
+    cold = ridge.solve(l1=50).report
+    assert cold.solver == "cd"
+    assert ridge.solve(l1=50.01).report.iterations < cold.iterations
+
+
+@dataclass
+class Misled:
+    """It answers a problem with other thresholds."""
+
+    factor: float
+    name = "misled"
+    takes_l1 = True
+
+    def solve(self, problem):
+        coef = np.linalg.solve(problem.gram, problem.cross)
+        return Solution(np.sign(coef) * np.maximum(np.abs(coef) - self.factor * problem.threshold, 0))
+
+
+@pytest.mark.parametrize("factor", [0, 1, 1e9])
+def test_the_core_refuses_an_answer_that_is_not_optimal(factor):
+    with pytest.raises(SolverError, match=r"'misled'.*not the best one under this l1"):
+        learned(*correlated_rows(60, 4)).solve(solver=Misled(factor), l1=30)
+
+
+def test_requests_that_cannot_be_served_say_what_would():
+    ridge = learned(*correlated_rows(60, 30), folds=6)
+    with pytest.raises(SolverError, match="'qr' does not take l1; use one of 'auto', 'cd', 'positive'"):
+        ridge.solve(solver="qr", l1=1)
+    with pytest.raises(SolverError, match="within 1 sweeps"):
+        ridge.solve(solver=CoordinateDescent(max_iterations=1), l1=1)
+    with pytest.raises(InputError, match="features="):
+        ridge.solve(l1=1, errors="cluster")
+    for l1 in (-1, np.nan, "much", [1, 2], None):
+        with pytest.raises(InputError, match="l1"):
+            ridge.solve(l1=l1)
