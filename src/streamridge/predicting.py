@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.batch import Rows, stable_groups
+from streamridge.inputs.blocks import as_plain_rows
 from streamridge.inputs.pieces import features_in_pieces
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import refusals
@@ -98,6 +99,7 @@ class PlainPredictor:
 
     def many(self, X: Any, keys: Any = 0) -> Floats | None:
         schema = self._schema
+        X = X if type(X) is np.ndarray else as_plain_rows(X, schema)
         is_plain = (type(X) is np.ndarray and X.ndim == 2) or type(X) is list
         if not (is_plain and schema.is_plain and len(X) * schema.p <= MOST_PLAIN_VALUES and schema.k <= _FEW_TARGETS):
             return None

@@ -1,6 +1,7 @@
 """Ridge regression on a stream."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any, Literal
@@ -13,7 +14,7 @@ from streamridge.errors import ClockError, NoDataError, SolverError
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import read_features
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.predict import STAMP
+from streamridge.kernels.predict import SOLVED, STAMP
 from streamridge.learning import admission
 from streamridge.learning.admission import Receipt
 from streamridge.learning.state import ONLY_KEY, State
@@ -61,8 +62,8 @@ class StreamingRidge(Learner):
     """
 
     _kind = "stream"
-    _model: RidgeModel | None = None
-    """The latest fit, from `_model_version` of the state."""
+    _model: Callable[[], RidgeModel | None] = staticmethod(lambda: None)
+    """Gives the fit of `_model_version` of the state. One that is quick to make again is held only weakly."""
     _model_version = -1
     _last_coef: Floats | None = None
     _predictor: PlainPredictor | None = None
@@ -176,41 +177,46 @@ class StreamingRidge(Learner):
 
     def _solved(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> RidgeModel:
         usual, version = alpha is None and solver is None, self._state.ledger.version(0)
-        if usual and self._model is not None and self._model_version == version:
-            return self._model
+        if usual and self._model_version == version and (latest := self._model()) is not None:
+            return latest
         sheet = self._flushed_sheet(alpha, solver)
         model = self._model_of(sheet, sheet.fit(ONLY_KEY, self._warm_start(sheet)))
         if usual:
-            self._model, self._model_version = model, version
+            self._model = weakref.ref(model) if sheet.solve_stacked(ONLY_KEY) else lambda: model
+            self._model_version = version
         return model
 
-    def _current_predictor(self) -> PlainPredictor:
-        """It makes no model if it can do without."""
-        whole = self._whole()
-        state = whole._state
-        with state.lock:
-            sheet, predictor = whole._flushed_sheet(), whole._predictor
-            if sheet.solve_stacked(ONLY_KEY):
-                plans, stamps = sheet.answers.plans, sheet.answers.stamps
-            else:
-                plans, stamps = whole._solved()._plans, np.array([(state.ledger.version(0), 0)], STAMP)
-            if predictor is None or predictor.arguments.stamps is not stamps:
-                whole._predictor = predictor = PlainPredictor(state.schema, plans, stamps, state.ledger.accounts)
-            return predictor
+    def _fresh_predictor(self) -> PlainPredictor:
+        """Under the lock. It makes no model if it can do without."""
+        state, sheet, predictor = self._state, self._flushed_sheet(), self._predictor
+        if sheet.solve_stacked(ONLY_KEY):
+            plans, stamps = sheet.answers.plans, sheet.answers.stamps
+        else:
+            plans, stamps = self._solved()._plans, np.array([(state.ledger.version(0), SOLVED)], STAMP)
+        if predictor is None or predictor.arguments.plans is not plans:
+            self._predictor = predictor = PlainPredictor(state.schema, plans, stamps, state.ledger.accounts)
+        return predictor
 
     def predict(self, X: Any) -> Floats:
         """`solve().predict(X)`, which solves again only if something changed."""
         if not self._state.has_columns and read_features(X).length == 0:
             return np.empty(0)
-        plain = self._current_predictor().many(X)
-        return self.solve().predict(X) if plain is None else plain
+        whole = self._whole()
+        with whole._state.lock:
+            plain = whole._fresh_predictor().many(X)
+            if plain is not None:
+                return plain
+            model = whole._solved()
+        return model.predict(X)
 
     def predict_one(self, x: Any) -> Any:
         """`solve().predict_one(x)`, which solves again only if something changed."""
         predictor = self._predictor
         if predictor is not None and (prediction := predictor.one_if_fresh(x)) is not None:
             return prediction
-        prediction = self._current_predictor().one(x)
+        whole = self._whole()
+        with whole._state.lock:
+            prediction = whole._fresh_predictor().one(x)
         return self.solve().predict_one(x) if prediction is None else prediction
 
     def tune(self, alphas: ArrayLike | None = None, per_target: bool = False) -> Tuning:

@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
 from oracles import make_rows
@@ -67,5 +69,33 @@ def test_a_batch_means_the_same_with_plain_targets_and_any_other(form, offsets):
         return ridge.update(
             form(X), y, weights=np.arange(12), time=NOW + np.arange(12)[::-1], source="log", offsets=offsets
         )
+
+    assert outcome(call, True) == outcome(call, False)
+
+
+FRAMES = {
+    "floats": lambda library, columns: library.DataFrame(columns),
+    "reordered, with more": lambda library, columns: library.DataFrame(
+        {"note": ["x"] * 12} | dict(reversed(columns.items()))
+    ),
+    "mixed numbers": lambda library, columns: library.DataFrame(
+        columns | {"a": np.arange(12) + 2**40, "b": np.float32(Y)}
+    ),
+    "booleans": lambda library, columns: library.DataFrame(columns | {"a": Y > 0}),
+    "a null": lambda library, columns: library.DataFrame(columns | {"a": [None, *Y[1:]]}),
+    "times": lambda library, columns: library.DataFrame(columns | {"a": np.arange(12).astype("M8[ms]")}),
+    "text": lambda library, columns: library.DataFrame(columns | {"a": ["1"] * 12}),
+    "one too few": lambda library, columns: library.DataFrame({"a": Y, "b": Y}),
+}
+
+
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+@pytest.mark.parametrize("make", FRAMES.values(), ids=FRAMES)
+def test_a_short_frame_means_the_same_as_its_columns(library, make):
+    frame = make(library, dict(zip(NAMES, X.T, strict=True)))
+
+    def call(ridge, kind):
+        y = library.Series(Y) if kind is dict else UserList(Y)
+        return ridge.update(frame, y, time=NOW), ridge.predict(frame).tolist()
 
     assert outcome(call, True) == outcome(call, False)

@@ -4,12 +4,14 @@ from .accuracy import ACCURACY
 from .bulk import BULK, OPTIONS, VARIANTS
 from .calls import CALLS
 from .endurance import ENDURANCE
+from .estimators import ESTIMATORS
 from .inputs import INPUTS
 from .kafka import KAFKA
 from .predicting import PREDICTING
 from .processes import PROCESS_FIGURES, PROCESSES
 from .solving import SOLVING
 from .streams import STREAMS
+from .terms import TERMS
 
 RACES = {
     "Bulk fits": BULK,
@@ -20,6 +22,8 @@ RACES = {
     "Solving and tuning": SOLVING,
     "Other inputs": INPUTS,
     "Forgetting and keys": STREAMS,
+    "Terms and many levels": TERMS,
+    "Estimators": ESTIMATORS,
     "Whole processes": PROCESSES,
 }
 

@@ -24,6 +24,7 @@ from streamridge.kernels.codegen.pairs import (
 )
 from streamridge.kernels.codegen.simd import (
     Number,
+    at,
     biased_exponent,
     decayed,
     greatest,
@@ -31,6 +32,7 @@ from streamridge.kernels.codegen.simd import (
     larger,
     load,
     magnitude,
+    prefetch,
     smaller,
     splat,
     store,
@@ -52,6 +54,17 @@ def clear(record: Record) -> None:
 def copy(into: Record, source: Record) -> None:
     for entry in range(0, into.size if into.address != source.address else 0, into.step):
         store(load(source.weight, entry), into.weight, entry)
+
+
+@helper
+def fetch(record: Record) -> None:
+    """Start bringing a record into the cache, for use soon."""
+    for entry in range(0, (at(record.products) - record.address) // 8, 8):
+        prefetch(at(record.weight, entry))
+    for i in range(record.columns):
+        for j in range(0, smaller(i, record.p), 8):
+            prefetch(at(record.products, HIGH, i, j))
+            prefetch(at(record.products, LOW, i, j))
 
 
 @helper

@@ -31,7 +31,7 @@ NONE, FLOAT, NUMPY_FLOAT, INT, NUMPY_INT, ARRAY, DICT, LIST, TUPLE, RANGE, OTHER
 
 _TYPE, _BODY, _TUPLE_ITEMS = object.__basicsize__ - 8, object.__basicsize__, tuple.__basicsize__
 _INT64 = np.dtype(np.int64).num
-_MOST_SCATTERED_VALUES = 4096  # `pack` reads a larger array quicker, unless its rows are contiguous float64
+_MOST_SCATTERED_VALUES = 1 << 14  # `pack` reads a larger array quicker, unless its rows are contiguous float64
 
 
 class Reader(NamedTuple):
@@ -193,5 +193,5 @@ def are_valid(start: int, stop: int) -> bool:
     """Whether all the values between two addresses in a padded buffer are numbers within range."""
     invalid = splat(0.0)
     for address in range(start, stop, VECTOR_BYTES):
-        invalid = count_invalid(invalid, load(address))
+        invalid += count_invalid(0.0, load(address))  # added apart, so that no turn waits for the last
     return bool(total(invalid) == 0)

@@ -35,7 +35,7 @@ from streamridge.kernels.codegen.simd import (
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.equations import Objective, find_factors, find_scales, has_vanished
 from streamridge.kernels.ledger import MANY_EXPIRED, Books
-from streamridge.kernels.merge import borrow_from, copy, uncentre
+from streamridge.kernels.merge import borrow_from, copy, fetch, uncentre
 from streamridge.kernels.predict import DEFERRED, NO_DATA, SOLVED, coef_address, parts_of
 from streamridge.kernels.record import Record, Shape, bundle_at, record_at, record_size
 from streamridge.kernels.refine import (
@@ -75,12 +75,12 @@ class Question(NamedTuple):
 
 
 class Answers(NamedTuple):
-    """Each array has an entry for each key."""
+    """The arrays have an entry for each key."""
 
     stamps: np.ndarray
     plans: Floats
     pairs: Floats
-    """(keys, k, 2, padded p): the coefficients."""
+    """(1, k, 2, padded p): a stream's coefficients to all their digits. Keys need no more than their plans."""
     outcomes: Floats
     """(keys, k, OUTCOMES)"""
 
@@ -196,10 +196,10 @@ def _publish(bundle: Record, centred: bool, pairs: View, outcomes: View, lane: i
         store(load_scalar(at(bundle.means, HIGH, j) + 8 * lane) if centred else 0.0, plan + 8 * j)
     for target in range(k):
         for j in range(p):
-            high = load_scalar(at(pairs, target, HIGH, j) + 8 * lane)
-            store(high, coef_address(plan, p, k, target, j))
-            store(high, answers.pairs, key, target, HIGH, j)
-            store(load_scalar(at(pairs, target, LOW, j) + 8 * lane), answers.pairs, key, target, LOW, j)
+            store(load_scalar(at(pairs, target, HIGH, j) + 8 * lane), coef_address(plan, p, k, target, j))
+        for plane in range(2 if key < len(answers.pairs) else 0):
+            for j in range(p):
+                store(load_scalar(at(pairs, target, plane, j) + 8 * lane), answers.pairs, key, target, plane, j)
         for outcome in range(OUTCOMES):
             store(load_scalar(at(outcomes, target, outcome) + 8 * lane), answers.outcomes, key, target, outcome)
         store(load_scalar(at(outcomes, target, LEVEL) + 8 * lane), levels + 8 * target)
@@ -224,6 +224,8 @@ def solve_keys(
         key = keys[index]
         account, stamp = books.accounts[key], answers.stamps[key]
         version = account.version + (books.accounts[POOL].version if question.borrow > 0 else 0)
+        if index + LANES < len(keys) and books.timeline[0].panes * books.timeline[0].folds == 1:
+            fetch(record_at(shape, slots.records, keys[index + LANES]))
         if stamp.version != version:
             own = record_at(shape, totals + waiting * record_bytes)
             total = total_of(slots, books, key, ALL_FOLDS, own)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, PythonObject, brief_kernel, direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH
-from streamridge.kernels.codegen.simd import at, larger, load, magnitude, prefetch, regain_gil, release_gil, store
+from streamridge.kernels.codegen.simd import at, larger, load, magnitude, regain_gil, release_gil, store
 from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, LEVEL, STEP, TYPE, Floats, Integers
 from streamridge.kernels.gram import Workspace, sum_band
 from streamridge.kernels.ledger import (
@@ -22,7 +22,7 @@ from streamridge.kernels.ledger import (
     is_believed,
     slot_of,
 )
-from streamridge.kernels.merge import centre, clear, copy, hold_one_row, merge
+from streamridge.kernels.merge import centre, clear, copy, fetch, hold_one_row, merge
 from streamridge.kernels.objects import NONE, Reader, are_valid, kind_of, length_of, read_rows, read_values
 from streamridge.kernels.pack import pack
 from streamridge.kernels.precision import AUTO, EXTENDED, Policy, is_doubtful
@@ -241,7 +241,7 @@ def add_staged(
             stop += 1
         stored = record_at(slots.shape, slots.records, slot)
         if stop < live:
-            prefetch(at(slots.records, order[stop] >> _ROW_BITS))
+            fetch(record_at(slots.shape, slots.records, order[stop] >> _ROW_BITS))
         if not open_slot(slots, timeline, slot, stage.numbers[POSITION, order[start]]):
             clear(stored)
         if stop - start >= FEWEST_TILED_ROWS:

@@ -16,6 +16,7 @@ import numpy as np
 
 from streamridge.errors import InputError, Refusal
 from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.blocks import as_plain_rows, as_plain_targets
 from streamridge.inputs.delivery import Delivery, read_offsets
 from streamridge.inputs.encoding import Fault, invalid
 from streamridge.inputs.forms import one_row as as_batch
@@ -90,15 +91,19 @@ def update(
         intake = state.intake or _new_intake(state)
         ranges = NO_SOURCE if source is None else state.positions.tables.get(source) if type(source) is str else None
         if intake is not None and ranges is not None:
-            rows: Any = X if state.schema.is_plain else _stored_row(state, X) if one_row else None
+            rows, targets = X, y
+            if not state.schema.is_plain:
+                rows = _stored_row(state, X) if one_row else None
+            elif not (one_row or type(X) is type(y) is np.ndarray):
+                rows, targets = as_plain_rows(X, state.schema), as_plain_targets(y, X, state.schema)
             numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)
             times = seconds_of(time) * intake.units_per_second if type(time) is datetime else time
             feeder, now = state.feeder, 0.0 if time is None else wall_clock()
             stage = feeder.stage.arrays
-            taken = take(intake, stage, one_row, rows, y, numbers, weights, times, fold, offsets, ranges, now)
+            taken = take(intake, stage, one_row, rows, targets, numbers, weights, times, fold, offsets, ranges, now)
             if taken == NO_ROOM and (borrowed := feeder.stage_to_borrow(1 if one_row else len(rows))):
                 feeder.borrowed, stage = borrowed, borrowed.arrays
-                taken = take(intake, stage, one_row, rows, y, numbers, weights, times, fold, offsets, ranges, now)
+                taken = take(intake, stage, one_row, rows, targets, numbers, weights, times, fold, offsets, ranges, now)
                 if taken < 0:
                     feeder.give_back()
             if taken > 0:

@@ -20,9 +20,9 @@ _SHARED_BYTES = 1 << 20
 
 
 def usual_capacity(shape: Shape, folds: int, keyed: bool) -> int:
-    """Enough rows that summing them outweighs visiting their slots, in about the memory of two records."""
+    """Enough rows that summing them outweighs visiting their slots, in about the memory of a record or two."""
     if shape.columns <= NARROW_COLUMNS:
-        return max(48, -(-shape.columns // 4) * 16) * (_MOST_SLOTS if keyed else min(folds, _MOST_SLOTS))
+        return min(max(32, (shape.columns - 7) // 4 * 32), 512) * (_MOST_SLOTS if keyed else min(folds, _MOST_SLOTS))
     return min(_WIDE_ROWS, max(_WIDE_BYTES // 8, record_size(shape) // 4) // shape.span)
 
 

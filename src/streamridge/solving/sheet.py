@@ -64,7 +64,10 @@ def _new_answers(keys: int, p: int, k: int) -> Answers:
     stamps = np.zeros(keys, STAMP)
     stamps["version"] = -1
     return Answers(
-        stamps, np.zeros((keys, plan_length(p, k))), np.zeros((keys, k, 2, padded(p))), np.zeros((keys, k, OUTCOMES))
+        stamps,
+        np.zeros((keys, plan_length(p, k))),
+        np.zeros((min(keys, 1), k, 2, padded(p))),
+        np.zeros((keys, k, OUTCOMES)),
     )
 
 
@@ -99,7 +102,7 @@ class Sheet:
 
     def fit(self, keys: Integers, last_coef: Floats | None) -> list[CohortFit]:
         """One key's fits, with the moments that their statistics need."""
-        key, answers = keys.item(), self.answers
+        key = keys.item()
         cohorts = self._store.cohorts(key)
         if not self.solve_stacked(keys):
             return fit_cohorts(cohorts, self.schema, self.objective, self.options, last_coef)
@@ -196,7 +199,7 @@ class Sheet:
 
 
 def _lines_of(answers: Answers, keys: Integers | slice, p: int, k: int) -> Lines:
-    centres, levels, coefs = read_plans(answers.plans[keys], p, k)
+    centres, levels, coefs = (array[keys] for array in read_plans(answers.plans, p, k))
     lines = Lines(centres, levels, answers.outcomes[keys, :, INTERCEPT], coefs)
     unsolved = answers.stamps["state"][keys] != SOLVED
     lines.levels[unsolved] = lines.intercepts[unsolved] = lines.coefs[unsolved] = np.nan
