@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -143,3 +144,22 @@ def test_a_time_in_milliseconds_neither_empties_nor_jams_the_join(recipes):
         if row == 60:
             assert list(join.waiting) == list(range(61))
     assert list(join.waiting) == list(range(390, 500))
+
+
+def test_a_shutdown_in_the_middle_of_an_update_saves_the_rows_before_it(recipes, tmp_path):
+    class Interrupting:
+        def __array__(self, dtype=None, copy=None):
+            signal.raise_signal(signal.SIGTERM)
+
+    ridge, usual = StreamingRidge(), signal.getsignal(signal.SIGTERM)
+    ridge.update(X[:100], Y[:100], source="log", offsets=range(100))
+    recipes.save_on_shutdown(ridge, tmp_path / "state")
+    try:
+        with pytest.raises(SystemExit):
+            ridge.update(Interrupting(), Y[100:200], source="log", offsets=range(100, 200))
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+    saved = StreamingRidge.load(tmp_path / "state")
+    assert saved.positions == {"log": 100}
+    assert_fit(saved.solve(), batch_fit(X[:100], Y[:100]))
