@@ -1,6 +1,7 @@
 """`l1`, against scikit-learn's elastic net and against the optimality conditions on the rows themselves."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pytest
@@ -144,3 +145,67 @@ def test_requests_that_cannot_be_served_say_what_would():
     for l1 in (-1, np.nan, "much", [1, 2], None):
         with pytest.raises(InputError, match="l1"):
             ridge.solve(l1=l1)
+
+
+def refit_errors(X, y, labels, alphas, l1s, **options):
+    errors = np.zeros((len(alphas), len(l1s)))
+    for (i, alpha), (j, l1), label in product(enumerate(alphas), enumerate(l1s), np.unique(labels)):
+        out = labels == label
+        rows = X[~out], y[~out]
+        coef, intercept = elastic_net(*rows, alpha, l1, **options) if l1 else batch_fit(*rows, alpha)
+        errors[i, j] += np.sum((y[out] - X[out] @ coef - intercept) ** 2)
+    return errors / len(y)
+
+
+def sparse_rows(k=None):
+    X, y = correlated_rows(90, 3, k)
+    return np.hstack([X, make_rows(90, 9, seed=1)[0]]), y
+
+
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"positive": True}], ids=str)
+def test_tuning_equals_refits(options):
+    (X, y), alphas, l1s = sparse_rows(), [4.0, 0.0], [20.0, 1e4, 0.5, 100.0, *([] if options else [0.0])]
+    own = {"solver": "positive"} if "positive" in options else options
+    tuning = learned(X, y, folds=3, **own).tune(alphas, l1s=l1s)
+    expected = refit_errors(X, y, np.arange(90) % 3, alphas, l1s, **options)
+    assert_allclose(tuning.errors, expected, rtol=1e-8)
+    i, j = np.unravel_index(expected.argmin(), expected.shape)
+    assert (tuning.best_alpha, tuning.best_l1, tuning.model.l1) == (alphas[i], l1s[j], l1s[j])
+    assert_fit(tuning.model, elastic_net(X, y, alphas[i], l1s[j], **options), 1e-8)
+
+
+def test_tiny_residuals_are_not_lost_along_the_path():
+    X, y = conditioned_rows(90, 3, 10, seed=0, residual=1e-7)
+    ridge, labels, expected = learned(X, y, folds=3, precision="extended"), np.arange(90) % 3, 0
+    for out in (labels == label for label in range(3)):
+        model = learned(X[~out], y[~out], precision="extended").solve(l1=1e-9)
+        expected += np.sum((y[out] - model.predict(X[out])) ** 2) / 90
+    assert ridge.tune([0], l1s=[1e-9, 1]).errors[0, 0] == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+def test_the_default_path_runs_from_no_features_to_all_and_is_drawn():
+    X, Y = sparse_rows(2)
+    Y[:, 1] *= 30
+    ridge = learned(X, Y, folds=3)
+    tuning = ridge.tune(per_target=True, l1s="auto")
+    assert tuning.errors.shape == (len(tuning.alphas), 100, 2)
+    assert np.abs(ridge.solve(l1=tuning.l1s[0]).coef).max() < 1e-12 < np.abs(ridge.solve(l1=tuning.l1s[1]).coef).max()
+    assert tuning.l1s[-1] < tuning.best_l1[0] < tuning.best_l1[1] < tuning.l1s[0]
+    assert (tuning.errors.min(axis=(0, 1)) < ridge.tune().errors.min(axis=0)).all()
+
+    _, trace = tuning.plot("y1").axes
+    drawn = np.sort([line.get_ydata()[50] for line in trace.lines if len(line.get_xdata()) == 100])
+    expected = elastic_net(X, Y[:, 1], tuning.best_alpha[1], tuning.l1s[49])[0] * X.std(axis=0)
+    assert_allclose(drawn, np.sort(expected), atol=1e-7)
+
+
+def test_what_tuning_cannot_serve():
+    X, y = sparse_rows()
+    with pytest.raises(InputError, match="folds=5"):
+        learned(X, y).tune(l1s="auto")
+    with pytest.raises(SolverError, match="does not take l1"):
+        learned(X, y, folds=3, solver="cg").tune(l1s="auto")
+    for l1s in ([], [-1], "all", np.ones(10**5)):
+        with pytest.raises(InputError, match="l1s"):
+            learned(X, y, folds=3).tune(l1s=l1s)
+    assert learned(X, 0 * y, folds=3).tune(l1s="auto").best_l1 == 0

@@ -28,7 +28,7 @@ from streamridge.solving.requests import Errors, fit_stream, is_clustered
 from streamridge.solving.selection import select
 from streamridge.solving.sheet import Sheet
 from streamridge.terms import Term
-from streamridge.tuning import Tuning, tune
+from streamridge.tuning import L1s, Tuning, tune
 
 _NO_L1 = 0.0
 
@@ -219,7 +219,7 @@ class StreamingRidge(Learner):
             prediction = whole._fresh_predictor().one(x)
         return self.solve().predict_one(x) if prediction is None else prediction
 
-    def tune(self, alphas: ArrayLike | None = None, per_target: bool = False) -> Tuning:
+    def tune(self, alphas: ArrayLike | None = None, per_target: bool = False, *, l1s: L1s = None) -> Tuning:
         """Find the alpha that should predict best: by cross-validation on the `folds`, or its generalised form.
 
         The model's own alpha stays as it is; `configure(alpha=tuning.best_alpha)` adopts the choice.
@@ -227,10 +227,12 @@ class StreamingRidge(Learner):
         Args:
             alphas: The candidates. By default, a logarithmic grid that suits the features' scales.
             per_target: Choose an alpha for each target, rather than the one with the least mean error over them all.
+            l1s: Candidates for l1, each tried with every alpha, or "auto" for a path of 100. It needs `folds`.
         """
         copy = self._copy_with_rows()
         state = copy._state
-        return tune(state.store.cohorts(0, by_fold=True), state.schema, state.options, alphas, per_target, copy.solve)
+        cohorts = state.store.cohorts(0, by_fold=True)
+        return tune(cohorts, state.schema, state.options, alphas, per_target, copy.solve, l1s)
 
     def __repr__(self) -> str:
         return f"<StreamingRidge: alpha={self.options.alpha}, {len(self.features)} features, {self.n_rows:,} rows>"

@@ -5,6 +5,7 @@ from .bulk import BULK, OPTIONS, VARIANTS
 from .calls import CALLS
 from .endurance import ENDURANCE
 from .estimators import ESTIMATORS
+from .inference import INFERENCE
 from .inputs import INPUTS
 from .kafka import KAFKA
 from .predicting import PREDICTING
@@ -20,6 +21,7 @@ RACES = {
     "Small calls": CALLS,
     "Predicting": PREDICTING,
     "Solving and tuning": SOLVING,
+    "Inference and the lasso": INFERENCE,
     "Other inputs": INPUTS,
     "Forgetting and keys": STREAMS,
     "Terms and many levels": TERMS,

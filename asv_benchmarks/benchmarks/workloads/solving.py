@@ -11,10 +11,11 @@ from streamridge import StreamingRidge
 
 from ..sizes import scaled
 from .calls import POLL
-from .data import ALPHA, agree, bulk_rows, some_rows
+from .data import ALPHA, Rows, agree, bulk_rows, some_rows
 from .kinds import Job, Race, Rival, Side
 
 ALPHAS = np.geomspace(1e-3, 1e4, 50)
+FEW_ALPHAS = np.geomspace(1e-2, 1e6, 20)
 
 
 def penalised_system(rows):
@@ -85,7 +86,45 @@ def sklearn_tune(rows):
 
 
 def tuning_rows():
-    return some_rows(scaled(200_000, at_least=400), 100)
+    return some_rows(scaled(180_000, at_least=400), 90)
+
+
+def many_targets():
+    """Their noise differs, so that they choose many different alphas."""
+    rows = some_rows(scaled(5000, at_least=400), 100, scaled(2000, at_least=4))
+    noise = np.random.default_rng(2).standard_normal(rows.y.shape) * np.geomspace(0.1, 100, rows.y.shape[1])
+    return Rows(rows.X, rows.y + noise)
+
+
+def tuning_each(rows, run, tolerance):
+    def check():
+        alphas, coef = run()
+        for alpha in np.unique(alphas):
+            agree(coef[alphas == alpha], rows.coef_from(*rows.products, alpha)[alphas == alpha], tolerance)
+
+    return Job(run, check)
+
+
+def tune_each(rows):
+    def run():
+        ridge = StreamingRidge(folds=5)
+        ridge.update(rows.X, rows.y)
+        tuned = ridge.tune(FEW_ALPHAS, per_target=True)
+        return tuned.best_alpha, tuned.model.coef
+
+    return tuning_each(rows, run, 1e-8)
+
+
+def himalaya_tune_each(rows):
+    from himalaya.ridge import RidgeCV
+
+    X, y = rows.X.astype(np.float32), rows.y.astype(np.float32)
+
+    def run():
+        tuned = RidgeCV(FEW_ALPHAS, fit_intercept=True, cv=5).fit(X, y)
+        return tuned.best_alphas_, tuned.coef_.T
+
+    return tuning_each(rows, run, 1e-3)
 
 
 SOLVING = [
@@ -99,6 +138,12 @@ SOLVING = [
         partial(solve_again, solver="cg"),
         (Rival(Side("SciPy Cholesky", scipy_cholesky), 2),),
     ),
-    Race("tune 200,000 x 100", tuning_rows, tune, (Rival(Side("scikit-learn RidgeCV", sklearn_tune), 150),)),
-    Race("tune 200,000 x 100, 5 folds", tuning_rows, partial(tune, folds=5)),
+    Race("tune 180,000 x 90", tuning_rows, tune, (Rival(Side("scikit-learn RidgeCV", sklearn_tune), 150),)),
+    Race("tune 180,000 x 90, 5 folds", tuning_rows, partial(tune, folds=5)),
+    Race(
+        "tune each of 2,000 targets, 5,000 x 100, 5 folds",
+        many_targets,
+        tune_each,
+        (Rival(Side("himalaya RidgeCV, float32", himalaya_tune_each), 2),),
+    ),
 ]

@@ -1,9 +1,8 @@
-"""From a stream's moments and some alphas to the best of them, and the model there."""
+"""From a stream's moments and some penalties to the best of them, and the model there."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,19 +11,22 @@ from streamridge.errors import InputError, NoDataError, PrecisionError
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.equations import Objective
 from streamridge.moments.records import Cohort, Moments
-from streamridge.options import LARGEST_PENALTY, Options, checked_alpha
+from streamridge.options import Options, checked_penalties
 from streamridge.plugin import read_only
+from streamridge.solving.asking import l1_solver
 from streamridge.solving.fit import fit
 from streamridge.solving.system import System
-from streamridge.tuning.scores import Search, Tally, coefficient_path, held_out_tally, training_tally
+from streamridge.tuning.scores import Tally, held_out_tally, training_tally
+from streamridge.tuning.search import Search, default_alphas, default_l1s
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _STEPS_PER_DECADE = 5
-_MOST_STEPS = 200
+_MOST_PAIRS = 100_000
+
+L1s = ArrayLike | Literal["auto"] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,24 +38,28 @@ class Tuning:
     errors: Floats
     """The estimated mean squared error on new rows: (alphas,) for one-dimensional y, and otherwise (alphas, k).
 
-    It is NaN, and that alpha is not chosen, where the summary cannot support an estimate.
+    With `l1s`, they have an axis after the alphas'. It is NaN, and never chosen, where the summary cannot support it.
     """
     best_alpha: Any
     """A float, or (k,) if each target of a two-dimensional y has its own."""
     model: Any
-    """The fit of all the rows at `best_alpha`: a `RidgeModel`, or a `KeyedModel`."""
+    """The fit of all the rows at `best_alpha` and `best_l1`: a `RidgeModel`, or a `KeyedModel`."""
     method: str
     """Such as "5-fold cross-validation"."""
+    l1s: Floats | None
+    """The candidates for l1, if any were asked for."""
+    best_l1: Any
+    """Shaped like `best_alpha`, and zero without `l1s`."""
     _traced: list[Cohort] = field(repr=False)
     """For each target, the key that has most rows."""
     _search: Search = field(repr=False)
 
     def plot(self, target: str | int | None = None) -> "Figure":
-        """Draw every target's error curve, and the ridge trace of one: by name or position, and by default the first.
+        """Draw every target's error curve, and the coefficients of one: by name or position, and by default the first.
 
         It needs matplotlib, which the `plot` extra installs.
         """
-        from streamridge.tuning.plots import draw
+        from streamridge.tuning.plots import Curves, draw
 
         names = self.model.targets
         index = names.index(target) if target in names else 0 if target is None else target
@@ -62,28 +68,44 @@ class Tuning:
         targets, folds = next(cohort for cohort in self._traced if index in cohort.targets)
         moments = Moments.total(folds)
         spreads = np.sqrt(np.abs(moments.squares[: moments.p]) / moments.weight)
-        return draw(self, int(index), coefficient_path(moments, self._search, targets.index(int(index))) * spreads)
+        search, k = self._search, len(names)
+        alphas = np.broadcast_to(self.best_alpha, k)
+        if self.l1s is None:
+            curves = Curves("alpha", self.alphas, self.errors.reshape(-1, k), alphas)
+        else:
+            search = search._replace(alphas=np.full(len(self.l1s), alphas[index]), l1s=self.l1s)
+            rows = np.argmax(self.alphas[:, None] == alphas, axis=0)
+            errors = self.errors.reshape(len(self.alphas), -1, k)[rows, :, np.arange(k)].T
+            curves = Curves("l1", self.l1s, errors, np.broadcast_to(self.best_l1, k))
+        trace = search.trace(System(moments, search.objective), targets.index(int(index)))
+        return draw(self, curves, int(index), trace * spreads)
 
     def __repr__(self) -> str:
-        return f"<Tuning: best_alpha={self.best_alpha}, of {len(self.alphas)} by {self.method}>"
+        l1 = "" if self.l1s is None else f", best_l1={self.best_l1}"
+        return f"<Tuning: best_alpha={self.best_alpha}{l1}, of {len(self._search.alphas)} by {self.method}>"
 
 
-def default_alphas(system: System) -> Floats:
-    """From a thousandth of one row's pull on the weakest feature, to ten times the pull of all rows on all of them."""
-    pulls = 1 / system.penalty[system.penalty > 1 / LARGEST_PENALTY]
-    if len(pulls) == 0:
-        return np.ones(1)
-    low = math.floor(math.log10(pulls.min() / max(system.moments.effective_rows, 1))) - 3
-    high = min(math.ceil(math.log10(pulls.sum())) + 1, math.log10(LARGEST_PENALTY))
-    return np.logspace(low, high, min(_STEPS_PER_DECADE * int(high - low), _MOST_STEPS) + 1)
+def _grid(name: str, given: ArrayLike) -> Floats:
+    return np.array(checked_penalties(name, given), ndmin=1)
 
 
-def _search(moments: Moments, objective: Objective, options: Options, alphas: ArrayLike | None) -> Search:
-    system = System(moments, objective)
-    grid = read_only(default_alphas(system) if alphas is None else np.array(checked_alpha(alphas), ndmin=1))
+def _l1_grid(given: L1s, systems: list[System], options: Options) -> Floats:
+    if given is None:
+        return np.zeros(1)
+    if not options.folds:
+        raise InputError("l1 is chosen by cross-validation, and this model has no folds; create it with folds=5, say")
+    l1_solver(options.solver)
+    return default_l1s(systems) if isinstance(given, str) and given == "auto" else _grid("l1s", given)
+
+
+def _search(system: System, options: Options, alphas: Floats, l1s: Floats) -> Search:
+    """Of every alpha with every l1."""
+    if len(l1s) > 1 and len(alphas) * len(l1s) > _MOST_PAIRS:
+        raise InputError(f"{len(alphas):,} alphas by {len(l1s):,} l1s are too many; the limit is {_MOST_PAIRS:,} pairs")
+    solver, largest = options.solver, [alphas.max()] * system.moments.k
     # Only its answer says whether a plugin bounds the coefficients.
-    bounds = options.solver != "auto" and fit(system, [grid.max()] * moments.k, options.solver).corner
-    return Search(grid, objective, options.solver if bounds else None)
+    is_needed = l1s.any() or (solver != "auto" and fit(system, largest, solver).corner)
+    return Search(alphas.repeat(len(l1s)), np.tile(l1s, len(alphas)), system.objective, solver if is_needed else None)
 
 
 def _can_be_scored(cohort: Cohort) -> bool:
@@ -91,7 +113,7 @@ def _can_be_scored(cohort: Cohort) -> bool:
 
 
 def _errors(cohorts: list[Cohort], search: Search, k: int) -> Floats:
-    """(alphas, targets), over all the cohorts that have each target."""
+    """(candidates, targets), over all the cohorts that have each target."""
     tallies: dict[tuple[int, ...], Tally] = {}
     for targets, folds in cohorts:
         tally = held_out_tally(folds, search) if len(folds) > 1 else training_tally(folds[0], search)
@@ -108,28 +130,37 @@ def tune(
     options: Options,
     alphas: ArrayLike | None,
     per_target: bool,
-    solve: Callable[[Any], Any],
+    solve: Callable[..., Any],
+    l1s: L1s = None,
 ) -> Tuning:
-    """`cohorts` are those of one key or of many, by fold. `solve` gives the model at some alpha."""
+    """`cohorts` are those of one key or of many, by fold. `solve` gives the model at some alpha and l1."""
     objective, scored = options.objective(schema), list(filter(_can_be_scored, cohorts))
     for target in sorted(set(range(schema.k)).difference(*(cohort.targets for cohort in scored))):
         if any(target in targets and fold.weight > 0 for targets, folds in cohorts for fold in folds):
             raise NoDataError("only one fold has rows; cross-validation needs two. Learn more rows, or vary fold=")
         raise NoDataError(f"no data to tune {schema.targets.names[target]!r} on; update with more rows")
     by_size = sorted(scored, key=lambda cohort: -sum(fold.effective_rows for fold in cohort.folds))
-    largest = Moments.total(by_size[0].folds)
-    search = _search(largest, objective, options, alphas)
+    traced = list({tuple(cohort.targets): cohort for cohort in reversed(by_size)}.values())
+    largest = System(Moments.total(by_size[0].folds), objective)
+    others = (System(Moments.total(cohort.folds), objective) for cohort in traced if cohort is not by_size[0])
+    l1_grid = read_only(_l1_grid(l1s, [largest, *others], options))
+    steps = _STEPS_PER_DECADE if l1s is None else 1
+    grid = read_only(default_alphas(largest, steps) if alphas is None else _grid("alphas", alphas))
+    search = _search(largest, options, grid, l1_grid)
     errors = _errors(scored, search, schema.k)
 
     curves = errors if per_target else errors.mean(axis=1, keepdims=True)
     if np.isnan(curves).all(axis=0).any():
         if not options.folds and by_size[-1].folds[0].effective_rows <= schema.p + objective.fit_intercept:
             raise NoDataError("too few rows: no alpha leaves a degree of freedom; try larger alphas, or learn more")
-        remedy = System(largest, objective).remedy
-        raise PrecisionError(f"the summary has too few digits to score any of these alphas; {remedy}")
-    best = read_only(search.alphas[np.nanargmin(curves, axis=0)])
-    best_alpha: Any = best if per_target and not schema.flat else best.item()
+        raise PrecisionError(f"the summary has too few digits to score any of these alphas; {largest.remedy}")
+    best, each_its_own = np.nanargmin(curves, axis=0), per_target and not schema.flat
+    best_alpha, best_l1 = (
+        read_only(values[best]) if each_its_own else values[best].item() for values in (search.alphas, search.l1s)
+    )
     method = f"{options.folds}-fold cross-validation" if options.folds else "generalised cross-validation"
-    traced = list({tuple(cohort.targets): cohort for cohort in reversed(by_size)}.values())
-    errors = read_only(errors[:, 0] if schema.flat else errors)
-    return Tuning(search.alphas, errors, best_alpha, solve(best_alpha), method, traced, search)
+    errors = errors[:, 0] if schema.flat else errors
+    if l1s is None:
+        return Tuning(grid, read_only(errors), best_alpha, solve(best_alpha), method, None, best_l1, traced, search)
+    errors, model = errors.reshape(len(grid), len(l1_grid), *errors.shape[1:]), solve(best_alpha, l1=best_l1)
+    return Tuning(grid, read_only(errors), best_alpha, model, method, l1_grid, best_l1, traced, search)

@@ -1,109 +1,94 @@
-"""The estimated prediction error of each alpha.
+"""The estimated prediction error of each candidate.
 
-The spectrum scores all the alphas at once in float64. An alpha whose score its rounding may have spoilt is solved by
-itself, as `solve` would, and scored in extended precision. So is every alpha when the coefficients are bounded.
+The spectrum, or with an l1 the path, scores them all at once in float64. One whose score that rounding may have spoilt
+is solved by itself, as `solve` would, and scored in extended precision. So is every one of a bounded ridge.
 """
 
 import operator
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.errors import SolverError
 from streamridge.inference.influence import influences, spare_rows, squared_error_noise
-from streamridge.kernels.columns import Floats
-from streamridge.kernels.equations import Objective
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.moments.records import Moments
-from streamridge.plugin import Solver
-from streamridge.solving.fit import Fit, fit
 from streamridge.solving.system import System
+from streamridge.tuning.search import Search
 from streamridge.tuning.spectrum import ROUNDOFF, Spectrum
 
 _TOLERANCE = 1e-8  # on a cautious bound of a score's relative error
 
 
-class Search(NamedTuple):
-    """The fits to compare."""
-
-    alphas: Floats
-    objective: Objective
-    bounded_solver: str | Solver | None
-    """The model's solver if it bounds the coefficients. All others give one answer, so none of them is needed."""
-
-    def spectrum(self, system: System) -> Spectrum | None:
-        """None if the coefficients are bounded, or the summary lacks the digits for it."""
-        with suppress(SolverError):
-            return None if self.bounded_solver else Spectrum(system, self.alphas)
-        return None
-
-    def solve_each(self, system: System, settled: np.ndarray) -> Iterator[tuple[int, Fit]]:
-        """The position and fit of each alpha that is not yet `settled`, passing over those that cannot be solved."""
-        for index in np.flatnonzero(~settled).tolist():
-            with suppress(SolverError):
-                yield index, fit(system, [self.alphas.item(index)] * system.moments.k, self.bounded_solver or "auto")
-
-
 class _Trial:
-    """Fits on some rows, scored on others or on the same. Results are (alphas, targets), and NaN where unsupported."""
+    """Fits on some rows, scored on others or the same. Results are (candidates, targets), and NaN where unsupported."""
 
     def __init__(self, training: Moments, scored: Moments, search: Search) -> None:
-        self._system, self._scored = System(training, search.objective), scored
-        fitted = self._system.moments
-        self._offset = np.sqrt(scored.weight) * ((scored.means - fitted.means) + (scored.low_means - fitted.low_means))
+        self._system, self._scored, self._search = System(training, search.objective), scored, search
+        fitted, p = self._system.moments, scored.p
+        offset = np.sqrt(scored.weight) * ((scored.means - fitted.means) + (scored.low_means - fitted.low_means))
+        self._offset = offset
         """From the point that every fit passes through to the scored rows' means, weighted."""
+        self._gram = scored.xx + np.outer(offset[:p], offset[:p])
+        self._cross, self._squares = scored.xy + np.outer(offset[p:], offset[:p]), np.abs(scored.squares + offset**2)
+
         self.squared_errors, self.effective_df = np.full((2, len(search.alphas), scored.k), np.nan)
-        settled = np.zeros(len(search.alphas), bool)
-        if spectrum := search.spectrum(self._system):
-            settled = self._score_spectrum(spectrum)
+        if search.l1s.any():
+            for target in range(scored.k):
+                self._score_path(target)
+        elif spectrum := search.spectrum(self._system):
+            self._score_spectrum(spectrum)
             if scored is training:  # the degrees of freedom then enter the score
-                settled &= spectrum.drift <= _TOLERANCE * np.abs(scored.effective_rows - spectrum.effective_df)
-        self.squared_errors[~settled] = np.nan
-        for index, solved in search.solve_each(self._system, settled):
-            self._score_fit(index, solved)
+                spare = np.abs(scored.effective_rows - spectrum.effective_df)
+                self.squared_errors[~(spectrum.drift <= _TOLERANCE * spare)] = np.nan
+        in_doubt = np.isnan(self.squared_errors)
+        for candidate in np.flatnonzero(in_doubt.any(axis=1)).tolist():
+            self._score_alone(candidate, np.flatnonzero(in_doubt[candidate]))
 
-    def _score_spectrum(self, spectrum: Spectrum) -> np.ndarray:
-        """Score every alpha, and return which of the scores are beyond doubt."""
-        p = self._scored.p
-        offset, directions = self._offset, spectrum.directions
-        gram, cross = (
-            self._scored.xx + np.outer(offset[:p], offset[:p]),
-            self._scored.xy + np.outer(offset[p:], offset[:p]),
-        )
-        squares = self._scored.squares + offset**2
-        norms = np.sqrt(np.abs(squares))
-        reach = np.abs(np.sum(directions @ gram * directions, axis=1))
-        reach += ROUNDOFF * np.sum((directions * norms[:p]) ** 2, axis=1)
-        sizes = np.sqrt(np.abs(self._system.moments.squares))
-        settled = spectrum.reliable.copy()
-        for target, y in enumerate(range(p, len(squares))):
-            coefs = spectrum.coefs(target)
-            errors = squares[y] - np.sum(coefs * (2 * cross[target] - coefs @ gram), axis=1)
-            drift = spectrum.prediction_drift(target, reach, sizes[y] + np.linalg.norm(coefs * sizes[:p], axis=1))
-            cancelled = ROUNDOFF * (norms[y] + np.linalg.norm(coefs * norms[:p], axis=1)) ** 2
-            settled &= 2 * drift * np.sqrt(np.abs(errors)) + cancelled <= _TOLERANCE * errors
-            self.squared_errors[:, target] = np.maximum(errors, squared_error_noise(self._scored, coefs, target))
+    def _score_spectrum(self, spectrum: Spectrum) -> None:
+        p, directions, noise = self._scored.p, spectrum.directions, self._scored.noise
+        squares, trained_squares = self._squares, np.abs(self._system.moments.squares)
+        overlaps = directions @ self._gram @ directions.T
+        errors = squares[p:] - 2 * spectrum.linear_forms(self._cross) + spectrum.quadratic_forms(overlaps)
+
+        reach = np.abs(overlaps.diagonal()) + ROUNDOFF * (directions**2 @ squares[:p])
+        sizes = np.sqrt(trained_squares[p:]) + np.sqrt(spectrum.squared_sizes(trained_squares[:p]))
+        cancelled = ROUNDOFF * (np.sqrt(squares[p:]) + np.sqrt(spectrum.squared_sizes(squares[:p]))) ** 2
+        doubt = 2 * spectrum.prediction_drift(reach, sizes) * np.sqrt(np.abs(errors)) + cancelled
+        floor = noise[p:] + spectrum.squared_sizes(noise[:p])
+        settled = spectrum.reliable[:, None] & (doubt <= _TOLERANCE * errors)
+        self.squared_errors[:] = np.where(settled, np.maximum(errors, floor), np.nan)
         self.effective_df[:] = spectrum.effective_df[:, None]
-        return settled
 
-    def _score_fit(self, index: int, solved: Fit) -> None:
-        p = self._scored.p
-        errors = solved.squared_errors_on(self._scored) + (self._offset[p:] - solved.coef @ self._offset[:p]) ** 2
+    def _score_path(self, target: int) -> None:
+        p, coefs = self._scored.p, self._search.path(self._system, target)
+        errors = self._squares[p + target] - np.vecdot(coefs, 2 * self._cross[target] - coefs @ self._gram)
+        cancelled = ROUNDOFF * (np.sqrt(self._squares[p + target]) + np.sqrt(coefs**2 @ self._squares[:p])) ** 2
+        doubt = cancelled + squared_error_noise(self._scored, coefs, target)
+        self.squared_errors[:, target] = np.where(doubt <= _TOLERANCE * errors, errors, np.nan)
+
+    def _score_alone(self, candidate: int, targets: Integers) -> None:
+        system, scored, p = self._system, self._scored, self._scored.p
+        if len(targets) < scored.k:
+            system = System(system.centred.of_targets(targets.tolist()), system.objective)
+            scored = scored.of_targets(targets.tolist())
+        if not (solved := self._search.solve(system, candidate)):
+            return
+        errors = solved.squared_errors_on(scored) + (self._offset[p + targets] - solved.coef @ self._offset[:p]) ** 2
         # An error below the noise could be anything down to zero, so it competes as the most that it could be.
-        errors = np.maximum(errors, squared_error_noise(self._scored, solved.coef))
-        for targets, influence in influences(solved):
+        errors = np.maximum(errors, squared_error_noise(scored, solved.coef))
+        for some, influence in influences(solved):
             if influence.is_sharp:
-                self.squared_errors[index, targets] = errors[targets]
-                self.effective_df[index, targets] = influence.effective_df
+                self.squared_errors[candidate, targets[some]] = errors[some]
+                self.effective_df[candidate, targets[some]] = influence.effective_df
 
 
 class Tally(NamedTuple):
     """What a mean error is made from. Those of several keys add up to that of their models together."""
 
     squared_errors: Floats
-    """(alphas, targets)"""
+    """(candidates, targets)"""
     weight: float
     rows: float
     used_rows: Floats | float
@@ -142,15 +127,3 @@ def held_out_tally(folds: Sequence[Moments], search: Search) -> Tally:
     trials = (_Trial(others, fold, search) for others, fold in zip(_complements(folds), folds, strict=True))
     squared_errors = np.asarray(sum(trial.squared_errors for trial in trials))
     return Tally(squared_errors, sum(fold.weight for fold in folds), sum(fold.rows for fold in folds), 0.0)
-
-
-def coefficient_path(moments: Moments, search: Search, target: int) -> Floats:
-    """(alphas, p): one target's coefficients from all the rows, to the few digits that a drawing needs."""
-    system = System(moments, search.objective)
-    path, settled = np.full((len(search.alphas), moments.p), np.nan), np.zeros(len(search.alphas), bool)
-    if spectrum := search.spectrum(system):
-        settled = spectrum.reliable
-        path[settled] = spectrum.coefs(target)[settled]
-    for index, solved in search.solve_each(system, settled):
-        path[index] = solved.coef[target]
-    return path

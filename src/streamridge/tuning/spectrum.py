@@ -13,6 +13,7 @@ from streamridge.solving.inverse import invert
 from streamridge.solving.system import System
 
 ROUNDOFF = float(np.finfo(np.float64).eps)
+_CACHED_CELLS = 1 << 16
 
 
 class Spectrum:
@@ -31,7 +32,7 @@ class Spectrum:
 
         self.directions: Floats = directions * system.scales
         """One to a row, in the data's units."""
-        self._projections: Floats = directions @ cross
+        self._projections: Floats = (cross.T @ directions.T).T
         self._ratios = alphas / typical
         self._squared_lengths = np.sum(directions**2, axis=1)
         self._compliance: Floats = 1 / np.maximum(1 - shares + self._ratios[:, None] * shares, ROUNDOFF)
@@ -48,15 +49,33 @@ class Spectrum:
         """(alphas, p), in the data's units."""
         return (self._compliance * self._projections[:, target]) @ self.directions
 
-    def prediction_drift(self, target: int, reach: Floats, size: Floats) -> Floats:
-        """How far rounding may have moved the predictions on some rows, as a norm.
+    def linear_forms(self, rows: Floats) -> Floats:
+        """(alphas, k): each target's coefficients times its row of these, which are (k, p)."""
+        return self._compliance @ (self._projections * (self.directions @ rows.T))
 
-        `reach` is each direction's sum of squares over those rows, and `size` the norm of the scaled coefficients.
+    def quadratic_forms(self, overlaps: Floats) -> Floats:
+        """(alphas, k): b' S b for each target's coefficients b, where `overlaps` is directions @ S @ directions'."""
+        (count, p), k = self._compliance.shape, self._projections.shape[1]
+        forms, step = np.empty((count, k)), max(1, _CACHED_CELLS // (count * p))
+        for start in range(0, k, step):
+            targets = slice(start, start + step)
+            coordinates = (self._projections.T[targets, None] * self._compliance).reshape(-1, p)
+            forms[:, targets] = np.vecdot(coordinates @ overlaps, coordinates).reshape(-1, count).T
+        return forms
+
+    def squared_sizes(self, weights: Floats) -> Floats:
+        """(alphas, k): about sum(weights * coef**2), but with no credit for directions that cancel."""
+        return self._compliance**2 * (self.directions**2 @ weights) @ self._projections**2
+
+    def prediction_drift(self, reach: Floats, sizes: Floats) -> Floats:
+        """(alphas, k): how far rounding may have moved the predictions on some rows, as a norm.
+
+        `reach` is each direction's sum of squares over those rows, and `sizes` the norms of the scaled coefficients.
         A direction that is all but open moves far, yet does no harm if it has no reach, as in a one-hot block.
         """
         gains = self._compliance**2 * reach
-        coordinates = np.linalg.norm(self._compliance * self._projections[:, target], axis=1)
-        by_factoring = size * np.sqrt(gains @ self._squared_lengths)
-        by_eigenvectors = (1 + self._ratios) * coordinates * np.sqrt(gains.sum(axis=1))
+        coordinates = np.sqrt(self._compliance**2 @ self._projections**2)
+        by_factoring = sizes * np.sqrt(gains @ self._squared_lengths)[:, None]
+        by_eigenvectors = coordinates * ((1 + self._ratios) * np.sqrt(gains.sum(axis=1)))[:, None]
         drift: Floats = ROUNDOFF * (by_factoring + by_eigenvectors)
         return drift
