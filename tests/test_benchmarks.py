@@ -116,7 +116,7 @@ def test_compare_reports_the_chosen_rows(tmp_path, capsys, monkeypatch):
     assert all(text in printed for text in ["| bulk p=7 ", "GB/s", "Householder QR", "unchecked", "only indicative"])
     assert [race["name"] for race in written["races"]["Bulk fits"]] == ["bulk p=7", "bulk p=20"]
     assert math.isfinite(written["figures"]["Accuracy"][0]["value"])
-    assert "NumPy products" in chart.read_text()
+    assert "NumPy" in chart.read_text()
 
 
 @pytest.mark.parametrize(

@@ -98,3 +98,29 @@ def test_nothing_is_read_outside_an_array(order, dtype, at_end):
             assert_fit(ridge.solve(), batch_fit(X, y, weights=weights + 2), 1e-8)
             assert ridge.predict_one(guarded[3]) == ridge.predict(guarded[0])[0]
             ridge.update_one(guarded[3], 1.0)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("p", [1, 2, 3, 4, 5, 8, 9, 16, 17, 24, 25, 32, 33])
+def test_narrow_rows_with_and_without_gaps_between_them(p, weighted):
+    X, y = make_rows(9001, p, seed=p)
+    X, weights = X + np.arange(p) % 2 * 1e3, np.random.default_rng(0).uniform(0, 2, len(X)) if weighted else None
+    among_others = np.column_stack([X, y, np.full(len(X), np.nan)])
+    for rows, target in ((X, y), (among_others[:, :p], among_others[:, p])):
+        ridge = StreamingRidge(precision="double")
+        ridge.update(rows, target, weights=weights)
+        assert_fit(ridge.solve(), batch_fit(X, y, weights=weights))
+
+
+@pytest.mark.parametrize("precision", ["double", "extended"])
+@pytest.mark.parametrize(("p", "k"), [(199, 1), (128, 3), (70, 150)])
+def test_patches_change_no_bit(p, k, precision):
+    X, Y = make_rows(1500, p, k)
+    X[:, -1] += 1e3  # only the last patches need the low parts of shifted values
+    batch = Batch([X], None, [Y], Rows(len(X), np.random.default_rng(0).uniform(0, 2, len(X))))
+    placement, found = place(batch.rows, Ledger(None, 1, 1)), set()
+    for threads in (1, 2, 5, 16):
+        records = summarise(batch, placement, precision == "extended", shape_of(p, k), threads)[0]
+        products = np.tril(records.field("products")[0, :, :-1, :p], -1)
+        found.add(b"".join(part.tobytes() for part in (products, records.field("means"), records.field("squares"))))
+    assert len(found) == 1

@@ -3,14 +3,15 @@
 from functools import partial
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 
 from streamridge import StreamingRidge
 
-from .data import ALPHA, Rows, agree, bulk_rows, with_targets
+from .data import ALPHA, Rows, agree, bulk_rows, solve_ridge, with_targets
 from .kinds import Job, Race, Rival, Side
 
 # Round numbers, powers of two, and their odd neighbours, where a tile's padding is at its worst.
-WIDTHS = (4, 7, 10, 16, 20, 32, 33, 50, 64, 100, 128, 129, 250, 256, 500, 512, 1000, 1023, 1024, 2000, 4000)
+WIDTHS = (1, 4, 7, 10, 16, 20, 32, 33, 50, 64, 100, 128, 129, 250, 256, 500, 512, 1000, 1023, 1024, 2000, 4000)
 WEIGHTING_BLOCK_BYTES = 2**22
 
 
@@ -43,8 +44,8 @@ def intel_fit(rows):
     return Job(run, lambda: agree(run(), rows.coef, peer_tolerance(rows)))
 
 
-def numpy_products(rows):
-    """Only the two products are timed: no checks, no means and no solve."""
+def numpy_fit(rows):
+    """The two products and SciPy's Cholesky solve are timed: no checks and no means."""
 
     def plain():
         return rows.X.T @ rows.X, rows.X.T @ rows.y
@@ -59,20 +60,27 @@ def numpy_products(rows):
             gram, cross = gram + X.T @ X, cross + X.T @ (block.y * roots)
         return gram, cross
 
-    run = plain if rows.weights is None else weighted
-    return Job(run, lambda: agree(rows.coef_from(*run()), rows.coef, peer_tolerance(rows)))
+    products = plain if rows.weights is None else weighted
+
+    def run():
+        gram, cross = products()
+        gram[np.diag_indices_from(gram)] += ALPHA
+        factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)  # in Fortran order, so it is not copied
+        return cho_solve(factor, cross, check_finite=False).T
+
+    return Job(run, lambda: agree(run(), solve_ridge(*rows.products), peer_tolerance(rows)))
 
 
 INTEL = Side("Intel IncrementalRidge", intel_fit)
-NUMPY = Side("NumPy products", numpy_products)
+NUMPY = Side("NumPy", numpy_fit)
 DOUBLE = Side('precision="double"', partial(fit, precision="double"))
 ONE_THREAD = Side("threads=1", partial(fit, threads=1))
 
 
 def rivals_at(p):
     """Widths between 100 and 250 have no target: they are there to show a cliff."""
-    intel, numpy = (4, 4) if p <= 100 else (3, 1.4) if p >= 250 else (None, None)
-    return Rival(INTEL, intel), Rival(NUMPY, numpy)
+    intel, numpy = (6, 6) if p <= 16 else (5, 5) if p <= 100 else (3, 1.5) if p >= 250 else (None, None)
+    return Rival(INTEL, intel if p <= 1000 else None), Rival(NUMPY, numpy)
 
 
 def float32_rows(p):

@@ -1,16 +1,19 @@
 """Sum the cross-products of dense rows, reading each row once.
 
-A task covers some rows and a band of the output. Block by block, it packs Z = [features, 1, targets] - shift into
-strips, and tiles the lower triangle of Z' W Z. Each output cell is summed in an order that the band does not
-affect, so bands can follow the number of threads without changing a bit.
+A task covers some rows and a patch of the output. Block by block, it packs the patch's columns of
+Z = [features, 1, targets] - shift into strips, and tiles the lower triangle of Z' W Z. Each output cell is summed in an
+order that the patch does not affect, so patches can follow the number of threads without changing a bit.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import typeof, types
 
-from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper, kernel
-from streamridge.kernels.codegen.pairs import HIGH, LOW, exact_sum, pair_at, scale, store_pair
+from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, address_of_compiled, helper, kernel
+from streamridge.kernels.codegen.emit import call_compiled
+from streamridge.kernels.codegen.pairs import HIGH, LOW, exact_sum, load_pair, pair_at, scale, store_pair
 from streamridge.kernels.codegen.simd import (
     at,
     biased_exponent,
@@ -29,14 +32,15 @@ from streamridge.kernels.codegen.simd import (
     store,
     total,
 )
-from streamridge.kernels.columns import ADDRESS, FIELDS, STEP, Floats, Integers
-from streamridge.kernels.merge import carry, centre
+from streamridge.kernels.columns import ADDRESS, ADJACENT, FIELDS, STEP, Floats, Integers
+from streamridge.kernels.merge import centre
 from streamridge.kernels.pack import list_lines, pack, row_at
-from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, Shape, padded, record_at
-from streamridge.kernels.triangle import add_products
+from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, RecordType, Shape, padded, record_at
+from streamridge.kernels.triangle import Band, Factors, Patch, add_products
+from streamridge.kernels.unpacked import BLOCK_LENGTH, add_unpacked, can_sum_unpacked
 from streamridge.kernels.weights import Fading, fill_weights, newest_time
 
-TASK = np.dtype([(name, np.int64) for name in ("first", "stop", "record", "extended", "band_start", "band_stop")])
+TASK = np.dtype([(name, np.int64) for name in ("first", "stop", "record", "extended", *Patch._fields)])
 
 SAMPLE_ROWS = 8
 _BLOCKS_PER_CARRY = 32
@@ -49,6 +53,8 @@ class Workspace(NamedTuple):
     scratch: Floats
     lines: Integers
     band_table: Integers
+    sum_patch: int
+    """The address of `_sum_patch`. Called by name, it would be compiled again into each kernel that uses it."""
 
 
 def new_workspace(shape: Shape, columns: int) -> Workspace:
@@ -58,7 +64,16 @@ def new_workspace(shape: Shape, columns: int) -> Workspace:
     rows = 128 if shape.columns > 128 and shape.p < 1536 else 256
     four_blocks_and_three_rows, weights_and_times = (4 * (rows + 1) + 3) * padded(columns), 2 * rows + 32
     scratch, lines = np.empty(four_blocks_and_three_rows + weights_and_times), rows * (columns // 8 + 5)
-    return Workspace(rows, scratch, np.empty(lines, np.int64), np.empty((columns + 2, FIELDS), np.int64))
+    table = np.empty((columns + 2, FIELDS), np.int64)
+    return Workspace(rows, scratch, np.empty(lines, np.int64), table, _compile_sum_patch())
+
+
+@cache
+def _compile_sum_patch() -> int:
+    table = np.empty((0, FIELDS), np.int64)
+    space = Workspace(0, np.empty(0), np.empty(0, np.int64), table, 0)
+    examples = (table, (0, 0, 0), Patch(0, 0, 0, 0), False, Fading(0.0, 0.0, False), space)
+    return address_of_compiled(_sum_patch, RecordType(types.float64), *map(typeof, examples))
 
 
 @helper
@@ -146,47 +161,61 @@ def _split(blocks: Any, strip_step: int, stop: int, length: int, shift: int, wei
 
 
 @helper
-def close_sums(record: Record, band: tuple[int, int], extended: bool) -> None:
-    """Move a band's squares and plain sums out of `products`, to where `centre` expects them."""
-    p = record.p
-    for i in range(band[0], band[1]):
-        carry(record, i)
+def carry_patch(record: Record, patch: Patch) -> None:
+    """Move what it can of the sums from the low plane to the high, so that error does not creep as they grow."""
+    right = patch.right if patch.right < shared_width(record) else record.width  # with the targets' own strips
+    for i in range(patch.top, patch.bottom):
+        for j in range(patch.left, smaller(i + 1, right), LANES):
+            high, low = load_pair(record.products, i, j)
+            store_pair(exact_sum(high, low), record.products, i, j)
+
+
+@helper
+def close_sums(record: Record, patch: Patch, extended: bool) -> None:
+    """Move a patch's squares and plain sums out of `products`, to where `centre` expects them."""
+    p, has_squares = record.p, patch.right >= smaller(patch.bottom, shared_width(record))
+    carry_patch(record, patch)
+    for i in range(patch.top, patch.bottom):
         if i == p:
-            store_pair(pair_at(record.products, p, p), record.weight)
-            for j in range(p):
+            for j in range(patch.left, smaller(p, patch.right)):
                 store_pair(pair_at(record.products, p, j), record.offset, j)
-            continue
-        store_pair(pair_at(record.products, i, square_column(record, i)), record.squares, i)
-        record.noise[i] = record.squares[HIGH, i] * (EXTENDED_ROUNDOFF if extended else PLAIN_ROUNDOFF)
-        if i > p:
-            store_pair(pair_at(record.products, i, p), record.offset, i)
+            if has_squares:
+                store_pair(pair_at(record.products, p, p), record.weight)
+        elif has_squares:
+            store_pair(pair_at(record.products, i, square_column(record, i)), record.squares, i)
+            record.noise[i] = record.squares[HIGH, i] * (EXTENDED_ROUNDOFF if extended else PLAIN_ROUNDOFF)
+            if i > p:
+                store_pair(pair_at(record.products, i, p), record.offset, i)
 
 
 @helper
-def _band_table(table: Integers, shared: int, skipped: int, count: int, out: Integers) -> None:
-    """The `count` columns that a band of targets needs, without the other targets that come before it."""
-    for column in range(count + 2):
-        origin = column if column < shared else column + skipped if column < count else len(table) - 2 + column - count
+def _patch_table(table: Integers, patch: Patch, start: int, stop: int, out: Integers) -> None:
+    """The columns that a patch needs: `start` from its left on, those of its rows, and the weights and times."""
+    for column in range(stop + 2):
+        origin = patch.left + column if column < start else patch.top + column - start
         for field in range(FIELDS):
-            out[column, field] = table[origin, field]
+            out[column, field] = table[origin if column < stop else len(table) - 2 + column - stop, field]
+        if column < start:
+            out[column, ADJACENT] = smaller(out[column, ADJACENT], start - column)
 
 
-@helper
-def sum_band(
+def _sum_patch(
     record: Record,
     table: Integers,
     rows: tuple[int, int, int],
-    band: tuple[int, int],
+    patch: Patch,
     extended: bool,
     fading: Fading,
     space: Workspace,
 ) -> None:
-    """Sum a band of an empty record. `rows` is (order, first, length), and `table` has the weights and times too."""
-    (order, first, length), shared, block_length = rows, shared_width(record), space.block_length
-    skipped = larger(band[0] - shared, 0)
-    start, stop = band[0] - skipped, band[1] - skipped
+    (order, first, length), is_whole = rows, patch.bottom - patch.top == record.columns
+    unpacked = can_sum_unpacked(record, table) & is_whole & (order == 0) & (not extended)
+    block_length = BLOCK_LENGTH if unpacked & (record.p > LANES) else space.block_length
+    start = smaller(patch.right, patch.top) - patch.left  # where the patch's rows stand among the packed columns
+    stop, skipped = start + patch.bottom - patch.top, patch.top - start
+    ones = record.p - skipped if record.p >= patch.top else record.p - patch.left if record.p < patch.right else stop
     if skipped:
-        _band_table(table, shared, skipped, stop, space.band_table)
+        _patch_table(table, patch, start, stop, space.band_table)
         table = space.band_table[: stop + 2]
 
     row_bytes = padded_bytes(stop)
@@ -203,35 +232,44 @@ def sum_band(
         store(splat(0.0), zeros + offset)
 
     columns, out = (len(table) - 2, stop), (right, VECTOR_BYTES, strip_step)
-    sums = (at(record.products, LOW, skipped), 8 * record.width, at(record.products, LOW) - at(record.products, HIGH))
+    sums, plane_step = at(record.products, LOW, skipped, patch.left), at(record.products, LOW) - at(record.products)
+    own_strips = patch.right == shared_width(record)
+    band = Band(sums, 8 * record.width, plane_step, start, stop, patch.right - patch.left, own_strips)
     now = newest_time(table, rows, fading)
     sample_rows(table, rows, extended and fading.rate == 0, space.lines)
     pack(table, columns, (at(space.lines), 0, SAMPLE_ROWS), zeros, out)
     for j in range(0, stop, LANES):
         shifts, exponents = _choose_shift(right + j // LANES * strip_step, extended)
         store(shifts, shift + 8 * j)
-        if j >= start:
+        if j >= start and patch.left == 0:
             store(shifts, record.means, HIGH, skipped + j)
             store(exponents, record.exponents, skipped + j)
-    if record.p < stop:
-        store(-1.0, shift + 8 * record.p)  # turns the absent column's zeros into ones
+    if ones < stop:
+        store(-1.0, shift + 8 * ones)  # turns the absent column's zeros into ones
 
     count, decay_sum, decay_squares = 0.0, 0.0, 0.0
     for done in range(0, length, block_length):
         depth = smaller(block_length, length - done)
         block = (order, first + done, depth)
-        pack(table, columns, block, zeros if extended else shift, out)
         counts = (depth * 1.0, depth * 1.0, depth * 1.0)
         if weighted:
             counts = fill_weights(table, block, fading, now, weights)
         count, decay_sum, decay_squares = count + counts[0], decay_sum + counts[1], decay_squares + counts[2]
+        if done > 0 and (extended or done % (block_length * _BLOCKS_PER_CARRY) == 0):
+            carry_patch(record, patch)
+        if unpacked:
+            square = square_column(record, record.p + 1)
+            add_unpacked(record, table, first + done, depth, shift, weights if weighted else 0, right, square)
+            continue
+
+        pack(table, columns, block, zeros if extended else shift, out)
         passes = 1
         if extended:
             blocks = (right, left, right_low, left_low)
             inexact = _split(blocks, strip_step, stop, depth, shift, weights if weighted else 0, reach)
             passes = 3 if inexact else 2 if weighted else 1
         elif weighted:
-            for offset in range(0, (stop + LANES - 1) // LANES * strip_step, strip_step):
+            for offset in range(start // LANES * strip_step, (stop + LANES - 1) // LANES * strip_step, strip_step):
                 for r in range(depth):
                     place = offset + r * VECTOR_BYTES
                     store(load(right + place) * load_scalar(weights + 8 * r), left + place)
@@ -239,16 +277,30 @@ def sum_band(
         upcoming = (order, first + done + depth, smaller(block_length, length - done - depth))
         line_count = list_lines(table, stop if stop < columns[0] else len(table), upcoming, space.lines)
         for step in range(passes):  # high by high, then the two products with a low part
-            factors = (left_low if step == 1 else left, right_low if step == 2 else right)
-            ahead, bounds = (at(space.lines), line_count if step == 0 else 1), reach if extended and step == 0 else 0
-            add_products(sums, (start, stop, shared), factors, strip_step, depth, bounds, ahead)
-        if passes == 3 or done // block_length % _BLOCKS_PER_CARRY == _BLOCKS_PER_CARRY - 1:
-            for i in range(band[0], band[1]):
-                carry(record, i)
+            bounds = reach if extended and step == 0 else 0
+            factors = Factors(
+                left_low if step == 1 else left, right_low if step == 2 else right, strip_step, depth, bounds
+            )
+            add_products(band, factors, at(space.lines), line_count if step == 0 else 1)
 
-    close_sums(record, band, extended)
-    if band[0] == 0:
+    close_sums(record, patch, extended)
+    if patch.top == 0:
         record.rows, record.newest, record.decay_sum, record.decay_squares = count, now, decay_sum, decay_squares
+
+
+@helper
+def sum_band(
+    record: Record,
+    table: Integers,
+    rows: tuple[int, int, int],
+    band: tuple[int, int],
+    extended: bool,
+    fading: Fading,
+    space: Workspace,
+) -> None:
+    """Sum a band of an empty record. `rows` is (order, first, length), and `table` has the weights and times too."""
+    patch = Patch(band[0], band[1], 0, shared_width(record))
+    call_compiled(space.sum_patch, record, table, rows, patch, extended, fading, space)
 
 
 @kernel
@@ -268,8 +320,9 @@ def sum_dense(
         if index >= len(tasks):
             return
         task = tasks[index]
-        rows, band = (order, task.first, task.stop - task.first), (task.band_start, task.band_stop)
-        sum_band(record_at(shape, records, task.record), table, rows, band, task.extended != 0, fading, space)
+        record, rows = record_at(shape, records, task.record), (order, task.first, task.stop - task.first)
+        patch = Patch(task.top, task.bottom, task.left, task.right)
+        call_compiled(space.sum_patch, record, table, rows, patch, task.extended != 0, fading, space)
 
 
 @kernel

@@ -40,6 +40,7 @@ from streamridge.kernels.columns import (
 )
 
 _CHUNK_ROWS = 64  # few enough that the rows stay in cache from one strip to the next
+_NOTHING = 4  # a load from an absent column's null address is very slow, even with all its lanes masked
 
 
 @emitted(types.int64)
@@ -68,11 +69,15 @@ def _copy_vectors(table: Any, column: Any, count: Any, rows: Any, shift: Any, ou
     single = builder.icmp_signed("==", load_integer(table, column, TYPE).ir, I64(FLOAT32))
     partial = builder.icmp_signed("<", count.ir, I64(LANES))
     variant = count.new(builder.zext(single, I64)) * 2 + count.new(builder.zext(partial, I64))
-    for code in cases(variant, range(4)):
+    for code in cases(if_below(count, 1, _NOTHING, variant), range(5)):
         element = ir.FloatType() if code & 2 else F64
         with loop(length) as r:
-            whole = ir.VectorType(element, LANES)
-            values = masked_load(source(r), count, element) if code & 1 else source(r).read(whole)
+            if code == _NOTHING:
+                values = count.new(F64(0)).splat()
+            elif code & 1:
+                values = masked_load(source(r), count, element)
+            else:
+                values = source(r).read(ir.VectorType(element, LANES))
             store(_widened(values) - shift, target + r * row_step)
 
 
@@ -83,8 +88,8 @@ def _copy_squares(table: Any, column: Any, lanes: Any, rows: Any, shift: Any, ou
     builder, sources = lanes.builder, []
     for lane in range(LANES):
         wanted = lanes.new(builder.and_(builder.lshr(lanes.ir, I64(lane)), I64(1)))
-        start = load_integer(table, column + wanted * lane, ADDRESS)
-        sources.append((start + first * 8, wanted * LANES))
+        start = load_integer(table, column + wanted * lane, ADDRESS) + first * 8
+        sources.append((if_below(wanted, 1, target, start), wanted * LANES))  # never null: see _NOTHING
     with loop(length.new(builder.udiv(length.ir, I64(LANES)))) as square:
         columns = [masked_load(start + square * VECTOR_BYTES, count, F64) for start, count in sources]
         for r, values in enumerate(transposed(columns)):

@@ -29,6 +29,7 @@ from streamridge.kernels.gram import SAMPLE_ROWS, close_sums, sample_rows, squar
 from streamridge.kernels.merge import carry
 from streamridge.kernels.pack import row_at
 from streamridge.kernels.record import Record, Shape, record_at
+from streamridge.kernels.triangle import Patch
 from streamridge.kernels.weights import Fading, fill_weights, newest_time
 
 _WEIGHT_ROWS = 64
@@ -179,7 +180,7 @@ def sum_sparse(
         if index >= len(tasks):
             return
         task = tasks[index]
-        first, stop, band = task.first, task.stop, (task.band_start, task.band_stop)
+        first, stop, band = task.first, task.stop, (task.top, task.bottom)
         record, now = record_at(shape, records, task.record), newest_time(table, (order, first, stop - first), fading)
         shifted_count = _choose_shift(
             record, matrix, table, (order, first, stop - first), fading.rate, space, band[0] == 0
@@ -227,6 +228,6 @@ def sum_sparse(
                 _sort_visits(at(entries), used, band, buckets, visits)
                 _add_visits(record, band, at(entries), at(lows) if inexact else 0, buckets, visits)
                 used, reserved, inexact = 0, 0, False
-        close_sums(record, band, True)
+        close_sums(record, Patch(task.top, task.bottom, task.left, task.right), True)
         if band[0] == 0:
             record.rows, record.newest, record.decay_sum, record.decay_squares = count, now, decay_sum, decay_squares

@@ -1,20 +1,20 @@
 """The register tile: where nearly all the arithmetic happens.
 
-A tile adds the product of `height` left values and `vectors` right vectors, summed over `depth` steps, to `out`:
+A tile holds a sum in each of many registers. At each of `depth` steps it adds one product to each, and prefetches a
+line of the next block, so that memory and arithmetic overlap. At the end it adds the sums to its output. `run_steps`
+is that loop, whatever the operands. Here they come from packed strips, and in `unpacked` straight from the rows.
 
                       right: `vectors` strips, `strip_step` apart; each is `depth` vectors in a row
                     +-------+-------+-------+
-    left: `height`  |       |       |       |    out: `height` rows, `out_step` apart
+    left: `height`  |       |       |       |    out: `height` rows, `row_step` apart
     values a step   +-------+-------+-------+
 
-`height` is even and at most `LANES` (`COMPENSATED_HEIGHT` if compensated); `vectors` is 1 to `VECTORS`.
-Each step also prefetches one line of the next block, so that memory and arithmetic overlap: `ahead` is
-(address of a list of line addresses, position in it, advance per step), the last two in 1/65536ths.
+Each cell is summed by itself, step after step, so how an output is cut into tiles changes no bit of it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import types
 
@@ -37,14 +37,47 @@ COMPENSATED_HEIGHT = max(2, LANES // 2)
 AHEAD_SHIFT = 16
 
 
+class Size(NamedTuple):
+    height: Any
+    """Even, and at most `LANES`, or `COMPENSATED_HEIGHT` if compensated."""
+    vectors: Any
+    """1 to `VECTORS`."""
+    depth: Any
+
+
+class Out(NamedTuple):
+    address: Any
+    row_step: Any
+
+
+class Left(NamedTuple):
+    address: Any
+    height_step: Any
+    depth_step: Any
+
+
+class Right(NamedTuple):
+    address: Any
+    strip_step: Any
+
+
+class Ahead(NamedTuple):
+    """What to prefetch. The position and its advance at each step are shifted left by AHEAD_SHIFT."""
+
+    lines: Any
+    """The address of a list of addresses."""
+    position: Any
+    advance: Any
+
+
 @emitted(types.int64)
 def vectors_for(strips: Any) -> Any:
     """How many of the remaining strips the next tile takes. Two and two beat three and one."""
     return if_below(strips, VECTORS + 1, strips, if_below(strips, VECTORS + 2, 2, VECTORS))
 
 
-class _PlainSum:
-    def __init__(self, out: Value, _i: int, _j: int) -> None:
+class PlainSum:
+    def __init__(self, out: Value) -> None:
         self.out = out
         self.sum = Variable(out.new(F64(0)).splat())
 
@@ -78,47 +111,67 @@ class _CompensatedSum:
         store(load(self.low) + (low + self.lost.get()), self.low)
 
 
-def _emit_tiles(tallest: int, new_sum: Any, shape: Any, out: Any, left: Any, right: Any, ahead: Any) -> None:
-    (height, vectors, depth), (out_start, out_step) = shape, out
-    (left_start, height_step, depth_step), (right_start, strip_step) = left, right
-    lines, position, advance = ahead
-    shapes = {h * 4 + v: (h, v) for h, v in product(range(2, tallest + 1, 2), range(1, VECTORS + 1))}
-    for code in cases(height * 4 + vectors, list(shapes)):
-        rows, strips = map(range, shapes[code])
-        sums = {(i, j): new_sum(out_start + out_step * i + VECTOR_BYTES * j, i, j) for i in rows for j in strips}
-        with loop(depth) as step:
-            line = step.new(step.builder.lshr((position + advance * step).ir, I64(AHEAD_SHIFT)))
-            prefetch(load_integer(lines + line * 8))
-            ys = [load(right_start + strip_step * j + step * VECTOR_BYTES) for j in strips]
-            for i in rows:
-                x = load_scalar(left_start + height_step * i + depth_step * step).splat()
-                for j in strips:
-                    sums[i, j].add(x, ys[j])
-        for cell in sums.values():
-            cell.finish()
+Term = tuple[Any, Value, Value]
+"""A sum, and two factors whose product is added to it."""
+
+
+def run_steps(depth: Value, line_ahead: Callable[[Value], Value], terms: Callable[[Value], Iterable[Term]]) -> None:
+    """Emit a tile's loop. Both functions are given the number of the step."""
+    with loop(depth) as step:
+        prefetch(line_ahead(step))
+        for cell, x, y in terms(step):
+            cell.add(x, y)
+
+
+def _emit_tile(sums: dict[tuple[int, int], Any], depth: Value, left: Left, right: Right, ahead: Ahead) -> None:
+    height, vectors = (last + 1 for last in max(sums))
+
+    def line_ahead(step: Value) -> Any:
+        line = step.new(step.builder.lshr((ahead.position + ahead.advance * step).ir, I64(AHEAD_SHIFT)))
+        return load_integer(ahead.lines + line * 8)
+
+    def terms(step: Value) -> Iterator[Term]:
+        ys = [load(right.address + right.strip_step * j + step * VECTOR_BYTES) for j in range(vectors)]
+        for i in range(height):
+            x = load_scalar(left.address + left.height_step * i + left.depth_step * step).splat()
+            yield from ((sums[i, j], x, y) for j, y in enumerate(ys))
+
+    run_steps(depth, line_ahead, terms)
+    for cell in sums.values():
+        cell.finish()
+
+
+def _each_size(size: Size, out: Out, tallest: int) -> Iterator[dict[tuple[int, int], Value]]:
+    """Emit the caller's loop body for each possible size, given the address of each cell."""
+    sizes = {h * 4 + v: (h, v) for h, v in product(range(2, tallest + 1, 2), range(1, VECTORS + 1))}
+    for code in cases(size.height * 4 + size.vectors, list(sizes)):
+        cells = product(*map(range, sizes[code]))
+        yield {(i, j): out.address + out.row_step * i + VECTOR_BYTES * j for i, j in cells}
 
 
 @emitted(types.void)
-def tile(shape: Any, out: Any, left: Any, right: Any, ahead: Any) -> None:
-    """Run a plain tile.
-
-    shape: (height, vectors, depth)     out: (address, out_step)
-    left: (address, height_step, depth_step)     right: (address, strip_step)
-    """
-    _emit_tiles(LANES, _PlainSum, shape, out, left, right, ahead)
+def tile(size: Any, out: Any, left: Any, right: Any, ahead: Any) -> None:
+    """Run a plain tile. Plain tuples may stand for the named ones."""
+    size = Size(*size)
+    for cells in _each_size(size, Out(*out), LANES):
+        sums = {cell: PlainSum(address) for cell, address in cells.items()}
+        _emit_tile(sums, size.depth, Left(*left), Right(*right), Ahead(*ahead))
 
 
 @emitted(types.void)
-def compensated_tile(shape: Any, out: Any, left: Any, right: Any, ahead: Any, plane_step: Any, reach: Any) -> None:
+def compensated_tile(size: Size, out: Out, left: Left, right: Right, ahead: Ahead, plane_step: Any, reach: Any) -> None:
     """Run a tile that keeps about 100 bits: low parts go to `out`, and high parts `plane_step` before it.
 
     `reach` holds the addresses of a bound for each left value and each right lane: no partial sum may
     exceed a quarter of their product.
     """
+    left_reach, right_reach = reach
 
     def new_sum(low: Value, i: int, j: int) -> _CompensatedSum:
         return _CompensatedSum(
-            low, low - plane_step, lambda: load(reach[1] + VECTOR_BYTES * j) * load_scalar(reach[0] + 8 * i)
+            low, low - plane_step, lambda: load(right_reach + VECTOR_BYTES * j) * load_scalar(left_reach + 8 * i)
         )
 
-    _emit_tiles(COMPENSATED_HEIGHT, new_sum, shape, out, left, right, ahead)
+    for cells in _each_size(size, out, COMPENSATED_HEIGHT):
+        sums = {cell: new_sum(address, *cell) for cell, address in cells.items()}
+        _emit_tile(sums, size.depth, left, right, ahead)

@@ -1,23 +1,24 @@
 """Summarise groups of a batch's rows into records, on all threads.
 
 How a group is split into stretches of rows depends on the data's shape alone, and stretches are merged in order. Only
-the bands of the output follow the number of threads, so that number changes no bit of the result.
+the patches of the output follow the number of threads, so that number changes no bit of the result.
 """
 
 import math
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from streamridge.inputs.batch import Batch
-from streamridge.kernels import gram, sparse
+from streamridge.kernels import gram, sparse, unpacked
 from streamridge.kernels.columns import Integers, address_of, column_table
 from streamridge.kernels.csr import matrix_table
 from streamridge.kernels.merge import merge_all
 from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import Shape, padded, record_size
-from streamridge.kernels.triangle import bands
+from streamridge.kernels.triangle import Patch, bands, patches
 from streamridge.moments.placement import Placement
 from streamridge.moments.records import Records
 
@@ -29,7 +30,6 @@ _WORK_PER_SPARSE_PAIR = 64
 _ROWS_PER_STRETCH = 2048  # clearing, centring and merging a stretch costs as much as a few hundred rows
 _MOST_STRETCHES = 64
 _STRETCHES_BYTES = 4 << 20
-_TARGETS_PER_BAND = 512  # the packed rows of more would not stay in cache
 
 
 def dense_row_work(shape: Shape) -> int:
@@ -46,6 +46,18 @@ class _Schedule(NamedTuple):
     """The most that any task packs."""
 
 
+def _patches_of(shape: Shape, dense: bool, threads: int) -> list[Patch]:
+    """How so many threads share one record."""
+    width = padded(shape.p + 1)
+    if not dense:
+        cuts = bands(shape.columns, min(threads, 1 + shape.columns // 32), width).tolist()
+        return [Patch(top, bottom, 0, width) for top, bottom in pairwise(cuts)][::-1]
+    may_be_unpacked = (
+        shape.k == 1 and shape.p <= unpacked.MOST_FEATURES
+    )  # a part of it would be summed in another order
+    return patches(shape.columns, width, 1 if may_be_unpacked else threads)
+
+
 def _schedule(
     bounds: Integers, extended: np.ndarray, shape: Shape, row_work: int, dense: bool, threads: int
 ) -> _Schedule:
@@ -58,21 +70,17 @@ def _schedule(
     stretch = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
 
     threads = max(1, min(threads, total * row_work // WORK_PER_THREAD))
-    band_count = (
-        min(threads // math.gcd(threads, len(group)), 1 + shape.columns // 32) if len(group) < 2 * threads else 1
-    )
-    if dense:
-        band_count *= 1 + shape.k // (band_count * max(_TARGETS_PER_BAND, shape.p))
-    shared_width = padded(shape.p + 1)
-    cuts = bands(shape.columns, band_count, shared_width)
+    sharing = threads // math.gcd(threads, len(group)) if len(group) < 2 * threads else 1
+    parts = _patches_of(shape, dense, sharing)
 
-    tasks = np.empty((len(cuts) - 1, len(group)), gram.TASK)
+    tasks = np.empty((len(parts), len(group)), gram.TASK)
     tasks["first"] = bounds[group] + sizes[group] * stretch // counts[group]
     tasks["stop"] = bounds[group] + sizes[group] * (stretch + 1) // counts[group]
     tasks["record"] = np.where(stretch == 0, group, len(sizes) - 1 + np.cumsum(stretch > 0))
     tasks["extended"] = extended[group]
-    tasks["band_start"], tasks["band_stop"] = cuts[-2::-1, None], cuts[:0:-1, None]
-    packed = int((cuts[1:] - np.maximum(cuts[:-1] - shared_width, 0)).max())
+    for name, edges in zip(Patch._fields, np.transpose(parts), strict=True):
+        tasks[name] = edges[:, None]
+    packed = max(patch.columns for patch in parts)
     return _Schedule(tasks.ravel(), len(group), group[stretch > 0], min(threads, tasks.size), packed)
 
 

@@ -196,8 +196,10 @@ def _wrap(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         start, *steps = (Value(builder, part) for part in cgutils.unpack_tuple(builder, value))
         return Array(kind.element, start, steps)
     if isinstance(kind, types.BaseTuple):
-        parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
-        return tuple(_wrap(context, builder, *part) for part in parts)
+        parts = [
+            _wrap(context, builder, *part) for part in zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        ]
+        return kind.instance_class(*parts) if isinstance(kind, types.BaseNamedTuple) else tuple(parts)
     if isinstance(kind, types.Integer | types.Boolean):
         value = context.cast(builder, value, kind, types.int64)
     return Value(builder, value)

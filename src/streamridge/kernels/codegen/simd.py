@@ -232,6 +232,20 @@ def exchanged(values: Value, distance: int) -> Value:
     return values.shuffle(values, [lane ^ distance for lane in range(LANES)])
 
 
+def rotated(values: Value, distance: int) -> Value:
+    """Each lane takes the value that is `distance` lanes further on, in a circle."""
+    return values.shuffle(values, [(lane + distance) % LANES for lane in range(LANES)])
+
+
+def rows_of_diagonals(diagonals: list[Value]) -> list[Value]:
+    """The rows of a square, given its wrapped diagonals: lane l of diagonal d lies in row (l + d) % LANES."""
+    rows = diagonals
+    for half in halvings():
+        picks = [LANES + lane if lane & half else lane for lane in range(LANES)]
+        rows = [rows[i].shuffle(rows[i - half], picks) for i in range(LANES)]
+    return rows
+
+
 def first_lane(values: Value) -> Value:
     return values.new(values.builder.extract_element(values.ir, I32(0)))
 

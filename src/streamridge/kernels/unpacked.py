@@ -1,0 +1,158 @@
+"""Sum narrow rows where they lie. With few features, packing them would cost more than the arithmetic.
+
+A tile here loads one strip of a row, and shifts it in a register. With no packed block to broadcast its values from,
+it rotates the strip instead, so that each sum is a wrapped diagonal of a square of the output:
+
+              partners       own
+            +-----+-----+   +-----+
+    strip   |     |     |   |\\    |    The own square is symmetric, so about half its diagonals give the others.
+            +-----+-----+   +-----+
+    ones                    |-----|    The tile that has a strip's own square also has these two rows.
+    target                  |-----|
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from numba import types
+
+from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.emit import F64, I64, Value, cases, emitted
+from streamridge.kernels.codegen.pairs import LOW
+from streamridge.kernels.codegen.simd import (
+    at,
+    if_below,
+    lane_numbers,
+    load,
+    load_first,
+    load_scalar,
+    multiply_add,
+    prefetch,
+    rotated,
+    rows_of_diagonals,
+    smaller,
+    splat,
+    store,
+    total,
+)
+from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, LEVEL, STEP, TYPE, Integers
+from streamridge.kernels.record import Record
+from streamridge.kernels.tile import PlainSum, Term, run_steps
+from streamridge.kernels.weights import gather
+
+MOST_FEATURES = 4 * LANES
+BLOCK_LENGTH = 128
+"""Short enough that rows of several strips stay in the first-level cache from tile to tile."""
+
+_PARTNERS = 3 if LANES == 8 else 2  # as many as the registers hold the sums of
+_WIDEST_GAP = 2 * LINE_BYTES  # between rows: prefetching reads it too
+
+
+class _Rows(NamedTuple):
+    """A block of rows. All but `step` and `depth` are addresses."""
+
+    features: Any
+    step: Any
+    depth: Any
+    shift: Any
+    weights: Any
+    """0 if there are none."""
+    targets: Any
+    """Shifted and weighted."""
+
+
+class _Tile(NamedTuple):
+    strip: Any
+    first_partner: Any
+    partners: Any
+    """`_PARTNERS`, or else fewer and its own square."""
+    ahead: Any
+    """The first address to prefetch."""
+    advance: Any
+
+
+def _add_square(diagonals: list[Value], rows: list[Value], strip: Value) -> None:
+    for row, values in zip(rows, rows_of_diagonals(diagonals), strict=True):
+        store(load(row + strip * VECTOR_BYTES) + values, row + strip * VECTOR_BYTES)
+
+
+def _emit_tile(products: Any, p: Value, rows: _Rows, tile: _Tile, partners: int, weighted: bool) -> None:
+    has_own, first = partners < _PARTNERS, tile.strip * LANES
+    squares = [[PlainSum(p) for _ in range(LANES)] for _ in range(partners)]
+    own_square = [PlainSum(p) for _ in range(LANES // 2 + 1 if has_own else 0)]
+    ones, target = PlainSum(at(products, p, first)), PlainSum(at(products, p + 1, first))
+    offsets = [(tile.first_partner + j) * VECTOR_BYTES for j in range(partners)]
+
+    def terms(step: Value) -> Iterator[Term]:
+        row = rows.features + rows.step * step
+        own = load_first(p - first, row + first * 8) - own_shift
+        left = own * load_scalar(rows.weights + step * 8) if weighted else own
+        others = [load(row + offset) - load(rows.shift + offset) for offset in offsets]
+        for distance in range(LANES):
+            turned = rotated(left, distance)
+            yield from ((square[distance], turned, other) for square, other in zip(squares, others, strict=True))
+            if distance < len(own_square):
+                yield own_square[distance], turned, own
+        if has_own:
+            yield ones, left, p.new(F64(1))
+            yield target, own, load_scalar(rows.targets + step * 8)
+
+    own_shift = load_first(p - first, rows.shift + first * 8)
+    run_steps(rows.depth, lambda step: tile.ahead + tile.advance * step, terms)
+
+    outs = [at(products, smaller(first + i, p)) for i in range(LANES)]  # lanes past the features hold zeros
+    for j, square in enumerate(squares):
+        _add_square([diagonal.sum.get() for diagonal in square], outs, tile.first_partner + j)
+    if has_own:
+        summed = [diagonal.sum.get() for diagonal in own_square]
+        mirrored = [rotated(summed[LANES - distance], distance) for distance in range(len(summed), LANES)]
+        _add_square(summed + mirrored, outs, tile.strip)
+        ones.finish()
+        target.finish()
+
+
+@emitted(types.void)
+def _run_tile(products: Any, p: Any, rows: _Rows, tile: _Tile) -> None:
+    weighted = p.new(p.builder.zext(p.builder.icmp_signed("!=", rows.weights.ir, I64(0)), I64))
+    for code in cases(tile.partners * 2 + weighted, range(2 * _PARTNERS + 2)):
+        _emit_tile(products, p, rows, tile, code // 2, code % 2 == 1)
+
+
+@helper
+def can_sum_unpacked(record: Record, table: Integers) -> bool:
+    """Whether these are a few float64 features side by side, in rows that all but touch, and one float64 target."""
+    p = record.p
+    features = (table[0, TYPE] == FLOAT64) & (table[0, ADJACENT] >= p) & (0 < table[0, STEP] <= 8 * p + _WIDEST_GAP)
+    target = (table[p + 1, TYPE] == FLOAT64) & (table[p + 1, LEVEL] < 0)
+    return bool(features & target & (record.k == 1) & (0 < p <= MOST_FEATURES) & (table[0, ADDRESS] != 0))
+
+
+@helper
+def add_unpacked(
+    record: Record, table: Integers, first: int, depth: int, shift: int, weights: int, targets: int, square_column: int
+) -> None:
+    """Add the products of a block of rows to the low plane. `targets` is room for a value for each row."""
+    p, step, sums = record.p, table[0, STEP], record.products[LOW]
+    given, target_shift = gather(table, p + 1, (0, first, depth), targets), load_scalar(shift + 8 * (p + 1))
+    weight_sum, target_sum, target_squares, lanes = splat(0.0), splat(0.0), splat(0.0), lane_numbers(0.0)
+    for r in range(0, depth, LANES):
+        prefetch(given + 8 * (r + 2 * depth))
+        weight = load(weights + 8 * r) if weights != 0 else if_below(lanes, float(depth - r), 1.0, 0.0)
+        shifted = load_first(depth - r, given + 8 * r) - target_shift
+        weighted = shifted * weight
+        store(weighted, targets + 8 * r)
+        weight_sum, target_sum = weight_sum + weight, target_sum + weighted
+        target_squares = multiply_add(weighted, shifted, target_squares)
+    sums[p, p] += total(weight_sum)
+    sums[p + 1, p] += total(target_sum)
+    sums[p + 1, square_column] += total(target_squares)
+
+    rows = _Rows(table[0, ADDRESS] + first * step, step, depth, shift, weights, targets)
+    strips, tiles = (p + LANES - 1) // LANES, 0
+    for strip in range(strips):
+        tiles += strip // _PARTNERS + 1
+    ahead, advance = rows.features + depth * step, smaller((step + tiles - 1) // tiles, LINE_BYTES)
+    for strip in range(strips):
+        for partner in range(0, strip + 1, _PARTNERS):
+            _run_tile(sums, p, rows, _Tile(strip, partner, smaller(strip - partner, _PARTNERS), ahead, advance))
+            ahead += advance * depth
