@@ -6,8 +6,9 @@ import numpy as np
 
 from streamridge.backtest import Backtest
 from streamridge.keyed import KeyedRidge
-from streamridge.memory import Window
+from streamridge.memory import Decay, Window
 from streamridge.stream import StreamingRidge
+from streamridge.terms import Category, Cyclic, Spline
 
 
 def warmup() -> None:
@@ -44,3 +45,6 @@ def warmup() -> None:
     many = np.resize(X, (400, 3))  # enough to be cut into stretches
     Backtest(KeyedRidge(StreamingRidge()), memories=[None, week]).run(many, many[:, 0], keys=0, time=np.arange(400))
     Backtest(StreamingRidge(solver="qr")).run(X, y)
+
+    many_levels = StreamingRidge(terms=[Category("a"), Spline("a", [0, 1]), Cyclic("a", 7)], memory=Decay(100))
+    many_levels.update({"a": np.arange(5000) % 150}, np.zeros(5000))

@@ -19,6 +19,7 @@ from streamridge.kernels.columns import (
     width_of,
 )
 from streamridge.kernels.weights import survey
+from streamridge.terms.coding import Coding
 
 
 class Span(NamedTuple):
@@ -79,6 +80,8 @@ class Batch(NamedTuple):
     rows: Rows
     places: Integers | None = None
     """Where each dense feature goes among a store's columns, if not to its own number."""
+    coding: Coding | None = None
+    """The features that are not among the dense ones. With any, `places` covers those too."""
 
     def placed(self, places: Integers | None, p: int) -> "Batch":
         """The same rows, for a store that has each feature at its place among p columns."""

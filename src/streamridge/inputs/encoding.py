@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.fields import Fields
 from streamridge.inputs.labels import VALID_LABEL, Labels
 from streamridge.inputs.readings import VALID_NUMBER, Column, fault, read_column, value_faults
@@ -17,7 +18,8 @@ from streamridge.inputs.vectors import Vector
 from streamridge.kernels.columns import LARGEST_VALUE, Block, Integers
 from streamridge.terms.base import Factor, Reading
 from streamridge.terms.categories import Category, Hashed
-from streamridge.terms.expansion import dense_features, is_better_sparse, sparse_features
+from streamridge.terms.coding import coded_features, is_better_coded
+from streamridge.terms.expansion import Inputs, dense_features, is_better_sparse, sparse_features
 
 _SCANNED_CELLS = 1 << 16
 
@@ -100,18 +102,29 @@ class Features:
         if schema.is_plain:
             return [*self._numbers.blocks]
         layout, length = schema.layout, self._table.length
-        inputs = {factor: self._input(factor, schema) for factor in layout.derived}
         self.sparse, is_sparse = None, is_better_sparse(layout, schema.k, length)
         if layout.numbers_lead and not is_sparse:  # their blocks stay whole, which kernels read faster
-            return [
-                *self._numbers.blocks,
-                *dense_features(layout.places[len(layout.numbers) :], inputs, length, threads),
-            ]
-        inputs = dict(zip(layout.numbers, self._numbers.columns(), strict=True)) | inputs
+            others, inputs = layout.places[len(layout.numbers) :], self._inputs(schema, with_numbers=False)
+            return [*self._numbers.blocks, *dense_features(others, inputs, length, threads)]
+        inputs = self._inputs(schema)
         if not is_sparse:
             return dense_features(layout.places, inputs, length, threads)
         self.sparse = sparse_features(layout, inputs, length, threads)
         return []
+
+    def batch(self, schema: Schema, targets: list[Vector], rows: Rows, keys: int, threads: int) -> Batch:
+        """The rows of so many keys, in the form that is quickest to learn."""
+        if schema.is_plain or not is_better_coded(schema.layout, schema.k, rows.count, keys):
+            dense = self.blocks(schema, threads)
+            return Batch(dense, self.sparse, targets, rows)
+        dense, coding = coded_features(schema.layout, self._inputs(schema), rows.length, threads)
+        return Batch(dense, None, targets, rows, coding=coding)
+
+    def _inputs(self, schema: Schema, with_numbers: bool = True) -> Inputs:
+        inputs = {factor: self._input(factor, schema) for factor in schema.layout.derived}
+        return (
+            dict(zip(schema.layout.numbers, self._numbers.columns(), strict=True)) | inputs if with_numbers else inputs
+        )
 
     def _read_by(self, factor: Factor) -> Any:
         return self._columns[factor.name, factor.reads].values

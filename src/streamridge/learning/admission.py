@@ -211,8 +211,9 @@ class _Admission:
         if reading.keys is not None and state.keys is not None:
             state.add_keys(reading.keys.used(rows.chosen))
             rows = replace(rows, keys=reading.keys.recoded(state.keys.numbers))
-        dense = reading.features.blocks(state.schema, state.objective.threads)
-        self._learn(Batch(dense, reading.features.sparse, reading.targets.blocks, rows), start, may_stage)
+        keys = 1 if reading.keys is None else len(reading.keys.values)
+        batch = reading.features.batch(state.schema, reading.targets.blocks, rows, keys, state.objective.threads)
+        self._learn(batch, start, may_stage and batch.coding is None)
 
     def _learn(self, batch: Batch, start: int, may_stage: bool) -> None:
         state, rows, is_scored = self.state, batch.rows, self.predictions is not None

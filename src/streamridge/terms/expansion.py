@@ -69,7 +69,7 @@ def dense_features(wanted: Sequence[Place], inputs: Inputs, length: int, threads
         for offset, value in zip(places[number].offsets(), entries.values, strict=True):
             expanded[number][offset:].reshape(-1)[cells] = value
 
-    _expand(places, inputs, length, threads, store)
+    expand(places, inputs, length, threads, store)
     return blocks
 
 
@@ -87,12 +87,12 @@ def sparse_features(layout: Layout, inputs: Inputs, length: int, threads: int) -
         for entry, (offset, value) in enumerate(pairs, first_entries[number]):
             data[rows, entry], indices[rows, entry] = value, first + offset
 
-    _expand(places, inputs, length, threads, store)
+    expand(places, inputs, length, threads, store)
     pointers = np.arange(0, (length + 1) * count, count, dtype=np.int32)
     return csr_array((data.reshape(-1), indices.reshape(-1), pointers), shape=(length, layout.width))
 
 
-def _expand(
+def expand(
     places: Sequence[Place], inputs: Inputs, length: int, threads: int, store: Callable[[int, slice, Entries], None]
 ) -> None:
     """Give `store` each term's number and its entries, a stretch of rows at a time, on several threads."""
