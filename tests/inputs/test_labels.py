@@ -14,7 +14,8 @@ from streamridge import InputError, KeyedRidge, StreamingRidge
 X, Y = make_rows(240, 2)
 GROUPS = np.arange(240) % 3
 DAYS = [date(2025, 5, 13) + timedelta(days=int(group)) for group in GROUPS]
-HOURS = [datetime(2025, 5, 13, 1 + group) for group in GROUPS]
+MIDNIGHTS = [datetime(day.year, day.month, day.day) for day in DAYS]
+HOURS = [datetime(2025, 5, 13, group) for group in GROUPS]
 STORES = [10 * int(group) for group in GROUPS]
 
 
@@ -42,7 +43,8 @@ def test_a_time_is_one_key_whichever_library_it_came_from(keys, form):
     keyed.update(X[:30], Y[:30], keys=keys[:30])
     keyed.update(X[30:60], Y[30:60], keys=TIMES[form](keys[30:60]))
     keyed.update(X[60:], Y[60:], keys=TIMES[form](keys[60:]))
-    assert_groups(KeyedRidge.from_bytes(keyed.to_bytes()), keys)
+    assert_groups(KeyedRidge.from_bytes(keyed.to_bytes()), MIDNIGHTS if keys is DAYS else keys)
+    assert sorted(keyed) == keyed.keys() and DAYS[0] in keyed
 
 
 def test_one_moment_in_two_zones_is_one_key():
@@ -66,7 +68,7 @@ SEVERAL = {
 def test_several_columns_make_a_tuple(form):
     keys, keyed = SEVERAL[form]({"store": STORES, "day": DAYS}), KeyedRidge(StreamingRidge())
     keyed.update(X, Y, keys=keys)
-    tuples = list(zip(STORES, DAYS, strict=True))
+    tuples = list(zip(STORES, MIDNIGHTS, strict=True))
     assert_groups(KeyedRidge.from_bytes(keyed.to_bytes()), tuples)
     np.testing.assert_allclose(keyed.predict(X, keys=keys)[::3], keyed[tuples[0]].predict(X[::3]))
 
@@ -92,6 +94,11 @@ def test_dates_are_levels(frame):
     ridge.update(frame({"day": DAYS}), Y)
     assert ridge.features == ("day=2025-05-13", "day=2025-05-14", "day=2025-05-15")
     assert_fit(ridge.solve(), batch_fit(np.eye(3)[GROUPS], Y))
+    assert (
+        ridge.predict_one({"day": DAYS[1]})
+        == ridge.predict_one({"day": MIDNIGHTS[1]})
+        == ridge.predict_one({"day": "2025-05-14"})
+    )
 
 
 def test_bins_are_levels_in_their_own_order_with_or_without_a_null_among_them():

@@ -1,6 +1,6 @@
 """A keyed model as a whole: single rows, its frozen table, options, tuning, borrowing and its running error."""
 
-from datetime import date, timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -52,7 +52,7 @@ def test_predicting_and_learning_row_by_row(memory, solver):
 
 @pytest.mark.parametrize("k", [None, 3])
 def test_the_table_is_frozen_and_serves_without_the_summaries(k, tmp_path):
-    (X, Y), days = make_rows(330, 3, k), [date(2025, 1, 1 + key) for key in KEYS]
+    (X, Y), days = make_rows(330, 3, k), [datetime(2025, 1, 1 + key) for key in KEYS]
     keyed = feed(KeyedRidge(StreamingRidge()), X, Y, 330, keys=days)
     keyed.solve(alpha=3).save(tmp_path / "table")
     keyed.update(X, -Y, keys=days)

@@ -229,7 +229,7 @@ def test_a_keyed_models_json_holds_each_keys_fit():
     days = [date(2025, 5, 13 + event["hour"]) for event in EVENTS]
     model = keyed_model(keys=days)
     exported = json.loads(model.to_json())
-    number = exported["keys"].index({"time": "2025-05-19"})
+    number = exported["keys"].index({"time": "2025-05-19T00:00:00"})
     single = exported | {name: exported[name][number] for name in ("intercept", "coef")}
     found = by_the_documented_reader(json.dumps(single), EVENTS)
     np.testing.assert_allclose(np.ravel(found), model.predict(EVENTS, keys=date(2025, 5, 19)), atol=1e-9)

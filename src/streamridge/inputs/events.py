@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from streamridge.inputs.fields import field_of
-from streamridge.inputs.labels import as_label
+from streamridge.inputs.labels import as_label, level_text
 from streamridge.inputs.readings import event_time, is_missing_number
 from streamridge.inputs.times import seconds_of
 from streamridge.inputs.vectors import ABSENT, as_number, is_null
@@ -89,7 +89,7 @@ def _reader(factor: Factor, level_numbers: Mapping[str, Mapping[Level, int]], ti
         elif type(value) is int:
             number = number_of(str(value))
         elif (label := as_label(value)) is not None:
-            number = number_of(str(label))
+            number = number_of(level_text(label))
         else:
             number = number_of(None) if nulls and is_null(value) else None
         if number is None:

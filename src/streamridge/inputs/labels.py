@@ -12,10 +12,10 @@ import numpy as np
 from streamridge.inputs.vectors import EXACT_INTEGERS, Vector
 from streamridge.kernels.columns import Integers
 
-Label = str | int | float | bool | date | tuple["Label", ...]
+Label = str | int | float | bool | datetime | tuple["Label", ...]
 VALID_LABEL = "a string, a number, a boolean, a date or a tuple of them"
 
-_PLAIN_TYPES = frozenset({str, int, bool, date})
+_PLAIN_TYPES = frozenset({str, int, bool})
 _SHORT_VECTOR = 100  # up to here a dict numbers the values faster than NumPy does
 
 
@@ -36,17 +36,17 @@ class Labels(NamedTuple):
         return np.array([*map(numbers.get, self.values, repeat(-1)), -1], np.int64)[self.codes]
 
     def as_text(self) -> "Labels":
-        return self._replace(values=list(map(str, self.values)))
+        return self._replace(values=list(map(level_text if datetime in map(type, self.values) else str, self.values)))
 
 
 def as_label(value: Any) -> Label | None:
     """A plain Python value, or None for a null or anything else that cannot be a label.
 
     Whole floats become integers, since a gap turns a column of integers into floats. Times are taken in UTC, and
-    midnight becomes its date, since pandas holds dates that way.
+    a date becomes its midnight, since pandas cannot tell the two apart.
 
     >>> as_label(np.float32(3)), as_label(np.datetime64("2025-05-13T00:00")), as_label(("north", None))
-    (3, datetime.date(2025, 5, 13), None)
+    (3, datetime.datetime(2025, 5, 13, 0, 0), None)
     """
     if type(value) in _PLAIN_TYPES:
         return value  # type: ignore[no-any-return]
@@ -71,7 +71,12 @@ def as_label(value: Any) -> Label | None:
     return _bin_label(value) if pandas and isinstance(value, pandas.Interval) else None
 
 
-def _time_label(value: date | np.datetime64) -> date | None:
+def level_text(label: object) -> str:
+    """The text by which a level is known. That of a midnight is its date."""
+    return str(label.date() if type(label) is datetime and label.time() == time() else label)
+
+
+def _time_label(value: date | np.datetime64) -> datetime | None:
     """None for a time that Python cannot hold exactly: rounding it would join distinct labels."""
     if isinstance(value, np.datetime64):
         microseconds = value.astype("M8[us]")
@@ -80,14 +85,15 @@ def _time_label(value: date | np.datetime64) -> date | None:
     if value != value or getattr(value, "nanosecond", 0) != 0:  # NaT is a datetime that differs from itself
         return None
     if not isinstance(value, datetime):
-        return date(value.year, value.month, value.day)
+        return datetime(value.year, value.month, value.day)
     utc = value.astimezone(UTC) if value.tzinfo else value
-    return utc.date() if utc.time() == time() else datetime.combine(utc.date(), utc.time())
+    return datetime.combine(utc.date(), utc.time())
 
 
 def _bin_label(interval: Any) -> str:
     """A bin of `pd.cut` as Polars writes it, the same whether its edges are integers or floats."""
-    left, right = (edge if (plain := as_label(edge)) is None else plain for edge in (interval.left, interval.right))
+    edges = (edge if (plain := as_label(edge)) is None else plain for edge in (interval.left, interval.right))
+    left, right = map(level_text, edges)
     return f"{'[' if interval.closed_left else '('}{left}, {right}{']' if interval.closed_right else ')'}"
 
 
