@@ -1,6 +1,7 @@
 """Every workload, under the heading of its table."""
 
 from .accuracy import ACCURACY
+from .backtests import BACKTESTS
 from .bulk import BULK, OPTIONS, VARIANTS
 from .calls import CALLS
 from .endurance import ENDURANCE
@@ -26,6 +27,7 @@ RACES = {
     "Forgetting and keys": STREAMS,
     "Terms and many levels": TERMS,
     "Estimators": ESTIMATORS,
+    "Backtests": BACKTESTS,
     "Whole processes": PROCESSES,
 }
 

@@ -5,19 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamridge.backtest.kernels.checking import count_invalid_values
 from streamridge.backtest.kernels.ordering import LABELLED, REFUSED, UNLABELLED
 from streamridge.errors import Refusal
-from streamridge.inputs.batch import Batch, Rows, Span
+from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.encoding import Fault, Numbers, invalid
 from streamridge.inputs.readings import VALID_NUMBER, value_faults
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Reading, refusals
-from streamridge.kernels.columns import LARGEST_VALUE, Block, Floats, Integers, OneHot, column_table
+from streamridge.kernels.columns import Block, Floats, Integers, OneHot, address_of, column_table
+from streamridge.kernels.pool import available_cores, run_tasks
 from streamridge.kernels.record import padded
 from streamridge.kernels.staging import copy_rows
 from streamridge.learning.state import State
 
+_VALUES_PER_THREAD = 1 << 18
 _FAR_AHEAD = "the time is far in the future, beyond both the wall clock and the earlier rows; expected a true time"
 
 
@@ -82,14 +85,14 @@ def schema_for(state: State, piece: Delivery) -> Schema:
 def read_examples(piece: Delivery, start: int, states: Sequence[State]) -> tuple[Examples, list[Refusal]]:
     """Read a piece that starts at this row of a run, and give every state its new levels and keys."""
     first, options = states[0], states[0].options
-    schema = schema_for(first, piece)
+    schema, threads = schema_for(first, piece), options.threads or available_cores()
     reading = Reading(piece, schema, None, options.time_unit)
     reading.targets = _Labels(piece.y, reading.targets.keys, "target")
     rows, targets = reading.rows, np.ascontiguousarray(_joined(reading.targets.blocks, schema.k, piece.X.length))
-    has_all_labels, tolerant = _are_valid(targets), options.on_invalid == "skip"
+    has_all_labels, tolerant = _are_valid(targets, threads), options.on_invalid == "skip"
 
     features = _features(reading, schema, piece.X.length) if schema.is_plain else None
-    is_clean = features is not None and reading.looks_clean() and _are_valid(features)
+    is_clean = features is not None and reading.looks_clean() and _are_valid(features, threads)
     faults = reading.faults(allow_gaps=False) if not is_clean else () if has_all_labels else reading.targets.faults()
     refused = refusals(faults, rows, start, tolerant)
     for state in states:
@@ -131,7 +134,12 @@ def _joined(blocks: Sequence[Block], width: int, length: int) -> Floats:
     return values[:, :width]
 
 
-def _are_valid(values: Floats) -> bool:
+def _are_valid(values: Floats, threads: int) -> bool:
     whole: Any = values if values.flags.c_contiguous else values.base  # the padding is zeros
-    span = Span.of(whole.reshape(-1))
-    return -LARGEST_VALUE < span.lowest <= span.highest < LARGEST_VALUE
+    invalid_counts, start = list[float](), address_of(whole)
+    run_tasks(
+        lambda counter: invalid_counts.append(count_invalid_values(start, whole.size, counter)),
+        whole.size // _VALUES_PER_THREAD,
+        threads,
+    )
+    return not any(invalid_counts)

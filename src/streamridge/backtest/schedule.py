@@ -1,6 +1,7 @@
 """When each label becomes known: the order in which rows are predicted and learned."""
 
 from datetime import timedelta
+from functools import lru_cache
 from numbers import Integral
 from typing import NamedTuple
 
@@ -61,6 +62,9 @@ def schedule(examples: Examples, first_row: int, delay: Delay, reach: int, borro
     order, keys, bounds = _grouped(examples)
     if borrows:
         return _release_in_common(examples, first_row, delay, order, keys, bounds)
+    is_prompt = first_row == delay.rows == reach == 0 and examples.times is None
+    if is_prompt and (examples.kinds == LABELLED).all():
+        return Schedule(keys, order, _counting(len(order)), order, bounds, bounds, bounds[:-1], order[:0])
     by_row, by_group = np.empty((4, len(order)), np.int64), np.zeros((4, len(keys) + 1), np.int64)
     places, times = Places(*by_row, *by_group), examples.times
     due = np.empty(0) if times is None else delay.due(times)
@@ -79,10 +83,17 @@ def schedule(examples: Examples, first_row: int, delay: Delay, reach: int, borro
     )
 
 
+@lru_cache(maxsize=1)
+def _counting(length: int) -> Integers:
+    """Most pieces have one length. It must not be changed."""
+    return np.arange(length)
+
+
 def _grouped(examples: Examples) -> tuple[Integers, Integers, Integers]:
     """The valid rows in order of their keys, each distinct key, and their bounds."""
     if examples.keys is None:
-        order = np.flatnonzero(examples.kinds != REFUSED)
+        is_valid = examples.kinds != REFUSED
+        order = _counting(examples.length) if is_valid.all() else np.flatnonzero(is_valid)
         return order, np.zeros(1, np.int64), np.array([0, len(order)])
     ends, order = np.zeros(examples.keys.max() + 2, np.int64), np.empty(examples.length, np.int64)
     group_rows(examples.keys, examples.kinds, ends, order)

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamridge.backtest.examples import Examples
 from streamridge.backtest.kernels.answering import Asked, Feed, Output
-from streamridge.backtest.kernels.lanes import OWN_BUNDLES, STRETCH, accumulate, walk
+from streamridge.backtest.kernels.lanes import OWN_BUNDLES, PLAN_LENGTH, STRETCH, accumulate, walk
 from streamridge.backtest.kernels.replay import FIRST_TOTAL, NEXT_PREDICTED, Replay, answer_rows, take_totals
 from streamridge.backtest.schedule import Schedule
 from streamridge.errors import SolverError
@@ -122,8 +122,8 @@ class Walk(NamedTuple):
 
         def work(counter: Integers) -> None:
             bundles = aligned_zeros(OWN_BUNDLES + ledger.panes, LANES * record_size(shape))
-            desk = aligned_zeros(scratch_length(shape))
-            arguments = (asked, self.min_rows, feed, self.out, bundles, address_of(desk), counter)
+            desk, plans = aligned_zeros(scratch_length(shape)), aligned_zeros(PLAN_LENGTH)
+            arguments = (asked, self.min_rows, feed, self.out, bundles, address_of(desk), address_of(plans), counter)
             walk(shape, timeline, longest_first, records.values, *arguments)
 
         wanted = min(len(longest_first) // LANES, self._threads_for(int(lengths.sum())))

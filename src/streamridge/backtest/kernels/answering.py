@@ -1,25 +1,36 @@
-"""What both kinds of walk share: reading a row, and answering the rows that wait on a bundle of fits."""
+"""What both kinds of walk share: reading rows, and answering the rows that wait on a bundle of fits."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.emit import emitted
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import (
     View,
     at,
+    greatest,
     if_below,
+    larger,
+    load_first,
     load_integer,
     load_scalar,
     multiply_add,
+    prefetch,
+    smaller,
     store,
+    transposed,
     vectors_at,
 )
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import Record, Shape, bundle_at
 from streamridge.kernels.refine import INTERCEPT, LEVEL, OUTCOMES
 from streamridge.kernels.stacks import Question, solve_bundle
+
+AHEAD = 4
+"""How many rows before its use a lane's memory is fetched: one key's rows lie too far apart for the hardware to."""
 
 
 class Feed(NamedTuple):
@@ -64,60 +75,126 @@ class Asked(NamedTuple):
     """(alphas, targets), in place of the question's own."""
 
 
-@helper
-def read_row(feed: Feed, row: int, p: int, k: int, means: int, step: int) -> float:
-    """Copy a row's values to a record's columns, which lie `step` bytes apart. Returns its weight."""
-    features, targets = feed.features + row * feed.feature_step, feed.targets + row * feed.target_step
-    for j in range(p):
-        store(load_scalar(features + 8 * j), means + j * step)
-    for target in range(k):
-        store(load_scalar(targets + 8 * target), means + (p + 1 + target) * step)
-    return float(load_scalar(feed.weights + 8 * row)) if feed.weights != 0 else 1.0
+class Desk(NamedTuple):
+    """Scratch space for one thread."""
+
+    spare: Record
+    addresses: int
+    """Room for one in each lane."""
+    verdicts: View
+    """HAS_FIT and IS_DOUBTFUL, as 1 or 0."""
+    x: View
+    predictions: View
+    outcomes: View
+    pairs: View
+    work: int
+
+
+HAS_FIT, IS_DOUBTFUL = range(2)
 
 
 @helper
-def _in_lane(view: View, index: int, lane: int) -> float:
-    return float(load_scalar(at(view, index) + 8 * lane))
+def desk_at(shape: Shape, address: int) -> Desk:
+    """In `scratch_length(shape)` values."""
+    spare = bundle_at(shape, address)
+    addresses = address + spare.size * VECTOR_BYTES
+    verdicts = vectors_at(addresses + VECTOR_BYTES)
+    x = vectors_at(at(verdicts, 2))
+    predictions = vectors_at(at(x, shape.span + LANES))
+    outcomes = vectors_at(at(predictions, shape.k), OUTCOMES)
+    pairs = vectors_at(at(outcomes, shape.k), 2, shape.p)
+    return Desk(spare, addresses, verdicts, x, predictions, outcomes, pairs, at(pairs, shape.k))
+
+
+@emitted(types.void)
+def _read_square(addresses: Any, offset: Any, count: Any, out: Any) -> None:
+    """Like `interleave`, but it reads only `count` values, so it never passes the end of a user's array."""
+    rows = [load_first(count, load_integer(addresses + 8 * lane) + offset) for lane in range(LANES)]
+    for entry, values in enumerate(transposed(rows)):
+        store(values, out + entry * VECTOR_BYTES)
 
 
 @helper
-def answer(shape: Shape, fits: Record, asked: Asked, min_rows: int, feed: Feed, out: Output, desk: int) -> bool:
+def read_across(addresses: int, count: int, out: int) -> None:
+    """Read `count` values from each lane's address into as many vectors, and fill up to a multiple of LANES with 0."""
+    for j in range(0, count, LANES):
+        _read_square(addresses, 8 * j, count - j, out + j * VECTOR_BYTES)
+
+
+@helper
+def fetch(address: int, count: int) -> None:
+    """Prefetch some values, but for the line that they may share with those after them."""
+    for offset in range(0, 8 * count, LINE_BYTES):
+        prefetch(address + offset)
+
+
+@helper
+def longest_range(ranges: int) -> int:
+    longest = 0
+    for lane in range(LANES):
+        longest = larger(longest, load_integer(ranges + VECTOR_BYTES + 8 * lane) - load_integer(ranges + 8 * lane))
+    return longest
+
+
+@helper
+def _write_answers(fits: Record, feed: Feed, out: Output, ranges: int, turn: int, alpha: int, desk: Desk) -> None:
+    """Write out the row at this turn of each lane's range, with NaN if it has no fit."""
+    p, k, cells = fits.p, fits.k, out.predictions.strides[0] // 8
+    first_cell = (at(out.predictions, 0, out.memory, alpha, out.first_target) - at(out.predictions)) // 8
+    predictions, between_samples = at(out.predictions) + 8 * first_cell, (1 << out.sample_shift) - 1
+    for lane in range(LANES):
+        place = load_integer(ranges + 8 * lane) + turn
+        if place >= load_integer(ranges + VECTOR_BYTES + 8 * lane):
+            continue
+        row = load_integer(feed.predicted, place) - out.first_row
+        coming = load_integer(feed.predicted, smaller(place + AHEAD, len(feed.predicted) - 1)) - out.first_row
+        prefetch(predictions + 8 * coming * cells)
+        for target in range(k):
+            store(load_scalar(at(desk.predictions, target) + 8 * lane), predictions + 8 * (row * cells + target))
+        if (row - out.first_sample) & between_samples == 0:
+            cell = ((row - out.first_sample) >> out.sample_shift) * cells + first_cell
+            fetch(at(out.coefs) + 8 * (coming * cells + first_cell) * p, k * p)
+            prefetch(at(out.intercepts) + 8 * (coming * cells + first_cell))
+            has_fit = load_scalar(at(desk.verdicts, HAS_FIT) + 8 * lane) > 0
+            for target in range(k):
+                intercept = load_scalar(at(desk.outcomes, target, INTERCEPT) + 8 * lane)
+                store(intercept if has_fit else np.nan, at(out.intercepts) + 8 * (cell + target))
+                for j in range(p):
+                    coef = load_scalar(at(desk.pairs, target, HIGH, j) + 8 * lane)
+                    store(coef if has_fit else np.nan, at(out.coefs) + 8 * ((cell + target) * p + j))
+
+
+@helper
+def answer(fits: Record, asked: Asked, min_rows: int, feed: Feed, out: Output, ranges: int, desk: Desk) -> bool:
     """Predict, by each lane's fit, a range of the feed's `predicted`. False if some row is left unanswered.
 
-    The `desk` starts with each lane's first place and each lane's stop, and is scratch space after that.
+    `ranges` is the address of each lane's first place, and then of each lane's stop.
     """
-    p, k, usual, is_complete = shape.p, shape.k, asked.question, True
-    verdicts, spare = vectors_at(desk + 2 * VECTOR_BYTES), bundle_at(shape, desk + 4 * VECTOR_BYTES)
-    outcomes = vectors_at(spare.address + spare.size * VECTOR_BYTES, OUTCOMES)
-    pairs, centres = vectors_at(at(outcomes, k), 2, p), fits.means[HIGH]
-    is_accepted, has_enough_rows = 0, 1
-    verdicts[has_enough_rows] = if_below(fits.rows, 1.0 * min_rows, 0.0, if_below(0.0, fits.weight[HIGH], 1.0, 0.0))
-    centred, between_samples = 1.0 if usual.objective.fit_intercept else 0.0, (1 << out.sample_shift) - 1
+    turns, usual, is_complete = longest_range(ranges), asked.question, True
+    has_fit = if_below(fits.rows, 1.0 * min_rows, 0.0, if_below(0.0, fits.weight[HIGH], 1.0, 0.0))
+    desk.verdicts[HAS_FIT], centred = has_fit, 1.0 if usual.objective.fit_intercept else 0.0
 
     for alpha in range(len(asked.alphas)):
         question = Question(usual.objective, asked.alphas[alpha], usual.factorise, usual.substitute, usual.probe, 0.0)
-        verdicts[is_accepted] = solve_bundle(fits, spare, question, pairs, outcomes, at(pairs, k))
-        for lane in range(LANES):
-            has_fit = _in_lane(verdicts, has_enough_rows, lane) > 0
-            for place in range(load_integer(desk + 8 * lane), load_integer(desk + VECTOR_BYTES + 8 * lane)):
-                x, row = (
-                    feed.features + feed.predicted[place] * feed.feature_step,
-                    feed.predicted[place] - out.first_row,
+        doubtful = has_fit - solve_bundle(fits, desk.spare, question, desk.pairs, desk.outcomes, desk.work)
+        for turn in range(turns):
+            for lane in range(LANES):  # an idle lane reads any row
+                place = smaller(load_integer(ranges + 8 * lane) + turn, len(feed.predicted) - 1)
+                store(
+                    feed.features + load_integer(feed.predicted, place) * feed.feature_step, desk.addresses + 8 * lane
                 )
-                if has_fit and _in_lane(verdicts, is_accepted, lane) == 0:
-                    out.unanswered[row, alpha], is_complete = True, False
-                for target in range(k):
-                    coef, column = pairs[target, HIGH], out.first_target + target
-                    prediction = _in_lane(outcomes[target], LEVEL, lane)
-                    for j in range(p):
-                        distance = load_scalar(x + 8 * j) - centred * _in_lane(centres, j, lane)
-                        prediction = multiply_add(distance, _in_lane(coef, j, lane), prediction)
-                    store(prediction if has_fit else np.nan, out.predictions, row, out.memory, alpha, column)
-                    if (row - out.first_sample) & between_samples == 0:
-                        sample = (row - out.first_sample) >> out.sample_shift
-                        intercept = _in_lane(outcomes[target], INTERCEPT, lane)
-                        store(intercept if has_fit else np.nan, out.intercepts, sample, out.memory, alpha, column)
-                        coefs = at(out.coefs, sample, out.memory, alpha, column)
-                        for j in range(p):
-                            store(_in_lane(coef, j, lane) if has_fit else np.nan, coefs + 8 * j)
+            read_across(desk.addresses, fits.p, at(desk.x))
+            for target in range(fits.k):
+                prediction = desk.outcomes[target, LEVEL]
+                for j in range(fits.p):
+                    distance = desk.x[j] - fits.means[HIGH, j] * centred
+                    prediction = multiply_add(distance, desk.pairs[target, HIGH, j], prediction)
+                desk.predictions[target] = if_below(0.0, has_fit, prediction, np.nan)
+            _write_answers(fits, feed, out, ranges, turn, alpha, desk)
+
+        desk.verdicts[IS_DOUBTFUL] = doubtful
+        for lane in range(LANES if greatest(doubtful) > 0 else 0):
+            if load_scalar(at(desk.verdicts, IS_DOUBTFUL) + 8 * lane) > 0:
+                for place in range(load_integer(ranges + 8 * lane), load_integer(ranges + VECTOR_BYTES + 8 * lane)):
+                    out.unanswered[feed.predicted[place] - out.first_row, alpha], is_complete = True, False
     return is_complete

@@ -7,28 +7,42 @@ two-stack queue as in `kernels.slots`. Every stretch starts at the edge of a pan
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
-from streamridge.backtest.kernels.answering import Asked, Feed, Output, answer, read_row
-from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper, kernel
+from streamridge.backtest.kernels.answering import (
+    AHEAD,
+    Asked,
+    Desk,
+    Feed,
+    Output,
+    answer,
+    desk_at,
+    fetch,
+    longest_range,
+    read_across,
+)
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
+from streamridge.kernels.codegen.emit import I32, VECTOR, emitted, vector
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import (
     Number,
+    View,
     at,
     claim,
     decayed,
     if_below,
     larger,
     least,
-    load,
     load_integer,
     load_scalar,
     prefetch,
     smaller,
     store,
+    vectors_at,
 )
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.ledger import Timeline, first_pane, pane_of
-from streamridge.kernels.merge import clear, copy, hold_one_row, merge, reweigh
+from streamridge.kernels.merge import copy, hold_one_row, merge, reweigh
 from streamridge.kernels.record import Record, Shape, bundle_at, record_at
 from streamridge.kernels.stacks import gather
 
@@ -47,7 +61,19 @@ STRETCH = np.dtype(
 
 OWN_BUNDLES = 3
 """Those that a walk needs beside a window's panes."""
-_STEPS_AHEAD = 6
+_PLANNED_STEPS = 32
+_ROW, _WEIGHT, _POSITION = range(3)
+PLAN_LENGTH = LANES * 4 * (_PLANNED_STEPS + AHEAD + 1)
+
+
+@emitted(vector)
+def _pick(rows: Any, step: Any, column: Any) -> Number:
+    """A column's value in each of the listed rows."""
+    values = ir.Constant(VECTOR, ir.Undefined)
+    for lane in range(LANES):
+        value = load_scalar(column + load_integer(rows + 8 * lane) * step)
+        values = rows.builder.insert_element(values, value.ir, I32(lane))
+    return rows.new(values)
 
 
 @helper
@@ -60,38 +86,42 @@ def _age(bundle: Record, clock: Number, rate: float) -> None:
 
 
 @helper
-def _hold_next_rows(row: Record, stretches: Any, first: int, step: int, timed: bool, feed: Feed, desk: int) -> None:
-    """Make a bundle of each lane's next row. An idle lane's has no weight and no position."""
-    weights, positions = desk, desk + VECTOR_BYTES
-    for lane in range(LANES):
-        stretch, weight, position = stretches[first + lane], 0.0, -np.inf
-        place = stretch.start + step
-        if stretch.first_learned <= place < stretch.stop_learned:
-            number = load_integer(feed.learned, place)
-            weight = read_row(feed, number, row.p, row.k, at(row.means, HIGH) + 8 * lane, VECTOR_BYTES)
-            position = load_scalar(feed.times + 8 * number) if timed else np.float64(stretch.origin + place)
-            coming = load_integer(feed.learned, smaller(place + _STEPS_AHEAD, stretch.stop_learned - 1))
-            for offset in range(0, 8 * row.p + LINE_BYTES - 8, LINE_BYTES):
-                prefetch(feed.features + coming * feed.feature_step + offset)
-            prefetch(feed.targets + coming * feed.target_step)
-        store(weight, weights + 8 * lane)
-        store(position, positions + 8 * lane)
-    hold_one_row(row, load(weights), load(positions))
+def _plan(stretch: Any, lane: int, first_step: int, timed: bool, feed: Feed, agenda: View, stops: View) -> None:
+    """Write a lane's part of the next _PLANNED_STEPS. An idle step has any row, with no weight and no position."""
+    waiting = load_integer(at(stops, _PLANNED_STEPS) + 8 * lane) if first_step else stretch.first_predicted
+    start, stop_predicted, origin = stretch.start + first_step, stretch.stop_predicted, stretch.origin
+    first_learned, stop_learned = stretch.first_learned, stretch.stop_learned
+    store(waiting, at(stops) + 8 * lane)
+    for step in range(_PLANNED_STEPS + AHEAD):
+        place, row, weight, position = start + step, 0, 0.0, -np.inf
+        while waiting < stop_predicted and load_integer(feed.known, waiting) <= place:
+            waiting += 1
+        store(waiting, at(stops, step + 1) + 8 * lane)
+        if first_learned <= place < stop_learned:
+            row = load_integer(feed.learned, place)
+            weight = load_scalar(feed.weights + 8 * row) if feed.weights != 0 else 1.0
+            position = load_scalar(feed.times + 8 * row) if timed else np.float64(origin + place)
+        store(row, at(agenda, step, _ROW) + 8 * lane)
+        store(weight, at(agenda, step, _WEIGHT) + 8 * lane)
+        store(position, at(agenda, step, _POSITION) + 8 * lane)
 
 
 @helper
-def _find_waiting(stretches: Any, first: int, step: int, feed: Feed, desk: int) -> bool:
-    """Move each lane's range on the desk to the rows that are predicted at this step. False if there are none."""
-    found = False
+def _hold_rows(row: Record, feed: Feed, agenda: View, step: int, desk: Desk) -> None:
+    """Make a bundle of each lane's row at a planned step."""
+    weight, rows = agenda[step, _WEIGHT], at(agenda, step, _ROW)
     for lane in range(LANES):
-        stretch, stops = stretches[first + lane], desk + VECTOR_BYTES
-        start = stop = load_integer(stops + 8 * lane) if step else stretch.first_predicted
-        while stop < stretch.stop_predicted and load_integer(feed.known, stop) <= stretch.start + step:
-            stop += 1
-        store(start, desk + 8 * lane)
-        store(stop, stops + 8 * lane)
-        found |= stop > start
-    return found
+        coming = load_integer(at(agenda, step + AHEAD, _ROW) + 8 * lane)
+        fetch(feed.features + coming * feed.feature_step, row.p)
+        prefetch(feed.targets + coming * feed.target_step)
+        store(feed.features + load_integer(rows + 8 * lane) * feed.feature_step, desk.addresses + 8 * lane)
+    read_across(desk.addresses, row.p, at(desk.x))
+    for j in range(row.p):
+        row.means[HIGH, j] = if_below(0.0, weight, desk.x[j], 0.0)
+    for target in range(row.k):
+        labels = _pick(rows, feed.target_step, feed.targets + 8 * target)
+        row.means[HIGH, row.p + 1 + target] = if_below(0.0, weight, labels, 0.0)
+    hold_one_row(row, weight, agenda[step, _POSITION])
 
 
 @helper
@@ -131,13 +161,15 @@ def walk(
     feed: Feed,
     out: Output,
     bundles: Floats,
-    desk: int,
+    scratch: int,
+    plans: int,
     counter: Integers,
 ) -> None:
     """Claim LANES stretches at a time, and walk them. `bundles` starts as zeros: OWN_BUNDLES, then a window's panes."""
-    timeline, spare, ring = timelines[0], desk + 2 * VECTOR_BYTES, at(bundles, OWN_BUNDLES)
+    timeline, desk, ring = timelines[0], desk_at(shape, scratch), at(bundles, OWN_BUNDLES)
     total, row = bundle_at(shape, at(bundles, 0)), bundle_at(shape, at(bundles, 1))
-    whole_window = bundle_at(shape, at(bundles, 2))
+    whole_window, agenda = bundle_at(shape, at(bundles, 2)), vectors_at(plans, 3)
+    stops = vectors_at(at(agenda, _PLANNED_STEPS + AHEAD))  # in `predicted`, after each step
     while True:
         task = claim(counter)
         if task >= len(stretches) // LANES:
@@ -146,26 +178,31 @@ def walk(
         for lane in range(LANES):
             stretch = stretches[first + lane]
             steps = larger(steps, stretch.stop_learned - stretch.start)
-            store(at(records, stretch.record), spare + 8 * lane)
-            store(stretch.clock, desk + 8 * lane)
-        clear(total)
-        gather(total, spare)
-        _age(total, load(desk), timeline.rate)
+            store(at(records, stretch.record), desk.addresses + 8 * lane)
+            store(stretch.clock, at(desk.x) + 8 * lane)
+        gather(total, desk.addresses)
+        _age(total, desk.x[0], timeline.rate)
 
         for step in range(steps + 1):
-            if _find_waiting(stretches, first, step, feed, desk):
-                fits, oldest = total, first_pane(timeline, step - 1.0) if timeline.step != 0 else 0
+            planned, fits = step % _PLANNED_STEPS, total
+            for lane in range(LANES if planned == 0 else 0):
+                _plan(stretches[first + lane], lane, step, timeline.timed != 0, feed, agenda, stops)
+            if longest_range(at(stops, planned)) > 0:
+                oldest = first_pane(timeline, step - 1.0) if timeline.step != 0 else 0
                 if 0 <= oldest < boundary:
-                    fits = whole_window
-                    copy(fits, total)
-                    merge(fits, _pane(shape, timeline, ring, oldest), 0.0)
-                answer(shape, fits, asked, min_rows, feed, out, desk)
-            _hold_next_rows(row, stretches, first, step, timeline.timed != 0, feed, spare)
+                    fits = _pane(shape, timeline, ring, oldest)
+                    if first_pane(timeline, 1.0 * step) == oldest:  # it will be needed again
+                        copy(whole_window, fits)
+                        fits = whole_window
+                    merge(fits, total, 0.0)
+                answer(fits, asked, min_rows, feed, out, at(stops, planned), desk)
+            _hold_rows(row, feed, agenda, planned, desk)
             if timeline.step != 0:
                 boundary = _push(shape, timeline, ring, total, row, step, boundary)
             else:
                 merge(total, row, timeline.rate)
-                _age(total, row.newest, timeline.rate)
+                if timeline.rate != 0 and least(row.rows) == 0:
+                    _age(total, row.newest, timeline.rate)
 
         for lane in range(LANES if timeline.step == 0 else 0):
             record = at(records, stretches[first + lane].record)

@@ -5,7 +5,7 @@ It does just what a live model does, so it serves any memory, keys that borrow, 
 
 from typing import NamedTuple
 
-from streamridge.backtest.kernels.answering import Asked, Feed, Output, answer, read_row
+from streamridge.backtest.kernels.answering import Asked, Feed, Output, answer, desk_at
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import at, larger, load_integer, load_scalar, smaller, store
@@ -39,6 +39,16 @@ def _key_of(feed: Feed, row: int) -> int:
 
 
 @helper
+def _read_row(feed: Feed, number: int, row: Record) -> float:
+    """Copy a row's values to a record's means. Returns its weight."""
+    for j in range(row.p):
+        row.means[HIGH, j] = load_scalar(feed.features + number * feed.feature_step + 8 * j)
+    for target in range(row.k):
+        row.means[HIGH, row.p + 1 + target] = load_scalar(feed.targets + number * feed.target_step + 8 * target)
+    return float(load_scalar(feed.weights + 8 * number)) if feed.weights != 0 else 1.0
+
+
+@helper
 def _learn(replay: Replay, key: int, row: Record, weight: float, time: float) -> None:
     slots, timeline, account = replay.slots, replay.books.timeline[0], replay.books.accounts[key]
     position, _ = count_row(timeline, account, time)
@@ -58,7 +68,7 @@ def _take_total(replay: Replay, feed: Feed, place: int, total: Record) -> None:
     row, pool = record_at(shape, replay.records, ROW), record_at(shape, replay.records, POOLED)
     for coming in range(larger(replay.cursor[NEXT_LEARNED], replay.since[place]), feed.known[place]):
         number = feed.learned[coming]
-        weight = read_row(feed, number, shape.p, shape.k, at(row.means, HIGH), 8)
+        weight = _read_row(feed, number, row)
         time = load_scalar(feed.times + 8 * number) if feed.times != 0 else 0.0
         _learn(replay, _key_of(feed, number), row, weight, time)
         if replay.borrow > 0:
@@ -82,18 +92,19 @@ def take_totals(replay: Replay, feed: Feed) -> int:
 
 
 @kernel
-def answer_rows(replay: Replay, feed: Feed, asked: Asked, min_rows: int, out: Output, bundle: int, desk: int) -> int:
+def answer_rows(replay: Replay, feed: Feed, asked: Asked, min_rows: int, out: Output, bundle: int, scratch: int) -> int:
     """Answer LANES rows at a time until some are left unanswered. Returns how many totals were last taken, or 0."""
-    shape, addresses = replay.slots.shape, desk + 2 * VECTOR_BYTES
+    fits, desk = bundle_at(replay.slots.shape, bundle), desk_at(replay.slots.shape, scratch)
+    ranges = bundle + fits.size * VECTOR_BYTES
     while True:
         count = take_totals(replay, feed)
         if count == 0:
             return 0
         first = replay.cursor[NEXT_PREDICTED] - count
         for lane in range(LANES):  # idle lanes repeat the last problem
-            store(at(replay.records, FIRST_TOTAL + smaller(lane, count - 1)), addresses + 8 * lane)
-            store(first + lane, desk + 8 * lane)
-            store(first + lane + (lane < count), desk + VECTOR_BYTES + 8 * lane)
-        gather(bundle_at(shape, bundle), addresses)
-        if not answer(shape, bundle_at(shape, bundle), asked, min_rows, feed, out, desk):
+            store(at(replay.records, FIRST_TOTAL + smaller(lane, count - 1)), desk.addresses + 8 * lane)
+            store(first + lane, ranges + 8 * lane)
+            store(first + lane + (lane < count), ranges + VECTOR_BYTES + 8 * lane)
+        gather(fits, desk.addresses)
+        if not answer(fits, asked, min_rows, feed, out, ranges, desk):
             return count

@@ -1,7 +1,7 @@
 """Summing the squared errors of a grid of candidates."""
 
 from streamridge.kernels.codegen.compiler import kernel
-from streamridge.kernels.codegen.simd import at, load_scalar, store
+from streamridge.kernels.codegen.simd import load_scalar, smaller
 from streamridge.kernels.columns import Floats
 
 
@@ -14,16 +14,23 @@ def add_errors(
     `predictions` is (rows, candidates, targets), `squares` is (periods, candidates), and `totals` has their weights.
     """
     n, candidates, k = predictions.shape
-    for row in range(n):
-        period, weight = (first_row + row) >> shift, load_scalar(weights + 8 * row) if weights != 0 else 1.0
+    start = 0
+    while start < n:
+        period = (first_row + start) >> shift
+        stop = smaller(((period + 1) << shift) - first_row, n)
         for target in range(k):
-            label, first = load_scalar(targets + 8 * (row * k + target)), at(predictions, row, 0, target)
-            is_scored = label == label
-            for candidate in range(candidates):
-                prediction = load_scalar(first + 8 * k * candidate)
-                is_scored &= prediction == prediction
-            if is_scored and weight > 0:
-                store(load_scalar(totals, period) + weight, totals, period)
-                for candidate in range(candidates):
-                    error = load_scalar(first + 8 * k * candidate) - label
-                    store(load_scalar(squares, period, candidate) + weight * error * error, squares, period, candidate)
+            first_squares = weight_sum = 0.0  # a sum in memory would have each row wait for the one before
+            for row in range(start, stop):
+                label = load_scalar(targets + 8 * (row * k + target))
+                error = any_gap = load_scalar(predictions, row, 0, target) - label
+                for candidate in range(1, candidates):
+                    any_gap += load_scalar(predictions, row, candidate, target) * 0.0
+                weight = load_scalar(weights + 8 * row) if weights != 0 else 1.0
+                if any_gap == any_gap and weight > 0:
+                    first_squares, weight_sum = first_squares + weight * error * error, weight_sum + weight
+                    for candidate in range(1, candidates):
+                        error = load_scalar(predictions, row, candidate, target) - label
+                        squares[period, candidate] += weight * error * error
+            squares[period, 0] += first_squares
+            totals[period] += weight_sum
+        start = stop
