@@ -5,7 +5,7 @@ The helpers work on bundles too, so they choose by `if_below` where other code w
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import LANES, helper, kernel
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
 from streamridge.kernels.codegen.pairs import (
     HIGH,
     LOW,
@@ -52,8 +52,15 @@ def clear(record: Record) -> None:
 
 @helper
 def copy(into: Record, source: Record) -> None:
-    for entry in range(0, into.size if into.address != source.address else 0, into.step):
+    """Of a bundle, which takes much of the cache, it copies only the entries that are in use."""
+    if into.address == source.address:
+        return
+    is_bundle = into.step == 1
+    for entry in range(0, (at(into.offset) - into.address) // VECTOR_BYTES if is_bundle else into.size, into.step):
         store(load(source.weight, entry), into.weight, entry)
+    for i in range(into.columns if is_bundle else 0):
+        for j in range(smaller(i, into.p) if i != into.p else 0):
+            store_pair(load_pair(source.products, i, j), into.products, i, j)
 
 
 @helper
