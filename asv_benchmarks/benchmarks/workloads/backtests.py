@@ -99,7 +99,7 @@ def polars_ols_rolling(data):
     return Job(run, lambda: agree([*run()[-1 - data.n_keys].values()][:-1], data.last_betas()))
 
 
-def polars_online_grid(data, solve_every=0):
+def polars_online_grid(data):
     """It too solves at every row. Its penalty is on the scale of means, so it only comes near."""
     import polars_online
 
@@ -110,7 +110,7 @@ def polars_online_grid(data, solve_every=0):
         group="key" if data.n_keys > 1 else None,
         half_life=[float(rows) for rows in HALF_LIVES],
         ridge=[alpha / 100 for alpha in ALPHAS],
-        solve_every=solve_every,
+        solve_every=0,
     )
     table = data.table
 

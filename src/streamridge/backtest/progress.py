@@ -26,8 +26,9 @@ from streamridge.solving.sheet import question_for
 
 _PIECE_VALUES = 1 << 23
 _MOST_PIECE_ROWS = 1 << 18
+_MOST_WIDENING_ROWS = 1 << 15  # new levels may make a piece much wider than those before it
 _CAREFUL_PIECE_ROWS = 1 << 11  # about a second's worth, for the progress bar
-_ROWS_PER_KEPT_ROW = 4  # kept rows are gone over again in each piece
+_ROWS_PER_KEPT_ROW = 8  # kept rows are gone over again in each piece
 _SECONDS_BEFORE_BAR = 1
 
 
@@ -114,7 +115,9 @@ class Progress:
         first, start = self.states[0], 0
         while start < delivery.X.length:
             schema = schema_for(first, delivery)
-            rows = min(_MOST_PIECE_ROWS, _PIECE_VALUES // (schema.p + schema.k))
+            rows = min(
+                _MOST_WIDENING_ROWS if schema.levels else _MOST_PIECE_ROWS, _PIECE_VALUES // (schema.p + schema.k)
+            )
             has_width = first.has_columns or not schema.levels
             if not has_width or question_for(schema, first.options, first.options.objective(schema), 0.0) is None:
                 rows = min(rows, _CAREFUL_PIECE_ROWS)

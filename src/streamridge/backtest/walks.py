@@ -20,9 +20,12 @@ from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import record_size
 from streamridge.kernels.slots import ALL_FOLDS
 from streamridge.kernels.stacks import scratch_length
+from streamridge.kernels.weights import Fading
 from streamridge.moments.bank import Bank
 from streamridge.moments.ledger import Ledger
+from streamridge.moments.placement import Placement
 from streamridge.moments.records import Cohort, Moments, Records
+from streamridge.moments.summarise import summarise
 from streamridge.options import Options
 from streamridge.solving.cohorts import Lines, fit_cohorts
 
@@ -74,11 +77,10 @@ class Walk(NamedTuple):
         records, followers = Records.empty(self.bank.shape, len(stretches) + 1), np.flatnonzero(~is_first)
         if not self.ledger.step:
             records.values[:-1][is_first] = self.bank.totals(self.schedule.keys, ALL_FOLDS).values
-            if len(followers):  # each starts from the stretches before it, which must therefore be summed first
-                leaders = stretches[followers - 1]
-                leaders["record"], leaders["stop_predicted"] = followers, 0
-                self._walk_stretches(leaders, records)
-                accumulate(records.shape, records.values, followers, self.ledger.rate)
+            for group in np.unique(groups[followers]).tolist():  # each starts from the stretches before it
+                first, stop = np.searchsorted(groups, [group, group + 1])
+                records.values[first + 1 : stop] = self._summed(stretches[first : stop - 1]).values
+            accumulate(records.shape, records.values, followers, self.ledger.rate)
         self._walk_stretches(stretches, records)
 
         if self.out.unanswered.any():
@@ -110,6 +112,14 @@ class Walk(NamedTuple):
         times = self.examples.times if ledger.timed else None
         stretches["clock"][ranks > 0] = origins[ranks > 0] + before if times is None else times[plan.learned[before]]
         return stretches, groups
+
+    def _summed(self, stretches: Any) -> Records:
+        """A record of each of some stretches of one key, which follow each other."""
+        start, stop = stretches["start"][0], stretches["stop_learned"][-1]
+        rows, bounds = self.schedule.learned[start:stop], np.append(stretches["start"], stop) - start
+        fading = Fading(self.ledger.rate, float(stretches["origin"][0] + start), True)
+        batch, placement = self.examples.batch(rows, self.ledger.timed), Placement(rows, bounds, bounds[:-1], fading)
+        return summarise(batch, placement, True, self.bank.shape, self.objective.threads)[0]
 
     def _walk_stretches(self, stretches: Any, records: Records) -> None:
         """The last record is for idle lanes."""

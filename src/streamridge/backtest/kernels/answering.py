@@ -122,7 +122,7 @@ def read_across(addresses: int, count: int, out: int) -> None:
 
 
 @helper
-def fetch(address: int, count: int) -> None:
+def fetch_values(address: int, count: int) -> None:
     """Prefetch some values, but for the line that they may share with those after them."""
     for offset in range(0, 8 * count, LINE_BYTES):
         prefetch(address + offset)
@@ -153,7 +153,7 @@ def _write_answers(fits: Record, feed: Feed, out: Output, ranges: int, turn: int
             store(load_scalar(at(desk.predictions, target) + 8 * lane), predictions + 8 * (row * cells + target))
         if (row - out.first_sample) & between_samples == 0:
             cell = ((row - out.first_sample) >> out.sample_shift) * cells + first_cell
-            fetch(at(out.coefs) + 8 * (coming * cells + first_cell) * p, k * p)
+            fetch_values(at(out.coefs) + 8 * (coming * cells + first_cell) * p, k * p)
             prefetch(at(out.intercepts) + 8 * (coming * cells + first_cell))
             has_fit = load_scalar(at(desk.verdicts, HAS_FIT) + 8 * lane) > 0
             for target in range(k):

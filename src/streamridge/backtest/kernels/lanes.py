@@ -17,7 +17,7 @@ from streamridge.backtest.kernels.answering import (
     Output,
     answer,
     desk_at,
-    fetch,
+    fetch_values,
     longest_range,
     read_across,
 )
@@ -112,7 +112,7 @@ def _hold_rows(row: Record, feed: Feed, agenda: View, step: int, desk: Desk) -> 
     weight, rows = agenda[step, _WEIGHT], at(agenda, step, _ROW)
     for lane in range(LANES):
         coming = load_integer(at(agenda, step + AHEAD, _ROW) + 8 * lane)
-        fetch(feed.features + coming * feed.feature_step, row.p)
+        fetch_values(feed.features + coming * feed.feature_step, row.p)
         prefetch(feed.targets + coming * feed.target_step)
         store(feed.features + load_integer(rows + 8 * lane) * feed.feature_step, desk.addresses + 8 * lane)
     read_across(desk.addresses, row.p, at(desk.x))
