@@ -11,7 +11,9 @@ from sklearn.linear_model import ElasticNet
 from oracles import assert_fit, batch_fit, conditioned_rows, make_rows
 from streamridge import InputError, RidgeModel, SolverError, StreamingRidge
 from streamridge.plugin import Solution
+from streamridge.testing import check_solver
 from streamridge_solvers.cd import CoordinateDescent
+from streamridge_solvers.qr import QR
 
 
 def learned(X, y, alpha=0.0, weights=None, **options):
@@ -132,6 +134,14 @@ class Misled:
 def test_the_core_refuses_an_answer_that_is_not_optimal(factor):
     with pytest.raises(SolverError, match=r"'misled'.*not the best one under this l1"):
         learned(*correlated_rows(60, 4)).solve(solver=Misled(factor), l1=30)
+
+
+def test_a_solver_that_claims_l1_is_checked_with_one():
+    class Boastful(QR):
+        takes_l1 = True
+
+    with pytest.raises(AssertionError, match="one target, with an l1"):
+        check_solver(Boastful())
 
 
 def test_requests_that_cannot_be_served_say_what_would():

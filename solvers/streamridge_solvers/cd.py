@@ -13,6 +13,14 @@ from streamridge.plugin import Floats, Problem, Solution, SolverError, compiled,
 
 _SINGULAR = 1e-13  # a pivot that is a smaller part of its diagonal is rounding
 _SETTLED = 1e-4  # sweeps that move less, beside the first of their round, are unlikely to change a sign
+_DROPPED = -1
+
+
+class _Factor(NamedTuple):
+    """U' D U for some features, as the upper triangle D U. It ignores the rows and columns of those since dropped."""
+
+    features: np.ndarray
+    rows: Floats
 
 
 class _Target(NamedTuple):
@@ -74,10 +82,7 @@ def _descend(target: _Target, coef: Floats, tolerance: float, most_sweeps: int) 
         size = 0.0
         for j in range(len(coef)):
             size = max(size, abs(coef[j]), abs(target.cross[j]))
-        is_blocked = True
-        while is_blocked:  # each blocked step leaves one more coefficient at zero
-            is_blocked = _step_exactly(target, coef, pull, tolerance * size)
-            _find_pull(target, coef, pull)
+        _solve_exactly(target, coef, pull, tolerance * size)
         if not _worst_excess(target, coef, pull) > tolerance * size:  # NaN stops too, and the core refuses it
             break
     return sweeps
@@ -129,64 +134,88 @@ def _sweep(target: _Target, coef: Floats, pull: Floats) -> float:
 
 
 @compiled
-def _step_exactly(target: _Target, coef: Floats, pull: Floats, negligible: float) -> bool:
-    """Move the nonzero coefficients towards their best values. True if one reached zero on the way, and stopped them.
+def _solve_exactly(target: _Target, coef: Floats, pull: Floats, negligible: float) -> None:
+    """Move the nonzero coefficients to their best values, dropping each that reaches zero on the way.
 
-    If their features are collinear, move instead so that the predictions stay, until one of them is zero.
+    While their features are collinear, move instead so that the predictions stay, until one of them is zero.
     """
-    active, count = np.empty(len(coef), np.int64), 0
+    features, count = np.empty(len(coef), np.int64), 0
     for j in range(len(coef)):
-        active[count] = j
+        features[count] = j
         count += coef[j] != 0
-    factor, excess = np.empty((count, count)), np.empty(count)
-    for i in range(count):
-        j = active[i]
-        excess[i] = _excess(pull[j], coef[j], target.lower[j], target.upper[j])
-    direction, is_singular = _find_direction(target, active, factor, excess)
-
-    slope = 0.0
-    for i in range(count):
-        slope += excess[i] * direction[i]
-    length, blocker = np.inf if is_singular else 1.0, -1
-    for i in range(count):
-        j = active[i]
-        if direction[i] != 0 and (is_singular or target.lower[j] < target.upper[j]):
-            to_zero = -coef[j] / direction[i]
-            is_ahead = to_zero * slope > -negligible * abs(to_zero) if is_singular else to_zero > 0
-            if is_ahead and abs(to_zero) < abs(length):
-                length, blocker = to_zero, j
-    if length == np.inf:
-        return False
-    for i in range(count):
-        coef[active[i]] = 0.0 if active[i] == blocker else coef[active[i]] + length * direction[i]
-    return blocker >= 0
+    factor, direction, done = _Factor(features[:count], np.empty((count, count))), np.empty(count), 0
+    while True:
+        done = _factorise(target, factor, done)
+        slope = _find_direction(target, factor, done, coef, pull, direction)
+        length, blocker = 1.0 if done == count else np.inf, -1
+        for i in range(count):
+            j = features[i]
+            if direction[i] != 0 and (done < count or target.lower[j] < target.upper[j]):
+                to_zero = -coef[j] / direction[i]
+                is_downhill = to_zero > 0 if done == count else to_zero * slope > -negligible * abs(to_zero)
+                if is_downhill and abs(to_zero) < abs(length):
+                    length, blocker = to_zero, i
+        for i in range(count if length < np.inf else 0):
+            if direction[i] != 0:
+                coef[features[i]] = 0.0 if i == blocker else coef[features[i]] + length * direction[i]
+        _find_pull(target, coef, pull)
+        if blocker < 0:
+            return
+        _drop(factor, blocker, done)
 
 
 @compiled
-def _find_direction(target: _Target, active: np.ndarray, factor: Floats, excess: Floats) -> tuple[Floats, bool]:
-    """Newton's step, by the factorisation U' D U; or a combination of features that is zero, and True."""
-    count = rank = len(excess)
-    direction = np.empty(count)
-    for i in range(count):
-        row = factor[i]
-        for j in range(i, count):
-            row[j] = target.gram[active[i], active[j]]
-        row[i] = diagonal = row[i] + target.ridge[active[i]]
-        direction[i] = excess[i]
-        for above in range(i):
-            multiple = factor[above, i] / factor[above, above]
-            _subtract(row[i:], multiple, factor[above, i:])
-            direction[i] -= multiple * direction[above]
-        if not row[i] > _SINGULAR * diagonal:
-            rank = i
-            for j in range(count):
-                direction[j] = 1.0 if j == rank else 0.0
-            break
-    for i in range(rank - 1, -1, -1):
-        for j in range(i + 1, count):
-            direction[i] -= factor[i, j] * direction[j]
-        direction[i] /= factor[i, i]
-    return direction, rank < count
+def _factorise(target: _Target, factor: _Factor, done: int) -> int:
+    """Go on from this many rows, up to the first feature that is collinear with those before. Returns its place."""
+    features, rows = factor
+    for i in range(done, len(features)):
+        if features[i] != _DROPPED:
+            for j in range(i, len(features)):
+                rows[i, j] = target.gram[features[i], features[j]]
+            rows[i, i] = diagonal = rows[i, i] + target.ridge[features[i]]
+            for above in range(i):
+                if features[above] != _DROPPED:
+                    _subtract(rows[i, i:], rows[above, i] / rows[above, above], rows[above, i:])
+            if not rows[i, i] > _SINGULAR * diagonal:
+                return i
+    return len(features)
+
+
+@compiled
+def _drop(factor: _Factor, place: int, done: int) -> None:
+    """Give a feature's row back to the rows below it, by an update of rank one."""
+    features, rows = factor
+    features[place], rest, weight = _DROPPED, rows[place], 1 / rows[place, place]
+    for i in range(place + 1, done):
+        if features[i] != _DROPPED:
+            pivot, own = rows[i, i], rest[i]
+            for j in range(i, len(features)):
+                rows[i, j], rest[j] = rows[i, j] + weight * own * rest[j], rest[j] - own / pivot * rows[i, j]
+            weight *= pivot / rows[i, i]
+
+
+@compiled
+def _find_direction(target: _Target, factor: _Factor, done: int, coef: Floats, pull: Floats, out: Floats) -> float:
+    """Newton's step, or if the factor is not whole, a sum of features that is zero. Returns the descent along it."""
+    features, rows = factor
+    excess = np.empty(len(out))
+    for i, j in enumerate(features):
+        excess[i] = 0.0 if j == _DROPPED else _excess(pull[j], coef[j], target.lower[j], target.upper[j])
+        out[i] = excess[i] if done == len(out) else 1.0 if i == done else 0.0
+    for i in range(done):
+        if features[i] != _DROPPED:
+            _subtract(out[i + 1 :], out[i] / rows[i, i], rows[i, i + 1 :])
+    for i in range(done - 1, -1, -1):
+        out[i] = 0.0 if features[i] == _DROPPED else (out[i] - _dot(rows[i, i + 1 :], out[i + 1 :])) / rows[i, i]
+    return _dot(excess, out)
+
+
+@compiled
+def _dot(first: Floats, second: Floats) -> float:
+    total = 0.0
+    for j in range(len(first)):
+        total += first[j] * second[j]
+    return total
 
 
 @hookimpl

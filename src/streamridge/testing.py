@@ -21,6 +21,7 @@ def check_solver(solver: Solver | str, *, solves_singular: bool = False) -> None
     """Fit a range of problems with a solver, and raise `AssertionError` listing each one that it gets wrong.
 
     A `stack_method` is given the same problems, apart from the singular ones, with no `solve` to fall back on.
+    A solver that `takes_l1` is given them with an l1 too.
 
     >>> check_solver("qr", solves_singular=True)
 
@@ -47,6 +48,8 @@ def check_solver(solver: Solver | str, *, solves_singular: bool = False) -> None
     faults += sorted(watched.breaches)
     if hasattr(solver, "stack_method"):
         faults += _stack_faults(solver.stack_method)
+    if getattr(solver, "takes_l1", False):
+        faults += _l1_faults(solver)
     if faults:
         raise AssertionError("\n- ".join([f"solver {solver.name!r} does not conform:", *faults]))
 
@@ -141,6 +144,18 @@ def _compare(found: Floats, case: _Case, nonnegative: bool) -> None:
     error, size = np.linalg.norm((found - expected) @ measure), np.linalg.norm(expected @ measure)
     if not error <= _TOLERANCE * size:
         raise AssertionError(f"the coefficients are {error:.1e} from those of a batch fit, whose size is {size:.1e}")
+
+
+def _l1_faults(solver: Solver) -> Iterator[str]:
+    """The core checks the optimality conditions, so an answer that it takes is right."""
+    for case in (case for case in _cases() if not case.singular):
+        ridge = StreamingRidge(case.alpha, penalty_factor=np.broadcast_to(case.factors, case.X.shape[1]), solver=solver)
+        ridge.update(case.X, case.y)
+        try:
+            for l1 in (1.0, 100.0):
+                ridge.solve(l1=l1 * np.arange(1, 1 + case.y.shape[1]))
+        except SolverError as error:
+            yield f"{case.title}, with an l1: {error}"
 
 
 @dataclass
