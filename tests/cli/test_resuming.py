@@ -87,7 +87,7 @@ def test_the_state_of_a_log_does_not_grow_with_the_runs(cli, sales):
     for count in range(100, 600, 100):
         save_csv(sales[:count], "log")
         cli(f"fit log {RESUME}")
-    assert len(StreamingRidge.load("state").metadata) == 1
+    assert len(StreamingRidge.load("state").metadata) == 2  # the file, and the fit that was asked for
     assert cli.json("show state")["positions"] == {"log": 502}
 
 

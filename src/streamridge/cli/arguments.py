@@ -1,17 +1,11 @@
 """The command's options and their help."""
 
 import argparse
-import codecs
-import math
-import re
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
-from typing import NoReturn
+from typing import Any, NoReturn
 
-_SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
-_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
-_DECIMAL_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
+from streamridge.cli import values
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,16 +17,23 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _build_parser()
     options = parser.parse_args(argv)
     parser.prog += f" {options.command}"  # whose help an error points to
-    if "window" in options and (options.window is None) != (options.step is None):
+    has_window = getattr(options, "window", None) is not None or getattr(options, "windows", None)
+    if "step" in options and bool(has_window) != (options.step is not None):
         parser.error("--window and --step go together, as in --window 30d --step 1d")
     if "resume" in options and options.resume and not options.out:
         parser.error("--resume continues the state at --out; give --out STATE")
-    if "alphas" in options and options.alphas and not (options.tune or options.plot):
+    if "tune" in options and options.alphas and not (options.tune or options.plot):
         parser.error("--alphas lists candidates for --tune or --plot; add one of those, or use --alpha")
     if "after" in options and options.after and not options.offset:
         parser.error("--after is a value of the --offset column; give --offset COLUMN")
     if "terms" in options and options.terms and (options.features or options.exclude or options.categorical):
         parser.error("--terms declares all the features; drop --features, --exclude and --categorical")
+    if "borrow" in options and options.borrow and not (options.key or options.resume):
+        parser.error("--borrow lets each key borrow rows from the others; give --key NAMES")
+    if "cluster" in options and options.cluster and options.key:
+        parser.error("with --key, the keys are the clusters; drop --cluster, and give --shared --errors cluster")
+    if "predictions" in options and (options.keep or options.coef) and not options.predictions:
+        parser.error("--keep and --coef add columns to the predictions; give --predictions FILE")
     if "sql" in options and (options.json if options.sql else options.target):
         parser.error("export writes either JSON, with all the targets, or --sql for one --target")
     return options
@@ -54,10 +55,12 @@ def _build_parser() -> argparse.ArgumentParser:
     fit.add_argument("--as-new", action="store_true", help="learn a file that has a known name and other content")
     fit.add_argument("--offset", metavar="COLUMN", help="a rising ID or time, by which each row counts once")
     fit.add_argument("--after", metavar="VALUE", help="the greatest offset among rows learned without --offset")
-    _add_columns(fit)
-    _add_model(fit)
+    _add_columns(fit).add_argument("--cluster", metavar="NAME", help="rows that share its value are not independent")
+    _add_memory(_add_model(fit))
     _add_solving(fit, tuning=True)
     _add_files(fit)
+
+    _add_backtest(command("backtest", "replay the files, predicting each row from the rows before it"))
 
     predict = command("predict", "write one prediction for each row of the files")
     predict.add_argument("state", metavar="STATE", help="a saved stream or fitted model")
@@ -91,33 +94,72 @@ def _build_parser() -> argparse.ArgumentParser:
     show.add_argument("state", metavar="STATE", help="a saved stream or fitted model; it is not changed")
     _add_solving(show, tuning=True)
 
+    for solving_again in (predict, score, export, show):
+        _add_names(solving_again, "--features", "the fit on only these of the state's columns", dest="only")
+
     command("solvers", "list the installed solvers")
     return parser
 
 
-def _add_columns(parser: argparse.ArgumentParser) -> None:
+def _add_backtest(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="STATE", help="save the best candidate here, with all the rows learned")
+    parser.add_argument("--plot", metavar="FILE", help="draw errors and coefficients over time (.png, .svg, .pdf)")
+    parser.add_argument("--predictions", metavar="FILE", help="write each row's prediction here, as CSV")
+    _add_names(parser, "--keep", "columns to copy beside the predictions, such as an ID")
+    parser.add_argument("--coef", action="store_true", help="also write the coefficients that predicted each row")
+    _add_columns(parser)
+
+    group = _add_model(parser)
+    group.add_argument("--delay", type=values.span, default=0, metavar="SPAN", help="how late a target is known")
+    group.add_argument(
+        "--min-rows", type=values.row_count, default=1, metavar="N", help="predict only from N rows or more"
+    )
+    group.add_argument("--solver", metavar="NAME", help="auto, or one that `streamridge solvers` lists")
+
+    group = parser.add_argument_group("candidates", "SPANS is a list with commas, in which none forgets nothing.")
+    spans: dict[str, Any] = {"type": values.spans, "action": "extend", "default": [], "metavar": "SPANS"}
+    group.add_argument("--half-life", dest="half_lives", help="halve a row's weight every SPAN", **spans)
+    group.add_argument("--window", dest="windows", help="remember at most the last SPAN", **spans)
+    group.add_argument("--step", type=values.span, metavar="SPAN", help="how much leaves a window at once")
+    choice = group.add_mutually_exclusive_group()
+    choice.add_argument("--alpha", type=values.penalties, help="the penalty, or one per target (default: 1)")
+    choice.add_argument("--alphas", type=values.penalties, help="penalties to compare, with commas")
+    _add_files(parser)
+    only_in_fit = ["offset", "after", "half_life", "window", "folds", "cluster", "errors"]
+    parser.set_defaults(resume=False, as_new=False, **dict.fromkeys(only_in_fit))
+
+
+def _add_columns(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("columns", "NAMES is a list with commas, and each such option can be repeated.")
     _add_names(group, "--target", "the columns to predict")
     _add_names(group, "--features", "the columns to learn from (default: every other column of numbers)")
     _add_names(group, "--exclude", "columns not to learn from")
     _add_names(group, "--categorical", "columns to one-hot encode")
     group.add_argument("--weights", metavar="NAME", help="the column of row weights")
-    group.add_argument("--time", metavar="NAME", help="the column of times, for forgetting by age")
+    group.add_argument("--time", metavar="NAME", help="the column of times, for a SPAN of time")
     _add_names(group, "--key", "fit a model for each value of these columns")
     group.add_argument("--terms", metavar="FILE", help="a TOML file that declares the features, such as splines")
+    return group
 
 
-def _add_model(parser: argparse.ArgumentParser) -> None:
+def _add_model(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("model", "SPAN is a number of rows (5000) or a time (90s, 15min, 12h, 7d, 4w).")
     toggle = argparse.BooleanOptionalAction
     group.add_argument("--intercept", action=toggle, dest="fit_intercept", help="fit an intercept (default: yes)")
     group.add_argument("--standardize", action=toggle, help="penalise features in units of their SD (default: no)")
     group.add_argument("--precision", choices=["auto", "double", "extended"], help="of the sums (default: auto)")
-    group.add_argument("--folds", type=int, metavar="K", help="keep K folds, so that tuning is by cross-validation")
+    group.add_argument(
+        "--borrow", type=values.row_count, metavar="N", help="each key also counts N rows' worth of all the keys"
+    )
+    return group
+
+
+def _add_memory(group: argparse._ArgumentGroup) -> None:
+    group.add_argument("--folds", type=int, metavar="K", help="keep K folds, for cross-validation and clustered errors")
     forgetting = group.add_mutually_exclusive_group()
-    forgetting.add_argument("--half-life", type=_span, metavar="SPAN", help="halve a row's weight every SPAN")
-    forgetting.add_argument("--window", type=_span, metavar="SPAN", help="remember at most the last SPAN")
-    group.add_argument("--step", type=_span, metavar="SPAN", help="how much leaves the window at once")
+    forgetting.add_argument("--half-life", type=values.span, metavar="SPAN", help="halve a row's weight every SPAN")
+    forgetting.add_argument("--window", type=values.span, metavar="SPAN", help="remember at most the last SPAN")
+    group.add_argument("--step", type=values.span, metavar="SPAN", help="how much leaves the window at once")
 
 
 def _add_solving(parser: argparse.ArgumentParser, *, tuning: bool) -> None:
@@ -125,11 +167,20 @@ def _add_solving(parser: argparse.ArgumentParser, *, tuning: bool) -> None:
     group.add_argument("--solver", metavar="NAME", help="auto, or one that `streamridge solvers` lists")
     choice = group.add_mutually_exclusive_group()
     choice.add_argument(
-        "--alpha", type=_alphas, help="the penalty, or one per target with commas (default: 1 or as saved)"
+        "--alpha", type=values.penalties, help="the penalty, or one per target with commas (default: 1 or as saved)"
+    )
+    group.add_argument("--l1", type=values.penalties, help="a lasso penalty, beside alpha (default: 0 or as saved)")
+    group.add_argument(
+        "--shared", action=argparse.BooleanOptionalAction, help="one set of slopes, with an intercept for each key"
     )
     if tuning:
+        group.add_argument(
+            "--errors", choices=["classical", "cluster"], help="cluster: assume only that folds or keys are independent"
+        )
         choice.add_argument("--tune", action="store_true", help="choose alpha by its estimated prediction error")
-        group.add_argument("--alphas", type=_alphas, help="the candidates, with commas (default: a grid for the data)")
+        group.add_argument(
+            "--alphas", type=values.penalties, help="the candidates, with commas (default: a grid for the data)"
+        )
         group.add_argument(
             "--plot", metavar="FILE", help="draw error and coefficients against alpha (.png, .svg, .pdf)"
         )
@@ -145,19 +196,21 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading", "The format, separator, header and decimal mark are detected.")
     group.add_argument("--missing", action="append", default=[], metavar="MARKER", help="a cell that means no value")
     group.add_argument("--strict", action="store_true", help="stop at an unusable row instead of leaving it out")
-    group.add_argument("--decimal", type=_decimal_mark, metavar="{point,comma}", help="the decimal mark in CSV")
-    group.add_argument("--separator", type=_separator, metavar="CHAR", help="one character, or tab or space")
+    group.add_argument("--decimal", type=values.decimal_mark, metavar="{point,comma}", help="the decimal mark in CSV")
+    group.add_argument("--separator", type=values.separator, metavar="CHAR", help="one character, or tab or space")
     group.add_argument("--header", type=int, metavar="LINE", help="the line that names the columns, or 0 for none")
     group.add_argument(
         "--row-names", action=argparse.BooleanOptionalAction, help="whether rows start with a cell that has no name"
     )
-    group.add_argument("--lines", type=_line_range, metavar="FIRST-LAST", help="read only these, such as 1-120 or 124-")
+    group.add_argument(
+        "--lines", type=values.line_range, metavar="FIRST-LAST", help="read only these, such as 1-120 or 124-"
+    )
     group.add_argument("--join-tables", action="store_true", help="read on past a new title and header")
     group.add_argument("--totals", choices=["drop", "keep"], help="rows labelled Total (default: drop if they add up)")
     group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook, or the file in a zip archive")
     group.add_argument(
         "--time-format",
-        type=_time_format,
+        type=values.time_format,
         metavar="FORMAT",
         help="such as %%d/%%m/%%Y (default: any spelling that has only one reading)",
     )
@@ -166,64 +219,8 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
         choices=["s", "ms", "us", "ns", "excel"],
         help="of times that are numbers: since 1970, or a spreadsheet's days (default: s)",
     )
-    group.add_argument("--encoding", type=_encoding, help="of text files (default: UTF-8 or UTF-16)")
+    group.add_argument("--encoding", type=values.encoding, help="of text files (default: UTF-8 or UTF-16)")
 
 
-def _add_names(group: argparse._ActionsContainer, flag: str, purpose: str) -> None:
-    group.add_argument(flag, action="append", default=[], metavar="NAMES", help=purpose)
-
-
-def _alphas(text: str) -> list[float]:
-    try:
-        values = [float(part) for part in text.split(",")]
-    except ValueError:
-        values = [math.nan]
-    if not all(0 <= value < math.inf for value in values):
-        raise argparse.ArgumentTypeError(f"expected numbers of 0 or more, such as 0.5 or 0.1,1,10, but got {text!r}")
-    return values
-
-
-def _span(text: str) -> int | timedelta:
-    if text.isdecimal():
-        return int(text)
-    if match := re.fullmatch(rf"(\d{{1,8}}(?:\.\d+)?)({'|'.join(_SECONDS_IN)})", text):
-        return timedelta(seconds=float(match[1]) * _SECONDS_IN[match[2]])
-    raise argparse.ArgumentTypeError(f"expected rows (5000) or a time in s, min, h, d or w (7d), but got {text!r}")
-
-
-def _time_format(text: str) -> str:
-    try:
-        datetime.strptime(datetime.now(UTC).strftime(text), text)
-    except (ValueError, re.error):
-        raise argparse.ArgumentTypeError(f"expected a format such as '%d/%m/%Y %H:%M', but got {text!r}") from None
-    return text
-
-
-def _line_range(text: str) -> tuple[int, int | None]:
-    if match := re.fullmatch(r"([1-9]\d{0,14})-(\d{1,15})?", text):
-        first, last = int(match[1]), int(match[2]) if match[2] else None
-        if last is None or last >= first:
-            return first, last
-    raise argparse.ArgumentTypeError(f"expected a first and a last line, such as 1-120 or 124-, but got {text!r}")
-
-
-def _decimal_mark(text: str) -> str:
-    if text not in _DECIMAL_MARKS:
-        raise argparse.ArgumentTypeError(f"expected point or comma, but got {text!r}")
-    return _DECIMAL_MARKS[text]
-
-
-def _separator(text: str) -> str:
-    separator = _SEPARATORS.get(text, text)
-    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
-        raise argparse.ArgumentTypeError(f"expected one ASCII character, tab or space, but got {text!r}")
-    return separator
-
-
-def _encoding(text: str) -> str:
-    try:
-        "".encode(text)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a text encoding; try cp1252, latin-1 or utf-16") from None
-    name = codecs.lookup(text).name
-    return "utf-8-sig" if name == "utf-8" else name  # spreadsheets begin UTF-8 with a byte-order mark
+def _add_names(group: argparse._ActionsContainer, flag: str, purpose: str, dest: str | None = None) -> None:
+    group.add_argument(flag, dest=dest, action="append", default=[], metavar="NAMES", help=purpose)

@@ -1,4 +1,4 @@
-"""One pass over the files, as `fit`, `predict` and `score` all make it."""
+"""One pass over the files, as every command that reads them makes it."""
 
 import argparse
 from collections.abc import Callable, Iterator

@@ -1,10 +1,12 @@
-"""The keys of rows, from the text of their cells."""
+"""The keys and the clusters of rows, from the text of their cells."""
 
 import re
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamridge import KeyedModel
 from streamridge.cli.errors import CommandError
@@ -21,13 +23,23 @@ class Keys:
         self._columns = columns
         self._by_cells = {cells_of(key): key for key in known}
 
-    def of(self, rows: Rows, chosen: Mask | slice) -> Texts:
+    def of(self, rows: Rows, chosen: NDArray[Any] | slice) -> Texts:
         """None for a row that lacks a part of its key."""
         cells = list(zip(*(rows.labels[column][chosen] for column in self._columns), strict=True))
         for new in set(cells).difference(self._by_cells):
             parts = tuple(int(cell) if _INTEGER.fullmatch(cell or "") else cell for cell in new)
             self._by_cells[new] = None if None in parts else parts if len(parts) > 1 else parts[0]
         return np.fromiter(map(self._by_cells.__getitem__, cells), object, len(cells))
+
+
+def folds_of(clusters: Texts, folds: int) -> NDArray[np.int64]:
+    """A value has the same fold in every run and on every machine, so that states can be resumed and merged."""
+
+    def fold_of(cell: str) -> int:
+        return (int(cell) if _INTEGER.fullmatch(cell) else zlib.crc32(cell.encode())) % folds
+
+    by_cell = {cell: fold_of(cell or "") for cell in set(clusters)}
+    return np.fromiter(map(by_cell.__getitem__, clusters), np.int64, len(clusters))
 
 
 def cells_of(key: Any) -> tuple[str, ...]:

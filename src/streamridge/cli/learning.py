@@ -8,21 +8,24 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamridge import Decay, KeyedRidge, StreamingRidge, Window
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
 from streamridge.cli.inputs import as_datetimes, read_terms
-from streamridge.cli.keys import Keys, check_key
+from streamridge.cli.keys import Keys, check_key, folds_of
 from streamridge.cli.memos import Stream, remember_options
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.progress import progress_bar
-from streamridge.cli.reading.reader import Reader, Rows
+from streamridge.cli.reading.reader import Reader, Request, Rows
 from streamridge.cli.reading.table import Floats, Mask, Table
 from streamridge.cli.resuming.replays import FilePass, Replays
 from streamridge.cli.selection import Selection, resumed_columns, select_columns, unused_columns, why_unused
 from streamridge.cli.solving import solving_changes
 from streamridge.plugin import find_solver
+
+_CLUSTER_FOLDS = 101  # a prime, so that round IDs spread over all of them
 
 
 class Learner:
@@ -33,32 +36,47 @@ class Learner:
         self._selection: Selection | None = None
         self._keys: Keys | None = None
         fixed, changeable = _model_arguments(options)
-        self._ridge = _new_model(options, **fixed) if resumed is None else resumed
-        _check_unchanged(self._ridge, fixed, options)
-        _check_time(self._ridge, options.time)
-        self._on_invalid = self._ridge.options.on_invalid
-        self._ridge.configure(**changeable, on_invalid="skip")
-        if isinstance(solver := self._ridge.options.solver, str) and solver != "auto":
+        self.ridge = _new_model(options, **fixed) if resumed is None else resumed
+        _check_unchanged(self.ridge, fixed, options)
+        self._check_time()
+        self._on_invalid = self.ridge.options.on_invalid
+        self.ridge.configure(**changeable, on_invalid="skip")
+        if isinstance(solver := self.ridge.options.solver, str) and solver != "auto":
             find_solver(solver)  # a mistyped name should not wait for the end of the pass
 
     def learn(self, files: Files) -> Stream:
-        replays = Replays(self._ridge, files, self._options)
+        replays = Replays(self.ridge, files, self._options)
         for path in files.paths:
             file_pass = replays.start(path)
             with files.reading(path, file_pass.fingerprint, may_grow=self._options.resume) as reader:
                 if not reader.is_empty:
                     self._learn_file(reader, file_pass)
                     file_pass.finish(reader)
-        self._omissions.notes += _look_alike_levels(self._ridge)
-        self._ridge.configure(on_invalid=self._on_invalid)
-        replays.save_in(self._ridge)
-        remember_options(self._ridge, self._options)
-        return self._ridge
+        self._finish()
+        self._omissions.notes += _look_alike_levels(self.ridge)
+        self.ridge.configure(on_invalid=self._on_invalid)
+        replays.save_in(self.ridge)
+        remember_options(self.ridge, self._options)
+        return self.ridge
+
+    def _check_time(self) -> None:
+        memory, column = self.ridge.options.memory, self._options.time
+        by_age = memory is not None and memory.timed
+        if by_age and not column:
+            raise CommandError("forgetting by age needs each row's time; give --time NAME")
+        if column and not by_age:
+            raise CommandError("--time is for forgetting by age; also give a --half-life or --window such as 7d")
+
+    def _request(self, selection: Selection, table: Table) -> Request:
+        return selection.request
+
+    def _finish(self) -> None:
+        """Called after the last file, for a learner that holds rows back."""
 
     def _learn_file(self, reader: Reader, file_pass: FilePass) -> None:
         table = reader.table
         selection = self._selection = self._selection or self._select(reader)
-        request = selection.request + file_pass.request(reader)
+        request = self._request(selection, table) + file_pass.request(reader)
         with progress_bar(table.name) as advance:
             for rows in reader.read(replace(request, watched=unused_columns(table, selection, self._options))):
                 is_new = ~file_pass.known(rows)
@@ -76,13 +94,8 @@ class Learner:
         chosen = slice(None) if is_new.all() else is_new
         unusable = rows.faulty(except_in=selection.targets)  # without a target, the model refuses them
         targets = {name: np.where(unusable, np.nan, rows.numbers[name])[chosen] for name in selection.targets}
-        keys: dict[str, Any] = {"keys": self._keys.of(rows, chosen)} if self._keys else {}
-        receipt = self._ridge.update(
-            selection.inputs.columns(rows, chosen),
-            _named(targets),
-            weights=rows.numbers[selection.weights][chosen] if selection.weights else None,
-            time=as_datetimes(rows.times[selection.time][chosen]) if selection.time else None,
-            **keys,
+        receipt = self.ridge.update(
+            selection.inputs.columns(rows, chosen), named(targets), **self._vectors(rows, chosen, selection)
         )
         self.learned += receipt.learned
         self.expired += receipt.expired
@@ -95,15 +108,28 @@ class Learner:
                 self._omissions.add_rows("the model refused the row", 1, f"{table.place(rows.lines[row])}: {reason}")
         return is_learned
 
+    def _vectors(self, rows: Rows, chosen: NDArray[Any] | slice, selection: Selection) -> dict[str, Any]:
+        """The keyword arguments of `update` that have a value for each row."""
+        vectors: dict[str, Any] = {}
+        if selection.weights:
+            vectors["weights"] = rows.numbers[selection.weights][chosen]
+        if selection.time:
+            vectors["time"] = as_datetimes(rows.times[selection.time][chosen])
+        if selection.cluster:
+            vectors["fold"] = folds_of(rows.labels[selection.cluster][chosen], self.ridge.options.folds or 1)
+        if self._keys:
+            vectors["keys"] = self._keys.of(rows, chosen)
+        return vectors
+
     def _select(self, reader: Reader) -> Selection:
-        ridge = self._ridge
+        ridge = self.ridge
         if ridge.n_rows:
             selection = resumed_columns(ridge, reader.table, self._options)
         else:
             selection = select_columns(reader, self._options, ridge.options.terms)
             template = StreamingRidge(**vars(replace(ridge.options, categorical=selection.categorical)))
-            self._ridge = KeyedRidge(template, ridge.borrow) if isinstance(ridge, KeyedRidge) else template
-            self._ridge.metadata.update(ridge.metadata)
+            self.ridge = KeyedRidge(template, ridge.borrow) if isinstance(ridge, KeyedRidge) else template
+            self.ridge.metadata.update(ridge.metadata)
         if isinstance(ridge, KeyedRidge):
             self._keys = Keys(selection.key, ridge.keys())
         return selection
@@ -115,7 +141,7 @@ class _Series(np.ndarray):
     name: str
 
 
-def _named(targets: dict[str, Floats]) -> _Series | dict[str, Floats]:
+def named(targets: dict[str, Floats]) -> _Series | dict[str, Floats]:
     if len(targets) > 1:
         return targets
     [(name, values)] = targets.items()
@@ -136,8 +162,10 @@ def _look_alike_levels(ridge: Stream) -> Iterator[str]:
 def _new_model(options: argparse.Namespace, **arguments: Any) -> Stream:
     if options.time_unit in ("ms", "us", "ns"):  # for whoever goes on with the same numbers in Python, or exports it
         arguments["time_unit"] = options.time_unit
+    if (options.cluster or options.errors == "cluster") and not options.key:
+        arguments.setdefault("folds", _CLUSTER_FOLDS)
     template = StreamingRidge(**arguments)
-    return KeyedRidge(template) if options.key else template
+    return KeyedRidge(template, options.borrow or 0) if options.key else template
 
 
 def _model_arguments(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -163,12 +191,6 @@ def _check_unchanged(ridge: Stream, fixed: dict[str, Any], options: argparse.Nam
                 f"{options.out} was started with {name} {saved}, which --resume cannot change to {value}"
             )
     check_key(isinstance(ridge, KeyedRidge), options.key, options.out)
-
-
-def _check_time(ridge: Stream, column: str | None) -> None:
-    memory = ridge.options.memory
-    by_age = memory is not None and memory.timed
-    if by_age and not column:
-        raise CommandError("forgetting by age needs each row's time; give --time NAME")
-    if column and not by_age:
-        raise CommandError("--time is for forgetting by age; also give a --half-life or --window such as 7d")
+    borrow = ridge.borrow if isinstance(ridge, KeyedRidge) else 0
+    if options.borrow not in (None, borrow):
+        raise CommandError(f"{options.out} has --borrow {borrow:g}, which --resume cannot change")

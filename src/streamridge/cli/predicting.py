@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamridge import KeyedModel, KeyedRidge, NoDataError
+from streamridge import KeyedModel, KeyedRidge, NoDataError, SharedModel
 from streamridge.cli.errors import CommandError
 from streamridge.cli.inputs import Inputs
 from streamridge.cli.keys import Keys, cells_of, check_key, have_fits
@@ -26,12 +26,13 @@ class Predictor:
         """With a `level`, it also gives bounds. It adds to `options` what the state remembers about reading."""
         self._options, self._omissions, self._level = options, omissions, level
         self._state = state = open_for_solving(options)
-        self._model = model = fitted(state)
+        self._model = model = fitted(state, options)
         if isinstance(state, Stream):
             restore_options(state, options)
         check_key(isinstance(model, KeyedModel), options.key, options.state)
-        if level is not None and (isinstance(state, KeyedModel) or (isinstance(state, KeyedRidge) and state.borrow)):
-            raise CommandError("--interval needs the state of keys that borrow nothing, as `fit --key` writes it")
+        has_own_fits = isinstance(state, KeyedRidge) and not state.borrow and not isinstance(model, SharedModel)
+        if level is not None and isinstance(model, KeyedModel) and not has_own_fits:
+            raise CommandError("--interval needs the state of keys that borrow nothing and share no slopes")
         self.targets = model.targets
         description = json.loads((model[_key_with_a_fit(model)] if isinstance(model, KeyedModel) else model).to_json())
         self._inputs = Inputs.of_terms(map(_term, description["terms"]))

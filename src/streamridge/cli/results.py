@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from streamridge import KeyedModel, RidgeModel
+from streamridge import KeyedModel, RidgeModel, SharedModel
 from streamridge.cli.keys import cells_of
 from streamridge.cli.omissions import counted
 from streamridge.cli.states import Model
 
-_FIGURES_PER_TARGET = ("alpha", "intercept", "intercept_std_error", "r2", "residual_sd", "effective_df")
+_FIGURES_PER_TARGET = ("r2", "residual_sd", "effective_df")
+_UNSHARED_FIGURES = ("alpha", "l1", "intercept", "intercept_std_error")
 
 
 @dataclass(frozen=True)
@@ -20,24 +21,27 @@ class Result:
     curve: dict[str, Any] | None = None  # the error at each alpha that was tried
     tuned_by: str | None = None
     unsolved: str | None = None  # how many keys have no fit, and why one has none
+    cluster: str | None = None  # the column whose values chose the folds, if the errors are clustered
 
     def as_json(self) -> dict[str, Any]:
         """One entry per target, whether there is one or many. A figure that the model cannot give is null."""
         model = self.model
-        figures = (
-            _keyed_figures(model) | {"unsolved": self.unsolved} if isinstance(model, KeyedModel) else _figures(model)
-        )
+        figures = _figures(model) if isinstance(model, RidgeModel | SharedModel) else {}
+        if isinstance(model, KeyedModel):
+            figures |= _keyed_figures(model) | {"unsolved": self.unsolved}
         return dict(plain(figures | {"tuning": self.curve}))
 
     def as_text(self, most_keys: int | None = None) -> str:
         model = self.model
-        table = _keyed_table(model, most_keys) if isinstance(model, KeyedModel) else str(model.summary())
-        return "\n".join(filter(None, [table, self.unsolved, self.tuned_by]))
+        table = str(model.summary()) if isinstance(model, RidgeModel | SharedModel) else _keyed_table(model, most_keys)
+        clusters = self.cluster and f"Rows with the same {self.cluster!r} are in the same fold."
+        return "\n".join(filter(None, [table, clusters, self.unsolved, self.tuned_by]))
 
 
-def _figures(model: RidgeModel) -> dict[str, Any]:
-    figures: dict[str, Any] = {name: np.atleast_1d(getattr(model, name)) for name in _FIGURES_PER_TARGET}
-    for name in ("coef", "std_errors"):
+def _figures(model: RidgeModel | SharedModel) -> dict[str, Any]:
+    names = _FIGURES_PER_TARGET + (_UNSHARED_FIGURES if isinstance(model, RidgeModel) else ())
+    figures: dict[str, Any] = {name: np.atleast_1d(getattr(model, name)) for name in names}
+    for name in ("coef", "std_errors", "p_values"):
         figures[name] = [dict(zip(model.features, row, strict=True)) for row in np.atleast_2d(getattr(model, name))]
     return {
         "n_rows": model.n_rows,
@@ -46,6 +50,7 @@ def _figures(model: RidgeModel) -> dict[str, Any]:
             target: {name: values[index] for name, values in figures.items()}
             for index, target in enumerate(model.targets)
         },
+        "errors": model.errors,
         "solver": model.report.solver,
         "rank": model.report.rank,
         "digits": model.report.digits,
@@ -54,9 +59,14 @@ def _figures(model: RidgeModel) -> dict[str, Any]:
 
 def _keyed_figures(model: KeyedModel) -> dict[str, Any]:
     shape = (len(model.keys), len(model.targets))
-    intercepts, coefs = np.reshape(model.intercept, shape).tolist(), np.reshape(model.coef, (*shape, -1)).tolist()
+    is_shared = isinstance(model, SharedModel)
+    intercepts = np.reshape(model.intercept, shape).tolist()
+    coefs = [] if is_shared else np.reshape(model.coef, (*shape, -1)).tolist()
 
     def by_target(number: int) -> dict[str, Any]:
+        if is_shared:
+            pairs = zip(model.targets, intercepts[number], strict=True)
+            return {target: {"intercept": intercept} for target, intercept in pairs}
         fits = zip(model.targets, intercepts[number], coefs[number], strict=True)
         return {
             target: {"intercept": intercept, "coef": dict(zip(model.features, coef, strict=True))}

@@ -25,12 +25,14 @@ class Selection:
     weights: str | None
     time: str | None
     key: tuple[str, ...]
+    cluster: str | None
     has_terms: bool
 
     @property
     def request(self) -> Request:
         numbers = [*self.targets, *filter(None, [self.weights])]
-        return self.inputs.request + Request(numbers, self.key, list(filter(None, [self.time])))
+        labels = [*self.key, *filter(None, [self.cluster])]
+        return self.inputs.request + Request(numbers, labels, list(filter(None, [self.time])))
 
 
 def named_columns(table: Table, lists: list[str]) -> tuple[str, ...]:
@@ -45,9 +47,11 @@ def select_columns(reader: Reader, options: argparse.Namespace, terms: Sequence[
     if not options.target:
         raise CommandError(f"give --target NAME; {table.name} has {listing(table.columns)}")
     targets, categorical = named_columns(table, options.target), named_columns(table, options.categorical)
-    weights, time, offset = (name and table.find(name) for name in (options.weights, options.time, options.offset))
+    weights, time, offset, cluster = (
+        name and table.find(name) for name in (options.weights, options.time, options.offset, options.cluster)
+    )
     key, excluded = named_columns(table, options.key), named_columns(table, options.exclude)
-    otherwise_used = {*targets, *excluded, *key, weights, time, offset, *table.unnamed}
+    otherwise_used = {*targets, *excluded, *key, weights, time, offset, cluster, *table.unnamed}
     candidates = named_columns(table, options.features) or [
         column
         for column in table.columns
@@ -56,18 +60,19 @@ def select_columns(reader: Reader, options: argparse.Namespace, terms: Sequence[
     features = [column for column in dict.fromkeys([*candidates, *categorical]) if column not in excluded]
     categorical = tuple(name for name in categorical if name in features)
     inputs = Inputs.of_terms(terms) if terms else Inputs.of_columns(features, categorical)
-    selection = Selection(inputs, categorical, targets, weights, time, key, bool(terms))
+    selection = Selection(inputs, categorical, targets, weights, time, key, cluster, bool(terms))
     _check(selection, reader)
     return selection
 
 
 def resumed_columns(ridge: Stream, table: Table, options: argparse.Namespace) -> Selection:
     """The columns of a saved model. Options that name columns may be repeated, but cannot change them."""
-    weights, time = (name and table.find(name) for name in (options.weights, options.time))
+    weights, time, cluster = (name and table.find(name) for name in (options.weights, options.time, options.cluster))
     declared = tuple(ridge.columns[key] if isinstance(key, int) else key for key in ridge.options.categorical)
     terms = ridge.options.terms
     inputs = Inputs.of_terms(terms) if terms else Inputs.of_columns(ridge.columns, declared)
-    saved = Selection(inputs, declared, ridge.targets, weights, time, named_columns(table, options.key), bool(terms))
+    key = named_columns(table, options.key)
+    saved = Selection(inputs, declared, ridge.targets, weights, time, key, cluster, bool(terms))
     targets, categorical, features, excluded = (
         set(named_columns(table, names))
         for names in (options.target, options.categorical, options.features, options.exclude)
@@ -76,12 +81,14 @@ def resumed_columns(ridge: Stream, table: Table, options: argparse.Namespace) ->
         set(map(table.find, names)) for names in (saved.targets, saved.categorical, inputs.names)
     )
     had_key = named_columns(table, next(iter(recall(ridge, "key")), []))
+    had_cluster = tuple(map(table.find, recall(ridge, "cluster")[:1]))
     for what, names, differs in [
         ("targets", saved.targets, targets and targets != had_targets),
         ("categorical columns", saved.categorical, categorical and categorical - excluded != had_categorical),
         ("features", inputs.names, features and (features | had_categorical) - excluded != had_features),
         ("features", inputs.names, excluded & had_features),
         ("key", had_key, had_key and had_key != saved.key),
+        ("cluster column", had_cluster, cluster and had_cluster != (cluster,)),
     ]:
         if differs:
             raise CommandError(

@@ -4,16 +4,20 @@ import argparse
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamridge import KeyedRidge, NoDataError, StreamridgeError
 from streamridge.cli.errors import CommandError
 from streamridge.cli.keys import have_fits
-from streamridge.cli.memos import Stream
+from streamridge.cli.memos import Stream, recall
 from streamridge.cli.omissions import counted
+from streamridge.cli.questions import Question
 from streamridge.cli.results import Result
 from streamridge.cli.states import Model, check_output, open_state
 from streamridge.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def solving_changes(options: argparse.Namespace) -> dict[str, Any]:
@@ -32,26 +36,43 @@ def check_tuning_options(options: argparse.Namespace, other_files: list[str]) ->
             raise CommandError(f"cannot tell a picture format from {options.plot}; end the name in .png, .svg or .pdf")
 
 
-def solve(ridge: Stream, options: argparse.Namespace) -> Result:
+def save_plot(figure: "Figure", path: str) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format=Path(path).suffix[1:].lower())
+
+
+def solve(ridge: Stream, question: Question, options: argparse.Namespace) -> Result:
     """Under --tune, this also sets the state's alpha to the best one."""
     if not (options.tune or options.plot):
-        return _result(ridge)
+        return _result(ridge, question)
     tuning = ridge.tune(options.alphas)
     if options.plot:
-        with replacing(options.plot) as file:
-            tuning.plot().savefig(file, format=Path(options.plot).suffix[1:].lower())
+        save_plot(tuning.plot(), options.plot)
     curve = {"alphas": tuning.alphas, "errors": tuning.errors, "best_alpha": tuning.best_alpha}
     if not options.tune:
-        return replace(_result(ridge), curve=curve)
+        return replace(_result(ridge, question), curve=curve)
     ridge.configure(alpha=tuning.best_alpha)
     span = f"{len(tuning.alphas)} values from {min(tuning.alphas):.3g} to {max(tuning.alphas):.3g}"
-    return replace(_result(ridge), curve=curve, tuned_by=f"Alpha was chosen by {tuning.method} among {span}.")
+    tuned_by = f"Alpha was chosen by {tuning.method} among {span}."
+    return replace(_result(ridge, question), curve=curve, tuned_by=tuned_by)
 
 
-def _result(ridge: Stream) -> Result:
+def _result(ridge: Stream, question: Question) -> Result:
+    if isinstance(ridge, KeyedRidge) and not question.shared:
+        return _result_by_key(ridge)
+    try:
+        model = question.answer(ridge)
+    except NoDataError as error:
+        if question.errors == "classical":
+            raise
+        replace(question, errors="classical").answer(ridge)  # it raises if the rows are what is lacking
+        raise CommandError(f"{error}; or give --errors classical") from error
+    clusters = recall(ridge, "cluster") if question.errors == "cluster" else []
+    return Result(model, cluster=next(iter(clusters), None))
+
+
+def _result_by_key(ridge: KeyedRidge) -> Result:
     """A key that cannot be solved gets NaN, and blocks no other."""
-    if not isinstance(ridge, KeyedRidge):
-        return Result(ridge.solve())
     on_invalid = ridge.options.on_invalid
     try:
         model = ridge.configure(on_invalid="skip").solve()
@@ -75,10 +96,10 @@ def open_for_solving(options: argparse.Namespace) -> Stream | Model:
     state, changes = open_state(options.state), solving_changes(options)
     if isinstance(state, Stream):
         state.configure(**changes)
-    elif changes or getattr(options, "tune", None) or getattr(options, "plot", None):
+    elif changes or any(getattr(options, name, None) for name in ("tune", "plot", "errors", "l1", "shared", "only")):
         raise CommandError(f"{options.state} is a fitted model, which cannot be solved again; give the stream's state")
     return state
 
 
-def fitted(state: Stream | Model) -> Model:
-    return state if isinstance(state, Model) else _result(state).model
+def fitted(state: Stream | Model, options: argparse.Namespace) -> Model:
+    return state if isinstance(state, Model) else _result(state, Question.of(state, options)).model

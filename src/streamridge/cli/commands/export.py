@@ -18,7 +18,7 @@ def run(options: argparse.Namespace) -> None:
     for path in filter(None, [options.out, options.table]):
         check_output(path, files)
         files.append(path)
-    model = fitted(open_for_solving(options))
+    model = fitted(open_for_solving(options), options)
     if bool(options.table) != (isinstance(model, KeyedModel) and bool(options.sql)):
         raise CommandError("--table FILE is needed for the --sql of a keyed model, and has no other use")
     if not options.sql:

@@ -11,6 +11,7 @@ from streamridge.cli.files import Files
 from streamridge.cli.learning import Learner
 from streamridge.cli.memos import Stream, restore_options
 from streamridge.cli.omissions import Omissions, counted
+from streamridge.cli.questions import Question
 from streamridge.cli.results import Result
 from streamridge.cli.solving import check_tuning_options, solve
 from streamridge.cli.states import alone_with, check_output, check_state_output, has_content, open_stream
@@ -31,7 +32,8 @@ def run(options: argparse.Namespace) -> None:
         elif options.out:
             check_state_output(options.out)
         learner = Learner(options, omissions, resumed)
-        result = _solve_and_save(learner.learn(Files(options, omissions)), omissions, options)
+        question = Question.of(learner.ridge, options)
+        result = _solve_and_save(learner.learn(Files(options, omissions)), question, omissions, options)
 
     if options.json:
         counts = {"learned": learner.learned, "replayed": learner.replayed, "expired": learner.expired}
@@ -46,10 +48,11 @@ def run(options: argparse.Namespace) -> None:
     print(f"Learned {counted(learner.learned, 'row')}{expired}{replayed}. {saved}", file=sys.stderr)
 
 
-def _solve_and_save(ridge: Stream, omissions: Omissions, options: argparse.Namespace) -> Result:
+def _solve_and_save(ridge: Stream, question: Question, omissions: Omissions, options: argparse.Namespace) -> Result:
     """Solving comes first, so that a failure leaves an existing state as it was."""
+    question.save_in(ridge)
     try:
-        result = solve(ridge, options)
+        result = solve(ridge, question, options)
     except NoDataError as error:
         raise CommandError(f"there are no rows to fit: {omissions.in_short() or error}") from error
     except ClockError as error:

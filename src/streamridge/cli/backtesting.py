@@ -1,0 +1,162 @@
+"""Feeding files to a backtest."""
+
+import argparse
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamridge import Backtest, Decay, InputError, Steps, Window
+from streamridge.cli.errors import CommandError
+from streamridge.cli.learning import Learner, named
+from streamridge.cli.omissions import Omissions
+from streamridge.cli.reading.reader import Request, Rows
+from streamridge.cli.reading.table import Floats, Mask, Table, Texts
+from streamridge.cli.selection import Selection
+from streamridge.cli.writing import RowWriter
+
+Memory = Decay | Window | None
+Columns = dict[str, NDArray[Any]]
+
+# Each run of a backtest copies its models and starts its threads, so blocks are gathered until they hold this much.
+RUN_VALUES = 1 << 21
+_BLAMED_ROW = re.compile(r"row (\d+): (.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A block that waits for its run. Its features, targets and vectors have only the usable rows."""
+
+    table: Table
+    lines: NDArray[np.int64]
+    usable: Mask
+    kept: list[Texts]
+    features: Columns
+    targets: Columns
+    vectors: Columns
+
+
+class Backtester(Learner):
+    """It reads as `fit` does, and ends with the best candidate's state."""
+
+    test: Backtest[Any]
+
+    def __init__(self, options: argparse.Namespace, omissions: Omissions, writer: RowWriter | None) -> None:
+        self.scored = 0
+        self._memories = _memories(options)
+        self._candidates = len(self._memories) * len(options.alphas or [options.alpha])
+        self._writer = writer
+        self._waiting: list[_Part] = []
+        self._waiting_values = 0
+        if writer and self._candidates > 1:
+            raise CommandError("--predictions is for one candidate; compare them first, and then give only the best")
+        super().__init__(options, omissions, resumed=None)
+
+    def _check_time(self) -> None:
+        by_age = any(memory is not None and memory.timed for memory in self._memories)
+        if (by_age or isinstance(self._options.delay, timedelta)) and not self._options.time:
+            raise CommandError("a span of time needs each row's time; give --time NAME")
+
+    def _request(self, selection: Selection, table: Table) -> Request:
+        options = self._options
+        if not hasattr(self, "test"):  # the first file has now settled the template's columns
+            self.test = Backtest(self.ridge, options.delay, options.min_rows, self._memories, options.alphas)
+        if options.coef and selection.inputs.request.labels:
+            raise CommandError("--coef needs the same features in every row, and a category can gain levels; drop one")
+        return selection.request + self._writer.request(table) if self._writer else selection.request
+
+    def _learn_rows(self, rows: Rows, is_new: Mask, selection: Selection, table: Table) -> Mask:
+        """Returns which rows were taken. They may wait for more before they are run."""
+        usable = is_new & ~rows.faulty(except_in=selection.targets)
+        values_per_row = len(selection.request.names) + self._candidates * len(selection.targets)
+        longest = max(RUN_VALUES // values_per_row, 1)
+        for among in np.split(np.flatnonzero(is_new), range(longest, int(is_new.sum()), longest)):
+            chosen = among[usable[among]]
+            kept = [cells[among] for cells in rows.verbatim]
+            features, vectors = selection.inputs.columns(rows, chosen), self._vectors(rows, chosen, selection)
+            targets = {name: rows.numbers[name][chosen] for name in selection.targets}
+            self._waiting.append(_Part(table, rows.lines[among], usable[among], kept, features, targets, vectors))
+            self._waiting_values += len(among) * values_per_row
+            if self._waiting_values + values_per_row > RUN_VALUES and (self.learned or len(chosen)):
+                self._run()
+        self._omissions.rows += int((is_new & ~usable).sum())
+        return usable
+
+    def _finish(self) -> None:
+        if self._waiting:
+            self._run()
+        if not self.learned:
+            raise CommandError(f"there are no rows to replay: {self._omissions.in_short()}")
+        if not self.scored or np.isnan(self.test.errors).all():
+            raise CommandError(
+                "no row with a target could be predicted by every candidate; "
+                "give more rows, a smaller --min-rows or --delay, or longer memories"
+            )
+        self.ridge = self.test.model()
+        if (memory := self.test.best_memory) is None or not memory.timed:
+            self._options.time = None  # so that the state does not ask for it when it is resumed
+
+    def _run(self) -> None:
+        parts, self._waiting, self._waiting_values = self._waiting, [], 0
+        features, vectors = _joined([part.features for part in parts]), _joined([part.vectors for part in parts])
+        targets = _joined([part.targets for part in parts])
+        try:
+            steps = self.test.run(features, named(targets), coef=self._options.coef, **vectors)
+        except InputError as error:
+            if not (blamed := _BLAMED_ROW.fullmatch(str(error))):
+                raise
+            raise CommandError(f"{_place(parts, int(blamed[1]))}: {blamed[2]}") from error
+        self._count(parts, steps, np.column_stack(list(targets.values())), vectors.get("weights"))
+        if self._writer:
+            self._write(self._writer, parts, steps, list(targets))
+
+    def _count(self, parts: list[_Part], steps: Steps, actual: Floats, weights: Floats | None) -> None:
+        has_label = ~np.isnan(actual)
+        if steps.refused:
+            has_label[[refusal.row for refusal in steps.refused]] = False
+            row, reason = steps.refused[0]
+            self._omissions.add_rows("the model refused the row", len(steps.refused), f"{_place(parts, row)}: {reason}")
+        learned = int(has_label.any(axis=1).sum())
+        self.learned += learned
+        self._omissions.rows += len(actual) - learned
+        predictions = steps.predictions.reshape(len(actual), self._candidates, actual.shape[1])
+        is_scored = (has_label & ~np.isnan(predictions).any(axis=1)).any(axis=1)
+        self.scored += int(np.count_nonzero(is_scored if weights is None else is_scored & (weights > 0)))
+
+    def _write(self, writer: RowWriter, parts: list[_Part], steps: Steps, targets: list[str]) -> None:
+        names, results = [f"predicted_{target}" for target in targets], [steps.predictions]
+        if steps.intercept is not None and steps.coef is not None:
+            names += [f"intercept_{target}" for target in targets]
+            names += [f"coef_{target}_{feature}" for target in targets for feature in steps.features]
+            results += [steps.intercept, steps.coef]
+        writer.start(names)
+        done = 0
+        for part in parts:
+            numbers, count = np.full((len(part.usable), len(names)), np.nan), int(part.usable.sum())
+            if count:
+                numbers[part.usable] = np.hstack([result[done : done + count].reshape(count, -1) for result in results])
+            writer.write(part.kept, numbers)
+            done += count
+
+
+def _memories(options: argparse.Namespace) -> list[Memory]:
+    decays = [None if half_life is None else Decay(half_life) for half_life in options.half_lives]
+    windows = [None if size is None else Window(size, options.step) for size in options.windows]
+    return list(dict.fromkeys([*decays, *windows])) or [None]
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    return {name: np.concatenate([columns[name] for columns in parts]) for name in parts[0]}
+
+
+def _place(parts: list[_Part], row: int) -> str:
+    """Where a row of a run came from."""
+    for part in parts:
+        lines = part.lines[part.usable]
+        if row < len(lines):
+            break
+        row -= len(lines)
+    return part.table.place(lines[row])

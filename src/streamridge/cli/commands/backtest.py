@@ -1,0 +1,89 @@
+"""`streamridge backtest`"""
+
+import argparse
+import json
+import math
+import sys
+from contextlib import nullcontext
+from typing import Any
+
+from streamridge import Backtest, Decay
+from streamridge.cli.backtesting import Backtester, Memory
+from streamridge.cli.files import Files
+from streamridge.cli.omissions import Omissions, counted
+from streamridge.cli.results import aligned, plain
+from streamridge.cli.solving import check_tuning_options, save_plot
+from streamridge.cli.states import check_output, check_state_output, text_output
+from streamridge.cli.values import span_text
+from streamridge.cli.writing import RowWriter
+
+
+def run(options: argparse.Namespace) -> None:
+    omissions = Omissions(options.strict)
+    files = Files(options, omissions)
+    _check_outputs(options, files.paths)
+    with text_output(options.predictions) if options.predictions else nullcontext() as output:
+        backtester = Backtester(options, omissions, RowWriter(output, options.keep) if output else None)
+        best = backtester.learn(files)
+    test = backtester.test
+    if options.plot:
+        save_plot(test.plot(), options.plot)
+    if options.out:
+        best.save(options.out)
+
+    candidates = _candidates(test)
+    winner = candidates[int(test.errors.argmin())]
+    if options.json:
+        counts = {"learned": backtester.learned, "scored": backtester.scored, "replayed": backtester.replayed}
+        result = {"candidates": candidates, "best": winner, "state": options.out}
+        print(json.dumps(plain(result) | counts | omissions.as_json()))
+        return
+    print(_as_text(candidates, winner), flush=True)
+    print(file=sys.stderr)
+    omissions.print(f"Left out {counted(omissions.rows, 'row')}:" if omissions.rows else "Rows that lack a target:")
+    repeats = f", and skipped {backtester.replayed:,} that came twice" if backtester.replayed else ""
+    saved = f" Saved {options.out}." if options.out else ""
+    print(f"Scored {backtester.scored:,} of {counted(backtester.learned, 'row')}{repeats}.{saved}", file=sys.stderr)
+
+
+def _check_outputs(options: argparse.Namespace, inputs: list[str]) -> None:
+    in_use = [*inputs, *filter(None, [options.terms])]
+    for path in filter(None, [options.out, options.predictions]):
+        check_output(path, in_use)
+        in_use.append(path)
+    check_tuning_options(options, in_use)
+    if options.out:
+        check_state_output(options.out)
+
+
+def _candidates(test: Backtest[Any]) -> list[dict[str, Any]]:
+    return [
+        _spans(memory) | {"alpha": alpha, "rmse": math.sqrt(error)}
+        for memory, errors in zip(test.memories, test.errors, strict=True)
+        for alpha, error in zip(test.alphas, errors, strict=True)
+    ]
+
+
+def _spans(memory: Memory) -> dict[str, str]:
+    """The options that give `fit` this memory."""
+    if memory is None:
+        return {}
+    if isinstance(memory, Decay):
+        return {"half_life": span_text(memory.half_life)}
+    return {"window": span_text(memory.size), "step": span_text(memory.step)}
+
+
+def _as_text(candidates: list[dict[str, Any]], winner: dict[str, Any]) -> str:
+    def row(candidate: dict[str, Any]) -> list[Any]:
+        spans = [
+            f"{name.replace('_', '-')} {candidate[name]}"
+            for name in ("half_life", "window", "step")
+            if name in candidate
+        ]
+        alpha = candidate["alpha"]
+        alphas = ",".join(f"{each:g}" for each in alpha) if isinstance(alpha, tuple) else alpha
+        is_best = candidate is winner and len(candidates) > 1
+        return [", ".join(spans) or "all rows", alphas, candidate["rmse"], "best" * is_best]
+
+    table = aligned(["memory", "alpha", "RMSE", ""], list(map(row, candidates)))
+    return "\n".join(map(str.rstrip, table.splitlines()))

@@ -1,0 +1,71 @@
+"""Which fit is asked of a state: its kind of errors, its l1, its columns, and whether keys share their slopes."""
+
+import argparse
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from streamridge import KeyedRidge, RidgeModel, SharedModel
+from streamridge.cli.errors import CommandError
+from streamridge.cli.memos import Stream, recall, replace_memos
+
+_MEMO = "question"
+
+
+@dataclass(frozen=True)
+class Question:
+    errors: Literal["classical", "cluster"]
+    l1: list[float]
+    shared: bool
+    features: list[str]
+
+    @classmethod
+    def of(cls, ridge: Stream, options: argparse.Namespace) -> Self:
+        """What the options ask, or else what `fit` last asked. One that has no answer is refused."""
+        saved: dict[str, Any] = next(iter(recall(ridge, _MEMO)), {})
+        l1 = options.l1 or saved.get("l1", [0.0])
+        shared = saved.get("shared", False) if options.shared is None else options.shared
+        usual_errors = saved.get("errors", "cluster" if getattr(options, "cluster", None) else "classical")
+        shows_errors = "errors" in options and not any(l1) and shared == isinstance(ridge, KeyedRidge)
+        errors: Any = getattr(options, "errors", None) or (usual_errors if shows_errors else "classical")
+        question = cls(errors, l1, shared, _features(ridge, getattr(options, "only", [])))
+        question._check(ridge, tunes=bool(getattr(options, "tune", None) or getattr(options, "plot", None)))
+        return question
+
+    def _check(self, ridge: Stream, *, tunes: bool) -> None:
+        is_keyed, is_clustered, has_l1 = isinstance(ridge, KeyedRidge), self.errors == "cluster", any(self.l1)
+        if self.shared and not is_keyed:
+            raise CommandError("--shared fits an intercept for each key; fit the files with --key NAMES")
+        if is_keyed and (has_l1 or self.features):
+            raise CommandError("--l1 and a fit on fewer --features need a state without --key")
+        if is_clustered and is_keyed and not self.shared:
+            raise CommandError("with --key, only shared slopes have standard errors; add --shared")
+        if is_clustered and not is_keyed and not ridge.options.folds:
+            raise CommandError("the state keeps no clusters; fit the files with --cluster NAME or --errors cluster")
+        if is_clustered and has_l1:
+            raise CommandError("a fit with --l1 has no standard errors; give --l1 0, and the --features that it keeps")
+        if tunes and (has_l1 or self.shared or self.features):
+            raise CommandError(
+                "--tune and --plot are for the fit on all the features, with --l1 0 and --no-shared; give --alpha"
+            )
+
+    def save_in(self, ridge: Stream) -> None:
+        replace_memos(ridge, _MEMO, {"last": {"errors": self.errors, "l1": self.l1, "shared": self.shared}})
+
+    def answer(self, ridge: Stream) -> RidgeModel | SharedModel:
+        """For a keyed state, the shared slopes."""
+        if not isinstance(ridge, KeyedRidge):
+            l1: dict[str, Any] = {"l1": self.l1} if any(self.l1) else {}
+            return ridge.solve(features=self.features or None, errors=self.errors, **l1)
+        return ridge.solve_shared(errors=self.errors)
+
+
+def _features(ridge: Stream, lists: list[str]) -> list[str]:
+    """Like `named_columns`, among the columns and features of a state."""
+    known = [*ridge.columns, *ridge.features]
+    names = (name.strip() for text in lists for name in ([text] if text in known else text.split(",")))
+
+    def as_known(name: str) -> str:
+        alike = {other for other in known if other.casefold() == name.casefold()}
+        return alike.pop() if len(alike) == 1 else name
+
+    return list(map(as_known, names))

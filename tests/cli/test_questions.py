@@ -1,0 +1,145 @@
+"""Clustered errors, shared slopes, borrowing, sub-models and l1, against statsmodels, scikit-learn and NumPy."""
+
+import io
+import zlib
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from sklearn.linear_model import ElasticNet, Ridge
+
+from streamridge import load
+
+FEATURES = ["a", "b"]
+FIT = "--target y --exclude name,user --alpha 0"
+
+pytestmark = pytest.mark.usefixtures("small_blocks")
+
+
+@pytest.fixture
+def visits(cli):
+    random = np.random.default_rng(0)
+    user = random.integers(30, size=400)
+    table = pd.DataFrame({"user": user, "name": [f"u{each}" for each in user]})
+    table["a"], table["b"] = random.normal(size=30)[user] + random.normal(size=400), random.normal(size=400)
+    table["y"] = table.a + 0.05 * table.b + random.normal(size=30)[user] + random.normal(size=400)
+    table.to_csv("all.csv", index=False)
+    table[:150].to_csv("early.csv", index=False)
+    table[150:].to_parquet("late.parquet")
+    return table
+
+
+def assert_clustered(result, table, groups, features=FEATURES):
+    ols = sm.OLS(table.y, sm.add_constant(table[features]))
+    expected = ols.fit(cov_type="cluster", cov_kwds={"groups": np.asarray(groups)}, use_t=True)
+    assert result["errors"] == "cluster"
+    for name, figures in {"coef": expected.params, "std_errors": expected.bse, "p_values": expected.pvalues}.items():
+        assert result["targets"]["y"][name] == pytest.approx(figures[features].to_dict(), rel=1e-8)
+
+
+def predicted(outcome):
+    return pd.read_csv(io.StringIO(outcome.out), skip_blank_lines=False).predicted_y.to_numpy()
+
+
+def test_errors_clustered_by_a_column_which_is_then_no_feature(cli, visits):
+    assert_clustered(cli.json("fit all.csv --target y --alpha 0 --cluster user --out s"), visits, visits.user)
+    assert "same 'user'" in cli("show s").out
+    assert_clustered(cli.json("show s --features A"), visits, visits.user, ["a"])
+    classical = sm.OLS(visits.y, sm.add_constant(visits[FEATURES])).fit().bse[FEATURES].to_dict()
+    assert cli.json("show s --errors classical")["targets"]["y"]["std_errors"] == pytest.approx(classical)
+
+
+def test_without_a_column_rows_are_dealt_to_the_folds(cli, visits):
+    assert_clustered(cli.json(f"fit all.csv {FIT} --errors cluster --folds 40"), visits, visits.index % 40)
+
+
+def test_a_cluster_keeps_its_fold_when_states_are_resumed_or_merged(cli, visits):
+    folds = [zlib.crc32(name.encode()) % 101 for name in visits.name]
+    cli(f"fit early.csv {FIT} --cluster name --out early")
+    cli(f"fit late.parquet {FIT} --cluster name --out late")
+    cli("merge early late --out both")
+    assert_clustered(cli.json("show both"), visits, folds)
+    assert "cannot change the cluster" in cli.error("fit late.parquet --resume --cluster user --out early")
+    assert_clustered(cli.json("fit late.parquet --resume --out early"), visits, folds)
+
+    cli(f"fit early.csv {FIT} --errors cluster --out dealt")
+    assert "same --cluster" in cli.error("merge dealt late --out both")
+    assert "cannot change the cluster" in cli.error("fit late.parquet --resume --cluster name --out dealt")
+
+
+def test_a_row_without_its_cluster_is_left_out(cli, visits):
+    visits.assign(user=visits.user.mask(visits.index == 0)).to_csv("all.csv", index=False)
+    assert_clustered(cli.json(f"fit all.csv {FIT} --cluster user"), visits[1:], visits.user[1:])
+
+
+def test_too_few_clusters_lose_no_rows(cli, visits):
+    assert "too few clusters" in cli.error(f"fit all.csv {FIT} --cluster user --folds 3 --out s")
+    assert cli.json("show s --errors classical")["n_rows"] == 400
+    assert len(predicted(cli("predict s all.csv"))) == 400
+
+
+def test_shared_slopes_in_every_subcommand(cli, visits):
+    result = cli.json(f"fit all.csv {FIT} --key user --shared --errors cluster --out s")
+    dummies = sm.OLS(visits.y, visits[FEATURES].join(pd.get_dummies(visits.user, dtype=float))).fit()
+    intercepts = {entry["key"]: entry["targets"]["y"]["intercept"] for entry in result["keys"]}
+    assert intercepts == pytest.approx(dummies.params.drop(FEATURES).to_dict())
+    within = visits[[*FEATURES, "y"]] - visits.groupby("user")[[*FEATURES, "y"]].transform("mean")
+    assert_clustered(result, within, visits.user)
+    assert "clustered by key (30 clusters)" in cli("show s").out
+    assert predicted(cli("predict s all.csv")) == pytest.approx(dummies.fittedvalues)
+    assert cli.json("score s all.csv")["targets"]["y"]["r2"] == pytest.approx(dummies.rsquared)
+    assert "share no slopes" in cli.error("predict s all.csv --interval 0.9")
+    assert "coef" in cli.json("show s --no-shared")["keys"][0]["targets"]["y"]
+
+    sql = cli("export s --sql duckdb --table fits.parquet").out
+    query = f"select sum(({sql}) * y) from 'all.csv' join 'fits.parquet' coefficients on key = \"user\""
+    assert duckdb.sql(query).fetchall()[0][0] == pytest.approx(dummies.fittedvalues @ visits.y)
+
+    load("s").solve_shared(errors="cluster").save("model")
+    assert cli.json("show model")["targets"] == result["targets"]
+    visits.assign(user=99)[:1].to_csv("new.csv", index=False)
+    assert "the key has no model" in cli("predict s new.csv").err
+
+
+def test_keys_borrow_and_an_unknown_key_gets_only_that(cli, visits):
+    cli("fit early.csv --target y --exclude name --key user --borrow 20 --out s")
+    assert "--borrow 20" in cli.error("fit late.parquet --resume --borrow 5 --out s")
+    cli("fit late.parquet --resume --out s")
+    new = visits[:3].assign(user=[3, 4, 99])
+    new.to_csv("new.csv", index=False)
+    fits = (Ridge().fit(visits[FEATURES], visits.y, (visits.user == user) + 20 / 400) for user in new.user)
+    expected = [fit.predict(new[FEATURES])[row] for row, fit in enumerate(fits)]
+    assert predicted(cli("predict s new.csv")) == pytest.approx(expected)
+
+
+def test_l1_is_saved_and_can_be_changed(cli, visits):
+    result = cli.json("fit all.csv --target y --features a,b --alpha 20 --l1 120 --out s")
+    net = ElasticNet(alpha=80 / 400, l1_ratio=0.75, tol=1e-12).fit(visits[FEATURES], visits.y)
+    assert list(result["targets"]["y"]["coef"].values()) == pytest.approx(net.coef_)
+    assert predicted(cli("predict s all.csv")) == pytest.approx(net.predict(visits[FEATURES]))
+    visits[["b"]].to_csv("b.csv", index=False)
+    only_b = Ridge(20).fit(visits[["b"]], visits.y).predict(visits[["b"]])
+    assert predicted(cli("predict s b.csv --l1 0 --features b")) == pytest.approx(only_b)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--shared", "--key"),
+        ("--borrow 5", "give --key"),
+        ("--key user --errors cluster", "add --shared"),
+        ("--key user --cluster name", "the keys are the clusters"),
+        ("--key user --l1 1", "without --key"),
+        ("--errors cluster --l1 1", "no standard errors"),
+        ("--l1 1 --tune", "give --alpha"),
+    ],
+)
+def test_questions_without_an_answer_are_refused_before_reading(cli, options, message):
+    assert message in cli.error(f"fit - --target y {options}")
+
+
+def test_a_state_without_folds_has_no_clusters(cli, visits):
+    cli(f"fit all.csv {FIT} --out s")
+    assert "--cluster NAME" in cli.error("show s --errors cluster")
