@@ -21,15 +21,21 @@ class Keys:
 
     def __init__(self, columns: Sequence[str], known: Iterable[Any]) -> None:
         self._columns = columns
-        self._by_cells = {cells_of(key): key for key in known}
+        self._by_cells = {_alone_or_together(cells_of(key)): key for key in known}
 
     def of(self, rows: Rows, chosen: NDArray[Any] | slice) -> Texts:
         """None for a row that lacks a part of its key."""
-        cells = list(zip(*(rows.labels[column][chosen] for column in self._columns), strict=True))
+        columns = [rows.labels[column][chosen].tolist() for column in self._columns]
+        cells = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
         for new in set(cells).difference(self._by_cells):
-            parts = tuple(int(cell) if _INTEGER.fullmatch(cell or "") else cell for cell in new)
-            self._by_cells[new] = None if None in parts else parts if len(parts) > 1 else parts[0]
+            texts = (new,) if len(columns) == 1 else new
+            parts = tuple(int(cell) if _INTEGER.fullmatch(cell or "") else cell for cell in texts)
+            self._by_cells[new] = None if None in parts else _alone_or_together(parts)
         return np.fromiter(map(self._by_cells.__getitem__, cells), object, len(cells))
+
+
+def _alone_or_together(parts: tuple[Any, ...]) -> Any:
+    return parts[0] if len(parts) == 1 else parts
 
 
 def folds_of(clusters: Texts, folds: int) -> NDArray[np.int64]:

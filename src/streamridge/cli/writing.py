@@ -1,17 +1,23 @@
 """Writing a row of numbers for each row that was read, beside the columns that --keep names."""
 
 import csv
+import io
 import json
+import re
 from collections.abc import Sequence
 from typing import TextIO
 
 import numpy as np
+import pyarrow as pa
+from pyarrow.csv import WriteOptions, write_csv
 
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.cells import readings
 from streamridge.cli.reading.reader import Request
 from streamridge.cli.reading.table import Floats, Table, Texts, listing
 from streamridge.cli.selection import named_columns
+
+_BLANK_LINE = re.compile(r"^\n", re.MULTILINE)
 
 
 class RowWriter:
@@ -37,13 +43,28 @@ class RowWriter:
 
     def write(self, kept: list[Texts], numbers: Floats) -> None:
         """NaN becomes an empty cell, or null."""
-        columns = np.where(np.isfinite(numbers), numbers, np.array(None)).T.tolist()
         if self._as_json:
+            columns = np.where(np.isfinite(numbers), numbers, np.array(None)).T.tolist()
             records = (dict(zip(self._header, row, strict=True)) for row in zip(*kept, *columns, strict=True))
             self.output.writelines(f"{json.dumps(record)}\n" for record in records)
-        else:
+        elif kept:
             texts = (map(_as_text_in_spreadsheets, cells) for cells in kept)
-            self._csv.writerows(zip(*texts, *columns, strict=True))
+            spelled = _csv_lines(numbers).replace("\n", ",").split(",")[:-1]
+            width = numbers.shape[1]
+            self._csv.writerows(zip(*texts, *(spelled[column::width] for column in range(width)), strict=True))
+        else:
+            self.output.write(_BLANK_LINE.sub('""\n', _csv_lines(numbers)))  # most readers skip a blank line
+
+
+def _csv_lines(numbers: Floats) -> str:
+    """Arrow spells numbers many times faster than Python. They cross as buffers, as `pa.array` would import pandas."""
+    columns = {}
+    for place, values in enumerate(np.ascontiguousarray(numbers.T)):
+        buffers = [pa.py_buffer(np.packbits(np.isfinite(values), bitorder="little")), pa.py_buffer(values)]
+        columns[str(place)] = pa.Array.from_buffers(pa.float64(), len(values), buffers)
+    lines = io.BytesIO()
+    write_csv(pa.Table.from_arrays(list(columns.values()), list(columns)), lines, WriteOptions(include_header=False))
+    return lines.getvalue().decode()
 
 
 def _as_text_in_spreadsheets(cell: str) -> str:

@@ -26,6 +26,7 @@ def _plain_number(marks: str) -> str:
 _PLAIN = {POINT: _plain_number(POINT), COMMA: _plain_number(COMMA), None: _plain_number("")}
 _PLAIN_EITHER_WAY = _plain_number(POINT + COMMA)
 _UNSEEN = str.maketrans("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}", "  ", "\0\N{ZERO WIDTH SPACE}")
+_PLAIN_LEVEL = r"^[\w-]+$"  # to Arrow, ASCII alone
 _WHOLE_FLOAT = re.compile(r"^(-?(?:0|[1-9][0-9]*))[.,](?!000$)0+$")  # 1.000 may be a thousand
 
 
@@ -75,13 +76,13 @@ def text_cells(cells: pa.Array, where: Mask | None = None) -> Texts:
 def label_cells(cells: pa.Array, missing: Collection[str]) -> Texts:
     """The cells as levels of a category, with "" for a missing one. Cells that look alike are one level."""
     encoded = pc.dictionary_encode(_strings(cells), null_encoding="encode")
-    levels = [
-        unicodedata.normalize("NFC", level.translate(_UNSEEN).strip()) for level in text_cells(encoded.dictionary)
-    ]
-    folded = (_WHOLE_FLOAT.sub(r"\1", level) for level in levels)  # a gap makes pandas write 1 as 1.0
-    levels = [
-        "" if level in missing or whole in missing else whole for level, whole in zip(levels, folded, strict=True)
-    ]
+    levels = list(text_cells(encoded.dictionary))
+    # A column of keys has thousands of levels in each block, and few of them need any work.
+    for number in np.flatnonzero(~matching(encoded.dictionary, _PLAIN_LEVEL)).tolist():
+        level = unicodedata.normalize("NFC", levels[number].translate(_UNSEEN).strip())
+        levels[number] = "" if level in missing else _WHOLE_FLOAT.sub(r"\1", level)  # a gap makes pandas write 1 as 1.0
+    if missing:
+        levels = ["" if level in missing else level for level in levels]
     return np.array(levels, dtype=object)[np.asarray(np.from_dlpack(encoded.indices), dtype=np.intp)]
 
 
