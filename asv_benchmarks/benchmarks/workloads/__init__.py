@@ -6,12 +6,15 @@ from .bulk import BULK, OPTIONS, VARIANTS
 from .calls import CALLS
 from .endurance import ENDURANCE
 from .estimators import ESTIMATORS
+from .growth import GROWTH, SIZES
 from .inference import INFERENCE
 from .inputs import INPUTS
 from .kafka import KAFKA
+from .live import LIVE
 from .predicting import PREDICTING
 from .processes import PROCESS_FIGURES, PROCESSES
 from .solving import SOLVING
+from .spark import SPARK
 from .streams import STREAMS
 from .terms import TERMS
 
@@ -19,16 +22,19 @@ RACES = {
     "Bulk fits": BULK,
     "Other arrays": VARIANTS,
     "Precision and threads": OPTIONS,
+    "The live loop": LIVE,
     "Small calls": CALLS,
     "Predicting": PREDICTING,
     "Solving and tuning": SOLVING,
     "Inference and the lasso": INFERENCE,
     "Other inputs": INPUTS,
     "Forgetting and keys": STREAMS,
+    "Growth": GROWTH,
     "Terms and many levels": TERMS,
     "Estimators": ESTIMATORS,
     "Backtests": BACKTESTS,
     "Whole processes": PROCESSES,
+    "Spark": SPARK,
 }
 
 FIGURES = {
@@ -36,4 +42,5 @@ FIGURES = {
     "Kafka": KAFKA,
     "Accuracy": ACCURACY,
     "Long streams": ENDURANCE,
+    "Sizes": SIZES,
 }

@@ -85,20 +85,20 @@ def river_learn_one(rows):
     )
 
 
-def polling(rows, predict, learn, solve):
+def polling(rows, predict, learn, coef):
     """Test, then train. The first batch is learned beforehand, so that there is a model to test."""
 
     def step(X, y):
         predict(X)
         learn(X, y)
-        solve()
 
     first, *rest = rows.batches(POLL)
     learn(*first)
-    return learning(step, rest, solve, lambda: rows.coef)
+    return learning(step, rest, coef, lambda: rows.coef)
 
 
 def poll(rows):
+    """Each prediction solves."""
     ridge = StreamingRidge(ALPHA)
     return polling(rows, ridge.predict, ridge.update, lambda: ridge.solve().coef)
 
@@ -123,10 +123,10 @@ CALLS = [
     Race("update_one, array p=20", partial(stream_rows, 1, 20), update_one_array, (Rival(RIVER, 8),), calls=len),
     Race("update_one, dict p=20", partial(stream_rows, 1, 20), update_one_dict, (Rival(RIVER, 3),), calls=len),
     Race(
-        f"predict, update and solve {POLL} x 20",
+        f"predict and update {POLL} x 20",
         partial(stream_rows, POLL, 20),
         poll,
-        (Rival(Side(INTEL.name, intel_poll), 25),),
+        (Rival(Side(INTEL.name, intel_poll), 40),),
         calls=lambda rows: len(rows) // POLL - 1,
     ),
 ]
