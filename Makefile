@@ -16,7 +16,7 @@ COMPARE = PYTHONPATH=asv_benchmarks $(BIN)/python -m compare $(ARGS)
 NEEDS_demo = --editable ".[demo]"
 NEEDS_test = --editable . --requirement pyproject.toml --all-extras --group test
 NEEDS_lint = $(NEEDS_test) --group lint
-NEEDS_compare = --editable ".[cli,kafka,plot,river,sklearn]" --group compare
+NEEDS_compare = --editable ".[cli,kafka,plot,river,sklearn,spark]" --group compare
 NEEDS_bench = --group bench
 
 .PHONY: demo test lint compare compare-avx2 bench bench-against

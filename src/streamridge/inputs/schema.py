@@ -1,6 +1,7 @@
 """Which columns a model has: learned from the first batch, matched by name afterwards, widened by new levels."""
 
 import re
+from bisect import insort
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -34,6 +35,14 @@ def _level_order(level: Level) -> tuple[int, float, str]:
     if found := _BIN.fullmatch(level):
         return 1, float(found["lower"]), level
     return 2, 0, level
+
+
+def _in_order(known: tuple[Level, ...], new: set[Level]) -> tuple[Level, ...]:
+    """By insertion, so that one new level does not look at all the others."""
+    levels = list(known)
+    for level in new:
+        insort(levels, level, key=_level_order)
+    return tuple(levels)
 
 
 @dataclass(frozen=True)
@@ -128,7 +137,7 @@ class Schema:
         }
         if not fresh:
             return self
-        widened = {name: tuple(sorted([*self.levels[name], *new], key=_level_order)) for name, new in fresh.items()}
+        widened = {name: _in_order(self.levels[name], new) for name, new in fresh.items()}
         return replace(self, levels={**self.levels, **widened})
 
     def with_columns(self, given: Iterable[object]) -> "Schema":

@@ -40,17 +40,21 @@ def field_of(record: Any, name: str) -> Any:
     return field_of(record.get(outer), inner) if dot and name not in record else record.get(name)
 
 
-def _column(records: Sequence[Record], name: str) -> _Series:
+def _column(records: Sequence[Record], name: str) -> np.ndarray[Any, Any]:
     if "." in name:
-        return _series([field_of(record, name) for record in records], name)
-    return _series([record.get(name) for record in records], name)
+        return _vector([field_of(record, name) for record in records])
+    return _vector([record.get(name) for record in records])
 
 
-def _series(values: list[Any], name: str) -> _Series:
+def _vector(values: list[Any]) -> np.ndarray[Any, Any]:
     """Any but floats stay objects, so that a list or a text in one record cannot change how the others are read."""
-    column = np.fromiter(values, float if set(map(type, values)) == {float} else object, len(values)).view(_Series)
-    column.name = name
-    return column
+    return np.fromiter(values, float if set(map(type, values)) == {float} else object, len(values))
+
+
+def _named(vector: np.ndarray[Any, Any], name: str) -> _Series:
+    series = vector.view(_Series)
+    series.name = name
+    return series
 
 
 def _moment(value: object) -> object:
@@ -99,9 +103,10 @@ def learn_records(model: Learner, fields: Fields, records: Sequence[Record], **k
     """One `update` with these fields of the records."""
     X: object = records
     if not model.columns and not model.options.terms:  # the first batch sets the columns
-        X = {name: _series([record.get(name) for record in records], name) for name in fields.features}
+        X = {name: _vector([record.get(name) for record in records]) for name in fields.features}
     if isinstance(fields.target, str):
-        y: object = _column(records, fields.target)
+        labels = _column(records, fields.target)
+        y: object = labels if model.columns else _named(labels, fields.target)  # a plain array is read quicker
     else:
         y = {name: _column(records, name) for name in fields.target}
     optional = {"weights": fields.weight, "time": fields.time, "keys": fields.key}

@@ -161,8 +161,8 @@ class Store:
         fits = len(features) <= self.complete.shape.p and WAS_ONE not in features
         if self.places is None or not fits or not np.array_equal(targets, np.arange(self.k)):
             return False
-        places = self.places[features]
-        places[is_new] = np.setdiff1d(np.arange(self.complete.shape.p), self.places)[: is_new.sum()]
+        places, uses = self.places[features], np.bincount(self.places, minlength=self.complete.shape.p)
+        places[is_new] = np.flatnonzero(uses == 0)[: is_new.sum()]
         journal.set(self, p=len(features), places=places)
         return True
 
