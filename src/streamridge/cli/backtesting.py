@@ -4,6 +4,7 @@ import argparse
 import re
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,6 @@ class _Part:
 class Backtester(Learner):
     """It reads as `fit` does, and ends with the best candidate's state."""
 
-    test: Backtest[Any]
-
     def __init__(self, options: argparse.Namespace, omissions: Omissions, writer: RowWriter | None) -> None:
         self.scored = 0
         self._memories = _memories(options)
@@ -55,16 +54,19 @@ class Backtester(Learner):
             raise CommandError("--predictions is for one candidate; compare them first, and then give only the best")
         super().__init__(options, omissions, resumed=None)
 
+    @cached_property
+    def test(self) -> Backtest[Any]:
+        """Made on first use, when the first file has settled the template's columns."""
+        options = self._options
+        return Backtest(self.ridge, options.delay, options.min_rows, self._memories, options.alphas)
+
     def _check_time(self) -> None:
         by_age = any(memory is not None and memory.timed for memory in self._memories)
         if (by_age or isinstance(self._options.delay, timedelta)) and not self._options.time:
             raise CommandError("a span of time needs each row's time; give --time NAME")
 
     def _request(self, selection: Selection, table: Table) -> Request:
-        options = self._options
-        if not hasattr(self, "test"):  # the first file has now settled the template's columns
-            self.test = Backtest(self.ridge, options.delay, options.min_rows, self._memories, options.alphas)
-        if options.coef and selection.inputs.request.labels:
+        if self._options.coef and selection.inputs.request.labels:
             raise CommandError("--coef needs the same features in every row, and a category can gain levels; drop one")
         return selection.request + self._writer.request(table) if self._writer else selection.request
 
