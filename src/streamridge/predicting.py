@@ -87,7 +87,7 @@ class PlainPredictor:
     def one(self, x: Any, key: int | None = 0) -> Any:
         schema = self._schema
         out = _ONE_VALUE if schema.flat else np.empty(schema.k)
-        first = predict_plain(self.arguments, True, x if schema.is_plain else schema.encode_row(x), key, out)
+        first = predict_plain(self.arguments, True, x if schema.is_plain else schema.encoder.event(x), key, out)
         return None if first != first else first if schema.flat else out
 
     def one_if_fresh(self, x: Any) -> Any:

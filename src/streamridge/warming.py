@@ -8,7 +8,7 @@ from streamridge.backtest import Backtest
 from streamridge.keyed import KeyedRidge
 from streamridge.memory import Decay, Window
 from streamridge.stream import StreamingRidge
-from streamridge.terms import Category, Cyclic, Spline
+from streamridge.terms import Category, Cross, Cyclic, Filled, Spline
 
 
 def warmup() -> None:
@@ -41,10 +41,14 @@ def warmup() -> None:
     with_terms = StreamingRidge(categorical=["a"])
     for _ in range(2):
         with_terms.update_one({"a": 0, "b": 1.0}, 1.0)
+    with_terms.update({"a": [0], "b": [1.0]}, [1.0])
 
     many = np.resize(X, (400, 3))  # enough to be cut into stretches
     Backtest(KeyedRidge(StreamingRidge()), memories=[None, week]).run(many, many[:, 0], keys=0, time=np.arange(400))
     Backtest(StreamingRidge(solver="qr")).run(X, y)
 
-    many_levels = StreamingRidge(terms=[Category("a"), Spline("a", [0, 1]), Cyclic("a", 7)], memory=Decay(100))
+    many_levels = StreamingRidge(
+        terms=[Category("a"), Filled("a"), Spline("a", [0, 1]), Cross(Spline("a", [0, 1]), Cyclic("a", 7))],
+        memory=Decay(100),
+    )
     many_levels.update({"a": np.arange(5000) % 150}, np.zeros(5000))

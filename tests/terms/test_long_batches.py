@@ -39,9 +39,9 @@ def panel_design(frame):
     return np.column_stack([firm, frame["a"], products(year, frame["b"]), frame["c"], shop])
 
 
-def assert_exact(model, design, y, alpha, weights=None, digits=8):
+def assert_exact(model, design, y, alpha, weights=None):
     coef, intercept = exact_fit(design, y, alpha, weights)
-    assert correct_digits(model.coef, coef, design) > digits
+    assert correct_digits(model.coef, coef, design) > 8
     assert model.intercept == pytest.approx(intercept, rel=1e-7)
 
 
@@ -85,9 +85,15 @@ def test_the_promised_digits(alpha, weighting):
 
 def test_decay_weighs_a_row_alike_in_all_its_products():
     """Only then does `c` keep what little sets it apart from the firms."""
-    (frame, y), ridge = make_panel(40_000), StreamingRidge(1e-12, terms=TERMS, memory=Decay(7001))
+    (frame, y), weights = make_panel(200_000), 0.5 ** (np.arange(200_000)[::-1] / 70_001)
+    ridge = StreamingRidge(0, fit_intercept=False, terms=["c", Category("firm")], memory=Decay(70_001))
     ridge.update(frame, y)
-    assert_exact(ridge.solve(), panel_design(frame), y, 1e-12, 0.5 ** (np.arange(40_000)[::-1] / 7001), digits=7)
+    firm = frame["firm"].to_numpy()
+    c, y = (
+        values - (np.bincount(firm, weights * values) / np.bincount(firm, weights))[firm]
+        for values in (frame["c"].to_numpy() - np.cos(firm), y)
+    )
+    assert ridge.solve().coef[0] == pytest.approx((weights * c) @ y / ((weights * c) @ c), rel=1e-9)
 
 
 @pytest.mark.parametrize("firms", [24, 200])

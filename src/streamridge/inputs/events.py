@@ -1,8 +1,9 @@
-"""One event's features. Its fields are read in plain Python, which for a single row is far quicker than NumPy."""
+"""The features of one event, or of a few rows. For so few, a kernel and plain Python are far quicker than NumPy."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -10,54 +11,119 @@ from streamridge.inputs.fields import field_of
 from streamridge.inputs.labels import as_label, level_text
 from streamridge.inputs.readings import event_time, is_missing_number
 from streamridge.inputs.times import seconds_of
-from streamridge.inputs.vectors import ABSENT, as_number, is_null
+from streamridge.inputs.vectors import ABSENT, Vector, as_number, is_null
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
 from streamridge.kernels.ledger import LATEST_TIME
 from streamridge.terms.base import Factor, Level
-from streamridge.terms.categories import Hashed
+from streamridge.terms.categories import Category, Hashed, Indicators
 from streamridge.terms.cyclic import Cyclic
 from streamridge.terms.layout import Layout
-from streamridge.terms.rows import expand_row, program_for
+from streamridge.terms.rows import LevelNumbers, expand_columns, expand_event, program_for
 
 Reader = Callable[[dict[Any, Any]], float]
 """Takes one factor's value from an event."""
+Numberer = Callable[[Any], int | None]
+"""The number of a value's level or bucket, or None if it has none."""
 
 _NULL = float("nan")
-
-
-class RowEncoder(Protocol):
-    def __call__(self, event: Any, columns: Integers = ..., width: int = ...) -> Floats | None:
-        """A row of this width, with each feature in its one of the `columns`. By default, the features in order."""
+_SMALL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # which a float holds exactly
 
 
 class _Unusual(Exception):
-    """The event is for the general path to judge."""
+    """The rows are for the general path to judge."""
 
 
-def row_encoder(
-    layout: Layout, level_numbers: Mapping[str, Mapping[Level, int]], time_unit: str, nested: bool
-) -> RowEncoder:
-    """A function from a dict to its dense features. It gives None for a new level, a bad value or anything odd."""
-    factors = list(dict.fromkeys([*layout.numbers, *layout.derived]))
-    readers = [_reader(factor, level_numbers, time_unit, nested) for factor in factors]
-    program, in_order = program_for(layout, factors), np.arange(layout.width)
+class RowEncoder:
+    """Gives dense rows of some width, with each feature in its one of the `columns`; by default, in order.
 
-    def encode(event: Any, columns: Integers = in_order, width: int = layout.width) -> Floats | None:
+    It gives None for a new level, a bad value or anything odd.
+    """
+
+    def __init__(
+        self, layout: Layout, level_numbers: Mapping[str, Mapping[Level, int]], time_unit: str, nested: bool
+    ) -> None:
+        def is_compiled(factor: Factor) -> bool:
+            return not (isinstance(factor, Hashed) or factor.reads == "time" or (nested and "." in factor.name))
+
+        self.factors = factors = sorted(dict.fromkeys([*layout.numbers, *layout.derived]), key=is_compiled)
+        self._levels: dict[Factor, LevelNumbers] = {
+            factor: _by_text_and_integer(level_numbers[factor.name])
+            for factor in factors
+            if isinstance(factor, Category)
+        }
+        self._numberers = [_numberer(factor, level_numbers) for factor in factors]
+        readers = [_reader(*pair, time_unit, nested) for pair in zip(factors, self._numberers, strict=True)]
+        self._attempts = readers[: len(factors) - sum(map(is_compiled, factors))], readers
+        self._program, self._in_order = program_for(layout, factors, self._levels), np.arange(layout.width)
+        self.reads_times = any(factor.reads == "time" for factor in factors)
+
+    def event(self, event: Any, columns: Integers | None = None, width: int = 0) -> Floats | None:
+        """From a dict. The kernel first tries to read most fields itself."""
         if type(event) is not dict:
             return None
-        try:
-            values: Any = [read(event) for read in readers]
-        except _Unusual:
-            return None
+        if columns is None:
+            columns, width = self._in_order, len(self._in_order)
         row = np.empty(width)
-        return row if expand_row(program, values, columns, row) else None
+        try:
+            for readers in self._attempts:
+                given: Any = []
+                for read in readers:
+                    given.append(read(event))
+                if expand_event(self._program, event, given, len(given), columns, row):
+                    return row
+        except _Unusual:
+            pass
+        return None
 
-    return encode
+    def rows(self, vectors: Sequence[Vector], columns: Integers | None, width: int) -> Floats | None:
+        """From a vector for each of the `factors`, none of which `reads_times`."""
+        given: list[Any] = []
+        for factor, numberer, vector in zip(self.factors, self._numberers, vectors, strict=True):
+            if type(vector) is not np.ndarray or vector.dtype.kind not in "biufOU":
+                return None
+            if numberer is None:
+                given.append(vector.tolist() if vector.dtype == object else vector)
+            else:
+                given.append(_numbers_of(vector.tolist(), self._levels.get(factor), numberer))
+        rows, inputs = np.empty((len(vectors[0]), width)), np.empty((len(vectors[0]), len(vectors)))
+        columns = self._in_order if columns is None else columns
+        return rows if expand_columns(self._program, tuple(given), inputs, columns, rows) else None
 
 
-def _reader(factor: Factor, level_numbers: Mapping[str, Mapping[Level, int]], time_unit: str, nested: bool) -> Reader:
+def _by_text_and_integer(numbers: Mapping[Level, int]) -> LevelNumbers:
+    by_integer = {int(text): number for text, number in numbers.items() if text and _SMALL_INTEGER.fullmatch(text)}
+    return LevelNumbers(dict(numbers), by_integer)
+
+
+def _numbers_of(values: list[Any], levels: LevelNumbers | None, numberer: Numberer) -> list[int | None]:
+    kinds = set(map(type, values))
+    if levels is not None and (kinds == {str} or kinds <= {int, float}):  # a whole float equals its integer
+        numbers = list(map((levels.by_text if str in kinds else levels.by_integer).get, values))
+        if None not in numbers:
+            return numbers
+    return list(map(numberer, values))
+
+
+def _numberer(factor: Factor, level_numbers: Mapping[str, Mapping[Level, int]]) -> Numberer | None:
+    """None unless the factor reads labels."""
+    if not isinstance(factor, Indicators):
+        return None
+    nulls = factor.reads.endswith("or null")
+    number_of = factor.bucket if isinstance(factor, Hashed) else level_numbers[factor.name].get
+
+    def number(value: Any) -> int | None:
+        if type(value) is str:
+            return number_of(value)
+        if (label := as_label(value)) is not None:
+            return number_of(level_text(label))
+        return number_of(None) if nulls and is_null(value) else None
+
+    return number
+
+
+def _reader(factor: Factor, numberer: Numberer | None, time_unit: str, nested: bool) -> Reader:
     name, nulls = factor.name, factor.reads.endswith("or null")
-    number_of = factor.bucket if isinstance(factor, Hashed) else level_numbers.get(name, {}).get
+    bucket = factor.bucket if isinstance(factor, Hashed) else None
     on_wall_clock = factor.on_wall_clock if isinstance(factor, Cyclic) and factor.time_zone else None
 
     def look_further(event: dict[Any, Any]) -> Any:
@@ -83,19 +149,12 @@ def _reader(factor: Factor, level_numbers: Mapping[str, Mapping[Level, int]], ti
         raise _Unusual
 
     def read_label(event: dict[Any, Any]) -> int:
+        assert numberer is not None
         value = event[name] if name in event else look_further(event)
-        if type(value) is str:
-            number = number_of(value)
-        elif type(value) is int:
-            number = number_of(str(value))
-        elif (label := as_label(value)) is not None:
-            number = number_of(level_text(label))
-        else:
-            number = number_of(None) if nulls and is_null(value) else None
-        if number is None:
+        if (number := bucket(value) if bucket and type(value) is str else numberer(value)) is None:
             raise _Unusual
         return number
 
     if factor.reads == "time":
         return read_time
-    return read_label if factor.reads.startswith("label") else read_number
+    return read_number if numberer is None else read_label

@@ -92,8 +92,8 @@ def _native_labels(series: Any) -> Labels | None:
     if kind not in (nw.String, nw.Categorical, nw.Enum) or holds_string_views(native):
         return None
     if series.implementation.is_pandas():
-        codes, distinct = native.factorize()
-        return labels_of(np.asarray(codes, np.int64), distinct.tolist())
+        codes, distinct = native.array.factorize()
+        return labels_of(np.asarray(codes, np.int64), np.asarray(distinct, object).tolist())
     if series.implementation.is_pyarrow():
         plain = native if kind is nw.String else native.cast(native.type.value_type)
         encoded = plain.dictionary_encode().combine_chunks()

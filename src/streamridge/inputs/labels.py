@@ -36,7 +36,10 @@ class Labels(NamedTuple):
         return np.array([*map(numbers.get, self.values, repeat(-1)), -1], np.int64)[self.codes]
 
     def as_text(self) -> "Labels":
-        return self._replace(values=list(map(level_text if datetime in map(type, self.values) else str, self.values)))
+        kinds = set(map(type, self.values))
+        if kinds == {str}:
+            return self
+        return self._replace(values=list(map(level_text if datetime in kinds else str, self.values)))
 
 
 def as_label(value: Any) -> Label | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamridge.errors import InputError, MergeError
 from streamridge.inputs.declared import MOST_FEATURES, Declared, checked_terms, too_many_features
-from streamridge.inputs.events import RowEncoder, row_encoder
+from streamridge.inputs.events import RowEncoder
 from streamridge.inputs.names import Names, listed
 from streamridge.inputs.penalties import factors_by_feature
 from streamridge.inputs.tables import Key, Table
@@ -127,9 +127,8 @@ class Schema:
         return self.numeric if self.is_plain else tuple(self.layout.names())
 
     @cached_property
-    def encode_row(self) -> RowEncoder:
-        """From one dict to its dense features, or to None if it needs the general path: for a new level, say."""
-        return row_encoder(self.layout, self.level_numbers, self.time_unit, nested=bool(self.terms))
+    def encoder(self) -> RowEncoder:
+        return RowEncoder(self.layout, self.level_numbers, self.time_unit, nested=bool(self.terms))
 
     def with_levels(self, seen: Mapping[str, Iterable[Level]]) -> "Schema":
         fresh = {

@@ -22,6 +22,7 @@ from streamridge.inputs.encoding import Fault, invalid
 from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Reading, Suspect, refusals
+from streamridge.inputs.short import short_rows
 from streamridge.inputs.times import UNITS_PER_SECOND, seconds_of
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.slots import POOL
@@ -68,12 +69,6 @@ def _new_intake(state: State) -> Intake | None:
     return state.intake
 
 
-def _stored_row(state: State, event: Any) -> Floats | None:
-    """One event's features in the store's columns, of which some may be spare."""
-    encode, store = state.schema.encode_row, state.store
-    return encode(event) if store.places is None else encode(event, store.places, store.complete.shape.p)
-
-
 def update(
     state: State,
     one_row: bool,
@@ -93,7 +88,13 @@ def update(
         if intake is not None and ranges is not None:
             rows, targets = X, y
             if not state.schema.is_plain:
-                rows = _stored_row(state, X) if one_row else None
+                places, width = state.store.places, intake.shape.p  # some of the store's columns may be spare
+                if one_row:
+                    rows = state.schema.encoder.event(X, places, width)
+                elif type(targets := as_plain_targets(y, X, state.schema)) in (np.ndarray, list):
+                    rows = short_rows(X, state.schema, places, width)
+                else:
+                    rows = None
             elif not (one_row or type(X) is type(y) is np.ndarray):
                 rows, targets = as_plain_rows(X, state.schema), as_plain_targets(y, X, state.schema)
             numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)

@@ -12,7 +12,7 @@ from streamridge.kernels.ledger import EXPIRED, find_slots
 from streamridge.kernels.precision import AUTO, EXTENDED, Policy
 from streamridge.kernels.record import Shape
 from streamridge.kernels.slots import QUEUE, Slots, add_stored, write_totals
-from streamridge.moments.coded import summarise_coded
+from streamridge.moments.coded import is_dearer_to_prove, summarise_coded
 from streamridge.moments.ledger import Ledger, facts_of
 from streamridge.moments.placement import Placement
 from streamridge.moments.precision import cheap_to_extend, precise_enough
@@ -67,8 +67,8 @@ class Bank:
             return
         expired = int(placement.slots.item(0) == EXPIRED)
         sum_up = summarise if batch.coding is None else summarise_coded
-        is_sparse = batch.sparse is not None or (batch.coding is not None and self.shape.columns > NARROW_COLUMNS)
-        slots, precision = placement.slots[expired:], EXTENDED if is_sparse else policy.precision
+        always_extended = batch.sparse is not None or is_dearer_to_prove(batch, placement, self.shape)
+        slots, precision = placement.slots[expired:], EXTENDED if always_extended else policy.precision
         cheap = cheap_to_extend(placement.bounds, self.shape) if precision == AUTO else precision == EXTENDED
         for extended in (True if self._careful and precision == AUTO else cheap, True):
             records, plausible = sum_up(batch, placement, extended, self.shape, threads)

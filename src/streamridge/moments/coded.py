@@ -13,10 +13,18 @@ from streamridge.moments.placement import Placement
 from streamridge.moments.records import Records
 from streamridge.moments.summarise import summarise
 from streamridge.terms import sums
-from streamridge.terms.coding import Coding
+from streamridge.terms.coding import Coded
 
 _ENTRIES_PER_THREAD = 1 << 17
 _WEIGHT_SCRATCH = 768
+
+
+def is_dearer_to_prove(batch: Batch, placement: Placement, shape: Shape) -> bool:
+    """Whether the batch is coded, and factorising its records would take longer than plain sums could save."""
+    if batch.coding is None:
+        return False
+    dense = len(batch.coding.dense)
+    return bool(placement.bounds.item(-1) * dense * (dense + 2 * shape.k) < len(placement.slots) * shape.p**3)
 
 
 def summarise_coded(
@@ -34,9 +42,9 @@ def summarise_coded(
     unfaded = placement._replace(fading=fading._replace(rate=0.0))
     narrow_records, plausible = summarise(dense, unfaded, extended, narrow, threads)
 
-    places = np.append(np.arange(coding.width) if batch.places is None else batch.places, shape.p)
+    places = np.arange(shape.p) if batch.places is None else batch.places
     dense_places = np.concatenate([places[coding.dense], np.arange(shape.p, shape.columns)])
-    design = sums.Design(_entries(coding), places, dense_places, narrow, narrow_records.values)
+    design = sums.Design(_entries(coding.terms), places, dense_places, narrow, narrow_records.values)
     records = Records.empty(shape, len(placement.slots))
     threads = max(1, min(threads, bounds.item(-1) * len(design.entries) // _ENTRIES_PER_THREAD))
     tasks = _tasks(design.entries, len(records), threads)
@@ -52,9 +60,9 @@ def summarise_coded(
     return records, plausible
 
 
-def _entries(coding: Coding) -> np.ndarray:
-    entries = [(0, 0, coding.width, coding.width, coding.width + 1)]
-    for place, codes, values in coding.terms:
+def _entries(terms: list[Coded]) -> np.ndarray:
+    entries = []
+    for place, codes, values in terms:
         addresses = [0] if values is None else map(address_of, values)
         entries += [
             (address_of(codes), address, place.start + offset, place.start, place.start + place.width)

@@ -80,6 +80,14 @@ class Factor(Term):
         """The features of valid values: floats with NaN for a null, epoch seconds, or the numbers of labels."""
 
 
+class Filling(Factor):
+    """A factor that can write its dense features quicker than its entries could be spread out."""
+
+    @abstractmethod
+    def fill(self, column: NDArray[Any], out: NDArray[Any]) -> None:
+        """Write each feature to a row of `out`. Those rows and the column must each be contiguous."""
+
+
 @dataclass(frozen=True)
 class Number(Factor):
     """A column as it is. Wherever a term is expected, its bare name means this."""

@@ -28,9 +28,8 @@ class Coded(NamedTuple):
 
 
 class Coding(NamedTuple):
-    """Of `width` features, which are the `dense` ones, and the terms that give the others."""
+    """Which features are the `dense` ones, and the terms that give the others."""
 
-    width: int
     dense: Integers
     terms: list[Coded]
 
@@ -72,4 +71,4 @@ def coded_features(layout: Layout, inputs: Inputs, length: int, threads: int) ->
 
     expand([term.place for term in valued], inputs, length, threads, store)
     dense = np.array([place.start + j for place in narrow for j in range(place.width)], np.int64)
-    return dense_features(narrow, inputs, length, threads), Coding(layout.width, dense, terms)
+    return dense_features(narrow, inputs, length, threads), Coding(dense, terms)

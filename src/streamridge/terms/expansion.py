@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamridge.kernels.columns import Block, Floats, Integers, OneHot
 from streamridge.kernels.pool import run_tasks
-from streamridge.terms.base import Entries, Factor, Number
+from streamridge.terms.base import Entries, Factor, Filling, Number
 from streamridge.terms.categories import Indicators
 from streamridge.terms.layout import Layout, Place
 
@@ -21,7 +21,7 @@ _SPARSE_COST = 36  # of summing a product of two nonzeros, against one of two de
 _SPARSE_SETUP = 4_000_000  # of making a sparse matrix at all, in the same units
 _CELLS_PER_LABEL = 4  # its codes, as they are read and renumbered
 _ASSUMED_LEVELS = 16  # of a cross before its first rows
-_PIECE_CELLS = 1 << 21
+_PIECE_CELLS = 1 << 22  # slicing a frame and finding its columns then take a small share of a piece's time
 FEWEST_ROWS = 1024
 
 
@@ -54,11 +54,15 @@ def dense_features(wanted: Sequence[Place], inputs: Inputs, length: int, threads
     blocks: list[Block] = []
     places: list[Place] = []
     expanded: list[Floats] = []
+    filled: list[tuple[Filling, Floats]] = []
     for place in wanted:
         if isinstance(place.term, Number):
             blocks.append(inputs[place.term])
         elif isinstance(place.term, Indicators):
             blocks.append(OneHot(inputs[place.term], place.width))
+        elif isinstance(place.term, Filling):
+            filled.append((place.term, np.empty((place.width, length))))
+            blocks.append(filled[-1][1].T)
         else:
             places.append(place)
             expanded.append(np.zeros((place.width, length)))
@@ -69,6 +73,12 @@ def dense_features(wanted: Sequence[Place], inputs: Inputs, length: int, threads
         for offset, value in zip(places[number].offsets(), entries.values, strict=True):
             expanded[number][offset:].reshape(-1)[cells] = value
 
+    def fill(rows: slice) -> None:
+        for factor, out in filled:
+            factor.fill(inputs[factor][rows], out[:, rows])
+
+    if filled:
+        _in_stretches(fill, length, threads)
     expand(places, inputs, length, threads, store)
     return blocks
 
@@ -97,24 +107,31 @@ def expand(
 ) -> None:
     """Give `store` each term's number and its entries, a stretch of rows at a time, on several threads."""
     columns = {factor: inputs[factor] for place in places for factor in place.term.factors}
+
+    def store_terms(rows: slice) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):  # a product that overflows is refused, with its row
+            expanded = {factor: factor.expand(column[rows]) for factor, column in columns.items()}
+            for number, place in enumerate(places):
+                store(number, rows, _product([expanded[factor] for factor in place.term.factors], place.shape))
+
+    if places:
+        _in_stretches(store_terms, length, threads)
+
+
+def _in_stretches(step: Callable[[slice], None], length: int, threads: int) -> None:
     starts = iter(range(0, length, _CACHED_ROWS))
 
     def work(_: Integers) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):  # a product that overflows is refused, with its row
-            for start in starts:
-                rows = slice(start, min(start + _CACHED_ROWS, length))
-                expanded = {factor: factor.expand(column[rows]) for factor, column in columns.items()}
-                for number, place in enumerate(places):
-                    store(number, rows, _product([expanded[factor] for factor in place.term.factors], place.shape))
+        for start in starts:
+            step(slice(start, min(start + _CACHED_ROWS, length)))
 
-    if places:
-        run_tasks(work, length // _CACHED_ROWS, threads)
+    run_tasks(work, length // _CACHED_ROWS, threads)
 
 
 def _product(factors: Sequence[Entries], shape: Sequence[int]) -> Entries:
     first, values = factors[0]
     for factor, width in zip(factors[1:], shape[1:], strict=True):
-        if first is not None:
+        if first is not None and width > 1:
             first = first * width
         if factor.first is not None:
             first = factor.first if first is None else first + factor.first

@@ -19,10 +19,7 @@ class Place(NamedTuple):
     term: Term
     start: int
     shape: tuple[int, ...]
-
-    @property
-    def width(self) -> int:
-        return math.prod(self.shape)
+    width: int
 
     @property
     def nonzeros(self) -> int:
@@ -49,7 +46,8 @@ class Layout:
         self.places: list[Place] = []
         self.width = 0
         for term in terms:
-            self.places.append(Place(term, self.width, tuple(factor.width(levels) for factor in term.factors)))
+            shape = tuple(factor.width(levels) for factor in term.factors)
+            self.places.append(Place(term, self.width, shape, math.prod(shape)))
             self.width += self.places[-1].width
 
     @cached_property
@@ -84,8 +82,11 @@ class Layout:
         old_starts = {place.term: place.start for place in old.places}
         origins: list[int] = []
         for place in self.places:
-            positions = {}
-            if (start := old_starts.get(place.term)) is not None:
+            positions, start = {}, old_starts.get(place.term)
+            if start is not None and all(self.levels.get(f.name) == old.levels.get(f.name) for f in place.term.factors):
+                origins += range(start, start + place.width)
+                continue
+            if start is not None:
                 positions = {identity: start + i for i, identity in enumerate(old._identities(place.term))}
             origins += [positions.get(identity, WAS_ZERO) for identity in self._identities(place.term)]
             if start is None and isinstance(place.term, Filled):

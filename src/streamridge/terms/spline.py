@@ -3,20 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numba import types
 
 from streamridge.errors import InputError
-from streamridge.kernels.codegen.compiler import helper
-from streamridge.kernels.columns import LARGEST_VALUE, Floats
-from streamridge.terms.base import Entries, Factor, Levels
+from streamridge.kernels.codegen.compiler import LANES, helper, kernel
+from streamridge.kernels.codegen.emit import emitted, widest
+from streamridge.kernels.codegen.simd import (
+    Number,
+    at,
+    if_below,
+    larger,
+    load_first,
+    load_scalar,
+    smaller,
+    store,
+    store_first,
+)
+from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers, address_of
+from streamridge.terms.base import Entries, Filling, Levels
 
 _DEGREE = 3
-_KNOTS_WORTH_A_SEARCH = 32
 
 
 @dataclass(frozen=True)
-class Spline(Factor):
+class Spline(Filling):
     """The cubic B-splines of scikit-learn's `SplineTransformer` for these knots, constant beyond them.
 
     There are two more features than knots, and they sum to 1.
@@ -61,34 +74,68 @@ class Spline(Factor):
         return [_cubics_between(extended[i : i + 2 * _DEGREE + 2]) for i in range(len(knots) - 1)]
 
     @cached_property
-    def _arrays(self) -> tuple[Floats, Floats, Floats]:
-        """The knots, the distances between them, and the cubics with the interval as their last axis."""
-        return np.array(self.knots), np.diff(self.knots), np.moveaxis(np.array(self.cubics), 0, -1).copy()
+    def parameters(self) -> Floats:
+        """The knots, followed by the cubics."""
+        return np.concatenate([self.knots, np.ravel(self.cubics)])
 
     def expand(self, column: Floats) -> Entries:
-        knots, distances, cubics = self._arrays
-        inside, inner = np.minimum(np.maximum(column, knots[0]), knots[-1]), knots[1:-1]
-        if len(inner) < _KNOTS_WORTH_A_SEARCH:
-            interval = (inside >= inner[:, None]).sum(axis=0, dtype=np.uint8).astype(np.int64)
-        else:
-            interval = np.searchsorted(inner, inside, "right")
-        u = (inside - knots.take(interval)) / distances.take(interval)
-        by_row = (cubic.take(interval, axis=1, mode="clip") for cubic in cubics)
-        return Entries(interval, [((d * u + c) * u + b) * u + a for a, b, c, d in by_row])
+        intervals, values = np.empty(len(column), np.int64), np.empty((self.nonzeros, len(column)))
+        _write_entries(address_of(column), len(self.knots), self.parameters, intervals, values)
+        return Entries(intervals, list(values))
+
+    def fill(self, column: Floats, out: Floats) -> None:
+        place = (address_of(out), out.strides[0])
+        _write_features(address_of(column), len(column), len(self.knots), self.parameters, place)
+
+
+@emitted(lambda _interval, values, *_: types.UniTuple(widest(values), _DEGREE + 1))
+def _splines_in(interval: Any, values: Number, knot_count: Any, parameters: Any) -> tuple[Number, ...]:
+    """The interval's four splines, at the nearest points within it."""
+    lower, upper = parameters[interval], parameters[interval + 1]
+    u = smaller(larger((values - lower) / (upper - lower), 0.0), 1.0)
+    splines = []
+    for j in range(_DEGREE + 1):
+        cubic = knot_count + (interval * (_DEGREE + 1) + j) * (_DEGREE + 1)
+        a, b, c, d = (parameters[cubic + power] for power in range(_DEGREE + 1))
+        splines.append(((d * u + c) * u + b) * u + a)
+    return tuple(splines)
 
 
 @helper
-def splines_at(value: float, width: int, parameters: Floats, values: Floats) -> int:
-    """`Spline.expand` for one value, from the knots followed by the cubics. Returns the interval."""
-    knot_count, interval = width - _DEGREE + 1, 0
-    while interval < knot_count - 2 and value >= parameters[interval + 1]:
-        interval += 1
-    u = (value - parameters[interval]) / (parameters[interval + 1] - parameters[interval])
-    u = 0.0 if u < 0 else 1.0 if u > 1 else u
+def splines_at(value: float, knot_count: int, parameters: Floats, out: tuple[int, int]) -> int:
+    """Write one value's nonzero splines at (address, step). Returns the interval."""
+    interval, remaining = 0, knot_count - 1
+    while remaining > 1:
+        half = remaining // 2
+        interval += half * (value >= parameters[interval + half])
+        remaining -= half
+    splines = _splines_in(interval, value, knot_count, parameters)
     for j in range(_DEGREE + 1):
-        cubic = parameters[knot_count + (interval * (_DEGREE + 1) + j) * (_DEGREE + 1) :]
-        values[j] = ((cubic[3] * u + cubic[2]) * u + cubic[1]) * u + cubic[0]
+        store(splines[j], out[0] + j * out[1])
     return interval
+
+
+@kernel
+def _write_entries(column: int, knot_count: int, parameters: Floats, intervals: Integers, values: Floats) -> None:
+    for r in range(len(intervals)):
+        place = (at(values, 0, r), 8 * len(intervals))
+        intervals[r] = splines_at(load_scalar(column + 8 * r), knot_count, parameters, place)
+
+
+@kernel
+def _write_features(column: int, length: int, knot_count: int, parameters: Floats, out: tuple[int, int]) -> None:
+    """A vector of rows at a time. Going up the intervals, each row takes the splines of the last that it reaches."""
+    for r in range(0, length, LANES):
+        values, place = load_first(length - r, column + 8 * r), out[0] + 8 * r
+        a, b, c, d = _splines_in(0, values, knot_count, parameters)
+        for interval in range(1, knot_count - 1):
+            knot, splines = parameters[interval], _splines_in(interval, values, knot_count, parameters)
+            store_first(length - r, if_below(values, knot, a, 0.0), place)
+            a, b = if_below(values, knot, b, splines[0]), if_below(values, knot, c, splines[1])
+            c, d = if_below(values, knot, d, splines[2]), if_below(values, knot, 0.0, splines[3])
+            place += out[1]
+        for j, spline in ((0, a), (1, b), (2, c), (3, d)):
+            store_first(length - r, spline, place + j * out[1])
 
 
 def _cubics_between(knots: Floats) -> list[list[float]]:

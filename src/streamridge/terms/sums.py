@@ -12,6 +12,7 @@ import numpy as np
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
 from streamridge.kernels.codegen.pairs import (
     HIGH,
+    accumulate,
     add,
     exact_sum,
     load_pair,
@@ -30,19 +31,21 @@ from streamridge.kernels.codegen.simd import (
     load_integer,
     load_scalar,
     magnitude,
+    prefetch,
     smaller,
+    splat,
     store,
 )
 from streamridge.kernels.columns import ADDRESS, Floats, Integers, aligned_zeros
 from streamridge.kernels.gram import SAMPLE_ROWS, sample_rows
-from streamridge.kernels.pack import pack, row_at
+from streamridge.kernels.pack import list_lines, pack, row_at
 from streamridge.kernels.record import EXTENDED_ROUNDOFF, Record, Shape, record_at
 from streamridge.kernels.weights import Fading, fill_weights, newest_time
 
 ENTRY = np.dtype([(name, np.int64) for name in ("codes", "values", "first", "start", "stop")])
 """One of a row's nonzeros: the addresses of its codes and values, the feature of code 0, and its term's features.
 
-Without values it is an indicator. Entry 0 has no codes either: it is the column of ones.
+Without values it is an indicator.
 """
 TASK = np.dtype([(name, np.int64) for name in ("group", "first_entry", "stop_entry")])
 """The products of some whole terms' entries with the dense columns, and with the entries up to their own."""
@@ -57,7 +60,7 @@ _NONE = -1
 class Design(NamedTuple):
     entries: np.ndarray
     places: Integers
-    """The record's column for each feature, and then for the ones."""
+    """The record's column for each feature."""
     dense_places: Integers
     """The same for each column of the narrow record."""
     narrow: Shape
@@ -69,6 +72,7 @@ class Workspace(NamedTuple):
 
     parts: np.ndarray
     sample: Integers
+    lines: Integers
     weights: Floats
     shifts: Floats
     """Zeros, and then the shifts of the dense columns."""
@@ -87,9 +91,10 @@ def new_workspace(shape: Shape, design: Design) -> Workspace:
     return Workspace(
         np.empty(parts, _PART),
         np.empty(SAMPLE_ROWS, np.int64),
+        np.empty(_BLOCK_ROWS * (span // 8 + 5), np.int64),
         np.ones(3 * _BLOCK_ROWS),
         aligned_zeros(2, span),
-        aligned_zeros(2, _BLOCK_ROWS, span),
+        aligned_zeros(2, _BLOCK_ROWS + 1, span),
         np.empty((parts, _BLOCK_ROWS), np.int64),
         np.empty((2, parts, _BLOCK_ROWS)),
         np.empty((2, parts, _BLOCK_ROWS)),
@@ -100,7 +105,7 @@ def new_workspace(shape: Shape, design: Design) -> Workspace:
 @helper
 def _read(codes: int, values: int, first: int, places: int, row: int) -> tuple[int, float]:
     """An entry's column and value in this row."""
-    code = load_integer(codes + 8 * row) if codes else 0
+    code = load_integer(codes + 8 * row)
     value = load_scalar(values + 8 * row) if values else 1.0 if code >= 0 else 0.0
     return load_integer(places + 8 * (first + larger(code, 0))), value
 
@@ -115,7 +120,7 @@ def _choose_parts(record: Record, design: Design, task: Any, space: Workspace) -
     for number in range(task.stop_entry):
         entry, is_own = design.entries[number], number >= task.first_entry
         shifted, shift = _NONE, 0.0
-        for i in range(SAMPLE_ROWS if number else 0):
+        for i in range(SAMPLE_ROWS):
             column, value = _read(entry.codes, entry.values, entry.first, at(design.places), space.sample[i])
             if i == 0:
                 shifted, shift = column, value
@@ -152,13 +157,25 @@ def _list_parts(design: Design, count: int, rows: tuple[int, int, int], space: W
 
 
 @helper
-def _add_dense(own: tuple[int, int], length: int, width: int, space: Workspace) -> None:
-    """Add a packed block's shifted rows to the sums of their parts' columns."""
+def _shift(length: int, width: int, ones: int, space: Workspace) -> None:
+    """Shift a packed block without rounding, and add its weighted rows to the sums of the column of ones."""
     dense, sums = space.dense, space.sums
+    for j in range(0, width, LANES):
+        total, less = (splat(0.0), splat(0.0)), -load(space.shifts, 1, j)
+        for r in range(length):
+            values = exact_sum(load(dense, HIGH, r, j), less)
+            store_pair(values, dense, r, j)
+            total = accumulate(total, values, (load_scalar(space.weights, r), 0.0))
+        store_pair(add(load_pair(sums, ones, j), exact_sum(total[0], total[1])), sums, ones, j)
+
+
+@helper
+def _add_dense(own: tuple[int, int], length: int, width: int, line_count: int, space: Workspace) -> None:
+    """Add a shifted block's rows to the sums of their parts' columns, while fetching the next block's lines."""
+    dense, sums, lines_per_row = space.dense, space.sums, line_count // _BLOCK_ROWS + 1
     for r in range(length):
-        for j in range(0, width, LANES):
-            store_pair(exact_sum(load(dense, HIGH, r, j), -load(space.shifts, 1, j)), dense, r, j)
-    for r in range(length):
+        for line in range(r * lines_per_row, smaller((r + 1) * lines_per_row, line_count)):
+            prefetch(load_integer(space.lines, line))
         for part in range(own[0], own[1]):
             column, factor = load_integer(space.columns, part, r), pair_at(space.weighted, part, r)
             for j in range(0, width, LANES):
@@ -175,7 +192,7 @@ def _add_coded(record: Record, design: Design, own: Any, length: int, weighted: 
         for r in range(0 if is_indicator else length):
             i, square = load_integer(columns, a, r), multiply(pair_at(space.weighted, a, r), pair_at(values, a, r))
             store_pair(add(pair_at(squares, i), square), squares, i)
-        for b in range(1, a):
+        for b in range(a):
             is_count = is_indicator and design.entries[space.parts[b].entry].values == 0 and not weighted
             for r in range(length):
                 ours, theirs = load_integer(columns, a, r), load_integer(columns, b, r)
@@ -249,14 +266,20 @@ def sum_coded(
             count, decay_sum, decay_squares = count + counts[0], decay_sum + counts[1], decay_squares + counts[2]
             pack(table, (width, width), block, at(space.shifts), packed)
             _list_parts(design, own[1], block, space)
-            _add_dense(own, length, width, space)
+            _shift(length, width, shape.p, space)
+            upcoming = (order, position + length, smaller(_BLOCK_ROWS, stop - position - length))
+            _add_dense(own, length, width, list_lines(table, width, upcoming, space.lines), space)
             _add_coded(record, design, own, length, weighted, space)
 
         for number in range(task.first_entry, task.stop_entry):
             entry = design.entries[number]
             for feature in range(entry.start, entry.stop if entry.first == entry.start else entry.start):
                 _close_column(record, design.places[feature], entry.values == 0, design.dense_places, space.sums)
-        if task.first_entry == 0:
+        if task.first_entry != 0:
+            for j in range(width):
+                store_pair((0.0, 0.0), space.sums, shape.p, j)
+        else:
+            _close_column(record, shape.p, True, design.dense_places, space.sums)
             record.rows, record.newest, record.decay_sum, record.decay_squares = count, now, decay_sum, decay_squares
             for j in range(width):
                 record.means[HIGH, design.dense_places[j]] = 0.0 if j == narrow.p else narrow.means[HIGH, j]

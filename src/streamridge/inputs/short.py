@@ -1,0 +1,48 @@
+"""A short batch for a model with levels or terms, as dense rows that can go straight onto the stage."""
+
+from collections.abc import Sized
+from typing import Any
+
+from streamridge.errors import InputError
+from streamridge.inputs.fields import Fields
+from streamridge.inputs.forms import read_features
+from streamridge.inputs.records import Records
+from streamridge.inputs.schema import Schema
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.terms.expansion import is_better_sparse
+
+_MOST_ROWS = 256
+
+
+def _length_of(X: Any) -> int:
+    """0 for a form that may not be read twice, or that is sparse."""
+    if type(X) is dict:
+        first = next(iter(X.values()), None)
+        is_plain = isinstance(first, Sized) and getattr(first, "ndim", 1) == 1
+        return len(first) if is_plain else 0  # type: ignore[arg-type]
+    if type(X) is list:
+        return len(X)
+    shape = getattr(X, "shape", None)
+    return (
+        shape[0]
+        if type(shape) is tuple and len(shape) == 2 and type(shape[0]) is int and not hasattr(X, "tocsr")
+        else 0
+    )
+
+
+def short_rows(X: Any, schema: Schema, columns: Integers | None, width: int) -> Floats | None:
+    """The rows as `RowEncoder` gives them, or None if they are for the general path to learn or to explain."""
+    length = _length_of(X)
+    if not 0 < length <= _MOST_ROWS or is_better_sparse(schema.layout, schema.k, length) or schema.encoder.reads_times:
+        return None
+    try:
+        table = read_features(X)
+        if (table.is_named and not schema.columns.given) or (isinstance(table, Records) and table.non_records()):
+            return None
+        if schema.terms:
+            table = Fields(table, schema.columns.names)
+        keys = dict(zip(schema.columns.names, schema.columns.keys_in(table, "X"), strict=True))
+        vectors = [table.column(keys[factor.name]) for factor in schema.encoder.factors]
+    except InputError:
+        return None
+    return schema.encoder.rows(vectors, columns, width)
