@@ -91,6 +91,13 @@ def test_folds_equal_a_grid_search(positive):
     assert tuning.model.report.solver == ("positive" if positive else "cg")
 
 
+def test_many_features_and_targets_of_which_one_is_in_doubt():
+    X, Y = make_rows(300, 70, 200)
+    Y[:, 150] = X @ np.ones(70) + 1e-6 * Y[:, 150] ** 2
+    errors = learned(X, Y, folds=3, precision="extended").tune(ALPHAS).errors[:, [0, 150, 199]]
+    np.testing.assert_allclose(errors, refit_errors(X, Y[:, [0, 150, 199]], np.arange(300) % 3), rtol=1e-8)
+
+
 def test_labels_may_leave_folds_uneven_or_empty():
     X, y = make_rows(80, 3)
     labels = np.repeat([0, 5, 2], [50, 29, 1])

@@ -15,7 +15,7 @@ from .data import ALPHA, Rows, agree, bulk_rows, some_rows
 from .kinds import Job, Race, Rival, Side
 
 ALPHAS = np.geomspace(1e-3, 1e4, 50)
-FEW_ALPHAS = np.geomspace(1e-2, 1e6, 20)
+FEW_ALPHAS = np.geomspace(1e-2, 1e6, 10)
 
 
 def penalised_system(rows):
@@ -91,7 +91,7 @@ def tuning_rows():
 
 def many_targets():
     """Their noise differs, so that they choose many different alphas."""
-    rows = some_rows(scaled(5000, at_least=400), 100, scaled(2000, at_least=4))
+    rows = some_rows(scaled(2000, at_least=400), 100, scaled(2000, at_least=4))
     noise = np.random.default_rng(2).standard_normal(rows.y.shape) * np.geomspace(0.1, 100, rows.y.shape[1])
     return Rows(rows.X, rows.y + noise)
 
@@ -141,7 +141,7 @@ SOLVING = [
     Race("tune 180,000 x 90", tuning_rows, tune, (Rival(Side("scikit-learn RidgeCV", sklearn_tune), 150),)),
     Race("tune 180,000 x 90, 5 folds", tuning_rows, partial(tune, folds=5)),
     Race(
-        "tune each of 2,000 targets, 5,000 x 100, 5 folds",
+        "tune each of 2,000 targets, 2,000 x 100, 5 folds",
         many_targets,
         tune_each,
         (Rival(Side("himalaya RidgeCV, float32", himalaya_tune_each), 2),),

@@ -14,6 +14,7 @@ from streamridge.solving.system import System
 
 ROUNDOFF = float(np.finfo(np.float64).eps)
 _CACHED_CELLS = 1 << 16
+_BLOCK = 64
 
 
 class Spectrum:
@@ -51,16 +52,20 @@ class Spectrum:
 
     def linear_forms(self, rows: Floats) -> Floats:
         """(alphas, k): each target's coefficients times its row of these, which are (k, p)."""
-        return self._compliance @ (self._projections * (self.directions @ rows.T))
+        return self._compliance @ (self._projections * (rows @ self.directions.T).T)
 
     def quadratic_forms(self, overlaps: Floats) -> Floats:
         """(alphas, k): b' S b for each target's coefficients b, where `overlaps` is directions @ S @ directions'."""
         (count, p), k = self._compliance.shape, self._projections.shape[1]
-        forms, step = np.empty((count, k)), max(1, _CACHED_CELLS // (count * p))
+        triangle = np.tril(overlaps) + np.tril(overlaps, -1)  # the same forms, with about half of the products
+        forms, step = np.zeros((count, k)), max(1, _CACHED_CELLS // (count * min(p, 2 * _BLOCK)))
         for start in range(0, k, step):
             targets = slice(start, start + step)
             coordinates = (self._projections.T[targets, None] * self._compliance).reshape(-1, p)
-            forms[:, targets] = np.vecdot(coordinates @ overlaps, coordinates).reshape(-1, count).T
+            for first in range(0, p, _BLOCK):
+                block = slice(first, first + _BLOCK)
+                products = coordinates[:, first:] @ triangle[first:, block]
+                forms[:, targets] += np.vecdot(products, coordinates[:, block]).reshape(-1, count).T
         return forms
 
     def squared_sizes(self, weights: Floats) -> Floats:
