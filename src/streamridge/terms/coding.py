@@ -13,6 +13,8 @@ from streamridge.terms.layout import Layout, Place
 _DENSE_WIDTH = 3  # features for each nonzero, up to which a term is dense
 _FEWEST_ROWS = 4096  # fewer are quicker summed in one go, or left to wait for more
 _CELLS_PER_NONZERO = 16  # of a summary: rows with fewer nonzeros wait as sparse rows, and share one visit to it
+_FEW_ENTRIES = 8  # more, with more pairs of levels than stay in the cache, repay the sorting that sparse rows get
+_CACHED_CELLS = 1 << 19
 # Against the cost of summing a product of two dense features:
 _ENTRY_COST = 6  # of an entry times a dense feature
 _PAIR_COST = 30  # of an entry times another
@@ -42,9 +44,10 @@ def is_better_coded(layout: Layout, targets: int, rows: int, keys: int) -> bool:
     if rows < _FEWEST_ROWS or rows * layout.nonzeros * _CELLS_PER_NONZERO < layout.width**2:
         return False
     coded = list(filter(_is_coded, layout.places))
-    if is_better_sparse(layout, targets, rows):
-        return bool(coded)
     entries, levels = sum(place.nonzeros for place in coded), sum(place.width for place in coded)
+    if is_better_sparse(layout, targets, rows):
+        pair_cells = (levels**2 - sum(place.width**2 for place in coded)) // 2
+        return entries > 0 and (entries <= _FEW_ENTRIES or pair_cells <= _CACHED_CELLS)
     dense = layout.width - levels + targets
     cost = _ENTRY_COST * (entries + 2) * (dense + _PADDING) + _PAIR_COST * entries * entries // 2
     return rows >= _FEWEST_ROWS * keys and cost < levels * (levels // 2 + dense)
