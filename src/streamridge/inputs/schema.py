@@ -39,6 +39,8 @@ def _level_order(level: Level) -> tuple[int, float, str]:
 
 def _in_order(known: tuple[Level, ...], new: set[Level]) -> tuple[Level, ...]:
     """By insertion, so that one new level does not look at all the others."""
+    if len(new) * len(known).bit_length() >= len(known):  # placing each would take more comparisons than sorting all
+        return tuple(sorted([*known, *new], key=_level_order))
     levels = list(known)
     for level in new:
         insort(levels, level, key=_level_order)
