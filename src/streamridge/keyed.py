@@ -1,6 +1,6 @@
 """One ridge model per key, learned from mixed batches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set, Sized
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -13,7 +13,8 @@ from streamridge.coefficients import only_prediction
 from streamridge.errors import ClockError, InputError, NoDataError
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import one_row
-from streamridge.inputs.labels import Label, as_label
+from streamridge.inputs.keys import read_keys
+from streamridge.inputs.labels import Label, as_label, as_labels
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.predict import SOLVED
@@ -115,7 +116,7 @@ class KeyedRidge(Learner):
                 sheet, numbers = whole._flushed_sheet(), np.array(numbers, np.int64)
                 if sheet.refresh(numbers) and (plain := whole._plain(sheet).many(X, numbers)) is not None:
                     return plain
-            rows = KeyedRows.read(X, keys)
+            rows = KeyedRows.read(X, keys, state.schema)
             if not state.has_columns:
                 if rows.table.length and not tolerant:
                     raise NoDataError(NO_ROWS_YET)
@@ -127,8 +128,8 @@ class KeyedRidge(Learner):
         """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,)."""
         whole = self._whole()
         with whole._state.lock:
-            if whole._state.has_columns:
-                sheet, number = whole._flushed_sheet(), whole._keys.look_up(key, True, NOBODY)
+            if whole._state.has_columns and (number := whole._keys.look_up(key, True, NOBODY)) is not None:
+                sheet = whole._flushed_sheet()
                 if sheet.refresh(np.array([number])) and (plain := whole._plain(sheet).one(x, number)) is not None:
                     return plain
         return only_prediction(self.predict(one_row(x, "x"), keys=[key]))
@@ -139,13 +140,14 @@ class KeyedRidge(Learner):
         return self._predictor
 
     def _predict(self, rows: KeyedRows, tolerant: bool) -> Floats:
-        sheet, numbers = self._flushed_sheet(), rows.numbers(self._keys.numbers, NOBODY)
+        sheet = self._flushed_sheet()
+        numbers, keyless = rows.numbers(self._keys.numbers, NOBODY, tolerant)
         sheet.refresh(numbers)
         lacking = sheet.answers.stamps["state"][numbers] != SOLVED
         if not tolerant:
             rows.refuse(lacking, lambda row: sheet.why_unsolved(numbers.item(row)))
         out = predict_table(rows.table, sheet.schema, sheet.answers.plans, tolerant, self.options.threads, numbers)
-        out[lacking] = np.nan
+        out[lacking | keyless] = np.nan
         return out
 
     def solve(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> KeyedModel:
@@ -181,13 +183,15 @@ class KeyedRidge(Learner):
         """Like `StreamingRidge.tune`: the one alpha under which all the keys' rows should be predicted best."""
         copy = self._copy_with_rows()
         state, cohorts = copy._state, []
+        if state.borrow and not state.options.folds:
+            raise InputError("keys that borrow are tuned by cross-validation; give the template folds=5, or backtest")
         for label, number in copy._keys.numbers.items():
             try:
                 cohorts += state.store.cohorts(number, by_fold=True)
             except ClockError as error:
                 if state.options.on_invalid == "raise":
                     raise for_key(error, label) from None
-        return tune(cohorts, state.schema, state.options, alphas, per_target, copy.solve)
+        return tune(cohorts, state.schema, state.options, alphas, per_target, copy.solve, loans=state.store.loans())
 
     def keys(self) -> list[Label]:
         whole = self._whole()
@@ -215,10 +219,17 @@ class KeyedRidge(Learner):
             single.atomically(take_key, single, state, number)
             return StreamingRidge._of(single)
 
-    def drop(self, keys: Label | Iterable[Label]) -> None:
-        """Forget a key, or several. Keys that the model lacks are passed over, and positions stay."""
-        several = isinstance(keys, Iterable) and not isinstance(keys, str) and keys not in self
-        self._state.change(self._state.drop_keys, set(map(as_label, keys if several else [keys])))  # type: ignore[arg-type]
+    def drop(self, keys: Any) -> None:
+        """Forget one key, or several in any form that `keys=` takes. Unknown keys are passed over; positions stay."""
+        state = self._state
+        if isinstance(keys, tuple) and keys not in self and any(part in self for part in keys):
+            raise InputError(f"{shown(keys)} is read as one key, which the model lacks; to drop several, give a list")
+        if isinstance(keys, str | tuple) or not isinstance(keys, Iterable):
+            labels = {as_label(keys)}
+        else:
+            several = keys if isinstance(keys, Sized) and not isinstance(keys, Set) else list(keys)
+            labels = {*as_labels(read_keys(several, None, state.schema.key_columns if self.columns else ())).values}
+        state.change(state.drop_keys, labels)
 
     def __repr__(self) -> str:
         return f"<KeyedRidge: {len(self):,} keys, {len(self.features)} features, {self.n_rows:,} rows>"

@@ -10,11 +10,14 @@ from streamridge.checkpoint import Contents, Storable, read_table, write_table
 from streamridge.coefficients import Coefficients, FrozenLines, only_prediction
 from streamridge.errors import NoDataError
 from streamridge.export import KeyedExportable
+from streamridge.inputs.batch import Rows
+from streamridge.inputs.encoding import label_faults
 from streamridge.inputs.forms import one_row, read_features
 from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.keys import read_keys
 from streamridge.inputs.labels import Label, as_label, as_labels
 from streamridge.inputs.schema import Schema
+from streamridge.inputs.screening import refusals
 from streamridge.inputs.tables import Table
 from streamridge.inputs.vectors import Vector, shown
 from streamridge.kernels.columns import Floats, Integers
@@ -31,14 +34,17 @@ class KeyedRows(NamedTuple):
     keys: Vector
 
     @classmethod
-    def read(cls, X: Any, keys: Any) -> "KeyedRows":
+    def read(cls, X: Any, keys: Any, schema: Schema | None) -> "KeyedRows":
         table = read_features(X)
         check_row_order({"X": X, "keys": keys})
-        return cls(table, read_keys(keys, table.length))
+        return cls(table, read_keys(keys, table.length, schema.key_columns if schema else ()))
 
-    def numbers(self, known: Mapping[Label, int], unknown: int) -> Integers:
-        numbers = as_labels(self.keys).recoded(known)
-        return np.where(numbers < 0, unknown, numbers)
+    def numbers(self, known: Mapping[Label, int], unknown: int, tolerant: bool) -> tuple[Integers, np.ndarray]:
+        """Each row's key's number, and whether what it has is no key at all."""
+        labels = as_labels(self.keys)
+        refusals(label_faults(labels.codes, self.keys, "the key"), Rows(len(self.keys)), 0, tolerant)
+        numbers = labels.recoded(known)
+        return np.where(numbers < 0, unknown, numbers), labels.codes < 0
 
     def refuse(self, lacking: np.ndarray, why: Callable[[int], Exception]) -> None:
         """Raise for the first row whose key has no fit, if there is one."""
@@ -87,15 +93,17 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
 
     def predict(self, X: Any, *, keys: Any) -> Floats:
         """Like `KeyedRidge.predict`."""
-        rows, tolerant = KeyedRows.read(X, keys), self._options.on_invalid == "skip"
-        numbers = rows.numbers(self._numbers, unknown=len(self.keys))
+        rows, tolerant = KeyedRows.read(X, keys, self._schema), self._options.on_invalid == "skip"
+        numbers, keyless = rows.numbers(self._numbers, len(self.keys), tolerant)
         if not tolerant:
             rows.refuse(np.isnan(self._lines.levels[numbers, 0]), lambda _: NoDataError("no data: it had no rows"))
         out = predict_table(rows.table, self._schema, self._plans, tolerant, self._options.threads, numbers)
+        out[keyless] = np.nan
         return out[:, 0] if self._schema.flat else out
 
     def predict_one(self, x: Any, *, key: Any) -> Any:
-        plain = self._plain.one(x, self._numbers.get(as_label(key), len(self.keys)))  # type: ignore[arg-type]
+        label = as_label(key)
+        plain = None if label is None else self._plain.one(x, self._numbers.get(label, len(self.keys)))
         return only_prediction(self.predict(one_row(x, "x"), keys=[key])) if plain is None else plain
 
     def __getitem__(self, key: Label) -> Coefficients:

@@ -217,3 +217,11 @@ def test_a_long_stream_of_small_batches_keeps_the_promise_as_it_outgrows_alpha()
         feed(ridge, X, y, 40)
     model = ridge.solve()
     assert correct_digits(model.coef, exact_fit(X, y, 1e-3, np.full(len(y), 50))[0], X) >= model.report.digits >= 8
+
+
+def test_weights_that_hide_the_other_rows_are_an_error():
+    X, y = make_rows(40, 3)
+    ridge = StreamingRidge()
+    ridge.update(X, y, weights=np.where(np.arange(40) < 2, 1e39, 1.0))
+    with pytest.raises(PrecisionError, match="extreme values or weight"):
+        ridge.solve()

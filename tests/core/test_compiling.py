@@ -66,3 +66,27 @@ except streamridge.StreamridgeError as error:
     print(error)
 """
     assert run(tmp_path, code, NUMBA_DISABLE_JIT="1")[0] == "NUMBA_DISABLE_JIT"
+
+
+def test_a_signal_handler_saves_while_the_kernel_that_it_needs_is_compiled(tmp_path):
+    code = """
+import os, signal, time, numpy as np
+from numba.core import event
+from streamridge import StreamingRidge
+class Interrupt(event.Listener):
+    def on_start(self, started):
+        if started.data["dispatcher"].py_func.__name__ == "add_staged":
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(0.1)
+    def on_end(self, ended):
+        pass
+def handler(*_):
+    print(StreamingRidge.from_bytes(ridge.to_bytes()).n_rows, flush=True)
+    os._exit(0)
+signal.signal(signal.SIGTERM, handler)
+event.register("numba:compile", Interrupt())
+ridge = StreamingRidge()
+ridge.update(np.eye(3), np.ones(3))
+ridge.solve()
+"""
+    assert run(tmp_path, code) == ["3"]

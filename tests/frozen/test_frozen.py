@@ -100,3 +100,9 @@ def layout(data):
 def test_the_layout_has_not_changed_without_a_new_version():
     for kind, model in models().items():
         assert layout(model.to_bytes()) == layout(path_of(kind).read_bytes())
+
+
+def test_rows_that_rounding_put_in_the_step_before_their_own():
+    """0.1.0 learned each row of DESIGN 100 times, at the starts of eight steps of a tenth of a second."""
+    ridge = streamridge.load(path_of("short-steps", 1))
+    assert_fit(ridge.solve(), batch_fit(DESIGN, SHOP == "oslo", weights=np.full(len(DESIGN), 100)))

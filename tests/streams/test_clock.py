@@ -146,3 +146,30 @@ def test_rows_that_expired_long_ago_do_not_count_against_a_quiet_stream(memory):
     ridge = feed(StreamingRidge(memory=memory), X, Y, 3000, time=START - 60.0 * np.arange(3000))
     ridge.update_one(X[0], 4.0, time=START + 86_400)
     assert ridge.predict_one(X[0]) == pytest.approx(4.0)
+
+
+def test_a_merge_that_expires_nearly_everything_is_loud(memory):
+    good, wrong = StreamingRidge(memory=memory), StreamingRidge(memory=memory)
+    good.update(X, Y, time=MONDAY + np.arange(3000))
+    wrong.update_one(X[0], Y[0], time=A_LATER_YEAR)
+    for first, second in [(good, wrong), (wrong, good)]:
+        with pytest.raises(ClockError, match="2025-01-01"):
+            first.blank().merge(first).merge(second).solve()
+
+
+def test_a_wrong_time_in_what_keys_borrow_is_loud(memory):
+    keyed = KeyedRidge(StreamingRidge(memory=memory), borrow=30)
+    keyed.update_one(X[0], Y[0], key="wrong", time=A_LATER_YEAR)
+    keyed.update(X, Y, keys="good", time=MONDAY + np.arange(3000))
+    for key in ("good", "unknown"):
+        with pytest.raises(ClockError, match="2025-01-01"):
+            keyed.predict_one(X[0], key=key)
+
+
+@pytest.mark.parametrize("start", range(0, 1000, 100))
+def test_rows_at_the_very_start_of_short_steps(start):
+    ridge = StreamingRidge(memory=Window(timedelta(seconds=1), timedelta(milliseconds=100)), time_unit="ms")
+    for row in range(40):
+        ridge.update_one(X[row], Y[row], time=1_700_000_000_000 + start + 50 * row)
+        first = max(0, row // 2 * 2 - 18)
+        assert ridge.solve().n_rows == row + 1 - first

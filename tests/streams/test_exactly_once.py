@@ -138,3 +138,12 @@ def test_advance_moves_past_a_bad_message_in_a_gap_or_at_the_start():
     learn(ridge, 20, 30)
     ridge.advance("orders/3", 6)
     assert learn(ridge, 0, 20) == Receipt(18, replayed=2)
+
+
+def test_rows_that_may_lie_in_forgotten_gaps_are_refused_and_not_passed_over():
+    rows, targets = make_rows(25_000, 2)
+    ridge, evens = StreamingRidge(), 2 * np.arange(25_000)
+    ridge.update(rows, targets, source="log", offsets=evens)
+    with pytest.raises(InputError, match="over 10,000 gaps"):
+        ridge.update(rows, targets, source="log", offsets=evens + 1)
+    assert ridge.update(rows, targets, source="log", offsets=evens).replayed == ridge.n_rows == 25_000

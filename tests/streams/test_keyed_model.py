@@ -185,3 +185,66 @@ def test_the_running_error_forgets_as_its_model_does_by_key(memory):
     for model, rows in ((keyed, np.arange(11, 330)), (keyed[4], np.arange(15, 330, 11))):
         squared, absolute = (np.average(errors[rows] ** power, weights=weights[rows]) for power in (2, 1))
         assert model.running_error == pytest.approx((squared**0.5, absolute, np.count_nonzero(weights[rows])))
+
+
+PAIRS = pd.DataFrame({"shop": [1, 2], "item": [2, 1]})
+
+
+def constants(keys, borrow=0, **options):
+    """Key number i predicts 10 i."""
+    keyed = KeyedRidge(StreamingRidge(**options), borrow)
+    keyed.update(np.zeros((len(keys), 1)), 10.0 * np.arange(len(keys)), keys=keys)
+    return keyed
+
+
+def test_the_columns_of_keys_are_matched_by_name():
+    keyed, swapped = KeyedRidge.from_bytes(constants(PAIRS).to_bytes()), PAIRS[["item", "shop"]]
+    keyed.update(np.zeros((2, 1)), [2.0, 12.0], keys=swapped)
+    for model in (keyed, streamridge.KeyedModel.from_bytes(keyed.solve().to_bytes())):
+        assert model.predict(np.zeros((2, 1)), keys=swapped).tolist() == [1, 11]
+        with pytest.raises(InputError, match="expected 'shop', 'item'"):
+            model.predict(np.zeros((2, 1)), keys=PAIRS.rename(columns={"shop": "store"}))
+    with pytest.raises(MergeError, match="keys are made of"):
+        keyed.merge(constants(swapped))
+
+
+@pytest.mark.parametrize("first", [(1, 2), [(1, 2)], {(1, 2)}, PAIRS[["item", "shop"]][:1], PAIRS.to_numpy()[:1]])
+def test_drop_takes_keys_in_any_form(first):
+    keyed = constants(PAIRS)
+    keyed.drop(first)
+    assert keyed.keys() == [(2, 1)]
+
+
+def test_a_tuple_is_never_read_as_several_keys():
+    keyed = constants(["a", "b", ("a", "b")])
+    keyed.drop(("a", "b"))
+    with pytest.raises(InputError, match="give a list"):
+        keyed.drop(("a", "b"))
+    assert keyed.keys() == ["a", "b"]
+
+
+@pytest.mark.parametrize("no_key", [None, [1, 2], np.nan])
+def test_what_is_no_key_borrows_nothing(no_key):
+    strict, tolerant = constants(PAIRS, borrow=1), constants(PAIRS, borrow=1, on_invalid="skip")
+    for model in (strict, strict.solve()):
+        with pytest.raises(InputError, match="the key"):
+            model.predict_one([0.0], key=no_key)
+    assert np.isnan([model.predict_one([0.0], key=no_key) for model in (tolerant, tolerant.solve())]).all()
+    assert len(tolerant.update_one([0.0], 1.0, key=no_key).refused) == 1
+
+
+def test_tuning_keys_that_borrow_equals_refitting_without_each_fold():
+    X, y = make_rows(240, 3)
+    keys, folds, alphas = np.append(np.arange(239) % 6, 6), np.arange(240) // 80, [0.1, 10.0]
+    y = y + keys * X[:, 0]
+    keyed = KeyedRidge(StreamingRidge(folds=3), borrow=30)
+    keyed.update(X, y, keys=keys, fold=folds)
+
+    errors = np.empty((2, 240))
+    for number, fold, key in np.ndindex(2, 3, 7):
+        kept, scored = folds != fold, (folds == fold) & (keys == key)
+        coef, intercept = batch_fit(X[kept], y[kept], alphas[number], (keys[kept] == key) + 30 / kept.sum())
+        errors[number, scored] = X[scored] @ coef + intercept - y[scored]
+    np.testing.assert_allclose(keyed.tune(alphas).errors, np.mean(errors**2, axis=1), rtol=1e-9)
+    with pytest.raises(InputError, match="folds=5"):
+        constants(PAIRS, borrow=1).tune()

@@ -104,7 +104,7 @@ class Backtest(Generic[Model]):
             time: Each row's time, in order. Rows that share one do not see each other's labels.
             coef: Also return the coefficients and the intercept that predicted each row.
         """
-        delivery = Delivery.read(X, y, keys=keys, time=time, weights=weights)
+        delivery = Delivery.read(X, y, self._progress.schema, keys=keys, time=time, weights=weights)
         self._check_arguments(delivery)
         progress, refused = self._progress, list[Refusal]()
         if delivery.X.length:

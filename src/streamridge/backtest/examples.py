@@ -79,6 +79,7 @@ def schema_for(state: State, piece: Delivery) -> Schema:
     """The schema to read a piece by: the model's own, or the one that the piece gives it."""
     X, y, options = piece.X, piece.y, state.options
     schema = state.schema or Schema.of(X, y, piece.flat, options.declared, options.on_invalid == "skip")
+    schema = schema.keyed_by(piece.key_columns)
     return schema.adopting(X.names_to_adopt(), [piece.target_name] if piece.target_name else y.names_to_adopt())
 
 

@@ -16,7 +16,7 @@ from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.encoding import invalid
 from streamridge.inputs.sparse import Sparse
 from streamridge.kernels.codegen.pairs import HIGH
-from streamridge.kernels.columns import Integers
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.ledger import LARGEST_WEIGHT, LATEST_TIME, find_slots
 from streamridge.learning.state import State
 from streamridge.moments.ledger import facts_of
@@ -24,6 +24,7 @@ from streamridge.moments.records import Records
 from streamridge.moments.store import ERROR_SHAPE, Holding
 
 _COMPLETE = -1
+_NEWEST = 3  # among a record's facts
 _RESIDUAL_LEVEL_INTERCEPT = [0, 2, 3]
 
 
@@ -89,7 +90,17 @@ def _upgrade_stream(manifest: dict[str, Any], arrays: Arrays, decays: bool) -> N
         k = schema.k if bank == _COMPLETE else 1
         arrays |= _upgrade_records(f"bank{bank}", f"bank{number}", old_arrays, schema.p, k, decays)
         arrays[f"bank{number}/slots"] = old_arrays[f"bank{bank}/cells"]
+        _keep_in_panes(arrays[f"bank{number}/facts"], arrays[f"bank{number}/slots"], manifest["options"])
         manifest["banks"].append({"targets": None if bank == _COMPLETE else [bank], "errors": False})
+
+
+def _keep_in_panes(facts: Floats, slots: Integers, options: dict[str, Any]) -> None:
+    """In format 1, rounding could leave a row at a step's very start in the step before. It stays there."""
+    memory = options["memory"]
+    if memory and memory["unit"] == "microseconds" and "step" in memory:
+        panes, newest = -(-memory["size"] // memory["step"]), facts[:, _NEWEST]
+        moved = np.floor(newest * 1e6 + 0.5) // memory["step"] % panes != slots // (options["folds"] or 1) % panes
+        newest[moved] -= 1e-6
 
 
 def learn_leftovers(state: State, arrays: Arrays, numbers: Integers) -> None:

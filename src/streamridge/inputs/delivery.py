@@ -8,7 +8,7 @@ import numpy as np
 from streamridge.errors import InputError
 from streamridge.inputs.forms import read_features, table_or_vector
 from streamridge.inputs.indexes import check_row_order
-from streamridge.inputs.keys import read_keys
+from streamridge.inputs.keys import key_columns_of, read_keys
 from streamridge.inputs.pieces import spans
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
@@ -25,9 +25,11 @@ class Delivery(NamedTuple):
     """The name of a y that is a series."""
     vectors: dict[str, Vector]
     """Those of weights, time, fold and keys that were given, as they came."""
+    key_columns: tuple[str, ...] = ()
+    """The names of the columns that made the keys, in the order of their parts."""
 
     @classmethod
-    def read(cls, X: Any, y: Any, **vectors: Any) -> "Delivery":
+    def read(cls, X: Any, y: Any, schema: Schema | None, **vectors: Any) -> "Delivery":
         features, targets, name = read_features(X), table_or_vector(y, "y"), None
         flat = not isinstance(targets, Table)
         if not isinstance(targets, Table):
@@ -39,13 +41,14 @@ class Delivery(NamedTuple):
             targets = Matrix(targets.matrix.toarray())
         if targets.length != features.length:
             raise InputError(f"X has {features.length} rows and y has {targets.length}; expected the same number")
+        n, key_columns = features.length, (schema.key_columns if schema else ()) or key_columns_of(vectors.get("keys"))
         given = {
-            what: read_keys(value, features.length) if what == "keys" else as_vector(value, features.length, what)
+            what: read_keys(value, n, key_columns) if what == "keys" else as_vector(value, n, what)
             for what, value in vectors.items()
             if value is not None
         }
         check_row_order({"X": X, "y": y, **vectors})
-        return cls(features, targets, flat, name if name and isinstance(name, str) else None, given)
+        return cls(features, targets, flat, name if name and isinstance(name, str) else None, given, key_columns)
 
     def pieces(
         self, longest: int | None, schema_for: Callable[["Delivery"], Schema] | None = None

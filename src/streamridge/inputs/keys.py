@@ -1,33 +1,51 @@
 """The `keys` of a batch, in any form, as one key per row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.inputs.forms import table_or_vector
+from streamridge.inputs.names import listed
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import Vector, as_vector, objects
 
 
-def read_keys(given: Any, length: int) -> Vector:
-    """One key per row, for `as_labels`. Several columns give tuples, and a single value is repeated.
+def read_keys(given: Any, length: int | None, columns: Sequence[str] = ()) -> Vector:
+    """One key per row, for `as_labels`. A single value is repeated. Several columns give tuples, in the given order.
 
-    >>> read_keys({"store": [1, 2], "item": ["tea", "jam"]}, 2).tolist()
+    >>> read_keys({"item": ["tea", "jam"], "store": [1, 2]}, 2, ["store", "item"]).tolist()
     [(1, 'tea'), (2, 'jam')]
     """
     if isinstance(given, list | tuple):  # NumPy would turn tuples into rows, and give mixed values one type
-        return as_vector(objects(list(given)), length, "keys")
+        given = objects(list(given))
+    elif (table := _table(given)) is not None:
+        names: list[Key] = [*(table.names or range(table.width))]
+        if columns and table.names:
+            if sorted(columns) != sorted(table.names):
+                raise InputError(f"keys has the columns {listed(table.names)}; expected {listed(columns)}, as before")
+            names = [*columns]
+        if len(names) == 1:
+            given = table.column(names[0])
+        else:
+            given = objects(list(zip(*(_parts(table, name) for name in names), strict=True)))
+    return as_vector(given, len(given) if length is None else length, "keys")
+
+
+def key_columns_of(given: Any) -> tuple[str, ...]:
+    """The names of the columns that make these keys, if they have names and are several."""
+    table = _table(given)
+    return tuple(table.names) if table is not None and table.names and table.width > 1 else ()
+
+
+def _table(given: Any) -> Table | None:
     if not (isinstance(given, Mapping) or hasattr(type(given), "columns") or _has_columns(given)):
-        return as_vector(given, length, "keys")
+        return None
     table = table_or_vector(given, "keys")
     if not isinstance(table, Table) or not table.width:
         raise InputError("keys has no columns; expected one key per row, or a frame of the columns that make it")
-    names: list[Key] = [*(table.names or range(table.width))]
-    if len(names) == 1:
-        return as_vector(table.column(names[0]), length, "keys")
-    return as_vector(objects(list(zip(*(_parts(table, name) for name in names), strict=True))), length, "keys")
+    return table
 
 
 def _has_columns(given: Any) -> bool:

@@ -59,6 +59,8 @@ class Schema:
     """Those of `terms=`. Without any, the features are the numeric columns and then the levels."""
     time_unit: str = "s"
     """Of the times that terms are given as numbers."""
+    key_columns: tuple[str, ...] = ()
+    """The columns of the first frame of keys, by which those of later ones are put in order."""
 
     def __post_init__(self) -> None:
         if self.p > MOST_FEATURES:
@@ -175,6 +177,9 @@ class Schema:
         levels = {renamed[name]: levels for name, levels in self.levels.items()}
         return replace(self, columns=named, levels=levels, targets=named_targets)
 
+    def keyed_by(self, columns: tuple[str, ...]) -> "Schema":
+        return self if self.key_columns or not columns else replace(self, key_columns=columns)
+
     def named_like(self, other: "Schema") -> "Schema":
         """This schema under names that match the other's, for a merge."""
         mine = self.adopting(*(names.names if names.given else None for names in (other.columns, other.targets)))
@@ -191,7 +196,12 @@ class Schema:
                     f"the models have different {what}: this one has {len(ours)} and the other {len(theirs)}, "
                     f"and only one has {listed(sorted(set(ours) ^ set(theirs)))}; expected the same in both"
                 )
-        return self.with_levels(other.levels)
+        if self.key_columns and other.key_columns and self.key_columns != other.key_columns:
+            raise MergeError(
+                f"this model's keys are made of {listed(self.key_columns)} and the other's of "
+                f"{listed(other.key_columns)}; expected the same columns in the same order"
+            )
+        return self.with_levels(other.levels).keyed_by(other.key_columns)
 
     def origins_in(self, old: "Schema") -> Integers:
         """Where each feature and target stands in the old schema. If new, it is `WAS_ZERO` (-1) or `WAS_ONE` (-2)."""

@@ -77,11 +77,11 @@ class RowFacts(NamedTuple):
 
 @helper
 def pane_of(timeline: Timeline, position: float) -> int:
-    """The last pane that starts, at `pane * step` as rounded, no later than the position."""
+    """Times are counted in whole microseconds, so that rounding puts none on the wrong side of a step's start."""
     if timeline.step == 0:
         return 0
-    guess = rounded_down(position / timeline.step)
-    return int(np.int64(guess) - (guess * timeline.step > position) + ((guess + 1) * timeline.step <= position))
+    ticks = 1e6 if timeline.timed else 1.0
+    return int(np.int64(rounded_down(position * ticks + 0.5)) // np.int64(rounded_down(timeline.step * ticks + 0.5)))
 
 
 @helper

@@ -34,7 +34,7 @@ from streamridge.kernels.codegen.simd import (
 )
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.equations import Objective, find_factors, find_scales, has_vanished
-from streamridge.kernels.ledger import MANY_EXPIRED, Books
+from streamridge.kernels.ledger import MANY_EXPIRED, Account, Books
 from streamridge.kernels.merge import borrow_from, copy, fetch, uncentre
 from streamridge.kernels.predict import DEFERRED, NO_DATA, SOLVED, coef_address, parts_of
 from streamridge.kernels.record import Record, Shape, bundle_at, record_at, record_size
@@ -205,6 +205,12 @@ def _publish(bundle: Record, centred: bool, pairs: View, outcomes: View, lane: i
         store(load_scalar(at(outcomes, target, LEVEL) + 8 * lane), levels + 8 * target)
 
 
+@helper
+def _may_have_stopped_clock(total: Record, account: Account) -> bool:
+    has_few_rows = total.decay_sum * total.decay_sum < (total.p + 1) * total.decay_squares
+    return bool(has_few_rows and account.expired >= MANY_EXPIRED)
+
+
 @direct_kernel
 def solve_keys(
     slots: Slots, books: Books, question: Question, answers: Answers, keys: Integers, scratch: int, long: bool
@@ -229,14 +235,14 @@ def solve_keys(
         if stamp.version != version:
             own = record_at(shape, totals + waiting * record_bytes)
             total = total_of(slots, books, key, ALL_FOLDS, own)
-            has_few_rows = total.decay_sum * total.decay_sum < (shape.p + 1) * total.decay_squares
+            clock_may_be_stopped = _may_have_stopped_clock(total, account)
             if question.borrow > 0:
                 copy(own, total)
                 copy(pool, total_of(slots, books, POOL, ALL_FOLDS, pool))
+                clock_may_be_stopped |= _may_have_stopped_clock(pool, books.accounts[POOL])
                 borrow_from(own, pool, question.borrow)
                 total = own
             stamp.version, stamp.state = version, DEFERRED if total.weight[HIGH] > 0 else NO_DATA
-            clock_may_be_stopped = has_few_rows and account.expired >= MANY_EXPIRED
             if stamp.state == DEFERRED and not clock_may_be_stopped:
                 for lane in range(waiting, LANES):  # idle lanes repeat the last problem
                     store(total.address, addresses + 8 * lane)

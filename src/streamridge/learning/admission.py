@@ -20,6 +20,7 @@ from streamridge.inputs.blocks import as_plain_rows, as_plain_targets
 from streamridge.inputs.delivery import Delivery, read_offsets
 from streamridge.inputs.encoding import Fault, invalid
 from streamridge.inputs.forms import one_row as as_batch
+from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Reading, Suspect, refusals
 from streamridge.inputs.short import short_rows
@@ -113,11 +114,12 @@ def update(
                 return _receipt_for(taken)
         if one_row:
             X, y = as_batch(X, "x"), as_batch(y, "y")
-            keys, offsets = (None if value is None else [value] for value in (keys, offsets))
+            keys, offsets = None if state.keys is None else [keys], None if offsets is None else [offsets]
+        elif hasattr(offsets, "iloc"):
+            check_row_order({"X": X, "offsets": offsets})
         time = time if state.ledger.forgets else None
-        return _convert_and_learn(
-            state, Delivery.read(X, y, keys=keys, weights=weights, time=time, fold=fold), source, offsets, scorer
-        )
+        delivery = Delivery.read(X, y, state.schema, keys=keys, weights=weights, time=time, fold=fold)
+        return _convert_and_learn(state, delivery, source, offsets, scorer)
 
 
 def _convert_and_learn(state: State, delivery: Delivery, source: Any, offsets: Any, scorer: Scorer) -> Receipt:
@@ -178,7 +180,7 @@ class _Admission:
         X, y, state = piece.X, piece.y, self.state
         schema = (
             state.schema if state.has_columns else Schema.of(X, y, piece.flat, state.options.declared, self.tolerant)
-        )
+        ).keyed_by(piece.key_columns)
         if schema.columns.given and schema.targets.given:
             return schema
         return schema.adopting(X.names_to_adopt(), [piece.target_name] if piece.target_name else y.names_to_adopt())

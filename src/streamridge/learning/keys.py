@@ -43,7 +43,8 @@ class Keys:
     def look_up(self, keys: Any, one_key: bool, unknown: int | None = None) -> Any:
         """The number of one key, or a list of those of a few plain keys. For anything else, None."""
         if one_key or type(keys) in _PLAIN_TYPES:
-            return self.numbers.get(keys if type(keys) in _PLAIN_TYPES else as_label(keys), unknown)  # type: ignore[arg-type]
+            label = keys if type(keys) in _PLAIN_TYPES else as_label(keys)
+            return None if label is None else self.numbers.get(label, unknown)
         if type(keys) is np.ndarray and keys.ndim == 1 and len(keys) <= _FEW_KEYS and keys.dtype.kind in "iuUO":
             keys = keys.tolist()
         if type(keys) is list and len(keys) <= _FEW_KEYS and _PLAIN_TYPES.issuperset(map(type, keys)):

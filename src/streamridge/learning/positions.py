@@ -6,7 +6,7 @@ A source's offsets are half-open ranges, in order and with gaps between them. Th
 
 import numpy as np
 
-from streamridge.errors import MergeError
+from streamridge.errors import InputError, MergeError
 from streamridge.journal import Journal
 from streamridge.kernels.columns import Integers
 
@@ -57,6 +57,11 @@ class Positions:
         if rising and (len(ranges) == 0 or offsets[0] >= ranges[-1, 1]):
             return None
         fresh: np.ndarray = np.searchsorted(ranges.ravel(), offsets, "right") % 2 == 0
+        if len(ranges) > MOST_GAPS and not fresh.all() and (offsets[fresh] < ranges[-1, 1]).any():
+            raise InputError(
+                f"some of these offsets of {source!r} fill gaps and others may be replays, but with over {MOST_GAPS:,} "
+                "gaps that cannot be told; expected batches nearer to their order, or a source for each ordered log"
+            )
         if not rising:
             message = np.cumsum(np.append(0, offsets[1:] != offsets[:-1]))
             _, first_rows, distinct = np.unique(offsets, return_index=True, return_inverse=True)

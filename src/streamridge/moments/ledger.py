@@ -141,8 +141,11 @@ class Ledger:
         """Add other accounts to these keys', and take their stream's clock if it is later."""
         self._open(keys, journal)
         ours, timeline = self.accounts[keys], self.books.timeline
-        ours["rows"] += theirs["rows"]
-        ours["clock"] = np.maximum(ours["clock"], theirs["clock"])
+        theirs, clocks = theirs.copy(), np.maximum(ours["clock"], theirs["clock"])
+        for side in (ours, theirs) if self.timed else ():  # the later clock may expire all the other side's rows
+            behind = side["clock"] < clocks - self.horizon
+            side["expired"][behind], side["expired_since"][behind] = side["rows"][behind], clocks[behind]
+        ours["rows"], ours["clock"] = ours["rows"] + theirs["rows"], clocks
         ours["expired_since"] = self._join_expiries(ours, theirs)
         self.accounts[keys] = ours
         timeline["rows"] += theirs["rows"].sum()

@@ -1,15 +1,16 @@
 """Records as Python sees them: a stack of them, or one that never changes again. `kernels.record` names the fields."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
-from streamridge.kernels.merge import merge_all, rearrange, uncentre_all
+from streamridge.kernels.merge import borrow_all, merge_all, rearrange, uncentre_all
 from streamridge.kernels.record import Shape, fields_of, record_size, shape_of
 from streamridge.terms.layout import WAS_ONE
 
@@ -89,6 +90,24 @@ class Moments(NamedTuple):
             merge_all(shape, values[None], np.zeros(1, np.int64), part.values[None], 0.0)
         return cls(shape, values)
 
+    @classmethod
+    def complements(cls, parts: Sequence["Moments"]) -> Iterator["Moments"]:
+        """For each of two parts or more, all the others: by three merges a part, and no subtraction."""
+
+        def join(first: Moments, second: Moments) -> Moments:
+            return cls.total([first, second])
+
+        after = list(accumulate(parts[:0:-1], join))
+        yield after.pop()
+        for before in accumulate(parts[:-1], join):
+            yield join(before, after.pop()) if after else before
+
+    def scaled_to(self, weight: float) -> "Moments":
+        """The same rows with this total weight, as a key borrows them."""
+        scaled = np.zeros((1, len(self.values)))
+        borrow_all(self.shape, scaled, np.array([self.values, self.values]), weight)
+        return Moments(self.shape, scaled[0])
+
     def _by_column(self, name: str) -> Floats:
         return _field(self.shape, self.values, name)[..., data_columns(self.shape)]
 
@@ -164,6 +183,10 @@ class Moments(NamedTuple):
 
     def of_targets(self, targets: Sequence[int]) -> "Moments":
         return Records(self.shape, self.values[None]).rearranged(np.arange(self.p), targets).moments(0)
+
+
+Loans = dict[tuple[int, ...], list[Moments]]
+"""By a cohort's targets: for each fold, what a key would borrow if that fold were left out."""
 
 
 class Cohort(NamedTuple):

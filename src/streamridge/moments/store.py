@@ -23,7 +23,7 @@ from streamridge.kernels.slots import ALL_FOLDS, POOL
 from streamridge.moments.bank import Bank
 from streamridge.moments.ledger import Ledger, as_datetime
 from streamridge.moments.placement import place
-from streamridge.moments.records import Cohort, Records
+from streamridge.moments.records import Cohort, Loans, Moments, Records
 from streamridge.terms.layout import WAS_ONE, WAS_ZERO
 
 MOST_BYTES = 16 << 30
@@ -189,18 +189,13 @@ class Store:
         places = np.arange(p) if spare else None
         journal.set(self, p=p, k=k, places=places, complete=complete, partial=banks, errors=errors)
 
-    def totals(self, keys: Integers, fold: int = ALL_FOLDS) -> list[tuple[list[int], Records]]:
-        """For each set of targets that were learned from the same rows, a record for each key."""
-        if not self.borrow:
-            return self.own_totals(keys, fold)
-        totals = self.own_totals(keys, fold)
-        for (_, records), (_, pool) in zip(totals, self.own_totals(np.array([POOL, POOL]), fold), strict=True):
-            borrow_all(
-                records.shape,
-                records.values,
-                pool.values,
-                self.borrow / (1 if fold == ALL_FOLDS else self.ledger.folds),
-            )
+    def totals(self, keys: Integers) -> list[tuple[list[int], Records]]:
+        """For each set of targets that were learned from the same rows, a record for each key, with what it borrows."""
+        totals = self.own_totals(keys, ALL_FOLDS)
+        if self.borrow:
+            pools = self.own_totals(np.array([POOL, POOL]), ALL_FOLDS)
+            for (_, records), (_, pool) in zip(totals, pools, strict=True):
+                borrow_all(records.shape, records.values, pool.values, self.borrow)
         return totals
 
     def own_totals(self, keys: Integers, fold: int) -> list[tuple[list[int], Records]]:
@@ -226,14 +221,23 @@ class Store:
         return totals
 
     def cohorts(self, key: int, by_fold: bool = False) -> list[Cohort]:
-        """One key's moments as of its clock, safe to keep."""
+        """One key's moments as of its clock, safe to keep. Its folds have only its own rows."""
         keys = np.array([key])
         self._check_clock(keys)
-        by_folds = [self.totals(keys, fold) for fold in (range(self.ledger.folds) if by_fold else [ALL_FOLDS])]
+        if self.borrow:
+            self._check_clock(np.array([POOL]))
+        folds = range(self.ledger.folds)
+        by_folds = [self.own_totals(keys, fold) for fold in folds] if by_fold else [self.totals(keys)]
         return [
             Cohort(targets, [totals[number][1].moments(0) for totals in by_folds])
             for number, (targets, _) in enumerate(by_folds[0])
         ]
+
+    def loans(self) -> Loans:
+        return {
+            tuple(targets): [others.scaled_to(self.borrow) for others in Moments.complements(folds)]
+            for targets, folds in (self.cohorts(POOL, by_fold=True) if self.borrow else ())
+        }
 
     def _check_clock(self, keys: Integers) -> None:
         """Refuse a fit of a few rows whose time has made all the later ones expire."""
@@ -244,7 +248,7 @@ class Store:
         if rows <= self.p:
             time = as_datetime(self.ledger.accounts["clock"][keys].item()).isoformat()
             raise ClockError(
-                f"the clock stands at {time}, and only {rows:,} rows are recent by it, while {expired:,} that came "
-                "after them were too old to matter. If that time is wrong, call reset_clock with the true one and "
+                f"the clock stands at {time}, and only {rows:,} rows are recent by it, while {expired:,} others "
+                "were too old to matter. If that time is wrong, call reset_clock with the true one and "
                 "learn the recent rows again; if it is right, the fit needs more rows, or a longer memory"
             )

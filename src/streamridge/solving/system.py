@@ -108,8 +108,12 @@ class System:
         return (self.moments.noise[: self.p] + _VALUE_ROUNDOFF * magnitude) * self.scales * self.scales
 
     def counts_as_zero(self, alpha: float) -> bool:
-        """Whether every penalty lies so far below the rounding of the values that it changes no digit of the fit."""
-        return bool(np.all(alpha * self.penalty <= _UNFELT_PENALTY * self._limits))
+        """Whether every penalty lies so far below the rounding of the values that it changes no digit of the fit.
+
+        Heavy weights do not count towards that rounding, as they may be hiding lighter rows that do feel the penalty.
+        """
+        mean_weight = self.moments.weight / max(self.moments.rows, 1)
+        return bool(np.all(alpha * max(mean_weight, 1) * self.penalty <= _UNFELT_PENALTY * self._limits))
 
     def _triangle(self, features: Integers, targets: int = 0) -> _Triangle:
         columns, limits = np.concatenate([features, self.p + np.arange(targets)]), self._limits[features]

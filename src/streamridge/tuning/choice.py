@@ -11,7 +11,7 @@ from streamridge.errors import InputError, NoDataError, PrecisionError
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
-from streamridge.moments.records import Cohort, Moments
+from streamridge.moments.records import Cohort, Loans, Moments
 from streamridge.options import Options, checked_penalties
 from streamridge.plugin import read_only
 from streamridge.solving.asking import l1_solver
@@ -108,15 +108,20 @@ def _search(system: System, options: Options, alphas: Floats, l1s: Floats) -> Se
     return Search(alphas.repeat(len(l1s)), np.tile(l1s, len(alphas)), system.objective, solver if is_needed else None)
 
 
-def _can_be_scored(cohort: Cohort) -> bool:
-    return sum(fold.weight > 0 for fold in cohort.folds) >= min(2, len(cohort.folds))
+def _can_be_scored(cohort: Cohort, loans: Loans) -> bool:
+    """Whether some fold has rows, and without any such fold there are rows to fit."""
+    filled = [number for number, fold in enumerate(cohort.folds) if fold.weight > 0]
+    if len(filled) == 1 and loans:
+        return loans[tuple(cohort.targets)][filled[0]].weight > 0
+    return len(filled) >= min(2, len(cohort.folds))
 
 
-def _errors(cohorts: list[Cohort], search: Search, k: int) -> Floats:
+def _errors(cohorts: list[Cohort], loans: Loans, search: Search, k: int) -> Floats:
     """(candidates, targets), over all the cohorts that have each target."""
     tallies: dict[tuple[int, ...], Tally] = {}
     for targets, folds in cohorts:
-        tally = held_out_tally(folds, search) if len(folds) > 1 else training_tally(folds[0], search)
+        loan = loans.get(tuple(targets))
+        tally = held_out_tally(folds, loan, search) if len(folds) > 1 else training_tally(folds[0], search)
         tallies[tuple(targets)] = tally.plus(tallies[tuple(targets)]) if tuple(targets) in tallies else tally
     errors = np.empty((len(search.alphas), k))
     for members, tally in tallies.items():
@@ -132,9 +137,11 @@ def tune(
     per_target: bool,
     solve: Callable[..., Any],
     l1s: L1s = None,
+    loans: Loans | None = None,
 ) -> Tuning:
     """`cohorts` are those of one key or of many, by fold. `solve` gives the model at some alpha and l1."""
-    objective, scored = options.objective(schema), list(filter(_can_be_scored, cohorts))
+    objective, loans = options.objective(schema), loans or {}
+    scored = [cohort for cohort in cohorts if _can_be_scored(cohort, loans)]
     for target in sorted(set(range(schema.k)).difference(*(cohort.targets for cohort in scored))):
         if any(target in targets and fold.weight > 0 for targets, folds in cohorts for fold in folds):
             raise NoDataError("only one fold has rows; cross-validation needs two. Learn more rows, or vary fold=")
@@ -147,7 +154,7 @@ def tune(
     steps = _STEPS_PER_DECADE if l1s is None else 1
     grid = read_only(default_alphas(largest, steps) if alphas is None else _grid("alphas", alphas))
     search = _search(largest, options, grid, l1_grid)
-    errors = _errors(scored, search, schema.k)
+    errors = _errors(scored, loans, search, schema.k)
 
     curves = errors if per_target else errors.mean(axis=1, keepdims=True)
     if np.isnan(curves).all(axis=0).any():

@@ -5,8 +5,7 @@ is solved by itself, as `solve` would, and scored in extended precision. So is e
 """
 
 import operator
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -109,21 +108,12 @@ def training_tally(moments: Moments, search: Search) -> Tally:
     return Tally(trial.squared_errors, moments.weight, moments.effective_rows, trial.effective_df)
 
 
-def _complements(folds: Sequence[Moments]) -> Iterator[Moments]:
-    """For each fold, all the others: by three merges a fold, and no subtraction."""
-
-    def join(first: Moments, second: Moments) -> Moments:
-        return Moments.total([first, second])
-
-    after = list(accumulate(folds[:0:-1], join))
-    yield after.pop()
-    for before in accumulate(folds[:-1], join):
-        yield join(before, after.pop()) if after else before
-
-
-def held_out_tally(folds: Sequence[Moments], search: Search) -> Tally:
-    """Each row's error under a fit that left out the row's fold. Two folds at least must have rows."""
-    folds = [fold for fold in folds if fold.weight > 0]
-    trials = (_Trial(others, fold, search) for others, fold in zip(_complements(folds), folds, strict=True))
+def held_out_tally(folds: Sequence[Moments], loan: Sequence[Moments] | None, search: Search) -> Tally:
+    """Each row's error under a fit of the other folds, and of what that fit would borrow. It must have rows."""
+    trainings = Moments.complements(folds)
+    if loan:
+        trainings = map(Moments.total, zip(trainings, loan, strict=True))
+    trials = (_Trial(others, fold, search) for others, fold in zip(trainings, folds, strict=True) if fold.weight > 0)
     squared_errors = np.asarray(sum(trial.squared_errors for trial in trials))
-    return Tally(squared_errors, sum(fold.weight for fold in folds), sum(fold.rows for fold in folds), 0.0)
+    scored = [fold for fold in folds if fold.weight > 0]
+    return Tally(squared_errors, sum(fold.weight for fold in scored), sum(fold.rows for fold in scored), 0.0)

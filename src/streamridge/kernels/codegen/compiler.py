@@ -2,7 +2,9 @@
 
 import inspect
 import os
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial, update_wrapper
 from types import SimpleNamespace
 from typing import Annotated, Any, NoReturn, TypeVar, cast
@@ -48,14 +50,47 @@ def _dispatcher(function: Callable[..., Any], cached: bool = True, **options: An
     return dispatcher
 
 
+def _apart_from_signals(work: Function) -> Function:
+    """Signal handlers run on the main thread, and one that saves may need the very kernel that is being compiled.
+
+    Numba cannot be entered twice, so the main thread hands the work to another, for which such a handler can wait.
+    """
+
+    def on_another_thread(*arguments: Any) -> Any:
+        if threading.current_thread() is not threading.main_thread() or global_compiler_lock.is_locked():
+            return work(*arguments)
+        outcome: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work(*arguments))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        try:
+            threading.Thread(target=run, name="streamridge compiler").start()
+        except RuntimeError:  # at interpreter exit, or out of threads
+            run()
+        return outcome.result()
+
+    return cast(Function, on_another_thread)
+
+
+def _kernel(function: Callable[..., Any], **options: Any) -> Any:
+    dispatcher = _dispatcher(function, **options)
+    if dispatcher is not _refuse_to_interpret:
+        dispatcher.compile = _apart_from_signals(dispatcher.compile)
+    return dispatcher
+
+
 def kernel(function: Function) -> Function:
     """Compile on first call, and release the GIL while running."""
-    return cast(Function, _dispatcher(function, nogil=True))
+    return cast(Function, _kernel(function, nogil=True))
 
 
 def brief_kernel(function: Function) -> Function:
     """Compile on first call, and keep the GIL: winning it back would take longer than the work."""
-    return cast(Function, _dispatcher(function))
+    return cast(Function, _kernel(function))
 
 
 def compiled(function: Function) -> Function:
@@ -84,7 +119,7 @@ def direct_kernel(function: Function) -> Function:
 
     The first call fixes those types, and later calls are trusted to keep to them.
     """
-    dispatcher = _dispatcher(function)
+    dispatcher = _kernel(function)
     if dispatcher is _refuse_to_interpret:
         return cast(Function, dispatcher)
     parameters = inspect.signature(function).parameters.values()
