@@ -13,7 +13,7 @@ TIMING = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE STREAMRIDGE_BENCH_PROFILE=
 KNOWN_PROFILE = $(or $(filter full quick tiny,$(PROFILE)),$(error PROFILE is '$(PROFILE)'; expected full, quick or tiny))
 COMPARE = PYTHONPATH=asv_benchmarks $(BIN)/python -m compare $(ARGS)
 
-NEEDS_demo = --editable ".[demo]"
+NEEDS_demo = --editable .
 NEEDS_test = --editable . --requirement pyproject.toml --all-extras --group test
 NEEDS_lint = $(NEEDS_test) --group lint
 NEEDS_compare = --editable ".[cli,kafka,plot,river,sklearn,spark]" --group compare

@@ -40,6 +40,7 @@ def models():
         "keyed": taught(KeyedRidge(template)),
         "model": taught(template.blank()).solve(),
         "table": taught(KeyedRidge(template)).solve(),
+        "shared": taught(KeyedRidge(template)).solve_shared(),
     }
 
 

@@ -106,3 +106,9 @@ def test_rows_that_rounding_put_in_the_step_before_their_own():
     """0.1.0 learned each row of DESIGN 100 times, at the starts of eight steps of a tenth of a second."""
     ridge = streamridge.load(path_of("short-steps", 1))
     assert_fit(ridge.solve(), batch_fit(DESIGN, SHOP == "oslo", weights=np.full(len(DESIGN), 100)))
+
+
+def test_shared_slopes():
+    stored, made = streamridge.load(path_of("shared", 2)), models()["shared"]
+    np.testing.assert_allclose(stored.coef, made.coef, atol=1e-12)
+    np.testing.assert_allclose(stored.intercept, made.intercept, atol=1e-12)

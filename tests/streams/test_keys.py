@@ -79,6 +79,8 @@ def test_advancing_the_clock_ages_every_key():
 def test_an_unknown_or_missing_key_is_an_error_or_nan():
     keys = [0, "new", None]
     with pytest.raises(NoDataError, match="row 1: no data for key 'new'"):
+        fitted().predict(X[:2], keys=keys[:2])
+    with pytest.raises(InputError, match="row 2: the key is None"):
         fitted().predict(X[:3], keys=keys)
     with pytest.raises(InputError, match="row 2: the key is None"):
         fitted().update(X[:3], Y[:3], keys=keys)

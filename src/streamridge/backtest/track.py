@@ -73,7 +73,7 @@ def follow(
 
 
 def _has_gaps(examples: Examples, rows: Integers) -> bool:
-    return examples.targets.shape[1] > 1 and bool(np.isnan(examples.targets).any(axis=1)[rows].any())
+    return examples.targets.shape[1] > 1 and bool(np.isnan(examples.targets)[rows].any())
 
 
 def _cohorts(state: State, examples: Examples, plan: Schedule) -> Iterator[tuple[list[int], Examples]]:

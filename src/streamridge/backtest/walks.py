@@ -85,7 +85,7 @@ class Walk(NamedTuple):
 
         if self.out.unanswered.any():
             rows = self.schedule.predicted - self.out.first_row
-            self.through_bank(np.flatnonzero(self.out.unanswered.any(axis=1)[rows]))
+            self.through_bank(np.flatnonzero(self.out.unanswered[rows].any(axis=1)))
         return records[np.flatnonzero(np.append(is_first[1:], True))]
 
     def _stretches(self) -> tuple[Any, Integers]:

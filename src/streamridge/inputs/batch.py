@@ -114,9 +114,11 @@ class Batch(NamedTuple):
 
 def stable_groups(labels: Integers) -> tuple[Integers, Integers, Integers]:
     """The order that sorts labels of at least -1, keeping ties as they are; each distinct label; and their bounds."""
-    small = labels.max() < np.iinfo(np.int16).max  # NumPy sorts these by radix, in linear time
-    labels = labels.astype(np.int16) if small else labels
-    order = np.argsort(labels, kind="stable")
+    if labels.max() < np.iinfo(np.int16).max:  # NumPy sorts these by radix, in linear time
+        labels = labels.astype(np.int16)
+        order = np.argsort(labels, kind="stable")
+    else:  # it sorts plain integers in SIMD, so each label carries its place in its low half
+        order = np.sort(labels.astype(np.int64) << 32 | np.arange(len(labels))) & 0xFFFFFFFF
     ordered = labels[order]
     bounds = np.concatenate([[0], np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, [len(labels)]])
     return order, ordered[bounds[:-1]].astype(np.int64), bounds

@@ -35,7 +35,7 @@ from streamridge.predicting import reader_for
 from streamridge.terms.expansion import is_better_sparse
 
 # Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
-_GROUPED_PIECE_ROWS = 1 << 18
+_GROUPED_PIECE_ROWS = 1 << 20
 
 Scorer = Callable[[Delivery], Floats | None]
 """Predicts (rows, targets) as the model stands, with NaN wherever it cannot."""
