@@ -411,6 +411,19 @@ def test_leaving_one_out_of_many_levels_beside_columns_in_very_different_units(f
     assert ridge.best_score_ == pytest.approx(-np.mean(errors**2), rel=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore")  # scikit-learn warns of each fit and score that fails
+@pytest.mark.parametrize(("kind", "target"), [(RidgeCV, y), (RidgeClassifierCV, LABELS["binary"])])
+@pytest.mark.parametrize("first_with_weight", [20, 40], ids=["test set", "training set"])
+def test_a_fold_without_weight_has_no_score(kind, target, first_with_weight):
+    ridge, weights = kind(ALPHAS[::4], cv=KFold(3)), WEIGHTS * (np.arange(60) >= first_with_weight)
+    with pytest.warns(UserWarning, match="Every fold needs some weight"):
+        ridge.fit(X, target, weights)
+
+    expected = theirs(ridge).fit(X, target, weights)
+    assert np.isnan([ridge.best_score_, expected.best_score_]).all()
+    assert_same(ridge, expected, "alpha_")
+
+
 @pytest.mark.parametrize("scoring", [None, "r2"])
 def test_an_alpha_that_fits_a_row_exactly_is_never_chosen(scoring):
     rows = np.c_[X, np.eye(60, 1)]

@@ -31,8 +31,8 @@ class Search(NamedTuple):
         best_score = np.fmax.reduce(self.scores, axis=0)
         if np.isnan(best_score).any():
             warnings.warn(
-                "no alpha has a score, so the first is used. R^2 needs folds of two rows or more, and leave-one-out "
-                "needs an alpha large enough that no row is fitted exactly",
+                "no alpha has a score, so the first is used. Every fold needs some weight, R^2 needs folds of two "
+                "rows or more, and leave-one-out needs an alpha large enough that no row is fitted exactly",
                 stacklevel=4,
             )
         is_best = np.isclose(self.scores, best_score, rtol=self.rounding, atol=0)
@@ -44,6 +44,9 @@ def search_folds(estimator: Any, rows: Rows, alphas: Floats, learn: Callable[[Ro
     """What `GridSearchCV` finds. `learn` streams a training set into a new estimator, which then serves every alpha."""
     scores = []
     for train, test in check_cv(estimator.cv, rows.y, classifier=is_classifier(estimator)).split(rows.X, rows.y):
+        if rows.weights is not None and not (rows.weights[train].any() and rows.weights[test].any()):
+            scores.append([np.nan] * len(alphas))
+            continue
         ridge, held_out = learn(rows.select(train)), rows.select(test)
         scorer, weighing = check_scoring(ridge, estimator.scoring), _weighing(held_out)
         scores.append([scorer(ridge.set_params(alpha=alpha), held_out.X, held_out.y, **weighing) for alpha in alphas])
