@@ -96,7 +96,7 @@ def fit(
     weights: str | None = None,
     time: str | None = None,
     fold: str | None = None,
-    keys: str | None = None,
+    keys: Names | None = None,
 ) -> Model:
     """Learn all the rows of a frame into `ridge`, and return it. After an error it is unchanged.
 
@@ -149,10 +149,12 @@ def _summarise_partition(
     yield pa.record_batch({"place": [partition], "summary": [pickle.dumps(summarise(template, updates))]})
 
 
+def _selected(table: pa.Table, names: Names) -> pa.ChunkedArray | pa.Table:
+    return table[names] if isinstance(names, str) else table.select(names)
+
+
 def _update_arguments(table: pa.Table, arguments: dict[str, Any]) -> dict[str, Any]:
-    update = {
-        name: table[value] if isinstance(value, str) else table.select(value) for name, value in arguments.items()
-    }
+    update = {name: _selected(table, value) for name, value in arguments.items()}
     if isinstance(target := arguments["y"], str):
         update["y"] = table[target].to_pandas().rename(target)  # an Arrow column has no name to give the target
     return update
@@ -196,7 +198,7 @@ class Sink(Generic[Model]):
         weights: str | None = None,
         time: str | None = None,
         fold: str | None = None,
-        keys: str | None = None,
+        keys: Names | None = None,
     ) -> None:
         self._arguments = row_arguments(ridge, y, weights=weights, time=time, fold=fold, keys=keys)
         check_mergeable(ridge)
@@ -244,7 +246,7 @@ def predict(
     model: StreamingRidge | KeyedRidge | RidgeModel | KeyedModel,
     frame: DataFrame,
     *,
-    keys: str | None = None,
+    keys: Names | None = None,
     column: str = "prediction",
 ) -> DataFrame:
     """The frame or stream with one more column: the model's predictions, as it stands now.
@@ -252,7 +254,7 @@ def predict(
     Args:
         model: A model, solved or not. Its columns are found by name.
         frame: A Spark frame, at rest or streaming.
-        keys: The column with the keys, for a keyed model.
+        keys: The column with the keys, or a list of them, for a keyed model.
         column: The new column's name. It holds a double, or an array of them for several targets, and null for a row
             that `on_invalid="skip"` leaves unpredicted.
     """
@@ -270,12 +272,12 @@ def predict(
 
 
 def _predict_partition(
-    snapshot: bytes, names: list[str], keys: str | None, batches: Iterable[pa.RecordBatch]
+    snapshot: bytes, names: list[str], keys: Names | None, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     model = pickle.loads(snapshot)
     for batch in batches:
         table = pa.table(batch.columns, names)
-        predictions = model.predict(table) if keys is None else model.predict(table, keys=table[keys])
+        predictions = model.predict(table) if keys is None else model.predict(table, keys=_selected(table, keys))
         values, n_targets = pa.array(predictions.ravel(), from_pandas=True), len(model.targets)
         if n_targets > 1:
             values = pa.FixedSizeListArray.from_arrays(values, n_targets).cast(pa.list_(pa.float64()))

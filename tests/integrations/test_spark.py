@@ -1,5 +1,6 @@
 """`streamridge.spark` on a real PySpark, in local mode on loopback."""
 
+import pickle
 from datetime import timedelta
 
 import numpy as np
@@ -62,6 +63,17 @@ def test_keys_and_several_targets_are_fitted_and_predicted(frame_of):
     np.testing.assert_allclose([row.guess for row in found[::2]], X[::2, :2] @ coef.T + intercept)
     assert found[7].guess == [None, None]
     assert predict(keyed.solve(), frame_of(rows[:1]), keys="shop").first().prediction == pytest.approx(found[0].guess)
+
+
+def test_a_partition_is_predicted_by_a_key_of_several_columns():
+    rows, keys = ROWS.assign(shop=np.arange(300) % 2, till=np.arange(300) % 3), ["shop", "till"]
+    keyed = KeyedRidge(StreamingRidge())
+    keyed.update(rows[list("abc")], Y, keys=rows[keys])
+
+    (batch,) = extra._predict_partition(pickle.dumps(keyed), list(rows), keys, pa.table(rows).to_batches())
+
+    coef, intercept = batch_fit(X[::6], Y[::6])
+    np.testing.assert_allclose(batch["prediction"][::6], X[::6] @ coef + intercept)
 
 
 def test_decay_in_event_time_adds_to_the_rows_that_the_model_has(frame_of):
