@@ -15,6 +15,7 @@ from streamridge.options import Options
 from streamridge.plugin import read_only
 from streamridge.predicting import PlainPredictor, predict_table
 from streamridge.solving.cohorts import Lines
+from streamridge.terms import Term
 
 
 class FrozenLines:
@@ -42,6 +43,11 @@ class FrozenLines:
     @property
     def categorical(self) -> tuple[str, ...]:
         return tuple(self._schema.levels)
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """Those of `terms=` and of `add_columns`; empty if the features are just the columns."""
+        return self._schema.terms
 
     @property
     def features(self) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ import pytest
 import sqlglot
 
 from oracles import make_rows
-from streamridge import InputError, KeyedRidge, StreamingRidge
+from streamridge import InputError, KeyedRidge, RidgeModel, StreamingRidge
 from streamridge.terms import Category, Cross, Cyclic, Filled, Hashed, Spline
 from terms.events import make_events, make_terms
 
@@ -56,6 +56,11 @@ def test_json_predicts_with_the_standard_library_alone():
 def test_json_of_a_model_without_terms():
     events = [{"hour": float(event["hour"]), "load": event["load"]} for event in EVENTS]
     model = solved((), events, categorical=["hour"])
+    np.testing.assert_allclose(np.ravel(by_the_documented_reader(model.to_json(), events)), model.predict(events))
+
+
+def test_the_json_reader_takes_text_for_a_gap():
+    model, events = solved([Filled("wind")]), [{"wind": ""}, {"wind": "n/a"}, {"wind": 2}]
     np.testing.assert_allclose(np.ravel(by_the_documented_reader(model.to_json(), events)), model.predict(events))
 
 
@@ -113,6 +118,10 @@ def test_every_form_of_time(form, dialect):
 LABELS = {
     "integers that nulls made floats": [3, -4, None],
     "floats": [0.5, 2.0, -0.0],
+    "floats with exponents": [1e-7, 1e15, -2.5e-5],
+    "floats with every digit": [0.3, 0.1 + 0.2, 1 / 3],
+    "times with a zone": pd.to_datetime(["2025-05-13 02:00", "2025-05-13 09:30", None]).tz_localize("Europe/Paris"),
+    "text that quotes do not protect": ["a\0b", "a", "${x}"],
     "booleans": [True, False, True],
     "dates": [date(2025, 5, 13), date(2025, 5, 14), None],
     "times": [datetime(2025, 5, 13), datetime(2025, 5, 13, 9, 30), datetime(2025, 5, 13, 0, 0, 0, 250_000)],
@@ -127,6 +136,14 @@ def test_every_kind_of_label(kind, dialect):
     events = pd.DataFrame({"a": LABELS[kind]})
     terms = [Category("a"), *([Hashed("a", 50)] if dialect == "duckdb" else [])]
     assert_sql(solved(terms, events, [1, 5, 20]), dialect, events)
+
+
+def test_spark_is_given_no_variable_to_fill_in_and_takes_nan_for_missing():
+    events = pa.table({"a": ["${env:HOME}", "$", "{"], "wind": [1.0, np.nan, None]})
+    model = solved([Category("a"), Filled("wind")], events, Y[:3])
+    assert "${" not in model.to_sql("spark")
+    (translated,) = sqlglot.transpile(model.to_sql("spark"), read="spark", write="duckdb")
+    np.testing.assert_allclose(in_duckdb(f"SELECT {translated} FROM events", events), model.predict(events))
 
 
 @each_database
@@ -223,6 +240,17 @@ def test_a_keyed_model_is_a_table_to_join(dialect):
     found = RUN[dialect](query, FLAT.assign(number=FLAT.index), **{"my fits": pd.DataFrame(model.to_table())})
     np.testing.assert_allclose(found, model.predict(FLAT, keys=KEYS), atol=1e-9)
     assert np.isnan(found[200:]).all() and not np.isnan(found[:200]).any()
+
+
+def test_a_fitted_model_tells_its_terms():
+    declared, keyed = StreamingRidge(terms=KEYED_TERMS).options.terms, keyed_model()
+    assert solved(KEYED_TERMS).terms == keyed.terms == keyed[keyed.keys[0]].terms == declared
+    assert solved((), FLAT[["load", "hour"]][:200], categorical=["hour"]).terms == ()
+
+    ridge = StreamingRidge(terms=[DAILY])
+    ridge.update(EVENTS, Y)
+    ridge.add_columns([Filled("rain")])
+    assert RidgeModel.from_bytes(ridge.solve().to_bytes()).terms == (DAILY, Filled("rain"))
 
 
 def test_a_keyed_models_json_holds_each_keys_fit():

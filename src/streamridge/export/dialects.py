@@ -16,6 +16,10 @@ class Recipes(NamedTuple):
     """A label's text."""
     text_is_exact: bool = False
     """Whether `text` spells floats, booleans and dates as levels do."""
+    float_text: str = "CAST(CAST(:x AS DOUBLE) AS TEXT)"
+    """What `text` gives for a float, since databases differ in their digits and exponents."""
+    moment: str | None = None
+    """Where a time is held as text, a value that is the same for each way to write it."""
     seconds: str | None = None
     """Epoch seconds, of a time or of a number of `:ticks` per second."""
     wall_clock: str | None = None
@@ -31,11 +35,18 @@ PORTABLE = Recipes()
 CASE_BLIND = Recipes(text=None)
 """For databases that by default take "north" and "North" to be equal."""
 
+WITH_NAN = Recipes(number="NULLIF(CAST(:x AS DOUBLE), CAST('NaN' AS DOUBLE))")
+"""For databases that hold NaN, and take it to equal itself."""
+
 DUCKDB = Recipes(
     number="NULLIF(TRY_CAST(:x AS DOUBLE), CAST('NaN' AS DOUBLE))",
     text=r"""CASE
         WHEN TYPEOF(:x) IN ('DOUBLE', 'FLOAT')
             THEN NULLIF(REGEXP_REPLACE(CAST(TRY_CAST(:x AS DOUBLE) + 0 AS TEXT), '[.]0$', ''), 'nan')
+        WHEN TYPEOF(:x) LIKE 'DECIMAL%' THEN CASE
+            WHEN REGEXP_MATCHES(CAST(:x AS TEXT), '[.].*[1-9]') THEN CAST(TRY_CAST(CAST(:x AS TEXT) AS DOUBLE) AS TEXT)
+            ELSE SPLIT_PART(CAST(:x AS TEXT), '.', 1)
+        END
         WHEN TYPEOF(:x) = 'BOOLEAN' THEN CASE CAST(:x AS TEXT) WHEN 'true' THEN 'True' WHEN 'false' THEN 'False' END
         WHEN TYPEOF(:x) LIKE 'TIMESTAMP%' THEN REGEXP_REPLACE(
             STRFTIME(MAKE_TIMESTAMP(CASE
@@ -61,6 +72,10 @@ DUCKDB = Recipes(
 # SQLite casts any text to 0. Comparing a value with its cast converts only the text that is a number.
 SQLITE = Recipes(
     number="CASE WHEN TYPEOF(:x) = 'integer' OR :x = CAST(:x AS REAL) THEN CAST(:x AS REAL) END",
+    # A float stays one, as its text would keep only 15 digits.
+    text="CASE WHEN TYPEOF(:x) = 'real' THEN :x ELSE CAST(:x AS TEXT) END",
+    float_text=":x",
+    moment="JULIANDAY(:x)",
     seconds="""CASE
         WHEN TYPEOF(:x) = 'integer' OR :x = CAST(:x AS REAL) THEN CAST(:x AS REAL) / :ticks
         ELSE ROUND((JULIANDAY(:x) - 2440587.5) * 86400, 3)

@@ -3,19 +3,21 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 try:
     from sqlglot import Dialect, ErrorLevel, exp, parse_one
-    from sqlglot.dialects import TSQL, DuckDB, MySQL, SQLite
+    from sqlglot.dialects import TSQL, DuckDB, MySQL, Postgres, Spark, SQLite
     from sqlglot.errors import SqlglotError
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("to_sql needs sqlglot; install streamridge[sql]", name=error.name) from error
 
 from streamridge.errors import InputError
 from streamridge.export import dialects
+from streamridge.inputs.labels import as_label
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import UNITS_PER_SECOND
@@ -28,7 +30,16 @@ Sql = Any
 """A node of sqlglot's."""
 
 _FLAT_SUM = 32  # databases limit an expression's depth, and a flat sum is as deep as it is long
-_RECIPES = {DuckDB: dialects.DUCKDB, SQLite: dialects.SQLITE, MySQL: dialects.CASE_BLIND, TSQL: dialects.CASE_BLIND}
+_RECIPES = {
+    DuckDB: dialects.DUCKDB,
+    SQLite: dialects.SQLITE,
+    MySQL: dialects.CASE_BLIND,
+    TSQL: dialects.CASE_BLIND,
+    Postgres: dialects.WITH_NAN,
+    Spark: dialects.WITH_NAN,
+}
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e-\d+)?")
+_TIME = re.compile(r"\d{4}-\d\d-\d\d( [\d:.]+)?")
 
 
 def constant(value: float) -> Sql:
@@ -65,14 +76,15 @@ def _is_null(value: Sql) -> Sql:
     return exp.Is(this=value, expression=exp.Null())
 
 
-def _other_spellings(level: str) -> list[str]:
-    """The text that databases give the same label, when it is held as a float, a boolean or a timestamp."""
-    if re.fullmatch(r"-?\d+", level):
-        return [f"{level}.0"]
-    if re.fullmatch(r"\d{4}-\d\d-\d\d( [\d:.]+)?", level):
-        moment = level if " " in level else f"{level} 00:00:00"
-        return [moment, moment.replace(" ", "T")]
-    return {"True": ["true", "1"], "False": ["false", "0"]}.get(level, [])
+def _string(text: str) -> Sql:
+    """In pieces where quotes are not enough: a NUL ends a query, and Spark and Hive fill in any `${variable}`."""
+    pieces = filter(None, re.split(r"(\0)|(?<=\$)(?=\{)", text))
+    nodes = [exp.Chr(expressions=[exp.Literal.number(0)]) if x == "\0" else exp.Literal.string(x) for x in pieces]
+    return reduce(partial(_binary, exp.DPipe), nodes or [exp.Literal.string("")])
+
+
+def _spells_float(level: str) -> bool:
+    return _NUMBER.fullmatch(level) is not None and str(as_label(float(level))) == level
 
 
 class Writer:
@@ -135,20 +147,39 @@ class Writer:
         return _total([_binary(exp.Mul, *pair) for pair in zip(slopes, features, strict=True)])
 
     def _by_level(self, factor: Category, slopes: Sequence[Sql]) -> Sql:
-        by_level = dict(zip(self.schema.levels[factor.name], slopes, strict=True))
+        by_level: dict[Any, Sql] = dict(zip(self.schema.levels[factor.name], slopes, strict=True))
         for_null = by_level.pop(None, None)
-        for level, slope in [] if self.recipes.text_is_exact else list(by_level.items()):
-            for spelling in _other_spellings(str(level)):
-                by_level.setdefault(spelling, slope.copy())
-        levels, slopes = list(map(exp.Literal.string, by_level)), list(by_level.values())
-        if not levels:
+        branches = [(_string(level), slope) for level, slope in by_level.items()]
+        if not self.recipes.text_is_exact:
+            for level, slope in by_level.items():
+                branches += [(spelling, slope.copy()) for spelling in self._other_spellings(factor, level)]
+        if not branches:
             chosen = constant(0)
         elif self.recipes.lookup is None:
-            chosen = _case(list(zip(levels, slopes, strict=True)), constant(0), self._text(factor))
+            chosen = _case(branches, self._by_moment(factor, by_level), self._text(factor))
         else:
-            lists = {"levels": exp.Array(expressions=levels), "slopes": exp.Array(expressions=slopes)}
+            levels, listed_slopes = (exp.Array(expressions=list(nodes)) for nodes in zip(*branches, strict=True))
+            lists = {"levels": levels, "slopes": listed_slopes}
             chosen = self._follow(self.recipes.lookup, factor, x=self._text(factor), **lists)
         return chosen if for_null is None else _case([(_is_null(self._text(factor)), for_null)], chosen)
+
+    def _other_spellings(self, factor: Category, level: str) -> list[Sql]:
+        """What the database makes of the same label, when it is held as a float, a timestamp or a boolean."""
+        if _spells_float(level):
+            return [self._follow(self.recipes.float_text, factor, x=constant(float(level)))]
+        if _TIME.fullmatch(level):
+            moment = level if " " in level else f"{level} 00:00:00"
+            return [_string(moment), _string(moment.replace(" ", "T"))]
+        return list(map(_string, {"True": ["true", "1"], "False": ["false", "0"]}.get(level, [])))
+
+    def _by_moment(self, factor: Category, by_level: Mapping[str, Sql]) -> Sql:
+        """The slope of a time that is written in some other way, such as with an offset, or else 0."""
+        times = list(filter(_TIME.fullmatch, by_level))
+        if self.recipes.moment is None or not times:
+            return constant(0)
+        moment = partial(self._follow, self.recipes.moment, factor)
+        branches = [(moment(x=_string(time)), by_level[time].copy()) for time in times]
+        return _case(branches, constant(0), moment(x=self._column(factor)))
 
     def _by_bucket(self, factor: Hashed, slopes: Sequence[Sql]) -> Sql:
         text = exp.Coalesce(this=self._text(factor), expressions=[exp.Literal.string("")])
@@ -207,7 +238,7 @@ class Writer:
                 "use to_json"
             )
         if recipe not in self._parsed:
-            is_portable = recipe in dialects.PORTABLE
+            is_portable = recipe in (*dialects.PORTABLE, *dialects.WITH_NAN)
             self._parsed[recipe] = parse_one(recipe, dialect=None if is_portable else self.dialect)
         return self._parsed[recipe].transform(
             lambda node: values[node.name].copy() if isinstance(node, exp.Placeholder) else node
