@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -11,12 +11,11 @@ import numpy as np
 import pluggy
 
 from streamridge.errors import PluginError, SolverError
-from streamridge.kernels.cholesky import substitute_rows
 from streamridge.kernels.codegen.compiler import compiled
 from streamridge.kernels.codegen.simd import View, multiply_add, square_root
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import padded
+from streamridge.kernels.substitution import solve_rows
 
 __all__ = [
     "Factor",
@@ -38,7 +37,6 @@ __all__ = [
 
 _PROJECT = "streamridge"
 _GROUP = "streamridge.solvers"
-_WORK_PER_THREAD = 1 << 20
 _EVERY_TARGET = slice(None)
 hookimpl = pluggy.HookimplMarker(_PROJECT)
 
@@ -65,7 +63,7 @@ class Factor(NamedTuple):
             raise ValueError(f"the right-hand sides have {p} rows; expected one per feature")
         rows = np.zeros((k, len(self.padded_lower)))
         rows[:, :p] = rhs.T
-        run_tasks(partial(substitute_rows, self.padded_lower, p, rows), k * p * p // _WORK_PER_THREAD, self.threads)
+        solve_rows(self.padded_lower, p, rows, self.threads)
         return rows[:, :p].T
 
 

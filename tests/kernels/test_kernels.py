@@ -124,3 +124,21 @@ def test_patches_change_no_bit(p, k, precision):
         products = np.tril(records.field("products")[0, :, :-1, :p], -1)
         found.add(b"".join(part.tobytes() for part in (products, records.field("means"), records.field("squares"))))
     assert len(found) == 1
+
+
+@pytest.mark.parametrize(("p", "k"), [(61, 1201), (203, 107)])
+def test_many_targets_are_solved_and_checked_together(p, k):
+    X, Y = make_rows(900, p, k)
+    X = X * 10.0 ** np.linspace(-3, 3, p)
+    X[:, 5] = 7.0
+    models = [feed(StreamingRidge(precision="extended", threads=threads), X, Y, 900).solve() for threads in (1, 3)]
+    assert_fit(models[0], batch_fit(X, Y))
+    np.testing.assert_array_equal(models[0].coef, models[1].coef)
+
+
+def test_many_targets_keep_their_digits_on_hard_data():
+    X, y = conditioned_rows(500, 12, 1e5, seed=0)
+    factors = 2.0 ** (np.arange(17_000) % 7)
+    model = feed(StreamingRidge(0, precision="extended"), X, y[:, None] * factors, 500).solve()
+    exact = exact_fit(X, y)[0]
+    assert min(correct_digits(model.coef[target] / factors[target], exact, X) for target in (0, 9, -1)) >= 15

@@ -24,7 +24,7 @@ from streamridge.kernels.codegen.simd import (
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
 from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import padded, row_length
-from streamridge.kernels.triangle import Band, Factors, add_products, bands
+from streamridge.kernels.triangle import Band, Factors, Unpacked, add_products, bands
 
 _PANEL_ROWS = 192
 _ROWS_PER_THREAD = 160
@@ -52,7 +52,8 @@ def factorise(matrix: Floats, p: int, threads: int) -> bool:
 def _subtract_rows(matrix: Floats, start: int, stop: int, blocks: Floats, depth: int) -> None:
     """`blocks` holds finished rows in strips, negated and as they are."""
     band = Band(at(matrix), matrix.strides[0], 0, start, stop, len(matrix), False)
-    add_products(band, Factors(at(blocks, 0), at(blocks, 1), blocks.strides[1], depth, 0), at(matrix), 1)
+    factors = Factors(at(blocks, 0), at(blocks, 1), blocks.strides[1], depth, 0)
+    add_products(band, factors, Unpacked(0, 0, 0, 0), at(matrix), 1)
 
 
 @kernel

@@ -32,11 +32,11 @@ from streamridge.kernels.codegen.simd import (
     store,
     total,
 )
-from streamridge.kernels.columns import ADDRESS, ADJACENT, FIELDS, STEP, Floats, Integers
+from streamridge.kernels.columns import ADDRESS, ADJACENT, FIELDS, FLOAT64, STEP, TYPE, Floats, Integers
 from streamridge.kernels.merge import centre
 from streamridge.kernels.pack import list_lines, pack, row_at
 from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, RecordType, Shape, padded, record_at
-from streamridge.kernels.triangle import Band, Factors, Patch, add_products
+from streamridge.kernels.triangle import Band, Factors, Patch, Unpacked, add_products, panel_strips
 from streamridge.kernels.unpacked import BLOCK_LENGTH, add_unpacked, can_sum_unpacked
 from streamridge.kernels.weights import Fading, fill_weights, newest_time
 
@@ -209,8 +209,8 @@ def _sum_patch(
     space: Workspace,
 ) -> None:
     (order, first, length), is_whole = rows, patch.bottom - patch.top == record.columns
-    unpacked = can_sum_unpacked(record, table) & is_whole & (order == 0) & (not extended)
-    block_length = BLOCK_LENGTH if unpacked & (record.p > LANES) else space.block_length
+    in_place = can_sum_unpacked(record, table) & is_whole & (order == 0) & (not extended)
+    block_length = BLOCK_LENGTH if in_place & (record.p > LANES) else space.block_length
     start = smaller(patch.right, patch.top) - patch.left  # where the patch's rows stand among the packed columns
     stop, skipped = start + patch.bottom - patch.top, patch.top - start
     ones = record.p - skipped if record.p >= patch.top else record.p - patch.left if record.p < patch.right else stop
@@ -247,6 +247,11 @@ def _sum_patch(
     if ones < stop:
         store(-1.0, shift + 8 * ones)  # turns the absent column's zeros into ones
 
+    tiles_can_pack = (start == 0) & (order == 0) & (table[0, TYPE] == FLOAT64) & (not weighted) & (not extended)
+    adjacent = smaller(smaller(table[0, ADJACENT], stop), band.width)
+    left_to_tiles = smaller(adjacent // LANES, panel_strips(strip_step)) if tiles_can_pack else 0
+    rest, rest_out = left_to_tiles * LANES, (right + left_to_tiles * strip_step, VECTOR_BYTES, strip_step)
+
     count, decay_sum, decay_squares = 0.0, 0.0, 0.0
     for done in range(0, length, block_length):
         depth = smaller(block_length, length - done)
@@ -257,12 +262,13 @@ def _sum_patch(
         count, decay_sum, decay_squares = count + counts[0], decay_sum + counts[1], decay_squares + counts[2]
         if done > 0 and (extended or done % (block_length * _BLOCKS_PER_CARRY) == 0):
             carry_patch(record, patch)
-        if unpacked:
+        if in_place:
             square = square_column(record, record.p + 1)
             add_unpacked(record, table, first + done, depth, shift, weights if weighted else 0, right, square)
             continue
 
-        pack(table, columns, block, zeros if extended else shift, out)
+        pack(table[rest:], (columns[0] - rest, stop - rest), block, zeros if extended else shift + 8 * rest, rest_out)
+        unpacked = Unpacked(left_to_tiles, table[0, ADDRESS] + (first + done) * table[0, STEP], table[0, STEP], shift)
         passes = 1
         if extended:
             blocks = (right, left, right_low, left_low)
@@ -281,7 +287,7 @@ def _sum_patch(
             factors = Factors(
                 left_low if step == 1 else left, right_low if step == 2 else right, strip_step, depth, bounds
             )
-            add_products(band, factors, at(space.lines), line_count if step == 0 else 1)
+            add_products(band, factors, unpacked, at(space.lines), line_count if step == 0 else 1)
 
     close_sums(record, patch, extended)
     if patch.top == 0:

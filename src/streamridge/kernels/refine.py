@@ -7,7 +7,7 @@ column has a sum of squares near 1. A column of scale 0 is held at zero. The fir
 from typing import Any, NamedTuple
 
 from streamridge.kernels.cholesky import dot, substitute, subtract_multiple
-from streamridge.kernels.codegen.compiler import helper, kernel
+from streamridge.kernels.codegen.compiler import LANES, helper, kernel
 from streamridge.kernels.codegen.pairs import (
     HIGH,
     LOW,
@@ -23,6 +23,7 @@ from streamridge.kernels.codegen.pairs import (
     scale,
     store_pair,
     subtract,
+    total_pair,
 )
 from streamridge.kernels.codegen.simd import (
     Number,
@@ -30,10 +31,13 @@ from streamridge.kernels.codegen.simd import (
     at,
     claim,
     if_below,
+    load,
+    load_first,
     magnitude,
     splat,
     square_root,
     squared,
+    store,
 )
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import Record, Shape, record_at
@@ -136,13 +140,14 @@ def amplify(equations: Equations, probes: Floats, x: Floats) -> tuple[float, flo
 
 
 @helper
-def _refine_target(equations: Equations, target: int, steps: int, b: Floats, work: Floats, found: Any) -> None:
+def refine_target(equations: Equations, target: int, steps: int, b: Floats, work: Floats, found: Any) -> None:
+    """`work` is four padded rows, of which the first two hold the `gradient` at b."""
     record, scales, ties = record_at(equations.shape, equations.record), equations.scales, equations.ties
     p, y, scaled, step, previous = record.p, record.p + 1 + target, work[2], work[3], 0.0
     for attempt in range(steps + 1):
-        gradient(record, y, b, work)
-        for j in range(p):
-            scaled[j] = b[HIGH, j] / scales[j] if scales[j] != 0 else 0.0
+        for j in range(0, p, LANES):
+            divisors = load_first(p - j, scales, j)
+            store(if_below(0.0, divisors, load(b, HIGH, j) / divisors, 0.0), scaled, j)
         size = _norm(at(scaled), p)
         residual = scaled_residual(record, y, equations.alpha, scales, equations.factors, b, work, step, size)
         for tie in range(len(ties)):
@@ -159,13 +164,14 @@ def _refine_target(equations: Equations, target: int, steps: int, b: Floats, wor
             break
         for j in range(p):
             store_pair(add(pair_at(b, j), (step[j] * scales[j], 0.0)), b, j)
+        gradient(record, y, b, work)
         previous = error
 
-    squared_error = pair_at(record.squares, y)
-    for j in range(p):
-        squared_error = subtract(
-            squared_error, multiply(pair_at(b, j), add(pair_at(record.products, y, j), pair_at(work, j)))
-        )
+    explained = (splat(0.0), splat(0.0))
+    for j in range(0, p, LANES):
+        pulls = add(load_pair_run(p - j, record.products, y, j), load_pair_run(p - j, work, j))
+        explained = add(explained, multiply(load_pair_run(p - j, b, j), pulls))
+    squared_error = subtract(pair_at(record.squares, y), total_pair(explained))
     found[LEVEL], found[INTERCEPT], found[EXPOSURE] = find_level(record, y, b)
     found[SPREAD], found[SQUARED_ERROR] = (
         square_root(magnitude(record.squares[HIGH, y]) + record.noise[y]),
@@ -182,4 +188,6 @@ def refine(
         index = claim(counter)
         if index >= len(targets):
             return
-        _refine_target(equations, targets[index], steps, pairs[targets[index]], work, found[index])
+        record, target = record_at(equations.shape, equations.record), targets[index]
+        gradient(record, record.p + 1 + target, pairs[target], work)
+        refine_target(equations, target, steps, pairs[target], work, found[index])

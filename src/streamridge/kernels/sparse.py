@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import helper, kernel
+from streamridge.kernels.codegen.compiler import LINE_BYTES, helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH, LOW, Pair, exact_sum, scale
 from streamridge.kernels.codegen.simd import (
     at,
@@ -140,7 +140,10 @@ def _add_visits(record: Record, band: Any, entries: int, lows: int, buckets: Int
     for i in range(band[0], band[1]):
         stop, highs = buckets[(i + 1) * _DEPTHS - 1], at(record.products, HIGH, i)
         own_cell, other_targets = highs + 8 * square_column(record, i), larger(i - record.p - 1, 0)
+        next_row, row_lines = highs + 8 * record.width, smaller(i, record.p) // 8 + 1
         for number in range(first, stop):
+            prefetch(next_row + smaller(number - first, row_lines) * LINE_BYTES)
+            prefetch(next_row + smaller(number - first, row_lines) * LINE_BYTES + plane_step)
             if (number - first) % _VISITS_PER_CARRY == 0:  # which also brings the row into the cache
                 carry(record, i)
             upcoming = load_integer(visits, number + _VISITS_AHEAD)

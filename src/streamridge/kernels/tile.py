@@ -13,6 +13,7 @@ Each cell is summed by itself, step after step, so how an output is cut into til
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -59,6 +60,15 @@ class Left(NamedTuple):
 class Right(NamedTuple):
     address: Any
     strip_step: Any
+
+
+class Source(NamedTuple):
+    """Where a tile finds its last right strip, if it is to pack that as it goes. The left values may lie in it."""
+
+    address: Any
+    row_step: Any
+    shift: Any
+    """The address of what to subtract."""
 
 
 class Ahead(NamedTuple):
@@ -115,23 +125,39 @@ Term = tuple[Any, Value, Value]
 """A sum, and two factors whose product is added to it."""
 
 
-def run_steps(depth: Value, line_ahead: Callable[[Value], Value], terms: Callable[[Value], Iterable[Term]]) -> None:
+def run_steps(
+    depth: Value, line_ahead: Callable[[Value], Value | None], terms: Callable[[Value], Iterable[Term]]
+) -> None:
     """Emit a tile's loop. Both functions are given the number of the step."""
     with loop(depth) as step:
-        prefetch(line_ahead(step))
+        if (line := line_ahead(step)) is not None:
+            prefetch(line)
         for cell, x, y in terms(step):
             cell.add(x, y)
 
 
-def _emit_tile(sums: dict[tuple[int, int], Any], depth: Value, left: Left, right: Right, ahead: Ahead) -> None:
+def _emit_tile(
+    sums: dict[tuple[int, int], Any],
+    depth: Value,
+    left: Left,
+    right: Right,
+    ahead: Ahead | None,
+    source: Source | None = None,
+) -> None:
     height, vectors = (last + 1 for last in max(sums))
+    shift = load(source.shift) if source else None
 
     def line_ahead(step: Value) -> Any:
+        if ahead is None:
+            return None
         line = step.new(step.builder.lshr((ahead.position + ahead.advance * step).ir, I64(AHEAD_SHIFT)))
         return load_integer(ahead.lines + line * 8)
 
     def terms(step: Value) -> Iterator[Term]:
-        ys = [load(right.address + right.strip_step * j + step * VECTOR_BYTES) for j in range(vectors)]
+        places = [right.address + right.strip_step * j + step * VECTOR_BYTES for j in range(vectors)]
+        if source:
+            store(load(source.address + source.row_step * step) - shift, places[-1])
+        ys = [load(place) for place in places]
         for i in range(height):
             x = load_scalar(left.address + left.height_step * i + left.depth_step * step).splat()
             yield from ((sums[i, j], x, y) for j, y in enumerate(ys))
@@ -141,21 +167,45 @@ def _emit_tile(sums: dict[tuple[int, int], Any], depth: Value, left: Left, right
         cell.finish()
 
 
-def _each_size(size: Size, out: Out, tallest: int) -> Iterator[dict[tuple[int, int], Value]]:
-    """Emit the caller's loop body for each possible size, given the address of each cell."""
-    sizes = {h * 4 + v: (h, v) for h, v in product(range(2, tallest + 1, 2), range(1, VECTORS + 1))}
+Cells = dict[tuple[int, int], Value]
+"""The address of each vector of a tile's output, by row and strip."""
+
+
+def _cells(out: Out, height: int, vectors: int) -> Cells:
+    return {(i, j): out.address + out.row_step * i + VECTOR_BYTES * j for i in range(height) for j in range(vectors)}
+
+
+def _each_size(size: Size, out: Out, heights: Iterable[int]) -> Iterator[Cells]:
+    """Emit the caller's loop body for each possible size."""
+    sizes = {h * 4 + v: (h, v) for h, v in product(heights, range(1, VECTORS + 1))}
     for code in cases(size.height * 4 + size.vectors, list(sizes)):
-        cells = product(*map(range, sizes[code]))
-        yield {(i, j): out.address + out.row_step * i + VECTOR_BYTES * j for i, j in cells}
+        yield _cells(out, *sizes[code])
+
+
+def _plain(cells: Cells) -> dict[tuple[int, int], PlainSum]:
+    return {cell: PlainSum(address) for cell, address in cells.items()}
+
+
+def _compensated(cells: Cells, plane_step: Value, reach: tuple[Value, Value]) -> dict[tuple[int, int], _CompensatedSum]:
+    def bias(i: int, j: int) -> Any:
+        return load(reach[1] + VECTOR_BYTES * j) * load_scalar(reach[0] + 8 * i)
+
+    return {cell: _CompensatedSum(low, low - plane_step, partial(bias, *cell)) for cell, low in cells.items()}
 
 
 @emitted(types.void)
 def tile(size: Any, out: Any, left: Any, right: Any, ahead: Any) -> None:
     """Run a plain tile. Plain tuples may stand for the named ones."""
     size = Size(*size)
-    for cells in _each_size(size, Out(*out), LANES):
-        sums = {cell: PlainSum(address) for cell, address in cells.items()}
-        _emit_tile(sums, size.depth, Left(*left), Right(*right), Ahead(*ahead))
+    for cells in _each_size(size, Out(*out), range(2, LANES + 1, 2)):
+        _emit_tile(_plain(cells), size.depth, Left(*left), Right(*right), Ahead(*ahead))
+
+
+@emitted(types.void)
+def packing_tile(size: Size, out: Out, left: Left, right: Right, ahead: Ahead, source: Source) -> None:
+    """Run a plain tile of full height that packs its last right strip, in the shadow of the arithmetic."""
+    for cells in _each_size(size, out, [LANES]):
+        _emit_tile(_plain(cells), size.depth, left, right, ahead, source)
 
 
 @emitted(types.void)
@@ -165,13 +215,16 @@ def compensated_tile(size: Size, out: Out, left: Left, right: Right, ahead: Ahea
     `reach` holds the addresses of a bound for each left value and each right lane: no partial sum may
     exceed a quarter of their product.
     """
-    left_reach, right_reach = reach
+    for cells in _each_size(size, out, range(2, COMPENSATED_HEIGHT + 1, 2)):
+        _emit_tile(_compensated(cells, plane_step, reach), size.depth, left, right, ahead)
 
-    def new_sum(low: Value, i: int, j: int) -> _CompensatedSum:
-        return _CompensatedSum(
-            low, low - plane_step, lambda: load(right_reach + VECTOR_BYTES * j) * load_scalar(left_reach + 8 * i)
-        )
 
-    for cells in _each_size(size, out, COMPENSATED_HEIGHT):
-        sums = {cell: new_sum(address, *cell) for cell, address in cells.items()}
-        _emit_tile(sums, size.depth, left, right, ahead)
+@emitted(types.void)
+def full_tile(depth: Any, out: Out, left: Left, right: Right) -> None:
+    """A `tile` of the largest size alone, which compiles sooner, with nothing to prefetch."""
+    _emit_tile(_plain(_cells(out, LANES, VECTORS)), depth, left, right, None)
+
+
+@emitted(types.void)
+def full_compensated_tile(depth: Any, out: Out, left: Left, right: Right, plane_step: Any, reach: Any) -> None:
+    _emit_tile(_compensated(_cells(out, COMPENSATED_HEIGHT, VECTORS), plane_step, reach), depth, left, right, None)

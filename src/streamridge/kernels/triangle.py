@@ -18,7 +18,9 @@ from streamridge.kernels.tile import (
     Out,
     Right,
     Size,
+    Source,
     compensated_tile,
+    packing_tile,
     tile,
     vectors_for,
 )
@@ -113,13 +115,28 @@ class Factors(NamedTuple):
     """The address of each column's bound for the compensated tile, or 0 for the plain one."""
 
 
+class Unpacked(NamedTuple):
+    """The first strips of a block that is both factors, which the tiles on the diagonal are to pack."""
+
+    strips: int
+    """No more than `panel_strips`, and all in the band."""
+    address: int
+    row_step: int
+    shift: int
+
+
 @helper
-def add_products(band: Band, factors: Factors, lines: int, line_count: int) -> None:
+def panel_strips(strip_step: int) -> int:
+    return int(larger(1, _PANEL_BYTES // (VECTORS * strip_step)) * VECTORS)
+
+
+@helper
+def add_products(band: Band, factors: Factors, unpacked: Unpacked, lines: int, line_count: int) -> None:
     """Add left' right to a band, and meanwhile prefetch the listed lines, of which there is at least one."""
     start, stop, width = band.start, band.stop, band.width
     strip_step, depth, reach = factors.strip_step, factors.depth, factors.reach
     tallest = COMPENSATED_HEIGHT if reach != 0 else LANES
-    panel = larger(1, _PANEL_BYTES // (VECTORS * strip_step)) * VECTORS
+    panel = panel_strips(strip_step)
     last_strip, first_strip = (stop + LANES - 1) // LANES, start // LANES
     strips = smaller(last_strip, width // LANES)
     tiles = (last_strip - first_strip) * (strips + smaller(first_strip, strips) + 3) // (2 * VECTORS) + 1
@@ -129,11 +146,13 @@ def add_products(band: Band, factors: Factors, lines: int, line_count: int) -> N
         for i in range(larger(start, panel_start * LANES), stop, tallest):
             height = smaller(tallest, (stop - i + 1) // 2 * 2)
             left = Left(factors.left + i // LANES * strip_step + i % LANES * 8, 8, VECTOR_BYTES)
-            j, end = panel_start, smaller(smaller(panel_start + panel, strips), i // LANES + 1)
+            end = smaller(smaller(panel_start + panel, strips), i // LANES + 1)
             own_strip_is_due = band.own_strips & (i >= width) & (panel_start == 0)
-            while j < end or own_strip_is_due:
-                vectors, column = vectors_for(end - j), j * LANES
-                if j >= end:
+            while end > panel_start or own_strip_is_due:  # from the diagonal, whose tile may pack the left values
+                vectors = vectors_for(end - panel_start)
+                j = end - vectors
+                column = j * LANES
+                if vectors == 0:
                     j, vectors, column, own_strip_is_due = i // LANES, 1, width + i // LANES * LANES % 8, False
                 size, out = (
                     Size(height, vectors, depth),
@@ -150,7 +169,9 @@ def add_products(band: Band, factors: Factors, lines: int, line_count: int) -> N
                 if reach != 0:
                     bounds = (reach + 8 * i, reach + j * VECTOR_BYTES)
                     compensated_tile(size, out, left, right, ahead, band.plane_step, bounds)
+                elif i // LANES < end <= unpacked.strips:
+                    source = Source(unpacked.address + 8 * i, unpacked.row_step, unpacked.shift + 8 * i)
+                    packing_tile(size, out, left, right, ahead, source)
                 else:
                     tile(size, out, left, right, ahead)
-                position += advance * depth
-                j += vectors
+                position, end = position + advance * depth, smaller(j, end)

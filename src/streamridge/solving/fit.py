@@ -11,12 +11,10 @@ from streamridge.errors import PrecisionError, SolverError
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.equations import Objective, find_vanished
-from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import padded
 from streamridge.kernels.refine import (
     ERROR,
     EXPOSURE,
-    FINDINGS,
     FIRST_ERROR,
     LARGEST_RESIDUAL,
     OUTCOMES,
@@ -25,8 +23,8 @@ from streamridge.kernels.refine import (
     SPREAD,
     SQUARED_ERROR,
     Equations,
-    refine,
 )
+from streamridge.kernels.refine_many import refine_targets
 from streamridge.moments.records import Moments
 from streamridge.plugin import Problem, Solver, find_solver
 from streamridge.solving.asking import ask, l1_solver
@@ -41,7 +39,6 @@ _REFINEMENT_STEPS = 10
 _LEAST_ERROR = 1e-15
 _SAFETY = 3.0  # covers the luck of the probes
 _NEGLIGIBLE = 1e-9  # coefficients this small beside the target's spread are zero, to that many digits
-_WORK_PER_THREAD = 1 << 18
 
 # For many features a second factorisation is dear. It is spared where the penalty alone proves the answer good.
 _MANY_FEATURES = 200
@@ -110,13 +107,7 @@ class Fit:
 
     def _refine(self, equations: Equations, targets: Integers, steps: int) -> Floats:
         """Refine some targets' coefficients, and return a row of FINDINGS for each."""
-        found, width = np.empty((len(targets), FINDINGS)), self.pairs.shape[2]
-
-        def work(counter: Integers) -> None:
-            refine(counter, equations, targets, steps, self.pairs, np.zeros((4, width)), found)
-
-        run_tasks(work, min(len(targets), len(targets) * width * width // _WORK_PER_THREAD), self.objective.threads)
-        return found
+        return refine_targets(equations, targets, steps, self.pairs, self.objective.threads)
 
     def measure(self, system: System, targets: Integers, alpha: float, inverse: Inverse, steps: int = 0) -> Floats:
         """Like `_refine`. With an inverse, it also notes how far each target may be from the exact answer."""
