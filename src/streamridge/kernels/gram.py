@@ -6,43 +6,41 @@ order that the patch does not affect, so patches can follow the number of thread
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import typeof, types
 
-from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, address_of_compiled, helper, kernel
+from streamridge.kernels.blocks import (
+    SAMPLE_ROWS,
+    Blocks,
+    choose_shift,
+    lay_out,
+    room_for_blocks,
+    sample_rows,
+    split,
+    weigh,
+)
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, address_of_compiled, helper, kernel
 from streamridge.kernels.codegen.emit import call_compiled
-from streamridge.kernels.codegen.pairs import HIGH, LOW, exact_sum, load_pair, pair_at, scale, store_pair
+from streamridge.kernels.codegen.pairs import HIGH, LOW, exact_sum, load_pair, pair_at, store_pair
 from streamridge.kernels.codegen.simd import (
     at,
-    biased_exponent,
     claim,
-    first_line,
-    if_below,
-    larger,
-    load,
-    load_scalar,
-    magnitude,
-    multiply_add,
     padded_bytes,
     smaller,
-    splat,
-    square_root,
     store,
-    total,
 )
 from streamridge.kernels.columns import ADDRESS, ADJACENT, FIELDS, FLOAT64, STEP, TYPE, Floats, Integers
 from streamridge.kernels.merge import centre
-from streamridge.kernels.pack import list_lines, pack, row_at
-from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, RecordType, Shape, padded, record_at
+from streamridge.kernels.pack import list_lines, pack
+from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, RecordType, Shape, record_at
 from streamridge.kernels.triangle import Band, Factors, Patch, Unpacked, add_products, panel_strips
 from streamridge.kernels.unpacked import BLOCK_LENGTH, add_unpacked, can_sum_unpacked
 from streamridge.kernels.weights import Fading, fill_weights, newest_time
 
 TASK = np.dtype([(name, np.int64) for name in ("first", "stop", "record", "extended", *Patch._fields)])
 
-SAMPLE_ROWS = 8
 _BLOCKS_PER_CARRY = 32
 
 
@@ -62,8 +60,7 @@ def new_workspace(shape: Shape, columns: int) -> Workspace:
     # Long blocks read each column of a frame in long runs, and visit a large output less often. In between, a
     # shorter one stays in the second-level cache.
     rows = 128 if shape.columns > 128 and shape.p < 1536 else 256
-    four_blocks_and_three_rows, weights_and_times = (4 * (rows + 1) + 3) * padded(columns), 2 * rows + 32
-    scratch, lines = np.empty(four_blocks_and_three_rows + weights_and_times), rows * (columns // 8 + 5)
+    scratch, lines = np.empty(room_for_blocks(rows, columns)), rows * (columns // 8 + 5)
     table = np.empty((columns + 2, FIELDS), np.int64)
     return Workspace(rows, scratch, np.empty(lines, np.int64), table, _compile_sum_patch())
 
@@ -86,78 +83,6 @@ def shared_width(record: Record) -> int:
 def square_column(record: Record, i: int) -> int:
     """Where in row i of `products` its own square is summed."""
     return i if i < shared_width(record) else shared_width(record) + i % 8
-
-
-@helper
-def sample_rows(table: Integers, rows: tuple[int, int, int], thorough: bool, sample: Integers) -> None:
-    """Pick the last rows that carry weight, repeating them if there are too few.
-
-    A `thorough` look at all the weights picks just the heaviest row, if it outweighs the others together.
-    """
-    (order, first, length), weights = rows, table[-2, ADDRESS]
-    found, position = 0, first + length - 1
-    if thorough and weights != 0:
-        heaviest, all_weight = 0.0, 0.0
-        for place in range(first, first + length):
-            weight = load_scalar(weights + row_at(order, place) * table[-2, STEP])
-            all_weight += weight
-            if weight > heaviest:
-                heaviest, sample[0] = weight, row_at(order, place)
-        if 2 * heaviest > all_weight:
-            found, position = 1, first - 1
-    while found < SAMPLE_ROWS and position >= first:
-        row = row_at(order, position)
-        if weights == 0 or load_scalar(weights + row * table[-2, STEP]) > 0 or (position == first and found == 0):
-            sample[found] = row
-            found += 1
-        position -= 1
-    for i in range(found, SAMPLE_ROWS):
-        sample[i] = sample[i - found]
-
-
-@helper
-def _choose_shift(sample: int, extended: bool) -> tuple[Any, Any]:
-    """From a strip of sampled rows: what to subtract from each column, and the typical exponent of its values.
-
-    The shift is the median of three, so that constants and small integers are summed exactly. Extended sums have
-    digits to spare, and are shifted only where the sample is far from zero.
-    """
-    a, b, c = load(sample), load(sample + VECTOR_BYTES), load(sample + 2 * VECTOR_BYTES)
-    median = larger(smaller(a, b), smaller(larger(a, b), c))
-    spread, exponents, nonzero = splat(0.0), splat(0.0), splat(0.0)
-    for r in range(SAMPLE_ROWS):
-        values = load(sample + r * VECTOR_BYTES)
-        spread = larger(spread, magnitude(values - median))
-        exponents, nonzero = exponents + biased_exponent(values), nonzero + if_below(0.0, magnitude(values), 1.0, 0.0)
-    if extended:
-        median = if_below(spread * 4.0, magnitude(median), median, 0.0)
-    return median, exponents / larger(nonzero, 1.0)
-
-
-@helper
-def _split(blocks: Any, strip_step: int, stop: int, length: int, shift: int, weights: int, reach: int) -> bool:
-    """Shift and weight an unshifted block without rounding, into high and low blocks. True if shifting needed the low.
-
-    Also bounds each column's part in any partial sum, by Cauchy-Schwarz, for the compensated tile.
-    """
-    (right, left, right_low, left_low), inexact = blocks, splat(0.0)
-    for start in range(0, stop, LANES):
-        offset, squares = start // LANES * strip_step, splat(0.0)
-        negated = load(shift + 8 * start) * -1.0
-        for r in range(length):
-            place = offset + r * VECTOR_BYTES
-            high, low = exact_sum(load(right + place), negated)
-            store(high, right + place)
-            store(low, right_low + place)
-            inexact = inexact + magnitude(low)
-            weighted = high
-            if weights != 0:
-                weighted, weighted_low = scale((high, low), load_scalar(weights + 8 * r))
-                store(weighted, left + place)
-                store(weighted_low, left_low + place)
-            squares = multiply_add(weighted, high, squares)
-        store(square_root(squares) * 2.0, reach + 8 * start)
-    return bool(total(inexact) != 0)
 
 
 @helper
@@ -199,6 +124,38 @@ def _patch_table(table: Integers, patch: Patch, start: int, stop: int, out: Inte
             out[column, ADJACENT] = smaller(out[column, ADJACENT], start - column)
 
 
+@helper
+def _add_packed(
+    band: Band,
+    blocks: Blocks,
+    table: Integers,
+    rows: tuple[int, int, int],
+    upcoming: int,
+    extended: bool,
+    lines: Integers,
+) -> None:
+    """Pack a block of rows and add its products, while fetching the `upcoming` rows that follow it."""
+    (order, first, depth), stop, strip_step = rows, band.stop, blocks.strip_step
+    columns, weighted = len(table) - 2, blocks.weights != 0
+    tiles_can_pack = (band.start == 0) & (order == 0) & (table[0, TYPE] == FLOAT64) & (not weighted) & (not extended)
+    adjacent = smaller(smaller(table[0, ADJACENT], stop), band.width)
+    strips = smaller(adjacent // LANES, panel_strips(strip_step)) * tiles_can_pack
+    unpacked = Unpacked(strips, table[0, ADDRESS] + first * table[0, STEP], table[0, STEP], blocks.shift)
+    rest, out = strips * LANES, (blocks.right + strips * strip_step, VECTOR_BYTES, strip_step)
+    pack(table[rest:], (columns - rest, stop - rest), rows, blocks.zeros if extended else blocks.shift + 8 * rest, out)
+    passes = 1
+    if extended:
+        passes = 3 if split(blocks, stop, depth) else 1 + weighted
+    elif weighted:
+        weigh(blocks, band.start, stop, depth)
+
+    line_count = list_lines(table, stop if stop < columns else len(table), (order, first + depth, upcoming), lines)
+    for step in range(passes):  # high by high, then the two products with a low part
+        left, right = blocks.left_low if step == 1 else blocks.left, blocks.right_low if step == 2 else blocks.right
+        factors = Factors(left, right, strip_step, depth, blocks.reach * (extended & (step == 0)))
+        add_products(band, factors, unpacked, at(lines), line_count if step == 0 else 1)
+
+
 def _sum_patch(
     record: Record,
     table: Integers,
@@ -208,86 +165,47 @@ def _sum_patch(
     fading: Fading,
     space: Workspace,
 ) -> None:
-    (order, first, length), is_whole = rows, patch.bottom - patch.top == record.columns
+    (order, first, length), p, is_whole = rows, record.p, patch.bottom - patch.top == record.columns
     in_place = can_sum_unpacked(record, table) & is_whole & (order == 0) & (not extended)
-    block_length = BLOCK_LENGTH if in_place & (record.p > LANES) else space.block_length
-    start = smaller(patch.right, patch.top) - patch.left  # where the patch's rows stand among the packed columns
+    block_length = BLOCK_LENGTH if in_place & (p > LANES) else space.block_length
+
+    # Among the columns that it packs, the patch is a band of a smaller triangle.
+    start = smaller(patch.right, patch.top) - patch.left
     stop, skipped = start + patch.bottom - patch.top, patch.top - start
-    ones = record.p - skipped if record.p >= patch.top else record.p - patch.left if record.p < patch.right else stop
+    sums, plane_step = at(record.products, LOW, skipped, patch.left), at(record.products, LOW) - at(record.products)
+    own_strips = patch.right == shared_width(record)
+    band = Band(sums, 8 * record.width, plane_step, start, stop, patch.right - patch.left, own_strips)
     if skipped:
         _patch_table(table, patch, start, stop, space.band_table)
         table = space.band_table[: stop + 2]
 
-    row_bytes = padded_bytes(stop)
-    strip_step = (block_length + 1) * VECTOR_BYTES  # the spare row keeps strips out of the same cache sets
-    block_bytes = (block_length + 1) * row_bytes
-    zeros = first_line(space.scratch)
-    shift, reach, weights = zeros + row_bytes, zeros + 2 * row_bytes, zeros + 3 * row_bytes
-    right = weights + 16 * block_length + 2 * LINE_BYTES
-    weighted = table[-2, ADDRESS] != 0 or fading.rate != 0
-    left = right + block_bytes if weighted else right
-    right_low = left + block_bytes
-    left_low = right_low + block_bytes if weighted else right_low
-    for offset in range(0, row_bytes, VECTOR_BYTES):
-        store(splat(0.0), zeros + offset)
-
-    columns, out = (len(table) - 2, stop), (right, VECTOR_BYTES, strip_step)
-    sums, plane_step = at(record.products, LOW, skipped, patch.left), at(record.products, LOW) - at(record.products)
-    own_strips = patch.right == shared_width(record)
-    band = Band(sums, 8 * record.width, plane_step, start, stop, patch.right - patch.left, own_strips)
-    now = newest_time(table, rows, fading)
-    sample_rows(table, rows, extended and fading.rate == 0, space.lines)
-    pack(table, columns, (at(space.lines), 0, SAMPLE_ROWS), zeros, out)
+    blocks = lay_out(space.scratch, block_length, stop, (table[-2, ADDRESS] != 0) | (fading.rate != 0))
+    sample_rows(table, rows, extended & (fading.rate == 0), space.lines)
+    sample = (at(space.lines), 0, SAMPLE_ROWS)
+    pack(table, (len(table) - 2, stop), sample, blocks.zeros, (blocks.right, VECTOR_BYTES, blocks.strip_step))
     for j in range(0, stop, LANES):
-        shifts, exponents = _choose_shift(right + j // LANES * strip_step, extended)
-        store(shifts, shift + 8 * j)
+        shifts, exponents = choose_shift(blocks.right + j // LANES * blocks.strip_step, extended)
+        store(shifts, blocks.shift + 8 * j)
         if j >= start and patch.left == 0:
             store(shifts, record.means, HIGH, skipped + j)
             store(exponents, record.exponents, skipped + j)
+    ones = p - skipped if p >= patch.top else p - patch.left if p < patch.right else stop
     if ones < stop:
-        store(-1.0, shift + 8 * ones)  # turns the absent column's zeros into ones
+        store(-1.0, blocks.shift + 8 * ones)  # turns the absent column's zeros into ones
 
-    tiles_can_pack = (start == 0) & (order == 0) & (table[0, TYPE] == FLOAT64) & (not weighted) & (not extended)
-    adjacent = smaller(smaller(table[0, ADJACENT], stop), band.width)
-    left_to_tiles = smaller(adjacent // LANES, panel_strips(strip_step)) if tiles_can_pack else 0
-    rest, rest_out = left_to_tiles * LANES, (right + left_to_tiles * strip_step, VECTOR_BYTES, strip_step)
-
-    count, decay_sum, decay_squares = 0.0, 0.0, 0.0
+    now, count, decay_sum, decay_squares = newest_time(table, rows, fading), 0.0, 0.0, 0.0
     for done in range(0, length, block_length):
         depth = smaller(block_length, length - done)
-        block = (order, first + done, depth)
-        counts = (depth * 1.0, depth * 1.0, depth * 1.0)
-        if weighted:
-            counts = fill_weights(table, block, fading, now, weights)
+        block, counts = (order, first + done, depth), (depth * 1.0, depth * 1.0, depth * 1.0)
+        if blocks.weights != 0:
+            counts = fill_weights(table, block, fading, now, blocks.weights)
         count, decay_sum, decay_squares = count + counts[0], decay_sum + counts[1], decay_squares + counts[2]
         if done > 0 and (extended or done % (block_length * _BLOCKS_PER_CARRY) == 0):
             carry_patch(record, patch)
         if in_place:
-            square = square_column(record, record.p + 1)
-            add_unpacked(record, table, first + done, depth, shift, weights if weighted else 0, right, square)
-            continue
-
-        pack(table[rest:], (columns[0] - rest, stop - rest), block, zeros if extended else shift + 8 * rest, rest_out)
-        unpacked = Unpacked(left_to_tiles, table[0, ADDRESS] + (first + done) * table[0, STEP], table[0, STEP], shift)
-        passes = 1
-        if extended:
-            blocks = (right, left, right_low, left_low)
-            inexact = _split(blocks, strip_step, stop, depth, shift, weights if weighted else 0, reach)
-            passes = 3 if inexact else 2 if weighted else 1
-        elif weighted:
-            for offset in range(start // LANES * strip_step, (stop + LANES - 1) // LANES * strip_step, strip_step):
-                for r in range(depth):
-                    place = offset + r * VECTOR_BYTES
-                    store(load(right + place) * load_scalar(weights + 8 * r), left + place)
-
-        upcoming = (order, first + done + depth, smaller(block_length, length - done - depth))
-        line_count = list_lines(table, stop if stop < columns[0] else len(table), upcoming, space.lines)
-        for step in range(passes):  # high by high, then the two products with a low part
-            bounds = reach if extended and step == 0 else 0
-            factors = Factors(
-                left_low if step == 1 else left, right_low if step == 2 else right, strip_step, depth, bounds
-            )
-            add_products(band, factors, unpacked, at(space.lines), line_count if step == 0 else 1)
+            add_unpacked(record, table, first + done, depth, blocks, square_column(record, p + 1))
+        else:
+            _add_packed(band, blocks, table, block, smaller(block_length, length - done - depth), extended, space.lines)
 
     close_sums(record, patch, extended)
     if patch.top == 0:

@@ -7,14 +7,18 @@ as entries, and their visits sorted by column; then one row of the output at a t
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
+from streamridge.kernels.blocks import SAMPLE_ROWS, sample_rows
 from streamridge.kernels.codegen.compiler import LINE_BYTES, helper, kernel
+from streamridge.kernels.codegen.emit import Value, cases, emitted, loop
 from streamridge.kernels.codegen.pairs import HIGH, LOW, Pair, exact_sum, scale
 from streamridge.kernels.codegen.simd import (
     at,
     biased_exponent,
     claim,
     fma,
+    if_below,
     larger,
     load_integer,
     load_scalar,
@@ -25,7 +29,7 @@ from streamridge.kernels.codegen.simd import (
 )
 from streamridge.kernels.columns import ADDRESS, Floats, Integers
 from streamridge.kernels.csr import INDICES, POINTERS, VALUES, index_at, value_at
-from streamridge.kernels.gram import SAMPLE_ROWS, close_sums, sample_rows, square_column
+from streamridge.kernels.gram import close_sums, square_column
 from streamridge.kernels.merge import carry
 from streamridge.kernels.pack import row_at
 from streamridge.kernels.record import Record, Shape, record_at
@@ -35,7 +39,7 @@ from streamridge.kernels.weights import Fading, fill_weights, newest_time
 _WEIGHT_ROWS = 64
 _DEPTHS = 16  # visits are also sorted by their place in the row, which makes the inner loop's length predictable
 _VISITS_PER_CARRY = 256
-_VISITS_AHEAD = 12
+_VISITS_AHEAD = 24
 _ENTRY_BYTES = 16  # a column and a value; each row begins with its length and its weight
 
 
@@ -50,6 +54,14 @@ class SparseWorkspace(NamedTuple):
     visits: Integers
     buckets: Integers
     shifted: Integers
+
+
+class _OutputRow(NamedTuple):
+    """The addresses of a row's high parts and of its own square's, and how far on the low parts lie."""
+
+    highs: Any
+    square: Any
+    plane_step: Any
 
 
 def new_sparse_workspace(shape: Shape) -> SparseWorkspace:
@@ -114,23 +126,40 @@ def _sort_visits(entries: int, used: int, band: tuple[int, int], buckets: Intege
     start = 0
     while start < used:
         length = load_integer(entries + start * _ENTRY_BYTES)
-        for depth in range(1, length + 1):
+        for depth in range(length, 0, -1):
             column = load_integer(entries + (start + depth) * _ENTRY_BYTES)
-            if column >= band[0]:
-                bucket = at(buckets, column * _DEPTHS + smaller(depth, _DEPTHS - 1))
-                place = load_integer(bucket)
-                store(start << 32 | depth, visits, place)
-                store(place + 1, bucket)
+            if column < band[0]:
+                break
+            bucket = at(buckets, column * _DEPTHS + smaller(depth, _DEPTHS - 1))
+            place = load_integer(bucket)
+            prefetch(at(visits, place))  # stores that miss the cache would wait for each other
+            store(start << 32 | depth, visits, place)
+            store(place + 1, bucket)
         start += length + 1
 
 
-@helper
-def _add_product(cell: int, plane_step: int, left: Pair, entries: int, lows: int, entry: int) -> None:
-    product = scale(left, load_scalar(entries + entry * _ENTRY_BYTES + 8))
-    high, lost = exact_sum(load_scalar(cell), product[0])
-    lost = fma(left[0], load_scalar(lows + 8 * entry), lost) if lows else lost
-    store(high, cell)
-    store(load_scalar(cell + plane_step) + (lost + product[1]), cell + plane_step)
+def _add_product(cell: Value, plane_step: Value, left: Pair, value: Value, low: Value | None) -> None:
+    """`exact_sum` and `scale` in one, which needs two additions fewer."""
+    old = load_scalar(cell)
+    new = old + left[0] * value
+    taken = new - old
+    lost = fma(left[1], value, old - (new - taken)) + fma(left[0], value, -taken)
+    store(new, cell)
+    store(load_scalar(cell + plane_step) + (lost if low is None else fma(left[0], low, lost)), cell + plane_step)
+
+
+@emitted(types.void)
+def _add_visit(out: _OutputRow, left: Pair, entries: Any, lows: Any, first: Any, stop: Any, own: Any) -> None:
+    """Add `left` times some entries to their columns' cells, and times its `own` entry to its square."""
+    for has_lows in cases(if_below(lows, 1, 0, 1), (0, 1)):
+
+        def add(cell: Value, entry: Value, has_lows: int = has_lows) -> None:
+            value = load_scalar(entries + entry * _ENTRY_BYTES + 8)
+            _add_product(cell, out.plane_step, left, value, load_scalar(lows + entry * 8) if has_lows else None)
+
+        with loop(stop - first) as number:
+            add(out.highs + load_integer(entries + (first + number) * _ENTRY_BYTES) * 8, first + number)
+        add(out.square, own)
 
 
 @helper
@@ -139,7 +168,8 @@ def _add_visits(record: Record, band: Any, entries: int, lows: int, buckets: Int
     first, plane_step = 0, at(record.products, LOW) - at(record.products, HIGH)
     for i in range(band[0], band[1]):
         stop, highs = buckets[(i + 1) * _DEPTHS - 1], at(record.products, HIGH, i)
-        own_cell, other_targets = highs + 8 * square_column(record, i), larger(i - record.p - 1, 0)
+        out = _OutputRow(highs, highs + 8 * square_column(record, i), plane_step)
+        other_targets = larger(i - record.p - 1, 0)
         next_row, row_lines = highs + 8 * record.width, smaller(i, record.p) // 8 + 1
         for number in range(first, stop):
             prefetch(next_row + smaller(number - first, row_lines) * LINE_BYTES)
@@ -153,10 +183,7 @@ def _add_visits(record: Record, band: Any, entries: int, lows: int, buckets: Int
             start, own = visit >> 32, (visit >> 32) + (visit & 0xFFFFFFFF)
             value = (load_scalar(entries + own * _ENTRY_BYTES + 8), load_scalar(lows + 8 * own) if lows else 0.0)
             left = scale(value, load_scalar(entries + start * _ENTRY_BYTES + 8))
-            for entry in range(start + 1, own - other_targets):
-                cell = highs + 8 * load_integer(entries + entry * _ENTRY_BYTES)
-                _add_product(cell, plane_step, left, entries, lows, entry)
-            _add_product(own_cell, plane_step, left, entries, lows, own)
+            _add_visit(out, left, entries, lows, start + 1, own - other_targets, own)
         first = stop
         for bucket in range(i * _DEPTHS, (i + 1) * _DEPTHS):
             buckets[bucket] = 0

@@ -9,6 +9,9 @@ it rotates the strip instead, so that each sum is a wrapped diagonal of a square
             +-----+-----+   +-----+
     ones                    |-----|    The tile that has a strip's own square also has these two rows.
     target                  |-----|
+
+What is left, the products of the ones and the target, is summed down the columns, with a row in each lane. So are the
+features themselves, if they are so few that a strip would be mostly empty.
 """
 
 from collections.abc import Iterator
@@ -16,17 +19,15 @@ from typing import Any, NamedTuple
 
 from numba import types
 
+from streamridge.kernels.blocks import Blocks
 from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
 from streamridge.kernels.codegen.emit import F64, I64, Value, cases, emitted
 from streamridge.kernels.codegen.pairs import LOW
 from streamridge.kernels.codegen.simd import (
     at,
-    if_below,
-    lane_numbers,
     load,
     load_first,
     load_scalar,
-    multiply_add,
     prefetch,
     rotated,
     rows_of_diagonals,
@@ -45,6 +46,7 @@ BLOCK_LENGTH = 128
 """Short enough that rows of several strips stay in the first-level cache from tile to tile."""
 
 _PARTNERS = 3 if LANES == 8 else 2  # as many as the registers hold the sums of
+_MOST_SUMMED_DOWN = LANES // 2 - 1
 _WIDEST_GAP = 2 * LINE_BYTES  # between rows: prefetching reads it too
 
 
@@ -59,6 +61,15 @@ class _Rows(NamedTuple):
     """0 if there are none."""
     targets: Any
     """Shifted and weighted."""
+
+
+class _Given(NamedTuple):
+    """The addresses of a block's contiguous targets and weights."""
+
+    targets: Any
+    weights: Any
+    weights_step: Any
+    """From vector to vector, or 0 if they are all one vector of ones."""
 
 
 class _Tile(NamedTuple):
@@ -118,6 +129,48 @@ def _run_tile(products: Any, p: Any, rows: _Rows, tile: _Tile) -> None:
         _emit_tile(products, p, rows, tile, code // 2, code % 2 == 1)
 
 
+def _column_of(vectors: list[Value], j: int) -> Value:
+    """From `LANES` contiguous rows, which fill as many vectors as they have columns."""
+    column, places = vectors[0], [divmod(lane * len(vectors) + j, LANES) for lane in range(LANES)]
+    for number, vector in enumerate(vectors):
+        picks = [LANES + place if holder == number else lane for lane, (holder, place) in enumerate(places)]
+        column = column.shuffle(vector, picks)
+    return column
+
+
+def _emit_sums_down(products: Any, p: Value, square_column: Value, rows: _Rows, given: _Given, features: int) -> None:
+    columns = [*range(features), p, p + 1]
+    cells = {(i, j): at(products, columns[i], columns[j]) for i in range(len(columns)) for j in range(i + 1)}
+    cells[max(cells)] = at(products, p + 1, square_column)
+    sums = {cell: PlainSum(address) for cell, address in cells.items()}
+    shifts = [load_scalar(rows.shift + column * 8) for column in columns]
+
+    def terms(step: Value) -> Iterator[Term]:
+        first = step * LANES
+        remaining, start = rows.depth - first, rows.features + first * (8 * features)
+        vectors = [load_first(remaining * features - v * LANES, start + v * VECTOR_BYTES) for v in range(features)]
+        for line in range(0, features * VECTOR_BYTES, LINE_BYTES):
+            prefetch(start + rows.depth * (16 * features) + line)
+        values = [_column_of(vectors, j) - shifts[j] for j in range(features)]
+        values += [p.new(F64(1)), load_first(remaining, given.targets + first * 8) - shifts[-1]]
+        weight = load_first(remaining, given.weights + step * given.weights_step)
+        weighted = [weight * value for value in values]
+        store(weighted[-1], rows.targets + first * 8)
+        yield from ((cell, weighted[i], values[j]) for (i, j), cell in sums.items())
+
+    steps = p.new(p.builder.udiv((rows.depth + (LANES - 1)).ir, I64(LANES)))
+    run_steps(steps, lambda step: given.targets + step * VECTOR_BYTES + rows.depth * 16, terms)
+    for cell in sums.values():
+        store(load_scalar(cell.out) + total(cell.sum.get()), cell.out)
+
+
+@emitted(types.void)
+def _sum_down(products: Any, p: Any, square_column: Any, rows: _Rows, given: _Given, features: Any) -> None:
+    """Add the products of the ones, the target, and none or all of the features. It fills `rows.targets`."""
+    for count in cases(features, range(_MOST_SUMMED_DOWN + 1)):
+        _emit_sums_down(products, p, square_column, rows, given, count)
+
+
 @helper
 def can_sum_unpacked(record: Record, table: Integers) -> bool:
     """Whether these are a few float64 features side by side, in rows that all but touch, and one float64 target."""
@@ -128,26 +181,19 @@ def can_sum_unpacked(record: Record, table: Integers) -> bool:
 
 
 @helper
-def add_unpacked(
-    record: Record, table: Integers, first: int, depth: int, shift: int, weights: int, targets: int, square_column: int
-) -> None:
-    """Add the products of a block of rows to the low plane. `targets` is room for a value for each row."""
-    p, step, sums = record.p, table[0, STEP], record.products[LOW]
-    given, target_shift = gather(table, p + 1, (0, first, depth), targets), load_scalar(shift + 8 * (p + 1))
-    weight_sum, target_sum, target_squares, lanes = splat(0.0), splat(0.0), splat(0.0), lane_numbers(0.0)
-    for r in range(0, depth, LANES):
-        prefetch(given + 8 * (r + 2 * depth))
-        weight = load(weights + 8 * r) if weights != 0 else if_below(lanes, float(depth - r), 1.0, 0.0)
-        shifted = load_first(depth - r, given + 8 * r) - target_shift
-        weighted = shifted * weight
-        store(weighted, targets + 8 * r)
-        weight_sum, target_sum = weight_sum + weight, target_sum + weighted
-        target_squares = multiply_add(weighted, shifted, target_squares)
-    sums[p, p] += total(weight_sum)
-    sums[p + 1, p] += total(target_sum)
-    sums[p + 1, square_column] += total(target_squares)
-
+def add_unpacked(record: Record, table: Integers, first: int, depth: int, blocks: Blocks, square_column: int) -> None:
+    """Add the products of a block of rows to the low plane. The target's square goes in `square_column`."""
+    shift, weights, targets = blocks.shift, blocks.weights, blocks.right
+    p, step, sums, ones = record.p, table[0, STEP], record.products[LOW], targets + 8 * depth + VECTOR_BYTES
+    store(splat(1.0), ones)
+    given_targets = gather(table, p + 1, (0, first, depth), targets)
+    given = _Given(given_targets, weights if weights != 0 else ones, VECTOR_BYTES if weights != 0 else 0)
     rows = _Rows(table[0, ADDRESS] + first * step, step, depth, shift, weights, targets)
+    are_few = (p <= _MOST_SUMMED_DOWN) & (step == 8 * p)
+    _sum_down(sums, p, square_column, rows, given, p if are_few else 0)
+    if are_few:
+        return
+
     strips, tiles = (p + LANES - 1) // LANES, 0
     for strip in range(strips):
         tiles += strip // _PARTNERS + 1
