@@ -29,6 +29,7 @@ def warmup() -> None:
     wide = StreamingRidge(alpha=0.5, memory=Window(10_000, 5000))  # enough for plain sums, and to factorise in panels
     wide.update(np.eye(2100, 300), np.eye(2100, 2))
     wide.predict(np.eye(300))
+    StreamingRidge().update(np.eye(30_000, 5), np.zeros(30_000))  # enough narrow rows to sum where they lie
     many_targets = StreamingRidge()
     many_targets.update(np.eye(300), np.eye(300))
     many_targets.solve()

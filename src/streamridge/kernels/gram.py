@@ -3,13 +3,14 @@
 A task covers some rows and a patch of the output. Block by block, it packs the patch's columns of
 Z = [features, 1, targets] - shift into strips, and tiles the lower triangle of Z' W Z. Each output cell is summed in an
 order that the patch does not affect, so patches can follow the number of threads without changing a bit.
+
+There are three loops over blocks, so that a first fit compiles only the one it needs: `sum_band` for a few rows that
+are in cache, `sum_dense` for many that are not, and `unpacked.sum_unpacked`.
 """
 
-from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import typeof, types
 
 from streamridge.kernels.blocks import (
     SAMPLE_ROWS,
@@ -21,8 +22,7 @@ from streamridge.kernels.blocks import (
     split,
     weigh,
 )
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, address_of_compiled, helper, kernel
-from streamridge.kernels.codegen.emit import call_compiled
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH, LOW, exact_sum, load_pair, pair_at, store_pair
 from streamridge.kernels.codegen.simd import (
     at,
@@ -34,9 +34,8 @@ from streamridge.kernels.codegen.simd import (
 from streamridge.kernels.columns import ADDRESS, ADJACENT, FIELDS, FLOAT64, STEP, TYPE, Floats, Integers
 from streamridge.kernels.merge import centre
 from streamridge.kernels.pack import list_lines, pack
-from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, RecordType, Shape, record_at
+from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, Shape, record_at
 from streamridge.kernels.triangle import Band, Factors, Patch, Unpacked, add_products, panel_strips
-from streamridge.kernels.unpacked import BLOCK_LENGTH, add_unpacked, can_sum_unpacked
 from streamridge.kernels.weights import Fading, fill_weights, newest_time
 
 TASK = np.dtype([(name, np.int64) for name in ("first", "stop", "record", "extended", *Patch._fields)])
@@ -51,8 +50,21 @@ class Workspace(NamedTuple):
     scratch: Floats
     lines: Integers
     band_table: Integers
-    sum_patch: int
-    """The address of `_sum_patch`. Called by name, it would be compiled again into each kernel that uses it."""
+
+
+class Job(NamedTuple):
+    """Some rows to sum into a patch of an empty record."""
+
+    record: Record
+    table: Integers
+    """The patch's columns, then the weights and the times."""
+    rows: tuple[int, int, int]
+    """(order, first, length)"""
+    patch: Patch
+    extended: bool
+    fading: Fading
+    now: float
+    """The newest of the rows' times."""
 
 
 def new_workspace(shape: Shape, columns: int) -> Workspace:
@@ -61,16 +73,7 @@ def new_workspace(shape: Shape, columns: int) -> Workspace:
     # shorter one stays in the second-level cache.
     rows = 128 if shape.columns > 128 and shape.p < 1536 else 256
     scratch, lines = np.empty(room_for_blocks(rows, columns)), rows * (columns // 8 + 5)
-    table = np.empty((columns + 2, FIELDS), np.int64)
-    return Workspace(rows, scratch, np.empty(lines, np.int64), table, _compile_sum_patch())
-
-
-@cache
-def _compile_sum_patch() -> int:
-    table = np.empty((0, FIELDS), np.int64)
-    space = Workspace(0, np.empty(0), np.empty(0, np.int64), table, 0)
-    examples = (table, (0, 0, 0), Patch(0, 0, 0, 0), False, Fading(0.0, 0.0, False), space)
-    return address_of_compiled(_sum_patch, RecordType(types.float64), *map(typeof, examples))
+    return Workspace(rows, scratch, np.empty(lines, np.int64), np.empty((columns + 2, FIELDS), np.int64))
 
 
 @helper
@@ -114,102 +117,85 @@ def close_sums(record: Record, patch: Patch, extended: bool) -> None:
 
 
 @helper
-def _patch_table(table: Integers, patch: Patch, start: int, stop: int, out: Integers) -> None:
-    """The columns that a patch needs: `start` from its left on, those of its rows, and the weights and times."""
-    for column in range(stop + 2):
-        origin = patch.left + column if column < start else patch.top + column - start
+def _patch_table(table: Integers, task: Any, band: Band, out: Integers) -> None:
+    """The columns that a task needs: some from its left on, those of its rows, and the weights and times."""
+    for column in range(len(out)):
+        origin = task.left + column if column < band.start else task.top + column - band.start
         for field in range(FIELDS):
-            out[column, field] = table[origin if column < stop else len(table) - 2 + column - stop, field]
-        if column < start:
-            out[column, ADJACENT] = smaller(out[column, ADJACENT], start - column)
+            out[column, field] = table[origin if column < band.stop else len(table) - len(out) + column, field]
+        if column < band.stop:
+            run_ends = band.start if column < band.start else band.stop
+            out[column, ADJACENT] = smaller(out[column, ADJACENT], run_ends - column)
 
 
 @helper
-def _add_packed(
-    band: Band,
-    blocks: Blocks,
-    table: Integers,
-    rows: tuple[int, int, int],
-    upcoming: int,
-    extended: bool,
-    lines: Integers,
-) -> None:
-    """Pack a block of rows and add its products, while fetching the `upcoming` rows that follow it."""
-    (order, first, depth), stop, strip_step = rows, band.stop, blocks.strip_step
-    columns, weighted = len(table) - 2, blocks.weights != 0
-    tiles_can_pack = (band.start == 0) & (order == 0) & (table[0, TYPE] == FLOAT64) & (not weighted) & (not extended)
-    adjacent = smaller(smaller(table[0, ADJACENT], stop), band.width)
-    strips = smaller(adjacent // LANES, panel_strips(strip_step)) * tiles_can_pack
-    unpacked = Unpacked(strips, table[0, ADDRESS] + first * table[0, STEP], table[0, STEP], blocks.shift)
-    rest, out = strips * LANES, (blocks.right + strips * strip_step, VECTOR_BYTES, strip_step)
-    pack(table[rest:], (columns - rest, stop - rest), rows, blocks.zeros if extended else blocks.shift + 8 * rest, out)
-    passes = 1
-    if extended:
-        passes = 3 if split(blocks, stop, depth) else 1 + weighted
-    elif weighted:
-        weigh(blocks, band.start, stop, depth)
-
-    line_count = list_lines(table, stop if stop < columns else len(table), (order, first + depth, upcoming), lines)
-    for step in range(passes):  # high by high, then the two products with a low part
-        left, right = blocks.left_low if step == 1 else blocks.left, blocks.right_low if step == 2 else blocks.right
-        factors = Factors(left, right, strip_step, depth, blocks.reach * (extended & (step == 0)))
-        add_products(band, factors, unpacked, at(lines), line_count if step == 0 else 1)
-
-
-def _sum_patch(
-    record: Record,
-    table: Integers,
-    rows: tuple[int, int, int],
-    patch: Patch,
-    extended: bool,
-    fading: Fading,
-    space: Workspace,
-) -> None:
-    (order, first, length), p, is_whole = rows, record.p, patch.bottom - patch.top == record.columns
-    in_place = can_sum_unpacked(record, table) & is_whole & (order == 0) & (not extended)
-    block_length = BLOCK_LENGTH if in_place & (p > LANES) else space.block_length
-
-    # Among the columns that it packs, the patch is a band of a smaller triangle.
+def _band_of(record: Record, patch: Patch) -> Band:
+    """Among the columns that it packs, a patch is a band of a smaller triangle."""
     start = smaller(patch.right, patch.top) - patch.left
-    stop, skipped = start + patch.bottom - patch.top, patch.top - start
-    sums, plane_step = at(record.products, LOW, skipped, patch.left), at(record.products, LOW) - at(record.products)
-    own_strips = patch.right == shared_width(record)
-    band = Band(sums, 8 * record.width, plane_step, start, stop, patch.right - patch.left, own_strips)
-    if skipped:
-        _patch_table(table, patch, start, stop, space.band_table)
-        table = space.band_table[: stop + 2]
+    sums = at(record.products, LOW, patch.top - start, patch.left)
+    plane_step, own_strips = at(record.products, LOW) - at(record.products, HIGH), patch.right == shared_width(record)
+    stop, width = start + patch.bottom - patch.top, patch.right - patch.left
+    return Band(sums, 8 * record.width, plane_step, start, stop, width, own_strips)
 
-    blocks = lay_out(space.scratch, block_length, stop, (table[-2, ADDRESS] != 0) | (fading.rate != 0))
-    sample_rows(table, rows, extended & (fading.rate == 0), space.lines)
-    sample = (at(space.lines), 0, SAMPLE_ROWS)
-    pack(table, (len(table) - 2, stop), sample, blocks.zeros, (blocks.right, VECTOR_BYTES, blocks.strip_step))
-    for j in range(0, stop, LANES):
-        shifts, exponents = choose_shift(blocks.right + j // LANES * blocks.strip_step, extended)
+
+@helper
+def open_sums(job: Job, block_length: int, space: Workspace) -> Blocks:
+    """Lay out the scratch space, and choose the shifts."""
+    record, table, patch, band = job.record, job.table, job.patch, _band_of(job.record, job.patch)
+    blocks = lay_out(space.scratch, block_length, band.stop, (table[-2, ADDRESS] != 0) | (job.fading.rate != 0))
+    sample_rows(table, job.rows, job.extended & (job.fading.rate == 0), space.lines)
+    sample, out = (at(space.lines), 0, SAMPLE_ROWS), (blocks.right, VECTOR_BYTES, blocks.strip_step)
+    pack(table, (len(table) - 2, band.stop), sample, blocks.zeros, out)
+    p, skipped = record.p, patch.top - band.start
+    for j in range(0, band.stop, LANES):
+        shifts, exponents = choose_shift(blocks.right + j // LANES * blocks.strip_step, job.extended)
         store(shifts, blocks.shift + 8 * j)
-        if j >= start and patch.left == 0:
+        if j >= band.start and patch.left == 0:
             store(shifts, record.means, HIGH, skipped + j)
             store(exponents, record.exponents, skipped + j)
-    ones = p - skipped if p >= patch.top else p - patch.left if p < patch.right else stop
-    if ones < stop:
+    ones = p - skipped if p >= patch.top else p - patch.left if p < patch.right else band.stop
+    if ones < band.stop:
         store(-1.0, blocks.shift + 8 * ones)  # turns the absent column's zeros into ones
-
-    now, count, decay_sum, decay_squares = newest_time(table, rows, fading), 0.0, 0.0, 0.0
-    for done in range(0, length, block_length):
-        depth = smaller(block_length, length - done)
-        block, counts = (order, first + done, depth), (depth * 1.0, depth * 1.0, depth * 1.0)
-        if blocks.weights != 0:
-            counts = fill_weights(table, block, fading, now, blocks.weights)
-        count, decay_sum, decay_squares = count + counts[0], decay_sum + counts[1], decay_squares + counts[2]
-        if done > 0 and (extended or done % (block_length * _BLOCKS_PER_CARRY) == 0):
-            carry_patch(record, patch)
-        if in_place:
-            add_unpacked(record, table, first + done, depth, blocks, square_column(record, p + 1))
-        else:
-            _add_packed(band, blocks, table, block, smaller(block_length, length - done - depth), extended, space.lines)
-
-    close_sums(record, patch, extended)
     if patch.top == 0:
-        record.rows, record.newest, record.decay_sum, record.decay_squares = count, now, decay_sum, decay_squares
+        record.newest = job.now
+    return blocks
+
+
+@helper
+def open_block(job: Job, blocks: Blocks, done: int, block_length: int) -> tuple[int, int, int]:
+    """Write the weights of the block that follows `done` rows, count its rows, and return them."""
+    record, (order, first, length) = job.record, job.rows
+    depth = smaller(block_length, length - done)
+    block, counts = (order, first + done, depth), (depth * 1.0, depth * 1.0, depth * 1.0)
+    if blocks.weights != 0:
+        counts = fill_weights(job.table, block, job.fading, job.now, blocks.weights)
+    if job.patch.top == 0:
+        record.rows += counts[0]
+        record.decay_sum += counts[1]
+        record.decay_squares += counts[2]
+    if done > 0 and (job.extended or done % (block_length * _BLOCKS_PER_CARRY) == 0):
+        carry_patch(record, job.patch)
+    return block
+
+
+@helper
+def _add_block(
+    job: Job, blocks: Blocks, block: tuple[int, int, int], strips: int, unpacked: Any, lines: int, line_count: int
+) -> None:
+    """Pack a block from its first `strips` on, and add its products. The rest is as for `add_products`."""
+    band, table, extended, depth = _band_of(job.record, job.patch), job.table, job.extended, block[2]
+    rest, out = strips * LANES, (blocks.right + strips * blocks.strip_step, VECTOR_BYTES, blocks.strip_step)
+    shift = blocks.zeros if extended else blocks.shift + 8 * rest
+    pack(table[rest:], (len(table) - 2 - rest, band.stop - rest), block, shift, out)
+    passes = 1
+    if extended:
+        passes = 3 if split(blocks, band.stop, depth) else 1 + (blocks.weights != 0)
+    elif blocks.weights != 0:
+        weigh(blocks, band.start, band.stop, depth)
+    for step in range(passes):  # high by high, then the two products with a low part
+        left, right = blocks.left_low if step == 1 else blocks.left, blocks.right_low if step == 2 else blocks.right
+        factors = Factors(left, right, blocks.strip_step, depth, blocks.reach * (extended & (step == 0)))
+        add_products(band, factors, unpacked, lines, line_count if step == 0 else 1)
 
 
 @helper
@@ -222,9 +208,28 @@ def sum_band(
     fading: Fading,
     space: Workspace,
 ) -> None:
-    """Sum a band of an empty record. `rows` is (order, first, length), and `table` has the weights and times too."""
+    """Sum the first `band` of an empty record. `rows` is (order, first, length); `table` has weights and times too."""
     patch = Patch(band[0], band[1], 0, shared_width(record))
-    call_compiled(space.sum_patch, record, table, rows, patch, extended, fading, space)
+    job = Job(record, table, rows, patch, extended, fading, newest_time(table, rows, fading))
+    blocks = open_sums(job, space.block_length, space)
+    for done in range(0, rows[2], space.block_length):
+        _add_block(job, blocks, open_block(job, blocks, done, space.block_length), 0, None, at(space.lines), 1)
+    close_sums(record, patch, extended)
+
+
+@helper
+def job_of(task: Any, shape: Shape, records: Floats, table: Integers, order: int, fading: Fading) -> Job:
+    rows, patch = (order, task.first, task.stop - task.first), Patch(task.top, task.bottom, task.left, task.right)
+    record = record_at(shape, records, task.record)
+    return Job(record, table, rows, patch, task.extended != 0, fading, newest_time(table, rows, fading))
+
+
+@helper
+def _strips_for_tiles(job: Job, band: Band, blocks: Blocks) -> int:
+    """How many strips the tiles can pack as they go."""
+    is_plain = (job.rows[0] == 0) & (job.table[0, TYPE] == FLOAT64) & (blocks.weights == 0) & (not job.extended)
+    adjacent = smaller(smaller(job.table[0, ADJACENT], band.stop), band.width)
+    return int(smaller(adjacent // LANES, panel_strips(blocks.strip_step)) * (is_plain & (band.start == 0)))
 
 
 @kernel
@@ -244,9 +249,19 @@ def sum_dense(
         if index >= len(tasks):
             return
         task = tasks[index]
-        record, rows = record_at(shape, records, task.record), (order, task.first, task.stop - task.first)
-        patch = Patch(task.top, task.bottom, task.left, task.right)
-        call_compiled(space.sum_patch, record, table, rows, patch, task.extended != 0, fading, space)
+        band = _band_of(record_at(shape, records, task.record), Patch(task.top, task.bottom, task.left, task.right))
+        columns = space.band_table[: band.stop + 2]
+        _patch_table(table, task, band, columns)
+        job = job_of(task, shape, records, columns, order, fading)
+        blocks, length, step = open_sums(job, space.block_length, space), job.rows[2], columns[0, STEP]
+        strips = _strips_for_tiles(job, band, blocks)
+        for done in range(0, length, space.block_length):
+            block = _, first, depth = open_block(job, blocks, done, space.block_length)
+            upcoming = (order, first + depth, smaller(depth, length - done - depth))
+            line_count = list_lines(columns, len(columns), upcoming, space.lines)
+            unpacked = Unpacked(strips, columns[0, ADDRESS] + first * step, step, blocks.shift)
+            _add_block(job, blocks, block, strips, unpacked, at(space.lines), line_count)
+        close_sums(job.record, job.patch, job.extended)
 
 
 @kernel

@@ -131,8 +131,11 @@ def panel_strips(strip_step: int) -> int:
 
 
 @helper
-def add_products(band: Band, factors: Factors, unpacked: Unpacked, lines: int, line_count: int) -> None:
-    """Add left' right to a band, and meanwhile prefetch the listed lines, of which there is at least one."""
+def add_products(band: Band, factors: Factors, unpacked: Unpacked | None, lines: int, line_count: int) -> None:
+    """Add left' right to a band, and meanwhile prefetch the listed lines, of which there is at least one.
+
+    Where `unpacked` is None, the tiles that pack are not even compiled.
+    """
     start, stop, width = band.start, band.stop, band.width
     strip_step, depth, reach = factors.strip_step, factors.depth, factors.reach
     tallest = COMPENSATED_HEIGHT if reach != 0 else LANES
@@ -169,7 +172,7 @@ def add_products(band: Band, factors: Factors, unpacked: Unpacked, lines: int, l
                 if reach != 0:
                     bounds = (reach + 8 * i, reach + j * VECTOR_BYTES)
                     compensated_tile(size, out, left, right, ahead, band.plane_step, bounds)
-                elif i // LANES < end <= unpacked.strips:
+                elif unpacked is not None and i // LANES < end <= unpacked.strips:
                     source = Source(unpacked.address + 8 * i, unpacked.row_step, unpacked.shift + 8 * i)
                     packing_tile(size, out, left, right, ahead, source)
                 else:

@@ -17,14 +17,16 @@ features themselves, if they are so few that a strip would be mostly empty.
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import types
 
 from streamridge.kernels.blocks import Blocks
-from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper, kernel
 from streamridge.kernels.codegen.emit import F64, I64, Value, cases, emitted
 from streamridge.kernels.codegen.pairs import LOW
 from streamridge.kernels.codegen.simd import (
     at,
+    claim,
     load,
     load_first,
     load_scalar,
@@ -36,15 +38,14 @@ from streamridge.kernels.codegen.simd import (
     store,
     total,
 )
-from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, LEVEL, STEP, TYPE, Integers
-from streamridge.kernels.record import Record
+from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, STEP, TYPE, Floats, Integers
+from streamridge.kernels.gram import Workspace, close_sums, job_of, open_block, open_sums, square_column
+from streamridge.kernels.record import Record, Shape
 from streamridge.kernels.tile import PlainSum, Term, run_steps
-from streamridge.kernels.weights import gather
+from streamridge.kernels.weights import Fading, gather
 
-MOST_FEATURES = 4 * LANES
-BLOCK_LENGTH = 128
-"""Short enough that rows of several strips stay in the first-level cache from tile to tile."""
-
+_MOST_FEATURES = 4 * LANES
+_BLOCK_LENGTH = 128  # for rows of several strips, which should stay in the first-level cache from tile to tile
 _PARTNERS = 3 if LANES == 8 else 2  # as many as the registers hold the sums of
 _MOST_SUMMED_DOWN = LANES // 2 - 1
 _WIDEST_GAP = 2 * LINE_BYTES  # between rows: prefetching reads it too
@@ -138,10 +139,10 @@ def _column_of(vectors: list[Value], j: int) -> Value:
     return column
 
 
-def _emit_sums_down(products: Any, p: Value, square_column: Value, rows: _Rows, given: _Given, features: int) -> None:
+def _emit_sums_down(products: Any, p: Value, target_square: Value, rows: _Rows, given: _Given, features: int) -> None:
     columns = [*range(features), p, p + 1]
     cells = {(i, j): at(products, columns[i], columns[j]) for i in range(len(columns)) for j in range(i + 1)}
-    cells[max(cells)] = at(products, p + 1, square_column)
+    cells[max(cells)] = at(products, p + 1, target_square)
     sums = {cell: PlainSum(address) for cell, address in cells.items()}
     shifts = [load_scalar(rows.shift + column * 8) for column in columns]
 
@@ -165,24 +166,23 @@ def _emit_sums_down(products: Any, p: Value, square_column: Value, rows: _Rows, 
 
 
 @emitted(types.void)
-def _sum_down(products: Any, p: Any, square_column: Any, rows: _Rows, given: _Given, features: Any) -> None:
+def _sum_down(products: Any, p: Any, target_square: Any, rows: _Rows, given: _Given, features: Any) -> None:
     """Add the products of the ones, the target, and none or all of the features. It fills `rows.targets`."""
     for count in cases(features, range(_MOST_SUMMED_DOWN + 1)):
-        _emit_sums_down(products, p, square_column, rows, given, count)
+        _emit_sums_down(products, p, target_square, rows, given, count)
 
 
-@helper
-def can_sum_unpacked(record: Record, table: Integers) -> bool:
+def can_sum_unpacked(shape: Shape, table: Integers) -> bool:
     """Whether these are a few float64 features side by side, in rows that all but touch, and one float64 target."""
-    p = record.p
-    features = (table[0, TYPE] == FLOAT64) & (table[0, ADJACENT] >= p) & (0 < table[0, STEP] <= 8 * p + _WIDEST_GAP)
-    target = (table[p + 1, TYPE] == FLOAT64) & (table[p + 1, LEVEL] < 0)
-    return bool(features & target & (record.k == 1) & (0 < p <= MOST_FEATURES) & (table[0, ADDRESS] != 0))
+    if shape.k != 1 or not 0 < shape.p <= _MOST_FEATURES:
+        return False
+    first, target = table[0].tolist(), table[shape.p + 1].tolist()
+    side_by_side = first[ADJACENT] >= shape.p and 0 < first[STEP] <= 8 * shape.p + _WIDEST_GAP
+    return bool(side_by_side and first[TYPE] == target[TYPE] == FLOAT64)
 
 
 @helper
-def add_unpacked(record: Record, table: Integers, first: int, depth: int, blocks: Blocks, square_column: int) -> None:
-    """Add the products of a block of rows to the low plane. The target's square goes in `square_column`."""
+def _add_block(record: Record, table: Integers, first: int, depth: int, blocks: Blocks) -> None:
     shift, weights, targets = blocks.shift, blocks.weights, blocks.right
     p, step, sums, ones = record.p, table[0, STEP], record.products[LOW], targets + 8 * depth + VECTOR_BYTES
     store(splat(1.0), ones)
@@ -190,7 +190,7 @@ def add_unpacked(record: Record, table: Integers, first: int, depth: int, blocks
     given = _Given(given_targets, weights if weights != 0 else ones, VECTOR_BYTES if weights != 0 else 0)
     rows = _Rows(table[0, ADDRESS] + first * step, step, depth, shift, weights, targets)
     are_few = (p <= _MOST_SUMMED_DOWN) & (step == 8 * p)
-    _sum_down(sums, p, square_column, rows, given, p if are_few else 0)
+    _sum_down(sums, p, square_column(record, p + 1), rows, given, p if are_few else 0)
     if are_few:
         return
 
@@ -202,3 +202,28 @@ def add_unpacked(record: Record, table: Integers, first: int, depth: int, blocks
         for partner in range(0, strip + 1, _PARTNERS):
             _run_tile(sums, p, rows, _Tile(strip, partner, smaller(strip - partner, _PARTNERS), ahead, advance))
             ahead += advance * depth
+
+
+@kernel
+def sum_unpacked(
+    counter: Integers,
+    tasks: np.ndarray,
+    shape: Shape,
+    records: Floats,
+    table: Integers,
+    order: int,
+    fading: Fading,
+    space: Workspace,
+) -> None:
+    """Like `sum_dense`, for plain sums of whole records, whose rows come in order and `can_sum_unpacked`."""
+    block_length = _BLOCK_LENGTH if shape.p > LANES else space.block_length
+    while True:
+        index = claim(counter)
+        if index >= len(tasks):
+            return
+        job = job_of(tasks[index], shape, records, table, order, fading)
+        blocks = open_sums(job, block_length, space)
+        for done in range(0, job.rows[2], block_length):
+            _, first, depth = open_block(job, blocks, done, block_length)
+            _add_block(job.record, table, first, depth, blocks)
+        close_sums(job.record, job.patch, job.extended)

@@ -5,6 +5,7 @@ the patches of the output follow the number of threads, so that number changes n
 """
 
 import math
+from enum import Enum
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -36,6 +37,10 @@ def dense_row_work(shape: Shape) -> int:
     return (shape.p + 9) * (shape.p + 7 + 2 * shape.k)
 
 
+class _Method(Enum):
+    PACKED, UNPACKED, SPARSE = range(3)
+
+
 class _Schedule(NamedTuple):
     tasks: np.ndarray
     records: int
@@ -46,20 +51,17 @@ class _Schedule(NamedTuple):
     """The most that any task packs."""
 
 
-def _patches_of(shape: Shape, dense: bool, threads: int) -> list[Patch]:
+def _patches_of(shape: Shape, method: _Method, threads: int) -> list[Patch]:
     """How so many threads share one record."""
     width = padded(shape.p + 1)
-    if not dense:
+    if method is _Method.SPARSE:
         cuts = bands(shape.columns, min(threads, 1 + shape.columns // 32), width).tolist()
         return [Patch(top, bottom, 0, width) for top, bottom in pairwise(cuts)][::-1]
-    may_be_unpacked = (
-        shape.k == 1 and shape.p <= unpacked.MOST_FEATURES
-    )  # a part of it would be summed in another order
-    return patches(shape.columns, width, 1 if may_be_unpacked else threads)
+    return patches(shape.columns, width, threads if method is _Method.PACKED else 1)
 
 
 def _schedule(
-    bounds: Integers, extended: np.ndarray, shape: Shape, row_work: int, dense: bool, threads: int
+    bounds: Integers, extended: np.ndarray, shape: Shape, row_work: int, method: _Method, threads: int
 ) -> _Schedule:
     sizes, total = np.diff(bounds), int(bounds[-1] - bounds[0])
     affordable = _STRETCHES_BYTES // (8 * record_size(shape))
@@ -71,7 +73,7 @@ def _schedule(
 
     threads = max(1, min(threads, total * row_work // WORK_PER_THREAD))
     sharing = threads // math.gcd(threads, len(group)) if len(group) < 2 * threads else 1
-    parts = _patches_of(shape, dense, sharing)
+    parts = _patches_of(shape, method, sharing)
 
     tasks = np.empty((len(parts), len(group)), gram.TASK)
     tasks["first"] = bounds[group] + sizes[group] * stretch // counts[group]
@@ -85,8 +87,8 @@ def _schedule(
 
 
 @lru_cache(maxsize=256)
-def _single_schedule(n: int, extended: bool, shape: Shape, row_work: int, dense: bool, threads: int) -> _Schedule:
-    return _schedule(np.array([0, n]), np.array([extended]), shape, row_work, dense, threads)
+def _single_schedule(n: int, extended: bool, shape: Shape, row_work: int, method: _Method, threads: int) -> _Schedule:
+    return _schedule(np.array([0, n]), np.array([extended]), shape, row_work, method, threads)
 
 
 def summarise(
@@ -97,22 +99,23 @@ def summarise(
     weights_and_times = [batch.rows.weights, batch.rows.times]
     if matrix is None:
         row_work, table = dense_row_work(shape), batch.column_table(shape.p, shape.k, weights_and_times)
+        as_they_lie = extended is False and placement.order is None and unpacked.can_sum_unpacked(shape, table)
+        method = _Method.UNPACKED if as_they_lie else _Method.PACKED
     else:
-        entries = matrix.nnz // matrix.shape[0] + 2
+        method, entries = _Method.SPARSE, matrix.nnz // matrix.shape[0] + 2
         row_work = _WORK_PER_SPARSE_PAIR * entries * (entries // 2 + shape.k)
         table = column_table([*batch.targets, *weights_and_times], shape.k + 2)
     if count == 1 and isinstance(extended, bool):
-        schedule = _single_schedule(placement.bounds.item(1), extended, shape, row_work, matrix is None, threads)
+        schedule = _single_schedule(placement.bounds.item(1), extended, shape, row_work, method, threads)
     else:
-        schedule = _schedule(
-            placement.bounds, np.broadcast_to(extended, count), shape, row_work, matrix is None, threads
-        )
+        schedule = _schedule(placement.bounds, np.broadcast_to(extended, count), shape, row_work, method, threads)
     records = Records.empty(shape, schedule.records)
 
     def work(counter: Integers) -> None:
         common = (counter, schedule.tasks, shape, records.values, table, address_of(placement.order), fading)
         if batch.sparse is None:  # naming the batch keeps its memory alive
-            gram.sum_dense(*common, gram.new_workspace(shape, schedule.packed_columns))
+            summer = unpacked.sum_unpacked if method is _Method.UNPACKED else gram.sum_dense
+            summer(*common, gram.new_workspace(shape, schedule.packed_columns))
         else:
             sparse.sum_sparse(*common, matrix_table(matrix), sparse.new_sparse_workspace(shape))
 
