@@ -132,7 +132,11 @@ def test_many_targets_are_solved_and_checked_together(p, k):
     X = X * 10.0 ** np.linspace(-3, 3, p)
     X[:, 5] = 7.0
     models = [feed(StreamingRidge(precision="extended", threads=threads), X, Y, 900).solve() for threads in (1, 3)]
-    assert_fit(models[0], batch_fit(X, Y))
+    centred = X - X.mean(axis=0)
+    expected = np.linalg.lstsq(
+        np.vstack([centred, np.eye(p)]), np.vstack([Y - Y.mean(axis=0), np.zeros((p, k))]), None
+    )[0]
+    assert np.linalg.norm(models[0].coef.T - expected, axis=0).max() <= 1e-9 * np.linalg.norm(expected, axis=0).min()
     np.testing.assert_array_equal(models[0].coef, models[1].coef)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamridge.kernels.blocks import SAMPLE_ROWS, sample_rows
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
 from streamridge.kernels.codegen.pairs import (
     HIGH,
@@ -37,7 +38,6 @@ from streamridge.kernels.codegen.simd import (
     store,
 )
 from streamridge.kernels.columns import ADDRESS, Floats, Integers, aligned_zeros
-from streamridge.kernels.gram import SAMPLE_ROWS, sample_rows
 from streamridge.kernels.pack import list_lines, pack, row_at
 from streamridge.kernels.record import EXTENDED_ROUNDOFF, Record, Shape, record_at
 from streamridge.kernels.weights import Fading, fill_weights, newest_time
