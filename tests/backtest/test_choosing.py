@@ -39,6 +39,38 @@ def test_rows_that_one_candidate_cannot_predict_count_for_none():
     assert_close(test.errors[:, 0], ((predictions - rows["y"][:, None])[common] ** 2).mean(axis=0))
 
 
+def test_the_first_wild_fits_do_not_choose_the_best():
+    rng = np.random.default_rng(8)
+    X = rng.normal(size=(8000, 10))
+    rows = {"X": X, "y": X.sum(axis=1) + rng.normal(size=8000), "keys": np.arange(8000) % 20}
+    default, hasty = (Backtest(KeyedRidge(StreamingRidge()), min_rows=n, alphas=[1e-9, 30]) for n in (None, 1))
+    np.testing.assert_array_equal(default.run(**rows).predictions, hasty.run(**rows).predictions)
+    assert (default.best_alpha, hasty.best_alpha) == (1e-9, 30)
+    assert default.errors.min() < 1.2
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "qr"])
+@pytest.mark.parametrize(
+    ("memories", "needed"),
+    [
+        ([Window(5, 1), Decay(3)], 16),
+        ([Window(5, 1), Window(12, 3)], 10),
+        ([Window(5, 1), Window(600 * MINUTE, 60 * MINUTE)], 16),
+    ],
+)
+def test_labels_are_scored_once_the_longest_memory_is_warm(memories, needed, solver):
+    X, y = rows_of(60).values()
+    Y, weights = np.column_stack([y, -y]), np.ones(60)
+    Y[:20, 1], weights[:4] = np.nan, 0
+    test = Backtest(StreamingRidge(solver=solver), memories=memories)
+    rows = {"X": np.column_stack([X, np.ones(60)]), "y": Y, "weights": weights, "time": np.arange(60.0)}
+    runs = in_chunks(test, rows, [7, 30])
+    scored = np.concatenate([steps.scored for steps in runs])
+    np.testing.assert_array_equal(scored, np.arange(60)[:, None] >= np.array([4, 20]) + needed)
+    predictions = np.concatenate([steps.predictions for steps in runs])
+    assert_close(test.errors[:, 0], [np.mean((predictions[:, m, 0] - Y)[scored] ** 2) for m in range(2)])
+
+
 @pytest.mark.parametrize("memory", MEMORIES, ids=repr)
 @pytest.mark.parametrize(("borrow", "folds"), [(0, None), (0, 3), (5, None)])
 def test_the_model_taken_out_has_learned_every_label_and_goes_on(memory, borrow, folds, tmp_path):
@@ -91,7 +123,7 @@ def test_no_setting_beats_zero_on_noise_20_steps_ahead(by_time):
     grid = {"memories": [Decay(5), Decay(50), Decay(500), Window(40, 1), None], "alphas": [0.1, 100, 1e6]}
     time = {"time": 60.0 * np.arange(len(y))} if by_time else {}
     honest, leaky = (Backtest(StreamingRidge(), delay, **grid) for delay in (20 * MINUTE if by_time else 20, 0))
-    scored = ~np.isnan(honest.run(X, y, **time).predictions[:, 0, 0])
+    scored = honest.run(X, y, **time).scored
     leaky.run(X, y, **time)
     assert honest.errors.min() > np.mean(y[scored] ** 2)
     assert leaky.errors.min() < 0.5 * np.mean(y**2)

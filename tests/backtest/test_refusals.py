@@ -59,6 +59,16 @@ def test_bad_runs(test, extra, message):
         test.run(**rows_of(4) | extra)
 
 
+@pytest.mark.parametrize("borrow", [0, 1])
+def test_a_row_that_goes_back_in_time_is_listed_by_its_place_in_its_run(borrow):
+    test = Backtest(KeyedRidge(StreamingRidge(on_invalid="skip"), borrow), delay=3)
+    test.run(**rows_of(4), keys=[0, 1, 0, 1], time=[1, 2, 3, 4])
+    with pytest.raises(InputError) as raised:
+        test.run(**rows_of(4), keys=[0, 1, 0, 1], time=[6, 7, 5, 8])
+    [(row, reason)] = raised.value.refused
+    assert (row, str(raised.value)) == (2, f"row 2: {reason}")
+
+
 def test_each_key_may_come_in_its_own_order_of_time():
     rows = rows_of(300, keys=4) | {"time": times_of(300)}
     by_key, template = np.argsort(rows["keys"], kind="stable"), KeyedRidge(StreamingRidge(memory=Decay(HOUR)))
@@ -114,6 +124,13 @@ def test_a_fit_that_fails_raises_or_is_skipped():
     steps = Backtest(StreamingRidge(0, solver="cholesky", on_invalid="skip")).run(X, y)
     assert np.isnan(steps.predictions[2])
     assert steps.predictions[5] == pytest.approx(5)
+
+
+def test_no_best_is_chosen_from_cold_fits_alone():
+    test = Backtest(StreamingRidge(), alphas=[1, 2])
+    assert not test.run(**rows_of(12)).scored.any()
+    with pytest.raises(NoDataError, match="min_rows"):
+        test.model()
 
 
 def test_before_any_rows():

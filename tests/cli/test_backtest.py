@@ -97,7 +97,9 @@ def test_labels_wait_for_their_delay_in_time(cli, history):
     days = np.arange(240) // 3
     expected = replayed(history, lambda row: history.w * (days <= days[row] - 2) * 0.5 ** ((days[row] - 2 - days) / 7))
     assert_written(expected)
-    mean_square = np.average((expected - history.y)[6:] ** 2, weights=history.w[6:])
+    warm = np.array([np.count_nonzero(history.w[days <= day - 2]) >= 14 for day in days])
+    mean_square = np.average((expected - history.y)[warm] ** 2, weights=history.w[warm])
+    assert result["scored"] == np.count_nonzero(history.w[warm])
     assert result["best"] == {"half_life": "7d", "alpha": 1, "rmse": pytest.approx(mean_square**0.5)}
 
 

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from streamridge.backtest.progress import Progress, Results
 from streamridge.backtest.schedule import Delay
@@ -30,6 +30,10 @@ Model = TypeVar("Model", StreamingRidge, KeyedRidge)
 
 MOST_CANDIDATES = 10_000
 _BEST: Any = object()
+_NOTHING_SCORED = (
+    "no data: no labelled row has been predicted by every candidate from enough rows; "
+    "run more rows, or give a small min_rows"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +47,8 @@ class Steps:
     coef: Floats | None
     """With `coef=True`, those that predicted each row, with the `features` on the last axis."""
     intercept: Floats | None
+    scored: NDArray[np.bool_]
+    """Which labels count in `errors`. It has the shape of y."""
     features: tuple[str, ...]
     refused: tuple[Refusal, ...]
     """The invalid rows that were skipped."""
@@ -60,7 +66,8 @@ class Backtest(Generic[Model]):
     Args:
         template: A `StreamingRidge` or `KeyedRidge` with no rows. It is left as it is.
         delay: How late labels are: a number of the same key's rows, or a `timedelta`.
-        min_rows: A row whose fit has fewer rows is predicted as NaN.
+        min_rows: A row whose fit has fewer rows is predicted as NaN. By default one row is enough for a prediction,
+            but `errors` leaves out the wild fits at each key's start.
         memories: Candidates for the template's memory, all scored on the same rows.
         alphas: Candidates for its alpha.
     """
@@ -69,7 +76,7 @@ class Backtest(Generic[Model]):
         self,
         template: Model,
         delay: int | timedelta = 0,
-        min_rows: int = 1,
+        min_rows: int | None = None,
         memories: Iterable[Memory] | None = None,
         alphas: ArrayLike | None = None,
     ) -> None:
@@ -78,8 +85,6 @@ class Backtest(Generic[Model]):
                 f"the template is {shown(template)}; "
                 "expected a StreamingRidge or a KeyedRidge with no rows, such as ridge.blank()"
             )
-        if isinstance(min_rows, bool) or not isinstance(min_rows, Integral) or not 1 <= min_rows < 2**53:
-            raise InputError(f"min_rows is {shown(min_rows)}; expected a whole number of rows, at least 1")
         self._template: Model = template.blank()
         options, blank = template.options, self._template._state
         self._is_grid: bool = memories is not None or alphas is not None
@@ -92,7 +97,7 @@ class Backtest(Generic[Model]):
         # Extended sums suit every alpha, and keep the results from depending on where the chunks are cut.
         settings = [replace(options, memory=memory, precision="extended") for memory in self.memories]
         states = [State(each, blank.keys is not None, blank.borrow) for each in settings]
-        self._progress: Progress = Progress(states, self.alphas, Delay.of(delay), int(min_rows))
+        self._progress: Progress = Progress(states, self.alphas, Delay.of(delay), _checked_min_rows(min_rows))
 
     def run(
         self, X: Any, y: Any, *, keys: Any = None, time: Any = None, weights: Any = None, coef: bool = False
@@ -115,10 +120,16 @@ class Backtest(Generic[Model]):
         if not delivery.X.length:
             cells = (len(self.memories), len(self.alphas), schema.k if schema else delivery.y.width)
             results = Results.empty(0, 0, cells, len(features))
-        grid = slice(None) if self._is_grid else 0
-        predictions, coefs, intercepts = (array[:, grid, grid, 0 if flat else slice(None)] for array in results)
+        grid, targets = slice(None) if self._is_grid else 0, 0 if flat else slice(None)
         self._progress = progress
-        return Steps(predictions, coefs if coef else None, intercepts if coef else None, features, tuple(refused))
+        return Steps(
+            results.predictions[:, grid, grid, targets],
+            results.coefs[:, grid, grid, targets] if coef else None,
+            results.intercepts[:, grid, grid, targets] if coef else None,
+            results.scored[:, targets],
+            features,
+            tuple(refused),
+        )
 
     def _check_arguments(self, delivery: Delivery) -> None:
         progress, has_time = self._progress, "time" in delivery.vectors
@@ -136,13 +147,13 @@ class Backtest(Generic[Model]):
 
     @property
     def errors(self) -> Floats:
-        """(memories, alphas): the weighted mean squared error so far, over the labels that all of them predicted."""
+        """(memories, alphas): the weighted mean squared error so far, over the labels that were `scored`."""
         return self._progress.history.mean_errors()
 
     def _best(self) -> tuple[int, int]:
         errors = self.errors
         if errors.size > 1 and np.isnan(errors).all():
-            raise NoDataError("no data: no labelled row has been predicted by every candidate; run more rows")
+            raise NoDataError(_NOTHING_SCORED)
         return divmod(int(errors.argmin()), len(self.alphas))
 
     @property
@@ -182,7 +193,7 @@ class Backtest(Generic[Model]):
 
         progress = self._progress
         if np.isnan(self.errors).all():
-            raise NoDataError("no data: no labelled row has been predicted yet; call run first")
+            raise NoDataError(_NOTHING_SCORED)
         names = progress.schema.targets.names
         index = names.index(target) if target in names else target
         if not isinstance(index, Integral) or not 0 <= int(index) < len(names):
@@ -192,6 +203,14 @@ class Backtest(Generic[Model]):
     def __repr__(self) -> str:
         grid = f"{len(self.memories)} x {len(self.alphas)} candidates"
         return f"<Backtest: {grid}, {self._progress.history.rows:,} rows>"
+
+
+def _checked_min_rows(given: Any) -> int | None:
+    if given is None:
+        return None
+    if isinstance(given, bool) or not isinstance(given, Integral) or not 1 <= int(given) < 2**53:
+        raise InputError(f"min_rows is {shown(given)}; expected a whole number of rows, at least 1")
+    return int(given)
 
 
 def _checked_memories(given: Any) -> tuple[Memory, ...]:

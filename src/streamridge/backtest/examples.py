@@ -75,18 +75,10 @@ class _Labels(Numbers):
             yield from value_faults(rows[~is_null], given, subject, f"{VALID_NUMBER}, or a null for no label")
 
 
-def schema_for(state: State, piece: Delivery) -> Schema:
-    """The schema to read a piece by: the model's own, or the one that the piece gives it."""
-    X, y, options = piece.X, piece.y, state.options
-    schema = state.schema or Schema.of(X, y, piece.flat, options.declared, options.on_invalid == "skip")
-    schema = schema.keyed_by(piece.key_columns)
-    return schema.adopting(X.names_to_adopt(), [piece.target_name] if piece.target_name else y.names_to_adopt())
-
-
 def read_examples(piece: Delivery, start: int, states: Sequence[State]) -> tuple[Examples, list[Refusal]]:
     """Read a piece that starts at this row of a run, and give every state its new levels and keys."""
     first, options = states[0], states[0].options
-    schema, threads = schema_for(first, piece), options.threads or available_cores()
+    schema, threads = first.schema_for(piece), options.threads or available_cores()
     reading = Reading(piece, schema, None, options.time_unit)
     reading.targets = _Labels(piece.y, reading.targets.keys, "target")
     rows, targets = reading.rows, np.ascontiguousarray(_joined(reading.targets.blocks, schema.k, piece.X.length))

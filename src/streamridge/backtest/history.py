@@ -41,12 +41,11 @@ class History:
             self.squares, self.weights = (_padded(sums[::2] + sums[1::2]) for sums in (self.squares, self.weights))
             self.coefs, self.times = None if self.coefs is None else self.coefs[::2], self.times[::2]
 
-    def add(self, examples: Examples, predictions: Floats, sampled_coefs: Floats) -> None:
+    def add(self, examples: Examples, predictions: Floats, scored: np.ndarray, sampled_coefs: Floats) -> None:
         by_candidate = predictions.reshape(examples.length, -1, predictions.shape[-1])
         targets, weights = address_of(examples.targets), address_of(examples.weights)
-        add_errors(
-            by_candidate, targets, weights, self.rows, self.shift, self.squares.reshape(PERIODS, -1), self.weights
-        )
+        squares = self.squares.reshape(PERIODS, -1)
+        add_errors(by_candidate, scored, targets, weights, self.rows, self.shift, squares, self.weights)
         times = np.full(len(sampled_coefs), np.nan)
         if examples.times is not None:
             times = examples.times[self.first_sample :: self.period]

@@ -3,11 +3,10 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from streamridge.backtest.progress import Progress
 from streamridge.memory import Decay, Window
-from streamridge.tuning.plots import _MOST_NAMED, _label
+from streamridge.tuning.legends import MOST_NAMED, add_legend, shortened
 
 _ERROR_POINTS = 64  # few enough for each to be a steady mean
 _SETTLED = 0.1  # the share of the rows after which the coefficients set the scale
@@ -21,17 +20,11 @@ def _described(memory: Decay | Window | None) -> str:
     return text.replace(", 0:00:00", "") + unit
 
 
-def _add_legend(axes: Axes, lines: list[Line2D], names: list[str]) -> None:
-    legend = axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
-    for text in legend.get_texts():
-        text.set(parse_math=False, usetex=False)
-
-
 def _draw_errors(axes: Axes, progress: Progress, moments: np.ndarray) -> None:
     """A line for each memory at its best alpha, or for each alpha if there is one memory."""
     history, errors = progress.history, progress.history.mean_errors()
     cells = list(enumerate(errors.argmin(axis=1))) if len(errors) > 1 else [(0, a) for a in range(errors.shape[1])]
-    cells = sorted(cells, key=errors.__getitem__)[:_MOST_NAMED]
+    cells = sorted(cells, key=errors.__getitem__)[:MOST_NAMED]
     starts = np.arange(0, len(moments), -(-len(moments) // _ERROR_POINTS))
     squares, weights = np.add.reduceat(history.squares, starts), np.add.reduceat(history.weights, starts)
     scored, lines, names = weights > 0, [], []
@@ -42,7 +35,7 @@ def _draw_errors(axes: Axes, progress: Progress, moments: np.ndarray) -> None:
         names.append(
             f"{_described(progress.states[memory].options.memory)}, alpha {penalty}: {errors[memory, alpha]:.4g}"
         )
-    _add_legend(axes, lines, names)
+    add_legend(axes, lines, names)
     if axes.dataLim.y1 > 20 * axes.dataLim.y0 > 0:
         axes.set_yscale("log")
     axes.set(title="Error on rows not yet learned", ylabel="mean squared error")
@@ -59,13 +52,13 @@ def draw(progress: Progress, memory: int, alpha: int, target: int) -> Figure:
 
     coefs = history.coefs[:, memory, alpha, target]
     settled = np.nan_to_num(coefs[int(_SETTLED * len(coefs)) :])
-    largest = np.argsort(-np.abs(settled).mean(axis=0), kind="stable")[:_MOST_NAMED]
+    largest = np.argsort(-np.abs(settled).mean(axis=0), kind="stable")[:MOST_NAMED]
     lines = coef_axes.plot(moments, coefs[:, largest], "." if is_keyed else "-", markersize=3, linewidth=1)
-    _add_legend(coef_axes, lines, [_label(schema.features[feature]) for feature in largest])
+    add_legend(coef_axes, lines, [shortened(schema.features[feature]) for feature in largest])
     if len(largest) and (margin := 0.1 * np.ptp(shown := settled[:, largest])) > 0:  # the first fits may be wild
         coef_axes.set_ylim(shown.min() - margin, shown.max() + margin)
     which = "Coefficients" if len(largest) == schema.p else f"The {len(largest)} largest coefficients"
-    title = f"{which} for {_label(schema.targets.names[target])}{', of a sample of the keys' * is_keyed}"
+    title = f"{which} for {shortened(schema.targets.names[target])}{', of a sample of the keys' * is_keyed}"
     coef_axes.set_title(title, parse_math=False, usetex=False)
     coef_axes.set(xlabel="time (UTC)" if is_timed else "row", ylabel="coefficient")
     for axes in (error_axes, coef_axes):

@@ -4,18 +4,18 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy, deepcopy
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.backtest.examples import Examples, read_examples, schema_for, widened
+from streamridge.backtest.examples import Examples, read_examples, widened
 from streamridge.backtest.history import History
 from streamridge.backtest.kernels.answering import Output
 from streamridge.backtest.kernels.ordering import LABELLED, REFUSED, RELEASED
 from streamridge.backtest.schedule import Delay, OutOfOrder, schedule
 from streamridge.backtest.track import follow, learn, reach_of
 from streamridge.backtest.walks import Unsolved
+from streamridge.backtest.warm_up import longest_warm_ups
 from streamridge.errors import InputError, Refusal
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.schema import Schema
@@ -33,15 +33,17 @@ _SECONDS_BEFORE_BAR = 1
 
 
 class Results(NamedTuple):
-    """Each array is (rows, memories, alphas, targets), and `coefs` has the features too."""
+    """The first three are (rows, memories, alphas, targets), `coefs` with the features too. Then (rows, targets)."""
 
     predictions: Floats
     coefs: Floats
     intercepts: Floats
+    scored: np.ndarray
 
     @classmethod
     def empty(cls, rows: int, sampled_rows: int, cells: tuple[int, ...], p: int) -> "Results":
-        return cls(np.empty((rows, *cells)), np.empty((sampled_rows, *cells, p)), np.empty((sampled_rows, *cells)))
+        coefs, intercepts = np.empty((sampled_rows, *cells, p)), np.empty((sampled_rows, *cells))
+        return cls(np.empty((rows, *cells)), coefs, intercepts, np.ones((rows, cells[-1]), bool))
 
 
 @contextmanager
@@ -58,10 +60,12 @@ def _progress_bar(rows: int) -> Iterator[Callable[[int], object]]:
 
 
 class Progress:
-    def __init__(self, states: list[State], alphas: Sequence[Alpha], delay: Delay, min_rows: int) -> None:
+    def __init__(self, states: list[State], alphas: Sequence[Alpha], delay: Delay, min_rows: int | None) -> None:
         self.states = states
         """One for each memory. They all have the same schema, and the same numbers for their keys."""
-        self.alphas, self.delay, self.min_rows = alphas, delay, min_rows
+        self.alphas, self.delay, self.min_rows = alphas, delay, min_rows or 1
+        memories = [state.options.memory for state in states]
+        self.longest_warm_ups = longest_warm_ups(memories) if min_rows is None else [0.0] * len(states)
         self.history = History(len(states), len(alphas))
         self.kept: Examples | None = None
         """The rows that wait for their labels, and those that a window holds as they came."""
@@ -114,7 +118,7 @@ class Progress:
     def _pieces(self, delivery: Delivery) -> Iterator[tuple[int, Delivery]]:
         first, start = self.states[0], 0
         while start < delivery.X.length:
-            schema = schema_for(first, delivery)
+            schema = first.schema_for(delivery)
             rows = min(
                 _MOST_WIDENING_ROWS if schema.levels else _MOST_PIECE_ROWS, _PIECE_VALUES // (schema.p + schema.k)
             )
@@ -125,7 +129,7 @@ class Progress:
             stop = min(start + rows, delivery.X.length)
             vectors = {what: vector[start:stop] for what, vector in delivery.vectors.items()}
             part = delivery._replace(X=delivery.X.slice(start, stop), y=delivery.y.slice(start, stop), vectors=vectors)
-            for offset, piece in part.pieces(None, partial(schema_for, first)):
+            for offset, piece in part.pieces(None, first.schema_for):
                 yield start + offset, piece
             start = stop
 
@@ -142,7 +146,7 @@ class Progress:
         if not wants_coefs:
             first_sample, shift = history.first_sample, history.shift
             sampled = Results.empty(0, len(range(new.length)[samples]), self._cells, self.schema.p)
-            results = sampled._replace(predictions=results.predictions)
+            results = sampled._replace(predictions=results.predictions, scored=results.scored)
         if (is_refused := new.kinds == REFUSED).any():
             results.predictions[is_refused] = results.coefs[:] = results.intercepts[:] = np.nan
 
@@ -152,14 +156,18 @@ class Progress:
         try:
             plan = schedule(examples, first_row, self.delay, reach, borrows)
             for memory, state in enumerate(self.states if len(plan.predicted) else ()):
-                out = Output(first_row, *results, first_sample, shift, np.empty((0, 0), bool), memory, 0)
+                answers = results.predictions, results.coefs, results.intercepts
+                flags = np.empty((0, 0), bool), results.scored
+                out = Output(first_row, *answers, first_sample, shift, *flags, self.longest_warm_ups[memory], memory, 0)
                 follow(state, self.alphas, self.min_rows, examples, plan, reach, out)
         except OutOfOrder as late:
             among = "" if borrows or examples.keys is None else " of its key"
-            raise InputError(
-                f"row {start + late.args[0] - first_row}: its time is before that of an earlier row{among}, whose "
-                "label it must not see; expected rows in order of time, so sort them by it"
-            ) from None
+            refusal = Refusal(
+                int(start + late.args[0] - first_row),
+                f"its time is before that of an earlier row{among}, whose label it must not see; "
+                "expected rows in order of time, so sort them by it",
+            )
+            raise InputError(f"row {refusal.row}: {refusal.reason}", [refusal]) from None
         except Unsolved as unsolved:
             row, error = unsolved.args
             error.args = (
@@ -169,4 +177,4 @@ class Progress:
             raise error from None
         if len(plan.predicted):
             self.kept = examples.taken(plan.kept)
-        history.add(new, results.predictions, results.coefs[samples] if wants_coefs else results.coefs)
+        history.add(new, results.predictions, results.scored, results.coefs[samples] if wants_coefs else results.coefs)

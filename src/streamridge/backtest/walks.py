@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.backtest.examples import Examples
-from streamridge.backtest.kernels.answering import Asked, Feed, Output
+from streamridge.backtest.kernels.answering import ROWS_PER_FEATURE, SPARE_ROWS, Asked, Feed, Output
 from streamridge.backtest.kernels.lanes import OWN_BUNDLES, PLAN_LENGTH, STRETCH, accumulate, walk
 from streamridge.backtest.kernels.replay import FIRST_TOTAL, NEXT_PREDICTED, Replay, answer_rows, take_totals
 from streamridge.backtest.schedule import Schedule
@@ -15,7 +15,7 @@ from streamridge.errors import SolverError
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.codegen.compiler import LANES
 from streamridge.kernels.columns import Floats, Integers, address_of, aligned_zeros
-from streamridge.kernels.equations import Objective
+from streamridge.kernels.equations import SMALLEST_SQUARES, Objective
 from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import record_size
 from streamridge.kernels.slots import ALL_FOLDS
@@ -171,6 +171,9 @@ class Walk(NamedTuple):
     def _answer_carefully(self, row: int, moments: Moments) -> None:
         out, x = self.out, self.examples.features[row]
         place = row - out.first_row
+        varying = np.count_nonzero(moments.squares[: moments.p] >= SMALLEST_SQUARES)
+        if moments.rows < min(SPARE_ROWS + ROWS_PER_FEATURE * int(varying), out.longest_warm_up):
+            out.scored[place, self.targets] = False
         for alpha in np.flatnonzero(out.unanswered[place] | (self.asked is None)).tolist():
             lines = self._fit(row, moments, self.candidates[alpha])
             cell = (out.memory, alpha, self.targets)

@@ -112,7 +112,7 @@ def _add_backtest(parser: argparse.ArgumentParser) -> None:
     group = _add_model(parser)
     group.add_argument("--delay", type=values.span, default=0, metavar="SPAN", help="how late a target is known")
     group.add_argument(
-        "--min-rows", type=values.row_count, default=1, metavar="N", help="predict only from N rows or more"
+        "--min-rows", type=values.row_count, metavar="N", help="predict and score only from N rows or more"
     )
     group.add_argument("--solver", metavar="NAME", help="auto, or one that `streamridge solvers` lists")
 

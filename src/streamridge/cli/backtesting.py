@@ -1,7 +1,6 @@
 """Feeding files to a backtest."""
 
 import argparse
-import re
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -24,7 +23,6 @@ Columns = dict[str, NDArray[Any]]
 
 # Each run of a backtest copies its models and starts its threads, so blocks are gathered until they hold this much.
 RUN_VALUES = 1 << 21
-_BLAMED_ROW = re.compile(r"row (\d+): (.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -92,9 +90,9 @@ class Backtester(Learner):
             self._run()
         if not self.learned:
             raise CommandError(f"there are no rows to replay: {self._omissions.in_short()}")
-        if not self.scored or np.isnan(self.test.errors).all():
+        if not self.scored:
             raise CommandError(
-                "no row with a target could be predicted by every candidate; "
+                "no row with a target was predicted by every candidate from enough rows; "
                 "give more rows, a smaller --min-rows or --delay, or longer memories"
             )
         self.ridge = self.test.model()
@@ -108,14 +106,15 @@ class Backtester(Learner):
         try:
             steps = self.test.run(features, named(targets), coef=self._options.coef, **vectors)
         except InputError as error:
-            if not (blamed := _BLAMED_ROW.fullmatch(str(error))):
+            if not error.refused:
                 raise
-            raise CommandError(f"{_place(parts, int(blamed[1]))}: {blamed[2]}") from error
-        self._count(parts, steps, np.column_stack(list(targets.values())), vectors.get("weights"))
+            row, reason = error.refused[0]
+            raise CommandError(f"{_place(parts, row)}: {reason}") from error
+        self._count(parts, steps, np.column_stack(list(targets.values())))
         if self._writer:
             self._write(self._writer, parts, steps, list(targets))
 
-    def _count(self, parts: list[_Part], steps: Steps, actual: Floats, weights: Floats | None) -> None:
+    def _count(self, parts: list[_Part], steps: Steps, actual: Floats) -> None:
         has_label = ~np.isnan(actual)
         if steps.refused:
             has_label[[refusal.row for refusal in steps.refused]] = False
@@ -124,9 +123,7 @@ class Backtester(Learner):
         learned = int(has_label.any(axis=1).sum())
         self.learned += learned
         self._omissions.rows += len(actual) - learned
-        predictions = steps.predictions.reshape(len(actual), self._candidates, actual.shape[1])
-        is_scored = (has_label & ~np.isnan(predictions).any(axis=1)).any(axis=1)
-        self.scored += int(np.count_nonzero(is_scored if weights is None else is_scored & (weights > 0)))
+        self.scored += int(steps.scored.reshape(actual.shape).any(axis=1).sum())
 
     def _write(self, writer: RowWriter, parts: list[_Part], steps: Steps, targets: list[str]) -> None:
         names, results = [f"predicted_{target}" for target in targets], [steps.predictions]

@@ -21,7 +21,6 @@ from streamridge.inputs.delivery import Delivery, read_offsets
 from streamridge.inputs.encoding import Fault, invalid
 from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.indexes import check_row_order
-from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Reading, Suspect, refusals
 from streamridge.inputs.short import short_rows
 from streamridge.inputs.times import UNITS_PER_SECOND, seconds_of
@@ -166,7 +165,7 @@ class _Admission:
             state.positions.cover(source, runs_of(offsets), state.journal)
         longest = _GROUPED_PIECE_ROWS if state.keys is not None or options.folds is not None else None
         for start, piece in delivery.pieces(
-            longest, self._schema_for if options.terms or options.categorical else None
+            longest, state.schema_for if options.terms or options.categorical else None
         ):
             chosen = None if fresh is None else np.flatnonzero(fresh[start : start + piece.X.length])
             if chosen is None or len(chosen):
@@ -175,15 +174,6 @@ class _Admission:
             state.journal.set(state, n_refused=state.n_refused + len(self.refused))
         replayed = 0 if fresh is None else len(fresh) - int(fresh.sum())
         return Receipt(self.learned, tuple(sorted(self.refused)), replayed, self.expired)
-
-    def _schema_for(self, piece: Delivery) -> Schema:
-        X, y, state = piece.X, piece.y, self.state
-        schema = (
-            state.schema if state.has_columns else Schema.of(X, y, piece.flat, state.options.declared, self.tolerant)
-        ).keyed_by(piece.key_columns)
-        if schema.columns.given and schema.targets.given:
-            return schema
-        return schema.adopting(X.names_to_adopt(), [piece.target_name] if piece.target_name else y.names_to_adopt())
 
     def _refuse(self, faults: Iterable[Fault], rows: Rows, start: int) -> Rows:
         refused = refusals(faults, rows, start, self.tolerant)
@@ -196,7 +186,7 @@ class _Admission:
             faults = ((row, "the record is empty; expected a dict of features") for row in range(piece.X.length))
             self._refuse(faults, Rows(piece.X.length, chosen=chosen), start)
             return
-        schema = self._schema_for(piece)
+        schema = state.schema_for(piece)
         reading = Reading(piece, schema, chosen, state.options.time_unit)
         rows = reading.rows
         if self.screened:

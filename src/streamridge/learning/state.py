@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamridge.errors import BusyError
+from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
 from streamridge.journal import Journal
@@ -62,6 +63,15 @@ class State:
     @property
     def n_rows(self) -> int:
         return self.ledger.n_rows - (0 if self.keys is None else int(self.ledger.accounts["rows"][POOL]))
+
+    def schema_for(self, piece: Delivery) -> Schema:
+        """The schema to read a piece by: the state's own, or the one that the piece gives it."""
+        X, y, options = piece.X, piece.y, self.options
+        schema = self.schema or Schema.of(X, y, piece.flat, options.declared, options.on_invalid == "skip")
+        schema = schema.keyed_by(piece.key_columns)
+        if schema.columns.given and schema.targets.given:
+            return schema
+        return schema.adopting(X.names_to_adopt(), [piece.target_name] if piece.target_name else y.names_to_adopt())
 
     def key_numbers(self) -> Integers:
         """Of every key that has an account, the pool among them."""

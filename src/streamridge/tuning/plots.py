@@ -7,14 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from streamridge.inference.table import printable
 from streamridge.kernels.columns import Floats
+from streamridge.tuning.legends import MOST_NAMED, add_legend, shortened
 
 if TYPE_CHECKING:
     from streamridge.tuning.choice import Tuning
-
-_MOST_NAMED = 10  # the length of matplotlib's colour cycle
-_LONGEST_NAME = 32
 
 
 class Curves(NamedTuple):
@@ -28,12 +25,6 @@ class Curves(NamedTuple):
     """Each target's value."""
 
 
-def _label(name: str) -> str:
-    name = printable(name)
-    kept = _LONGEST_NAME // 2 - 2  # at each end, since levels of one column differ only at theirs
-    return name if len(name) <= _LONGEST_NAME else f"{name[:kept]}...{name[-kept:]}"
-
-
 def _draw_lines(axes: Axes, values: Floats, columns: Floats, names: Sequence[str], named: Sequence[int]) -> None:
     """A line for each column: the `named` ones in colour, and any others in grey behind them."""
     order = np.argsort(values)
@@ -42,10 +33,7 @@ def _draw_lines(axes: Axes, values: Floats, columns: Floats, names: Sequence[str
         axes.plot(values, others, color="0.8", linewidth=0.7)
     lines = axes.plot(values, columns[:, named], marker=marker)
     if len(names) > 1:
-        labels = [_label(names[index]) for index in named]
-        legend = axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
-        for text in legend.get_texts():
-            text.set(parse_math=False, usetex=False)
+        add_legend(axes, lines, [shortened(names[index]) for index in named])
 
 
 def _scale_penalties(axes: Axes, values: Floats, name: str) -> None:
@@ -66,7 +54,7 @@ def draw(tuning: "Tuning", curves: Curves, target: int, trace: Floats) -> Figure
     for axes in (curve_axes, trace_axes):
         _scale_penalties(axes, values, penalty)
 
-    _draw_lines(curve_axes, values, errors, model.targets, sorted({*range(len(best))[: _MOST_NAMED - 1], target}))
+    _draw_lines(curve_axes, values, errors, model.targets, sorted({*range(len(best))[: MOST_NAMED - 1], target}))
     for axes in (curve_axes, trace_axes):  # after the curve has set the limits, which a lone line would collapse
         axes.axvline(best[target], color="0.3", linestyle="--", linewidth=1)
     curve_axes.plot(best, errors[chosen, np.arange(len(best))], "ko", markersize=5)
@@ -77,9 +65,9 @@ def draw(tuning: "Tuning", curves: Curves, target: int, trace: Floats) -> Figure
         title=f"{tuning.method.capitalize()}\nbest {penalty} {best[target]:.3g}{whose}", ylabel="mean squared error"
     )
 
-    largest = np.argsort(-np.abs(trace[chosen[target]]), kind="stable")[:_MOST_NAMED]
+    largest = np.argsort(-np.abs(trace[chosen[target]]), kind="stable")[:MOST_NAMED]
     _draw_lines(trace_axes, values, trace, model.features, largest.tolist())
-    title = f"{'Ridge' if penalty == 'alpha' else 'Lasso'} trace of {_label(model.targets[target])}"
+    title = f"{'Ridge' if penalty == 'alpha' else 'Lasso'} trace of {shortened(model.targets[target])}"
     trace_axes.set_title(title, parse_math=False, usetex=False)
     trace_axes.set_ylabel("coefficient per SD of its feature")
     return figure

@@ -14,23 +14,29 @@ from streamridge.kernels.codegen.simd import (
     greatest,
     if_below,
     larger,
+    least,
     load_first,
     load_integer,
     load_scalar,
     multiply_add,
     prefetch,
     smaller,
+    splat,
     store,
     transposed,
     vectors_at,
 )
 from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.equations import SMALLEST_SQUARES
 from streamridge.kernels.record import Record, Shape, bundle_at
 from streamridge.kernels.refine import INTERCEPT, LEVEL, OUTCOMES
 from streamridge.kernels.stacks import Question, solve_bundle
 
 AHEAD = 4
 """How many rows before its use a lane's memory is fetched: one key's rows lie too far apart for the hardware to."""
+
+SPARE_ROWS, ROWS_PER_FEATURE = 10, 2
+"""A fit is warm with this many rows, and more for each feature that varies. Its error is then under twice the noise."""
 
 
 class Feed(NamedTuple):
@@ -63,6 +69,9 @@ class Output(NamedTuple):
     sample_shift: int
     unanswered: np.ndarray
     """(rows, alphas): set where a problem is left to the careful path."""
+    scored: np.ndarray
+    """(rows, targets): cleared where a fit has fewer rows than both a warm one and `longest_warm_up`."""
+    longest_warm_up: float
     memory: int
     first_target: int
 
@@ -82,7 +91,7 @@ class Desk(NamedTuple):
     addresses: int
     """Room for one in each lane."""
     verdicts: View
-    """HAS_FIT and IS_DOUBTFUL, as 1 or 0."""
+    """HAS_FIT, and IS_FLAGGED as cold or as doubtful, as 1 or 0."""
     x: View
     predictions: View
     outcomes: View
@@ -90,7 +99,7 @@ class Desk(NamedTuple):
     work: int
 
 
-HAS_FIT, IS_DOUBTFUL = range(2)
+HAS_FIT, IS_FLAGGED = range(2)
 
 
 @helper
@@ -165,6 +174,20 @@ def _write_answers(fits: Record, feed: Feed, out: Output, ranges: int, turn: int
 
 
 @helper
+def _excuse_cold_fits(fits: Record, feed: Feed, out: Output, ranges: int, desk: Desk) -> None:
+    """Leave unscored the rows of each lane whose fit is not yet warm."""
+    needed = splat(1.0 * SPARE_ROWS)
+    for j in range(fits.p):
+        needed = needed + if_below(fits.squares[HIGH, j], SMALLEST_SQUARES, 0.0, 1.0 * ROWS_PER_FEATURE)
+    desk.verdicts[IS_FLAGGED] = if_below(fits.rows, smaller(needed, out.longest_warm_up), 1.0, 0.0)
+    for lane in range(LANES):
+        if load_scalar(at(desk.verdicts, IS_FLAGGED) + 8 * lane) > 0:
+            for place in range(load_integer(ranges + 8 * lane), load_integer(ranges + VECTOR_BYTES + 8 * lane)):
+                for target in range(fits.k):
+                    out.scored[feed.predicted[place] - out.first_row, out.first_target + target] = False
+
+
+@helper
 def answer(fits: Record, asked: Asked, min_rows: int, feed: Feed, out: Output, ranges: int, desk: Desk) -> bool:
     """Predict, by each lane's fit, a range of the feed's `predicted`. False if some row is left unanswered.
 
@@ -173,6 +196,8 @@ def answer(fits: Record, asked: Asked, min_rows: int, feed: Feed, out: Output, r
     turns, usual, is_complete = longest_range(ranges), asked.question, True
     has_fit = if_below(fits.rows, 1.0 * min_rows, 0.0, if_below(0.0, fits.weight[HIGH], 1.0, 0.0))
     desk.verdicts[HAS_FIT], centred = has_fit, 1.0 if usual.objective.fit_intercept else 0.0
+    if least(fits.rows) < smaller(1.0 * (SPARE_ROWS + ROWS_PER_FEATURE * fits.p), out.longest_warm_up):
+        _excuse_cold_fits(fits, feed, out, ranges, desk)
 
     for alpha in range(len(asked.alphas)):
         question = Question(usual.objective, asked.alphas[alpha], usual.factorise, usual.substitute, usual.probe, 0.0)
@@ -192,9 +217,9 @@ def answer(fits: Record, asked: Asked, min_rows: int, feed: Feed, out: Output, r
                 desk.predictions[target] = if_below(0.0, has_fit, prediction, np.nan)
             _write_answers(fits, feed, out, ranges, turn, alpha, desk)
 
-        desk.verdicts[IS_DOUBTFUL] = doubtful
+        desk.verdicts[IS_FLAGGED] = doubtful
         for lane in range(LANES if greatest(doubtful) > 0 else 0):
-            if load_scalar(at(desk.verdicts, IS_DOUBTFUL) + 8 * lane) > 0:
+            if load_scalar(at(desk.verdicts, IS_FLAGGED) + 8 * lane) > 0:
                 for place in range(load_integer(ranges + 8 * lane), load_integer(ranges + VECTOR_BYTES + 8 * lane)):
                     out.unanswered[feed.predicted[place] - out.first_row, alpha], is_complete = True, False
     return is_complete
