@@ -1,8 +1,18 @@
 """Fixtures shared by the whole suite."""
 
+import os
 from pathlib import Path
 
 import pytest
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where everything that the tests need was installed, a skip means that a check has silently stopped running."""
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("STREAMRIDGE_FAIL_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr[-1]}"
+    return report
 
 
 @pytest.fixture(scope="session")

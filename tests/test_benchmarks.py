@@ -3,8 +3,8 @@
 import itertools
 import json
 import math
-import numbers
-from contextlib import suppress
+import platform
+import sys
 from copy import copy
 from dataclasses import replace
 from importlib import import_module
@@ -29,6 +29,8 @@ ASV_CASES = [
     for benchmark in disc_benchmarks(str(Path(benchmarks.__file__).parent))
     for index, params in enumerate(itertools.product(*benchmark._params))
 ]
+HAS_NO_BUILD = {"polars-online": sys.version_info < (3, 12), "Intel": platform.machine() != "x86_64"}
+UNINSTALLABLE = tuple(peer for peer, lacking in HAS_NO_BUILD.items() if lacking)
 CEILINGS = Ceilings(bytes_per_second=10, flops_per_second=100)
 
 
@@ -49,7 +51,7 @@ def test_asv_benchmark_runs(benchmark, index):
     finally:
         benchmark.do_teardown()
     (value,) = result["samples"] if isinstance(result, dict) else [result]
-    assert isinstance(value, numbers.Real)
+    assert math.isfinite(value)
 
 
 @pytest.mark.parametrize("race", list(itertools.chain(*RACES.values())), ids=lambda race: race.name)
@@ -57,7 +59,7 @@ def test_every_side_of_a_race_gets_the_right_answer(race):
     data = race.data()
     race.ours(data).check()
     for rival in race.rivals:
-        with suppress(ModuleNotFoundError):
+        if not rival.side.name.startswith(UNINSTALLABLE):
             rival.side.prepare(data).check()
 
 

@@ -8,15 +8,12 @@ from pathlib import Path
 import pytest
 from numba.core.codegen import get_host_cpu_features
 
+TARGETS = [("haswell", {"+avx", "+avx2", "+fma"}, 4), ("x86-64", {"+sse2"}, 2), ("generic", {"+neon"}, 4)]
+HOST_FEATURES = set(get_host_cpu_features().split(","))
 
-@pytest.mark.parametrize(
-    ("cpu", "features", "lanes"),
-    [("haswell", "+avx,+avx2,+fma", 4), ("x86-64", "+sse2", 2)],
-    ids=["AVX2", "128 bits without FMA"],
-)
-def test_kernels_on_a_narrower_target(cpu, features, lanes):
-    if not set(features.split(",")) <= set(get_host_cpu_features().split(",")):
-        pytest.skip(f"this CPU cannot run {features}")
+
+@pytest.mark.parametrize(("cpu", "lanes"), [(cpu, lanes) for cpu, needs, lanes in TARGETS if needs <= HOST_FEATURES])
+def test_kernels_on_a_narrower_target(cpu, lanes):
     variables = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": "", "EXPECTED_LANES": str(lanes)}
     command = [
         sys.executable,
