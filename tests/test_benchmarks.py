@@ -69,7 +69,7 @@ def test_a_wrong_peer_stops_the_comparison():
         vars(wrong)["coef"] = rows.coef
         return fit(wrong)
 
-    with pytest.raises(SystemExit, match=r"bulk p=4: sloppy: the answer is off by 1\.0e-06"):
+    with pytest.raises(SystemExit, match=r"bulk p=1: sloppy: the answer is off by 1\.0e-06"):
         run_race(BULK[0], [Rival(Side("sloppy", off_by_a_little))], rounds=1)
 
 
