@@ -219,3 +219,11 @@ def test_what_tuning_cannot_serve():
         with pytest.raises(InputError, match="l1s"):
             learned(X, y, folds=3).tune(l1s=l1s)
     assert learned(X, 0 * y, folds=3).tune(l1s="auto").best_l1 == 0
+
+
+def test_the_default_path_reaches_a_feature_in_small_units():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 2))
+    y = X.sum(axis=1) + rng.normal(0, 0.1, 500)
+    tuning = learned(X * [1e6, 1], y, folds=5).tune([0], l1s="auto")
+    assert_allclose(tuning.model.coef, [1e-6, 1], rtol=0.05)

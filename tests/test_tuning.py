@@ -304,3 +304,28 @@ def test_names_in_the_plot_stay_text():
     figure.savefig(io.BytesIO(), format="svg")
     shown = {text.get_text() for text in figure.axes[1].get_legend().get_texts()}
     assert shown == {r"$\broken{$", "_private", r"two\nlines"}
+
+
+@pytest.mark.parametrize("per_target", [False, True])
+@pytest.mark.parametrize("new_rows", [0, 1])
+@pytest.mark.parametrize(("folds", "l1s"), [(None, None), (4, None), (4, [1.0, 10.0])])
+def test_under_skip_a_target_without_a_score_blocks_no_other(folds, l1s, new_rows, per_target):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 5))
+    y, old_rows = X[:, 0] + rng.normal(size=60), 60 - new_rows
+    ridge = StreamingRidge(7.0, folds=folds, on_invalid="skip")
+    ridge.update(X[:old_rows], {"old": y[:old_rows]})
+    ridge.add_targets(["new"])
+    if new_rows:
+        ridge.update(X[old_rows:], {"old": y[old_rows:], "new": [1.0]})
+    tuning = ridge.tune(ALPHAS, per_target, l1s=l1s)
+    alone = learned(X, y, folds=folds).tune(ALPHAS, l1s=l1s)
+    np.testing.assert_allclose(tuning.errors[..., 0], alone.errors, rtol=1e-9)
+    np.testing.assert_allclose(tuning.model.coef[0], alone.model.coef, rtol=1e-9)
+    assert np.isnan(tuning.errors[..., 1]).all()
+    assert np.array_equal(tuning.best_alpha, [alone.best_alpha, 7.0] if per_target else alone.best_alpha)
+    with pytest.raises(NoDataError, match="'new' could not be scored"):
+        tuning.plot("new")
+    ridge.configure(on_invalid="raise")
+    with pytest.raises(NoDataError):
+        ridge.tune(ALPHAS, per_target, l1s=l1s)

@@ -65,6 +65,8 @@ class Tuning:
         index = names.index(target) if target in names else 0 if target is None else target
         if not isinstance(index, int | np.integer) or not 0 <= index < len(names):
             raise InputError(f"target is {target!r}; expected one of {listed(names)}, or its position")
+        if np.isnan(self.errors.reshape(-1, len(names))[:, index]).all():
+            raise NoDataError(f"target {names[index]!r} could not be scored; plot another, or update with more rows")
         targets, folds = next(cohort for cohort in self._traced if index in cohort.targets)
         moments = Moments.total(folds)
         spreads = np.sqrt(np.abs(moments.squares[: moments.p]) / moments.weight)
@@ -117,16 +119,22 @@ def _can_be_scored(cohort: Cohort, loans: Loans) -> bool:
 
 
 def _errors(cohorts: list[Cohort], loans: Loans, search: Search, k: int) -> Floats:
-    """(candidates, targets), over all the cohorts that have each target."""
+    """(candidates, targets), over all the cohorts that have each target. It is NaN for one that none has."""
     tallies: dict[tuple[int, ...], Tally] = {}
     for targets, folds in cohorts:
         loan = loans.get(tuple(targets))
         tally = held_out_tally(folds, loan, search) if len(folds) > 1 else training_tally(folds[0], search)
         tallies[tuple(targets)] = tally.plus(tallies[tuple(targets)]) if tuple(targets) in tallies else tally
-    errors = np.empty((len(search.alphas), k))
+    errors = np.full((len(search.alphas), k), np.nan)
     for members, tally in tallies.items():
         errors[:, members] = tally.mean_errors()
     return errors
+
+
+def _lack_of_rows(target: int, cohorts: list[Cohort], schema: Schema) -> NoDataError:
+    if any(target in targets and fold.weight > 0 for targets, folds in cohorts for fold in folds):
+        return NoDataError("only one fold has rows; cross-validation needs two. Learn more rows, or vary fold=")
+    return NoDataError(f"no data to tune {schema.targets.names[target]!r} on; update with more rows")
 
 
 def tune(
@@ -142,10 +150,10 @@ def tune(
     """`cohorts` are those of one key or of many, by fold. `solve` gives the model at some alpha and l1."""
     objective, loans = options.objective(schema), loans or {}
     scored = [cohort for cohort in cohorts if _can_be_scored(cohort, loans)]
-    for target in sorted(set(range(schema.k)).difference(*(cohort.targets for cohort in scored))):
-        if any(target in targets and fold.weight > 0 for targets, folds in cohorts for fold in folds):
-            raise NoDataError("only one fold has rows; cross-validation needs two. Learn more rows, or vary fold=")
-        raise NoDataError(f"no data to tune {schema.targets.names[target]!r} on; update with more rows")
+    skips = options.on_invalid == "skip"
+    lacking = set(range(schema.k)).difference(*(cohort.targets for cohort in scored))
+    if lacking and not (skips and scored):
+        raise _lack_of_rows(min(lacking), cohorts, schema)
     by_size = sorted(scored, key=lambda cohort: -sum(fold.effective_rows for fold in cohort.folds))
     traced = list({tuple(cohort.targets): cohort for cohort in reversed(by_size)}.values())
     largest = System(Moments.total(by_size[0].folds), objective)
@@ -156,15 +164,22 @@ def tune(
     search = _search(largest, options, grid, l1_grid)
     errors = _errors(scored, loans, search, schema.k)
 
-    curves = errors if per_target else errors.mean(axis=1, keepdims=True)
+    has_score = ~np.isnan(errors).all(axis=0)
+    has_say = has_score if skips and has_score.any() else np.ones(schema.k, bool)
+    curves = errors[:, has_say] if per_target else errors[:, has_say].mean(axis=1, keepdims=True)
     if np.isnan(curves).all(axis=0).any():
         if not options.folds and by_size[-1].folds[0].effective_rows <= schema.p + objective.fit_intercept:
             raise NoDataError("too few rows: no alpha leaves a degree of freedom; try larger alphas, or learn more")
         raise PrecisionError(f"the summary has too few digits to score any of these alphas; {largest.remedy}")
-    best, each_its_own = np.nanargmin(curves, axis=0), per_target and not schema.flat
-    best_alpha, best_l1 = (
-        read_only(values[best]) if each_its_own else values[best].item() for values in (search.alphas, search.l1s)
-    )
+    best = np.nanargmin(curves, axis=0)
+    best_alpha: Floats | float
+    best_l1: Floats | float
+    if per_target and not schema.flat:
+        own_alphas, own_l1s = np.array(schema.alphas(options.alpha), float), np.zeros(schema.k)
+        own_alphas[has_say], own_l1s[has_say] = search.alphas[best], search.l1s[best]
+        best_alpha, best_l1 = read_only(own_alphas), read_only(own_l1s)
+    else:
+        best_alpha, best_l1 = search.alphas[best].item(), search.l1s[best].item()
     method = f"{options.folds}-fold cross-validation" if options.folds else "generalised cross-validation"
     errors = errors[:, 0] if schema.flat else errors
     if l1s is None:

@@ -34,15 +34,18 @@ def default_alphas(system: System, steps_per_decade: int) -> Floats:
 
 
 def default_l1s(systems: list[System]) -> Floats:
-    """Down from the least l1 that leaves no feature to any target, to a small part of that for the smallest target."""
-    emptying = []
+    """From the least l1 that leaves no feature to any target, to one that barely holds the feature of least spread."""
+    highs, lows = [], []
     for system in systems:
-        penalised = system.l1_factors > 0
-        emptying += (
-            (2 * np.abs(system.moments.xy[:, penalised]) / system.l1_factors[penalised]).max(1, initial=0).tolist()
-        )
-    emptying = [min(l1, LARGEST_PENALTY) for l1 in emptying if l1 > 0]
-    return np.geomspace(max(emptying), min(emptying) / _L1_RANGE, _L1_STEPS) if emptying else np.zeros(1)
+        moments, penalised = system.moments, (system.l1_factors > 0) & (system.scales != 0)
+        factors, spreads = system.l1_factors[penalised], np.sqrt(moments.squares[: system.p][penalised])
+        for pulls in 2 * np.abs(moments.xy[:, penalised]):
+            if pulls.any():
+                highs.append(np.max(pulls / factors))
+                lows.append(np.max(pulls / spreads) * np.min(spreads / factors))
+    if not highs:
+        return np.zeros(1)
+    return np.geomspace(min(max(highs), LARGEST_PENALTY), min(*lows, LARGEST_PENALTY) / _L1_RANGE, _L1_STEPS)
 
 
 class Search(NamedTuple):
