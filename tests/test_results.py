@@ -191,3 +191,31 @@ def test_requests_that_cannot_be_served_say_what_would():
 def test_bad_contrasts(weights):
     with pytest.raises(InputError, match=r"contrast.*expected"):
         learned(*make_rows(20, 2)).solve().contrast(weights)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e9])
+def test_a_feature_that_varies_in_one_cluster_gets_no_clustered_error(scale):
+    rng = np.random.default_rng(2)
+    X = np.column_stack([rng.normal(size=300), scale * (5 + (GROUPS == 3))])
+    y = scale * rng.normal(size=300)
+    fitted = learned(X, y, weights=WEIGHTS, fold=GROUPS, folds=12).solve(errors="cluster")
+    model = RidgeModel.from_bytes(fitted.to_bytes())
+    expected = reference_fit(y, with_ones(X / [1, scale]), WEIGHTS, "cluster")
+    assert_allclose(model.std_errors, [expected.bse[1], np.nan], rtol=1e-8)
+    assert np.isnan(model.cov).tolist() == [[False, True], [True, True]]
+    elsewhere = expected.t_test([1, 2, 5]).sd.item()
+    assert_allclose(model.predict_sd([[2, 5 * scale], [2, 6 * scale]]), [elsewhere, np.nan], rtol=1e-8)
+    assert "only one cluster" in str(model.summary())
+    for weights in ({"x1": 1}, [{"x0": 1}, {"x1": 1}]):
+        with pytest.raises(InputError, match="only one cluster"):
+            model.contrast(weights)
+
+
+def test_levels_that_are_the_clusters_get_no_clustered_errors_and_spare_the_slopes():
+    rng = np.random.default_rng(3)
+    x, y = rng.normal(size=(2, 300))
+    ridge = learned({"x": x, "group": GROUPS}, y, fold=GROUPS, folds=12, categorical=["group"])
+    expected = reference_fit(y, np.column_stack([x, np.eye(12)[GROUPS]]), 1.0, "cluster")
+    errors = ridge.solve(errors="cluster").to_frame().set_index("term").std_error.dropna()
+    assert errors.to_dict() == {"x": pytest.approx(expected.bse[0], rel=1e-8)}
+    assert ridge.solve(errors="cluster", features=["group"]).to_frame().p_value.isna().all()

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.inference.intervals import t_quantile
-from streamridge.inference.uncertainty import Uncertainty
+from streamridge.inference.uncertainty import UNSEEN, Uncertainty
 from streamridge.inputs.names import listed
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats
@@ -88,7 +88,7 @@ def why_untestable(forms: Floats, found: Uncertainty) -> str:
             "the rows do not determine it, as a feature in it is constant or collinear with others. Of a category's "
             "levels, only differences are determined, such as {'arm=B': 1, 'arm=A': -1}"
         )
-    return ""
+    return UNSEEN if found.unseen(forms).any(axis=1).all() else ""
 
 
 def estimate(forms: Floats, found: Uncertainty, level: float) -> Contrast:

@@ -29,14 +29,17 @@ class Interval(NamedTuple):
 class Leverage:
     """The variance of the fitted value at any row, for targets in which it differs only by a factor."""
 
-    def __init__(self, targets: Integers, found: Uncertainty, units: Floats, shifts: Floats | None) -> None:
+    def __init__(
+        self, targets: Integers, found: Uncertainty, units: Floats, shifts: Floats | None, blind_spots: Floats
+    ) -> None:
         influence, moments = found.influence, found.influence.system.moments
         self.targets, self.test_df, self._p, self._squared_units = targets, found.test_df, moments.p, units**2
         self._level_variance = influence.level_variance if shifts is None else 0.0
         spread = influence.leverage_directions() if shifts is None else shifts[:, 1:]
-        directions = np.vstack([spread, influence.open_directions()])
+        directions = np.vstack([spread, influence.open_directions(), blind_spots[:, 1:]])
         levels = -directions @ moments.low_means[: moments.p]
         levels[: len(spread)] += 0 if shifts is None else shifts[:, 0]
+        levels[len(levels) - len(blind_spots) :] += blind_spots[:, 0]
         self._terms, self._width = len(spread), len(directions)
         self._plans = make_plans(moments.means[: moments.p], levels, directions[None])
 
@@ -52,8 +55,11 @@ class Leverage:
 def leverages(targets: Integers, found: Uncertainty) -> list[Leverage]:
     """`targets` are the model's numbers for those of `found`."""
     if (shifts := found.cluster_shifts()) is None:
-        return [Leverage(targets, found, found.unit, None)]
-    return [Leverage(targets[[each]], found, found.unit[[each]], shifts[each]) for each in range(len(targets))]
+        return [Leverage(targets, found, found.unit, None, np.empty((0, 1 + found.fit.moments.p)))]
+    return [
+        Leverage(targets[[each]], found, found.unit[[each]], shifts[each], spots)
+        for each, spots in enumerate(found.blind_spots)
+    ]
 
 
 def _pieces(table: Table, schema: Schema) -> Iterator[tuple[slice, list[Block], Any]]:

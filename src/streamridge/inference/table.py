@@ -11,7 +11,7 @@ from streamridge.errors import InputError
 from streamridge.inference.contrasts import INTERCEPT_NAME, Contrast, estimate
 from streamridge.inference.references import against_references
 from streamridge.inference.statistics import r2
-from streamridge.inference.uncertainty import Uncertainty
+from streamridge.inference.uncertainty import UNSEEN, Uncertainty
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Integers
@@ -20,8 +20,9 @@ from streamridge.solving.fit import Fit
 _ABSENT = "-"
 _CLASSICAL = "Classical standard errors: they assume independent rows whose errors have equal variances."
 _CLUSTERED = "Standard errors clustered by {unit} ({number:,} clusters): they assume only that {unit}s are independent."
-_SHRUNK = "With a penalty, standard errors show sampling noise but not shrinkage, so there are no tests."
+_SHRUNK = "With a penalty, standard errors show sampling noise but not shrinkage, so there are no tests; use alpha=0."
 _OPEN = "A term without a standard error is constant, or collinear with others."
+_UNSEEN = f"Some terms have no standard error: {UNSEEN}."
 _WEIGHTED = "Weights count as inverse variances; the residual SD is that of a row of weight 1."
 _REFERENCES = "Each level is shown against its category's reference."
 _BACKENDS = ("pandas", "polars", "pyarrow")
@@ -51,12 +52,14 @@ def target_fits(schema: Schema, targets: Integers, found: Uncertainty, level: fl
     terms, is_reference = (INTERCEPT_NAME, *schema.features)[listed], is_reference[listed]
     estimates, *others = estimate(forms[listed], found, level)
     others, explained = [np.where(is_reference, np.nan, field) for field in others], r2(fit)
+    unseen = found.unseen(forms[listed]) & ~found.influence.leaves_open(forms[listed])
     for place, position in enumerate(found.targets.tolist()):
         name, withheld = schema.targets.names[targets[place]], found.withheld[place]
         figures = Contrast(estimates[place], *(field[place] for field in others))
-        is_open = np.isnan(figures.std_error[~is_reference]).any()
+        is_open = np.isnan(figures.std_error[~is_reference & ~unseen[place]]).any()
         notes = [f"No standard errors: {withheld}."] if withheld else _notes(fit, found.is_penalised, is_open)
         heading = _heading(name, fit, position, explained[position], found.residual_sd[place], found.effective_df)
+        notes += [_UNSEEN] * bool(unseen[place].any() and not withheld)
         notes += [_REFERENCES] * bool(is_reference.any())
         yield TargetFit(name, heading, terms, figures, is_reference, not withheld, not found.is_penalised, notes)
 

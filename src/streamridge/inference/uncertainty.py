@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streamridge.inference.blind_spots import blind_spots
 from streamridge.inference.influence import Influence, influences, spare_rows, squared_error_noise
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.solving.fit import Fit
@@ -20,6 +21,10 @@ BOUNDED = "some coefficients are held at their bound of zero; solve with feature
 NO_SPARE_ROWS = "no residual degrees of freedom are left"
 BELOW_NOISE = "the residuals are smaller than the summary's rounding; learn with precision='extended'"
 BLURRED = "the features are too nearly collinear for the digits that were kept; learn with precision='extended'"
+UNSEEN = (
+    "clustered errors cannot judge a feature that varies in only one cluster, or that marks rows which are fitted "
+    "exactly; spread it over many clusters, or use errors='classical'"
+)
 
 
 def sums_of_squares(fit: Fit) -> tuple[Floats, Floats, Floats]:
@@ -56,28 +61,40 @@ class Uncertainty:
             unit = np.sqrt(clusters.number / self.test_df * (clusters.rows - 1) / spare) * (squared_errors != 0)
         self.unit: Floats = np.where(self.withheld == "", unit, np.nan)
         """What multiplies the spreads that `influence` finds."""
+        self.blind_spots: list[Floats] = []
+        """For each target, if its errors are clustered."""
+        if clusters:
+            for target, squared_error in zip(targets, squared_errors, strict=True):
+                self.blind_spots.append(blind_spots(fit, clusters.scores[target], squared_error))
+
+    def unseen(self, forms: Floats) -> np.ndarray:
+        """(targets, forms): which depend on a blind spot."""
+        centred, depends = self.influence.about_means(forms), np.zeros((len(self.targets), len(forms)), bool)
+        for place, spots in enumerate(self.blind_spots):
+            depends[place] = (np.abs(centred @ spots.T) > np.abs(forms[:, :1])).any(axis=1)
+        return depends
 
     def cluster_shifts(self) -> Floats | None:
         """(targets, any, 1 + p): a square root of the covariance of the prediction at the means and the slopes."""
         return self.influence.shifts(self.fit.clusters.scores[self.targets]) if self.fit.clusters else None
 
     def std_errors(self, forms: Floats) -> Floats:
-        """(targets, forms), and NaN for a form that the rows leave open."""
+        """(targets, forms), and NaN for a form that the rows leave open or the clusters cannot judge."""
         influence, shifts = self.influence, self.cluster_shifts()
         centred = influence.about_means(forms)
         spreads = influence.spreads(centred) if shifts is None else np.linalg.norm(shifts @ centred.T, axis=1)
-        return self.unit[:, None] * np.where(influence.leaves_open(forms), np.nan, spreads)
+        return self.unit[:, None] * np.where(influence.leaves_open(forms) | self.unseen(forms), np.nan, spreads)
 
     def covariances(self, forms: Floats) -> Floats:
         """(targets, forms, forms)"""
         influence, shifts = self.influence, self.cluster_shifts()
-        centred, is_open = influence.about_means(forms), influence.leaves_open(forms)
+        centred, is_open = influence.about_means(forms), influence.leaves_open(forms) | self.unseen(forms)
         if shifts is None:
             products = influence.covariance(centred)
         else:
             moves = shifts @ centred.T
             products = moves.swapaxes(1, 2) @ moves
-        return self.unit[:, None, None] ** 2 * np.where(is_open[:, None] | is_open, np.nan, products)
+        return self.unit[:, None, None] ** 2 * np.where(is_open[:, :, None] | is_open[:, None], np.nan, products)
 
 
 def uncertainties(fit: Fit) -> Iterator[Uncertainty]:

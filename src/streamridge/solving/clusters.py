@@ -55,7 +55,8 @@ def of_folds(folds: Sequence[Moments], fitted: Moments, pairs: Floats, rows: flo
     error_sums = weights * (offsets[:, p:] - offsets[:, :p] @ pairs[:, HIGH, :p].T).T
     slopes = _gradients(records, pairs) + error_sums[:, :, None] * offsets[:, :p]
     scores = np.concatenate([error_sums[:, :, None], slopes], axis=2)
-    return _condensed(scores, weights, rows, "folds", "Learn them with more folds, or with more values of fold=")
+    advice = f"Learn them with more folds, or with more values of fold=, which is taken modulo {len(folds)}"
+    return _condensed(scores, weights, rows, "folds", advice)
 
 
 def of_keys(records: Records, pairs: Floats, rows: float) -> Clusters:
