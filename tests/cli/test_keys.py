@@ -133,3 +133,25 @@ def test_keyed_and_plain_states_do_not_merge(cli, stores):
     cli(f"fit early.csv {FIT} --key store --out keyed")
     cli(f"fit late.parquet {FIT} --out plain")
     assert "cannot merge plain" in cli.error("merge keyed plain --out both")
+
+
+@pytest.mark.parametrize("starter", ["python", "command"])
+def test_a_day_is_one_key_however_it_is_spelled(cli, stores, starter):
+    table = stores.assign(day=pd.Timestamp("2025-05-13") + pd.to_timedelta(stores.store, "D"))
+    if starter == "python":
+        keyed = KeyedRidge(StreamingRidge())
+        keyed.update(table[NUMERIC][:200], table.y[:200], keys=table.day[:200].dt.date)
+        keyed.save("state")
+    else:
+        table[:200].to_csv("first.csv", index=False)
+        cli(f"fit first.csv {FIT} --key day --out state")
+    table[200:400].to_parquet("typed.parquet")
+    table[400:].to_csv("zoned.csv", index=False, date_format="%Y-%m-%dT02:00+02:00")
+    entries = cli.json("fit typed.parquet zoned.csv --key day --resume --out state")["keys"]
+    assert sorted(entry["key"] for entry in entries) == ["2025-05-13", "2025-05-14", "2025-05-15"]
+    table.to_csv("days.csv", index=False)
+    expected = own_predictions(table, "day")
+    np.testing.assert_allclose(printed(cli("predict state days.csv")).predicted_y, expected, rtol=1e-9)
+    model = KeyedRidge.load("state").solve()
+    np.testing.assert_allclose(model.predict(table[NUMERIC], keys=table.day), expected, rtol=1e-9)
+    assert "look alike" in cli(f"fit days.csv typed.parquet {FIT} --categorical day").err

@@ -3,6 +3,8 @@
 import re
 import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, time
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,11 @@ from streamridge.cli.reading.reader import Rows
 from streamridge.cli.reading.table import Mask, Texts
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z|[-+][\d:]+)?)?")  # to a microsecond
 
 
 class Keys:
-    """A file cannot tell 7 from "7", so a cell means whichever key the model has. A new whole number is an integer."""
+    """A file cannot tell 7 from "7", so a cell means whichever key the model has. A new key is the cell's `meaning`."""
 
     def __init__(self, columns: Sequence[str], known: Iterable[Any]) -> None:
         self._columns = columns
@@ -29,9 +32,29 @@ class Keys:
         cells = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
         for new in set(cells).difference(self._by_cells):
             texts = (new,) if len(columns) == 1 else new
-            parts = tuple(int(cell) if _INTEGER.fullmatch(cell or "") else cell for cell in texts)
+            parts = tuple(cell and meaning(cell) for cell in texts)
             self._by_cells[new] = None if None in parts else _alone_or_together(parts)
         return np.fromiter(map(self._by_cells.__getitem__, cells), object, len(cells))
+
+
+def meaning(cell: str) -> int | datetime | str:
+    """A whole number or an ISO 8601 time as Python has it for a key, however the file's format spells it.
+
+    >>> meaning("2025-05-13") == meaning("2025-05-13 00:00:00.000000") == meaning("2025-05-13T02:00+02:00")
+    True
+    """
+    if _INTEGER.fullmatch(cell):
+        return int(cell)
+    if _ISO_TIME.fullmatch(cell):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(cell)
+            return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+    return cell
+
+
+def spelling(value: object) -> str:
+    """That of a midnight is its date."""
+    return str(value.date() if isinstance(value, datetime) and value.time() == time() else value)
 
 
 def _alone_or_together(parts: tuple[Any, ...]) -> Any:
@@ -42,14 +65,15 @@ def folds_of(clusters: Texts, folds: int) -> NDArray[np.int64]:
     """A value has the same fold in every run and on every machine, so that states can be resumed and merged."""
 
     def fold_of(cell: str) -> int:
-        return (int(cell) if _INTEGER.fullmatch(cell) else zlib.crc32(cell.encode())) % folds
+        value = meaning(cell)
+        return (value if isinstance(value, int) else zlib.crc32(spelling(value).encode())) % folds
 
     by_cell = {cell: fold_of(cell or "") for cell in set(clusters)}
     return np.fromiter(map(by_cell.__getitem__, clusters), np.int64, len(clusters))
 
 
 def cells_of(key: Any) -> tuple[str, ...]:
-    return tuple(map(str, key if isinstance(key, tuple) else [key]))
+    return tuple(map(spelling, key if isinstance(key, tuple) else [key]))
 
 
 def have_fits(model: KeyedModel) -> Mask:

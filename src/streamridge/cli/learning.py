@@ -14,7 +14,7 @@ from streamridge import Decay, KeyedRidge, StreamingRidge, Window
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
 from streamridge.cli.inputs import as_datetimes, read_terms
-from streamridge.cli.keys import Keys, check_key, folds_of
+from streamridge.cli.keys import Keys, check_key, folds_of, meaning, spelling
 from streamridge.cli.memos import Stream, remember_options
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.progress import progress_bar
@@ -154,7 +154,8 @@ def _look_alike_levels(ridge: Stream) -> Iterator[str]:
     """They stay apart, since letter case can matter, but more often one is a slip."""
     first_spelling: dict[str, str] = {}
     for feature in ridge.features:
-        key = re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", feature).casefold())
+        column, _, level = feature.rpartition("=")
+        key = re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", f"{column}={spelling(meaning(level))}").casefold())
         if first_spelling.setdefault(key, feature) != feature:
             yield f"{first_spelling[key]!r} and {feature!r} look alike, but were fitted apart"
 

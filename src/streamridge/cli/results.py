@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamridge import KeyedModel, RidgeModel, SharedModel
-from streamridge.cli.keys import cells_of
+from streamridge.cli.keys import cells_of, spelling
 from streamridge.cli.omissions import counted
 from streamridge.cli.states import Model
 
@@ -115,4 +115,4 @@ def plain(values: Any) -> Any:
         return list(map(plain, values))
     if isinstance(values, float):
         return values if math.isfinite(values) else None
-    return values if isinstance(values, int | None) else str(values)
+    return values if isinstance(values, int | None) else spelling(values)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamridge import KeyedRidge, NoDataError, StreamridgeError
 from streamridge.cli.errors import CommandError
-from streamridge.cli.keys import have_fits
+from streamridge.cli.keys import cells_of, have_fits
 from streamridge.cli.memos import Stream, recall
 from streamridge.cli.omissions import counted
 from streamridge.cli.questions import Question
@@ -87,7 +87,8 @@ def _result_by_key(ridge: KeyedRidge) -> Result:
     except StreamridgeError as error:
         if len(unsolved) == len(model.keys):
             raise
-        return Result(model, unsolved=f"No fit for {counted(len(unsolved), 'key')}, such as {unsolved[0]!r}: {error}")
+        example = ", ".join(cells_of(unsolved[0]))
+        return Result(model, unsolved=f"No fit for {counted(len(unsolved), 'key')}, such as {example!r}: {error}")
     return Result(model)
 
 

@@ -1,7 +1,6 @@
 """The methods that fitted models export through."""
 
 from collections.abc import Mapping
-from datetime import date, datetime, time
 from itertools import compress
 from typing import Any
 
@@ -83,15 +82,8 @@ def _with_nulls(values: Any) -> Any:
 def _key_columns(keys: list[Any]) -> dict[str, list[Any]]:
     lengths = {len(key) if isinstance(key, tuple) else 0 for key in keys}
     if len(lengths) == 1 and 0 not in lengths:
-        return {f"key{j}": _of_one_type(list(parts)) for j, parts in enumerate(zip(*keys, strict=True))}
-    return {"key": _of_one_type(keys)}
-
-
-def _of_one_type(labels: list[Any]) -> list[Any]:
-    """Among other times, midnight is a time again and not its date."""
-    if datetime not in map(type, labels):
-        return labels
-    return [datetime.combine(label, time()) if type(label) is date else label for label in labels]
+        return {f"key{j}": list(parts) for j, parts in enumerate(zip(*keys, strict=True))}
+    return {"key": keys}
 
 
 def _by_target(model: Any, schema: Schema, *leading: int) -> tuple[Any, Any]:

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from streamridge import KeyedModel
 from streamridge.cli.errors import CommandError
+from streamridge.cli.keys import spelling
 from streamridge.cli.solving import fitted, open_for_solving
 from streamridge.cli.states import check_output, text_output
 from streamridge.files import replacing
@@ -36,4 +37,4 @@ def run(options: argparse.Namespace) -> None:
 
 def _of_one_type(cells: Any) -> Any:
     """Keys such as 7 and "7b" come from one column of text."""
-    return list(map(str, cells)) if len(set(map(type, cells))) > 1 else cells
+    return list(map(spelling, cells)) if len(set(map(type, cells))) > 1 else cells
