@@ -45,7 +45,7 @@ def predicted(outcome):
 
 def test_errors_clustered_by_a_column_which_is_then_no_feature(cli, visits):
     assert_clustered(cli.json("fit all.csv --target y --alpha 0 --cluster user --out s"), visits, visits.user)
-    assert "same 'user'" in cli("show s").out
+    assert "values of 'user'" in cli("show s").out
     assert_clustered(cli.json("show s --features A"), visits, visits.user, ["a"])
     classical = sm.OLS(visits.y, sm.add_constant(visits[FEATURES])).fit().bse[FEATURES].to_dict()
     assert cli.json("show s --errors classical")["targets"]["y"]["std_errors"] == pytest.approx(classical)
@@ -67,6 +67,11 @@ def test_a_cluster_keeps_its_fold_when_states_are_resumed_or_merged(cli, visits)
     cli(f"fit early.csv {FIT} --errors cluster --out dealt")
     assert "same --cluster" in cli.error("merge dealt late --out both")
     assert "cannot change the cluster" in cli.error("fit late.parquet --resume --cluster name --out dealt")
+
+
+def test_the_output_says_that_values_share_folds(cli, visits):
+    assert cli.json(f"fit all.csv {FIT} --cluster user --out s")["clusters"] == {"column": "user", "folds": 101}
+    assert "over 101 folds (see --folds). Values that share a fold count as one cluster." in cli("show s").out
 
 
 def test_a_row_without_its_cluster_is_left_out(cli, visits):
@@ -130,6 +135,7 @@ def test_l1_is_saved_and_can_be_changed(cli, visits):
         ("--shared", "--key"),
         ("--borrow 5", "give --key"),
         ("--key user --errors cluster", "add --shared"),
+        ("--key user --borrow 5 --tune", "--folds 5"),
         ("--key user --cluster name", "the keys are the clusters"),
         ("--key user --l1 1", "without --key"),
         ("--errors cluster --l1 1", "no standard errors"),

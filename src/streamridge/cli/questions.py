@@ -43,6 +43,8 @@ class Question:
             raise CommandError("the state keeps no clusters; fit the files with --cluster NAME or --errors cluster")
         if is_clustered and has_l1:
             raise CommandError("a fit with --l1 has no standard errors; give --l1 0, and the --features that it keeps")
+        if tunes and isinstance(ridge, KeyedRidge) and ridge.borrow and not ridge.options.folds:
+            raise CommandError("keys that borrow are tuned on folds; fit the files with --folds 5, or use `backtest`")
         if tunes and (has_l1 or self.shared or self.features):
             raise CommandError(
                 "--tune and --plot are for the fit on all the features, with --l1 0 and --no-shared; give --alpha"

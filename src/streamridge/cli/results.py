@@ -16,12 +16,24 @@ _UNSHARED_FIGURES = ("alpha", "l1", "intercept", "intercept_std_error")
 
 
 @dataclass(frozen=True)
+class Clusters:
+    column: str
+    folds: int | None
+
+    def __str__(self) -> str:
+        return (
+            f"The values of {self.column!r} are spread over {self.folds} folds (see --folds). "
+            "Values that share a fold count as one cluster."
+        )
+
+
+@dataclass(frozen=True)
 class Result:
     model: Model
     curve: dict[str, Any] | None = None  # the error at each alpha that was tried
     tuned_by: str | None = None
     unsolved: str | None = None  # how many keys have no fit, and why one has none
-    cluster: str | None = None  # the column whose values chose the folds, if the errors are clustered
+    clusters: Clusters | None = None  # if the errors are clustered by a column
 
     def as_json(self) -> dict[str, Any]:
         """One entry per target, whether there is one or many. A figure that the model cannot give is null."""
@@ -29,13 +41,12 @@ class Result:
         figures = _figures(model) if isinstance(model, RidgeModel | SharedModel) else {}
         if isinstance(model, KeyedModel):
             figures |= _keyed_figures(model) | {"unsolved": self.unsolved}
-        return dict(plain(figures | {"tuning": self.curve}))
+        return dict(plain(figures | {"clusters": self.clusters and vars(self.clusters), "tuning": self.curve}))
 
     def as_text(self, most_keys: int | None = None) -> str:
         model = self.model
         table = str(model.summary()) if isinstance(model, RidgeModel | SharedModel) else _keyed_table(model, most_keys)
-        clusters = self.cluster and f"Rows with the same {self.cluster!r} are in the same fold."
-        return "\n".join(filter(None, [table, clusters, self.unsolved, self.tuned_by]))
+        return "\n".join(filter(None, [table, str(self.clusters or ""), self.unsolved, self.tuned_by]))
 
 
 def _figures(model: RidgeModel | SharedModel) -> dict[str, Any]:

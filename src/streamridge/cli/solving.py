@@ -12,7 +12,7 @@ from streamridge.cli.keys import cells_of, have_fits
 from streamridge.cli.memos import Stream, recall
 from streamridge.cli.omissions import counted
 from streamridge.cli.questions import Question
-from streamridge.cli.results import Result
+from streamridge.cli.results import Clusters, Result
 from streamridge.cli.states import Model, check_output, open_state
 from streamridge.files import replacing
 
@@ -67,8 +67,8 @@ def _result(ridge: Stream, question: Question) -> Result:
             raise
         replace(question, errors="classical").answer(ridge)  # it raises if the rows are what is lacking
         raise CommandError(f"{error}; or give --errors classical") from error
-    clusters = recall(ridge, "cluster") if question.errors == "cluster" else []
-    return Result(model, cluster=next(iter(clusters), None))
+    columns = recall(ridge, "cluster") if question.errors == "cluster" else []
+    return Result(model, clusters=Clusters(columns[0], ridge.options.folds) if columns else None)
 
 
 def _result_by_key(ridge: KeyedRidge) -> Result:
