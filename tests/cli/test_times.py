@@ -119,3 +119,10 @@ def test_the_unit_of_times_is_the_state_s_own(cli, sales, assert_batch_fit):
     ridge.save("state")
     result = cli.json("fit c.csv --resume --out state")
     assert_batch_fit(result, sales[NUMERIC], sales.y, weights=0.5 ** (np.arange(600)[::-1] / 48))
+
+
+def test_hours_written_as_ten_digits_are_not_taken_for_seconds(cli):
+    text, fit = b"t,x,y\n2025051310,1,1\n2025051410,2,5\n2025051510,4,6\n", "fit - --time t --half-life 1d"
+    assert "%Y%m%d%H" in cli.error(f"{fit} --target y", stdin=text)
+    slope = np.polyfit([1, 2, 4], [1, 5, 6], 1, w=np.sqrt([0.25, 0.5, 1]))[0]
+    assert cli.slope(f"{fit} --time-format %Y%m%d%H", stdin=text) == pytest.approx(slope)

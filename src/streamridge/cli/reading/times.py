@@ -66,11 +66,11 @@ class TimeColumn:
         rows = np.flatnonzero(~np.isnan(numbers))
         if self._unit is None and len(rows):
             earliest, latest = _SURELY_SECONDS
-            if not earliest <= np.median(numbers[rows]) < latest:
+            if not earliest <= np.median(numbers[rows]) < latest or all(map(_spells_an_hour, numbers[rows])):
                 raise CommandError(
                     f"{self._table.place(lines[rows[0]])}: cannot tell what {numbers[rows[0]]:.15g} in "
                     f"{self._column!r} counts; give --time-unit s, ms, us or ns, --time-unit excel for a spreadsheet's "
-                    "days, or a --time-format such as %Y%m%d"
+                    "days, or a --time-format such as %Y%m%d or %Y%m%d%H"
                 )
             self._unit = "s"
         return (numbers - _EXCEL_DAY_OF_1970 * (self._unit == "excel")) * _SECONDS_IN[self._unit or "s"]
@@ -104,6 +104,11 @@ def iso_seconds(text: str) -> float:
 
 def is_date(cell: str) -> bool:
     return not math.isnan(_seconds(cell.strip(), _MONTH_FIRST))
+
+
+def _spells_an_hour(number: float) -> bool:
+    """Weather services write 2025051310, which as seconds would be in 2034."""
+    return 1900_00_00_00 < number < 2100_00_00_00 and not math.isnan(_formatted(f"{number:.15g}", "%Y%m%d%H"))
 
 
 def _formatted(text: str, time_format: str) -> float:
