@@ -100,7 +100,7 @@ def test_a_log_that_grows_mid_line_and_is_rotated(cli, sales, assert_batch_fit, 
     text = spell(sales[:500]).encode()
     for lines in (4, 5, 30, 400):
         Path("log").write_bytes(b"".join(text.splitlines(keepends=True)[:lines])[:-4])
-        assert f"log line {lines} has no line end" in cli(f"fit log {RESUME}").err
+        assert f"log line {lines} has no line end" in cli(f"fit log {RESUME} --last-line wait").err
     Path("log.1.gz").write_bytes(gzip.compress(text.rstrip()))
     Path("log").write_text(spell(sales[500:]))
     result = cli.json(f"fit log log.1.gz {RESUME}")
@@ -164,3 +164,12 @@ def test_a_file_of_one_row_without_a_line_end_is_known_again(cli, sales):
     Path("log").write_text(sales[:1].to_csv(index=False).rstrip())
     cli("fit log --target y --out state")
     assert cli.json(f"fit sales.csv {RESUME}")["n_rows"] == 600
+
+
+def test_finished_files_without_a_last_line_end_lose_no_row(cli, sales, assert_batch_fit):
+    for name, part in {"monday": sales[:300], "tuesday": sales[300:]}.items():
+        Path(name).write_text(part.to_csv(index=False).rstrip())
+    refusal = cli.error(f"fit monday {RESUME}")
+    assert all(words in refusal for words in ("monday line 301", "--last-line use", "--last-line wait"))
+    cli(f"fit monday {RESUME} --last-line use")
+    assert_batch_fit(cli.json(f"fit monday tuesday {RESUME}"), sales[NUMERIC], sales.y)

@@ -55,6 +55,9 @@ def _build_parser() -> argparse.ArgumentParser:
     fit.add_argument("--as-new", action="store_true", help="learn a file that has a known name and other content")
     fit.add_argument("--offset", metavar="COLUMN", help="a rising ID or time, by which each row counts once")
     fit.add_argument("--after", metavar="VALUE", help="the greatest offset among rows learned without --offset")
+    fit.add_argument(
+        "--last-line", choices=["use", "wait"], help="if it has no line end: the file is finished, or may be growing"
+    )
     _add_columns(fit).add_argument("--cluster", metavar="NAME", help="rows that share its value are not independent")
     _add_memory(_add_model(fit))
     _add_solving(fit, tuning=True)
@@ -125,7 +128,7 @@ def _add_backtest(parser: argparse.ArgumentParser) -> None:
     choice.add_argument("--alpha", type=values.penalties, help="the penalty, or one per target (default: 1)")
     choice.add_argument("--alphas", type=values.penalties, help="penalties to compare, with commas")
     _add_files(parser)
-    only_in_fit = ["offset", "after", "half_life", "window", "folds", "cluster", "errors"]
+    only_in_fit = ["offset", "after", "last_line", "half_life", "window", "folds", "cluster", "errors"]
     parser.set_defaults(resume=False, as_new=False, **dict.fromkeys(only_in_fit))
 
 

@@ -30,10 +30,6 @@ class Files:
             reader = Reader(table, self.conventions)
             yield reader
             self._omissions.notes += [f"{table.name} has no rows"] if reader.is_empty else reader.notes
-            if line := table.waiting_line():
-                self._omissions.notes.append(
-                    f"{table.place(line)} has no line end, so it may be half written; it waits for one"
-                )
 
     def for_each(self, use: Callable[[Reader], None]) -> None:
         """Call `use` with the reader of each file that has rows."""

@@ -46,18 +46,31 @@ class Learner:
 
     def learn(self, files: Files) -> Stream:
         replays = Replays(self.ridge, files, self._options)
+        may_grow = self._options.last_line == "wait" if self._options.last_line else self._options.resume
         for path in files.paths:
             file_pass = replays.start(path)
-            with files.reading(path, file_pass.fingerprint, may_grow=self._options.resume) as reader:
+            with files.reading(path, file_pass.fingerprint, may_grow=may_grow) as reader:
                 if not reader.is_empty:
                     self._learn_file(reader, file_pass)
                     file_pass.finish(reader)
+            if (line := reader.table.waiting_line()) and line > file_pass.known_length:
+                self._wait_for(reader.table.place(line))
         self._finish()
         self._omissions.notes += _look_alike_levels(self.ridge)
         self.ridge.configure(on_invalid=self._on_invalid)
         replays.save_in(self.ridge)
         remember_options(self.ridge, self._options)
         return self.ridge
+
+    def _wait_for(self, last_line: str) -> None:
+        """Only the user knows whether the line is whole. To wait unasked would lose it from every finished file."""
+        doubt = f"{last_line} has no line end, so it may be half written"
+        if not self._options.last_line:
+            raise CommandError(
+                f"{doubt}; give --last-line use if your files are finished, or --last-line wait if they are still "
+                "being written (the state remembers which)"
+            )
+        self._omissions.notes.append(f"{doubt}; it waits for one")
 
     def _check_time(self) -> None:
         memory, column = self.ridge.options.memory, self._options.time

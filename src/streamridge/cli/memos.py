@@ -13,7 +13,7 @@ from streamridge.cli.errors import CommandError
 Stream = StreamingRidge | KeyedRidge
 
 PREFIX = "streamridge-cli:"
-_SINGLE_OPTIONS = ("weights", "key", "cluster", "offset", "time", "time_format", "time_unit")
+_SINGLE_OPTIONS = ("weights", "key", "cluster", "offset", "last_line", "time", "time_format", "time_unit")
 
 
 def remember(ridge: Stream, kind: str, key: str, value: object) -> None:

@@ -43,6 +43,7 @@ class FilePass:
     def __init__(self, path: str, known_files: KnownFiles, start: LearnedFile | None) -> None:
         self._path, self._known_files, self._start = path, known_files, start
         self.fingerprint = Fingerprint(sorted({OPENING, start.length if start else OPENING}))
+        self.known_length = start.length if start else 0
 
     def request(self, reader: Reader) -> Request:
         """The columns that must be read for `known`."""
@@ -52,7 +53,7 @@ class FilePass:
     def known(self, rows: Rows) -> Mask:
         if self._start and self._start.old_stamp:
             self._start.old_stamp.check_unfinished_lines(self._table, rows)
-        return rows.lines <= (self._start.length if self._start else 0)
+        return rows.lines <= self.known_length
 
     def counted(self, rows: Rows, is_counted: Mask) -> None:
         """Hear which rows the state has, now that it has been offered the new ones."""
