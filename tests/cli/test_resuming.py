@@ -173,3 +173,34 @@ def test_finished_files_without_a_last_line_end_lose_no_row(cli, sales, assert_b
     assert all(words in refusal for words in ("monday line 301", "--last-line use", "--last-line wait"))
     cli(f"fit monday {RESUME} --last-line use")
     assert_batch_fit(cli.json(f"fit monday tuesday {RESUME}"), sales[NUMERIC], sales.y)
+
+
+@pytest.mark.parametrize("blocks", ["cli", "small_blocks"])
+def test_an_export_that_has_grown_below_a_new_title_counts_once(cli, sales, assert_batch_fit, request, blocks):
+    request.getfixturevalue(blocks)
+    for day, count in enumerate([50, 300, 600], 1):
+        Path(f"export{day}").write_text(f"Exported on May {day}\n\n{sales[:count].to_csv(index=False)}")
+        result = cli.json(f"fit export{day} {RESUME}")
+    assert_batch_fit(result, sales[NUMERIC], sales.y)
+
+
+@pytest.mark.parametrize("blocks", ["cli", "small_blocks"])
+@pytest.mark.parametrize("footer", ["\n", "\nSource: the tills\n", "Grand total,1,2,3,4\n"])
+@pytest.mark.parametrize("count", [50, 300])
+def test_an_export_that_has_grown_above_its_footer_is_refused(cli, sales, request, blocks, footer, count):
+    request.getfixturevalue(blocks)
+    Path("monday").write_text(sales[:count].to_csv(index=False) + footer)
+    Path("tuesday").write_text(sales.to_csv(index=False) + footer)
+    for _ in range(2):
+        assert cli.json(f"fit monday {RESUME}")["n_rows"] == count
+    assert "could count twice" in cli.error(f"fit tuesday {RESUME}")
+    Path("monday").write_text(Path("monday").read_text() + sales[count:].to_csv(index=False, header=False))
+    assert cli.json(f"fit monday {RESUME}")["n_rows"] == 600
+
+
+def test_a_state_is_not_put_where_it_would_be_read_as_data(cli, sales):
+    Path("days").mkdir()
+    save_csv(sales, "days/monday")
+    assert "choose another folder" in cli.error("fit days --target y --resume --out days/state")
+    for learned in (600, 0):
+        assert cli.json("fit days --target y --resume --out days/_state")["learned"] == learned

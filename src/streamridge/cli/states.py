@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -11,6 +11,7 @@ from typing import TextIO
 from streamridge import CheckpointError, KeyedModel, RidgeModel, load
 from streamridge.cli.errors import CommandError
 from streamridge.cli.memos import Stream
+from streamridge.cli.reading.containers import is_hidden
 from streamridge.cli.resuming.migration import migrate
 from streamridge.files import replacing
 
@@ -66,7 +67,7 @@ def has_content(path: str) -> bool:
     return os.path.exists(path) and os.path.getsize(path) > 0
 
 
-def check_output(path: str, inputs: Iterable[str] = ()) -> None:
+def check_output(path: str, inputs: Sequence[str] = ()) -> None:
     """Refuse, before any long work, a path that cannot be written or that is being read."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
@@ -75,6 +76,9 @@ def check_output(path: str, inputs: Iterable[str] = ()) -> None:
         raise CommandError(f"cannot write {path}: there is no writable folder {target.parent}")
     if any(Path(other).resolve() == target for other in inputs):
         raise CommandError(f"cannot write {path}: this command also uses it for something else; choose another name")
+    for folder in inputs:
+        if Path(folder).resolve() in target.parents and not is_hidden(target.relative_to(Path(folder).resolve())):
+            raise CommandError(f"cannot write {path}: the next run would read it with {folder}; choose another folder")
 
 
 def check_state_output(path: str) -> None:

@@ -33,7 +33,7 @@ def files_at(path: str) -> list[str]:
         return [path]
     if (folder / "_delta_log").exists():
         raise CommandError(f"{path} is a Delta table, whose files also hold deleted rows; export it as Parquet")
-    files = sorted(file for file in folder.rglob("*") if file.is_file() and not _is_hidden(file.relative_to(folder)))
+    files = sorted(file for file in folder.rglob("*") if file.is_file() and not is_hidden(file.relative_to(folder)))
     if not files:
         raise CommandError(f"{path} is a folder with no files")
     return list(map(str, files))
@@ -76,7 +76,7 @@ def temporary_copy(stream: Bytes, opened: ExitStack) -> Bytes:
 
 
 def open_member(name: str, archive: zipfile.ZipFile, chosen: str | None) -> Bytes:
-    members = [member for member in archive.namelist() if not (member.endswith("/") or _is_hidden(PurePath(member)))]
+    members = [member for member in archive.namelist() if not (member.endswith("/") or is_hidden(PurePath(member)))]
     if chosen not in members and len(members) != 1:
         raise CommandError(f"{name} holds {listing(members) or 'no files'}; choose one with --sheet NAME, or unzip it")
     try:
@@ -101,6 +101,6 @@ class _Unpacked(io.RawIOBase):
             raise CommandError(f"{self._name} is a damaged or incomplete compressed file: {error}") from error
 
 
-def _is_hidden(path: PurePath) -> bool:
+def is_hidden(path: PurePath) -> bool:
     """Such as Spark's _SUCCESS and checksums, and the __MACOSX folder of an archive."""
     return any(part.startswith((".", "_")) for part in path.parts)

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import chain
 
@@ -29,13 +29,19 @@ _SAMPLE_ROWS = 200
 def open_delimited(lines: Lines, conventions: Conventions) -> Table:
     csv.field_size_limit(LONGEST_CELL)
     dialect = detect_dialect(lines.head, conventions.separator)
-    runs = unparsed = lines.runs(dialect)
+    unparsed = lines.runs(dialect)
+    as_written = next(unparsed)
+    runs: Iterator[Run] = chain([as_written], unparsed)
     if dialect["delimiter"] == SPACES:
         runs = map(Run.with_single_spaces, runs)
     first = next(runs)
     top = first.without_blank_lines()
     sample = dict(zip(top.lines[:_SAMPLE_ROWS].tolist(), csv.reader(top.records(), **dialect), strict=False))
     layout = find_layout(lines.name, sample, dialect["delimiter"], conventions)
+    if layout.header_line > first.lines[0]:  # a title may change with each export of the same rows
+        table_top = as_written.where(as_written.lines >= layout.header_line)
+        lines.fingerprint.restart(blank_lines=layout.header_line - 1)
+        lines.fingerprint.add_lines(table_top.content, len(table_top.lines))
     runs = chain([first.where(first.lines > layout.header_line)], runs)
     second_tables = SecondTables(lines.name, layout, dialect, conventions)
     bare_numbers: set[str] = set()

@@ -2,9 +2,9 @@
 
 import hashlib
 from bisect import bisect_right
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,12 @@ import pyarrow as pa
 from streamridge.cli.reading.arrays import content_of
 
 Buffers = Iterable[bytes | memoryview]
+
+
+class _Piece(NamedTuple):
+    lines_before: int
+    hash_before: Any
+    content: bytes
 
 
 class Fingerprint:
@@ -24,20 +30,41 @@ class Fingerprint:
         self.context = ""  # what sets these rows apart from the same text elsewhere
         self._lengths = lengths_of_interest
         self._hashes: dict[int, Any] = defaultdict(hashlib.sha256)  # one for text, and one or two for each column
+        self._recent: deque[_Piece] = deque(maxlen=2)  # a footer may begin in the piece before the last
 
     def digest(self) -> str:
-        parts = [self.context.encode(), *(part.digest() for part in self._hashes.values())]
-        return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
+        return self._digest_of(self._hashes.values())
+
+    def digest_near_the_end(self, length: int) -> str | None:
+        """Of the first lines of a text, if they end in one of its last pieces."""
+        for piece in reversed(self._recent):
+            if piece.lines_before <= length:
+                hashed = piece.hash_before.copy()
+                hashed.update(piece.content[: _line_starts(piece.content)[length - piece.lines_before]])
+                return self._digest_of([hashed])
+        return None
+
+    def restart(self, blank_lines: int) -> None:
+        """As if only that many blank lines had been read."""
+        self.length = 0
+        for collected in (self.digests, self._hashes, self._recent):
+            collected.clear()
+        self.add_lines(b"\n" * blank_lines, blank_lines)
 
     def add_lines(self, content: bytes, count: int) -> None:
+        self._recent.append(_Piece(self.length, self._hashes[0].copy(), content))
         if self._is_passing_a_length(count):
-            starts = np.append(0, np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n")) + 1)
+            starts = _line_starts(content)
             self._add(count, lambda start, stop: [memoryview(content)[starts[start] : starts[stop]]])
         else:
             self._add(count, lambda start, stop: [content])
 
     def add_rows(self, columns: list[pa.Array], count: int) -> None:
         self._add(count, lambda start, stop: [part for cells in columns for part in content_of(cells[start:stop])])
+
+    def _digest_of(self, hashes: Iterable[Any]) -> str:
+        parts = [self.context.encode(), *(part.digest() for part in hashes)]
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
 
     def _is_passing_a_length(self, count: int) -> bool:
         return bisect_right(self._lengths, self.length) < bisect_right(self._lengths, self.length + count)
@@ -51,3 +78,7 @@ class Fingerprint:
             self.length = length
             if passed and length <= passed[-1]:
                 self.digests[length] = self.digest()
+
+
+def _line_starts(content: bytes) -> np.ndarray:
+    return np.append(0, np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n")) + 1)

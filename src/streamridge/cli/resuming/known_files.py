@@ -28,7 +28,7 @@ class LearnedFile:
     length: int
     digest: str
     opening: str | None = None  # the digest of the first lines, if it has so many
-    is_outgrown: bool = False  # a longer file that starts with this one was learned under another name
+    is_outgrown: bool = False  # a longer file that starts with this one was learned
     old_stamp: OldStamp | None = None  # in place of a digest of the whole, from release 0.1.0
 
     @property
@@ -98,6 +98,13 @@ class KnownFiles:
             if start.names in ([], [in_any_folder(path)]):  # or a log that is read every minute would fill the state
                 del self._by_digest[start.digest]
         self._add(file)
+
+    def note_rows_above_footer(self, fingerprint: Fingerprint, last_row: int) -> None:
+        """A later export has new rows in the place of this one's total or blank lines, and must not pass for new."""
+        digest = fingerprint.digest_near_the_end(last_row) if 0 < last_row < fingerprint.length else None
+        if digest and digest not in self._by_digest:
+            opening = fingerprint.digests[OPENING] if last_row >= OPENING else None
+            self._add(LearnedFile([], last_row, digest, opening, is_outgrown=True))
 
     def forget_nameless(self) -> None:
         """For where offsets know their rows, and each run brings other content under one name."""

@@ -44,6 +44,7 @@ class FilePass:
         self._path, self._known_files, self._start = path, known_files, start
         self.fingerprint = Fingerprint(sorted({OPENING, start.length if start else OPENING}))
         self.known_length = start.length if start else 0
+        self._last_row = 0  # the last line that the state has a row from
 
     def request(self, reader: Reader) -> Request:
         """The columns that must be read for `known`."""
@@ -57,12 +58,14 @@ class FilePass:
 
     def counted(self, rows: Rows, is_counted: Mask) -> None:
         """Hear which rows the state has, now that it has been offered the new ones."""
+        self._last_row = int(rows.lines[is_counted].max(initial=self._last_row))
 
     def finish(self, reader: Reader) -> None:
         if self._start and not self._start.was_named(self._path):
             reader.notes.append(f"{self._path} was learned before as {self._start.name}; only later lines count")
         if is_file(self._path):
             self._known_files.note(self._path, self.fingerprint, self._start)
+            self._known_files.note_rows_above_footer(self.fingerprint, self._last_row)
 
 
 class _ByOffsets(FilePass):
