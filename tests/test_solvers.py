@@ -9,7 +9,7 @@ from scipy.optimize import lsq_linear
 
 from oracles import assert_fit, batch_fit, make_rows
 from streamridge import InputError, PluginError, SolverError, StreamingRidge
-from streamridge.plugin import Problem, Solution, StackMethod
+from streamridge.plugin import Problem, Solution, StackMethod, square_root
 from streamridge.testing import check_solver
 from streamridge_solvers.cg import ConjugateGradient
 from streamridge_solvers.qr import QR
@@ -269,3 +269,43 @@ def test_a_wrong_stack_method_is_reported_and_never_believed():
         check_solver(solver)
     X, y = make_rows(80, 6)
     assert_fit(learned(X, y, solver=solver).solve(), batch_fit(X, y))
+
+
+def _factorises_by_sums(matrix, p):
+    for i in range(p):
+        for j in range(i + 1):
+            known = 0.0
+            for k in range(j):
+                known += matrix[i, k] * matrix[j, k]
+            matrix[i, j] = square_root(matrix[i, i] - known) if i == j else (matrix[i, j] - known) / matrix[j, j]
+
+
+def _substitutes(matrix, x, p):
+    for i in range(p):
+        for j in range(i):
+            x[i] -= matrix[i, j] * x[j]
+        x[i] /= matrix[i, i]
+    for i in range(p - 1, -1, -1):
+        for j in range(i + 1, p):
+            x[i] -= matrix[j, i] * x[j]
+        x[i] /= matrix[i, i]
+
+
+def _compares(matrix, p):
+    if matrix[0, 0] > 0.0:
+        matrix[0, 0] = 1.0
+
+
+def test_a_stack_method_may_start_a_sum_with_a_float():
+    solver = Custom(dense)
+    object.__setattr__(solver, "stack_method", StackMethod(_factorises_by_sums, _substitutes))
+    check_solver(solver)
+
+
+def test_a_stack_method_that_does_not_compile_is_named():
+    solver = Custom(dense)
+    object.__setattr__(solver, "stack_method", StackMethod(_compares, _divides_by_the_diagonal))
+    with pytest.raises(AssertionError, match=r"in a stack: .*does not compile"):
+        check_solver(solver)
+    with pytest.raises(SolverError, match=r"solver 'custom' does not compile.*compare no entries"):
+        learned(*make_rows(80, 6), solver=solver).solve()

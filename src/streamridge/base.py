@@ -132,6 +132,7 @@ class Learner(Storable):
                 raise InputError("the running error is not tracked; create the model with track_error=True")
             if not state.has_columns:
                 return RunningError(np.nan, np.nan, 0)
+            state.flush()
             return running_error(state.store, state.key_numbers(), state.schema.flat)
 
     def blank(self) -> Self:

@@ -84,7 +84,7 @@ class KeyedRidge(Learner):
         fold: Any = None,
     ) -> Receipt:
         """Like `StreamingRidge.update`, with a key for each row, or a frame of the columns that make it."""
-        return admission.update(self._state, False, X, y, keys, weights, time, source, offsets, fold, self._score)
+        return admission.update(self._state, False, X, y, keys, weights, time, source, offsets, fold, self)
 
     def update_one(
         self,
@@ -99,10 +99,19 @@ class KeyedRidge(Learner):
         fold: int | None = None,
     ) -> Receipt:
         """Like `StreamingRidge.update_one`, with a key: a string, an integer, a date or a tuple of them."""
-        return admission.update(self._state, True, x, y, key, weight, time, source, offset, fold, self._score)
+        return admission.update(self._state, True, x, y, key, weight, time, source, offset, fold, self)
 
     def _score(self, delivery: Delivery) -> Floats:
         return self._predict(KeyedRows(delivery.X, delivery.vectors["keys"]), tolerant=True)
+
+    def _predict_plain(self, one_row: bool, X: Any, keys: Any) -> Any:
+        if not self._state.has_columns or (numbers := self._keys.look_up(keys, one_row, NOBODY)) is None:
+            return None
+        sheet, listed = self._flushed_sheet(), np.array(numbers, np.int64, ndmin=1)
+        if not sheet.refresh(listed):
+            return None
+        predictor = self._plain(sheet)
+        return predictor.one(X, numbers) if one_row else predictor.many(X, listed if type(numbers) is list else numbers)
 
     def predict(self, X: Any, *, keys: Any) -> Floats:
         """Predict each row by its key's model, solving only the keys that changed.
@@ -112,10 +121,9 @@ class KeyedRidge(Learner):
         whole = self._whole()
         state, tolerant = whole._state, self.options.on_invalid == "skip"
         with state.lock:
-            if state.has_columns and type(numbers := whole._keys.look_up(keys, False, NOBODY)) is list:
-                sheet, numbers = whole._flushed_sheet(), np.array(numbers, np.int64)
-                if sheet.refresh(numbers) and (plain := whole._plain(sheet).many(X, numbers)) is not None:
-                    return plain
+            plain: Floats | None = whole._predict_plain(False, X, keys)
+            if plain is not None:
+                return plain
             rows = KeyedRows.read(X, keys, state.schema)
             if not state.has_columns:
                 if rows.table.length and not tolerant:
@@ -128,10 +136,8 @@ class KeyedRidge(Learner):
         """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,)."""
         whole = self._whole()
         with whole._state.lock:
-            if whole._state.has_columns and (number := whole._keys.look_up(key, True, NOBODY)) is not None:
-                sheet = whole._flushed_sheet()
-                if sheet.refresh(np.array([number])) and (plain := whole._plain(sheet).one(x, number)) is not None:
-                    return plain
+            if (plain := whole._predict_plain(True, x, key)) is not None:
+                return plain
         return only_prediction(self.predict(one_row(x, "x"), keys=[key]))
 
     def _plain(self, sheet: Sheet) -> PlainPredictor:

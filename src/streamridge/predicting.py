@@ -7,6 +7,7 @@ import numpy as np
 
 from streamridge.inputs.batch import Rows, stable_groups
 from streamridge.inputs.blocks import as_plain_rows
+from streamridge.inputs.forms import PLAIN_ROWS, as_plain_row
 from streamridge.inputs.pieces import features_in_pieces
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import refusals
@@ -85,7 +86,7 @@ class PlainPredictor:
         )
 
     def one(self, x: Any, key: int | None = 0) -> Any:
-        schema = self._schema
+        schema, x = self._schema, x if type(x) in PLAIN_ROWS else as_plain_row(x)
         out = _ONE_VALUE if schema.flat else np.empty(schema.k)
         first = predict_plain(self.arguments, True, x if schema.is_plain else schema.encoder.event(x), key, out)
         return None if first != first else first if schema.flat else out

@@ -111,7 +111,7 @@ class StreamingRidge(Learner):
             source: With `offsets`, one per row: rows at offsets that were seen are passed over.
             fold: Each row's fold label, an integer taken modulo `folds`. By default it is the row's number.
         """
-        return admission.update(self._state, False, X, y, None, weights, time, source, offsets, fold, self._score)
+        return admission.update(self._state, False, X, y, None, weights, time, source, offsets, fold, self)
 
     def update_one(
         self,
@@ -125,12 +125,19 @@ class StreamingRidge(Learner):
         fold: int | None = None,
     ) -> Receipt:
         """Learn one row: a dict or a 1-D array, with its target or targets. Otherwise like `update`."""
-        return admission.update(self._state, True, x, y, None, weight, time, source, offset, fold, self._score)
+        return admission.update(self._state, True, x, y, None, weight, time, source, offset, fold, self)
 
     def _score(self, delivery: Delivery) -> Floats | None:
         with suppress(ClockError, NoDataError, SolverError):
             return predict_table(delivery.X, self._state.schema, self._solved()._plans, True, self.options.threads)
         return None
+
+    def _predict_plain(self, one_row: bool, X: Any, keys: None) -> Any:
+        try:
+            predictor = self._fresh_predictor()
+        except (ClockError, NoDataError, SolverError):
+            return None
+        return predictor.one(X) if one_row else predictor.many(X)
 
     def solve(
         self,

@@ -42,6 +42,11 @@ def warmup() -> None:
     keyed.solve_shared(errors="cluster")
     keyed.tune([1.0]).model.predict({"a": y, "b": y}, keys=0)
 
+    tracked = StreamingRidge(on_invalid="skip", track_error=True)
+    for targets in (X, X, X, np.where(X > 4, np.nan, X)):
+        tracked.update(X, targets)
+    repr((tracked.solve(), tracked.running_error))
+
     with_terms = StreamingRidge(categorical=["a"])
     for _ in range(2):
         with_terms.update_one({"a": 0, "b": 1.0}, 1.0)

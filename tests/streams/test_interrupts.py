@@ -106,6 +106,17 @@ def started(setup, seed=0, **options):
     return model
 
 
+@pytest.mark.parametrize("y", [2.0, np.nan], ids=["learned", "refused"])
+def test_an_event_that_is_scored_and_lent(y):
+    def new_model():
+        keyed = KeyedRidge(StreamingRidge(track_error=True, on_invalid="skip"), borrow=3)
+        for target in (1.0, 5.0, 3.0):
+            keyed.update_one(ROW, target, key="a")
+        return keyed
+
+    assert_all_or_nothing(new_model, lambda keyed: keyed.update_one(ROW, y, key="a"))
+
+
 def test_the_first_update():
     assert_all_or_nothing(
         Setup(None).model, lambda ridge: ridge.update([ROW] * 3, np.ones(3), source="log", offsets=[0, 1, 2])

@@ -204,6 +204,26 @@ def numpy_solve_keys(panel):
     return Job(run, lambda: agree(run()[1, :, 0], rows_of_key(panel, 1).coef))
 
 
+def keyed_events(rows, borrow=0, track_error=False, flag=0.0, late_target=False):
+    """One key's loop. The `flag` is a constant feature, of any type."""
+    keyed = KeyedRidge(StreamingRidge(ALPHA, track_error=track_error), borrow)
+    (x, y), *events = [(x | {"flag": flag}, [y]) for x, y in singles(rows.records, rows)]
+    keyed.update_one(x, y, key="shop")
+    if late_target:
+        keyed.add_targets(["late"])
+        events = [(x, 2 * y) for x, y in events]
+    keyed.update_one(*events.pop(0), key="shop")
+
+    def run():
+        for x, y in events:
+            prediction = keyed.predict_one(x, key="shop")
+            keyed.update_one(x, y, key="shop")
+        return prediction[0]
+
+    weights = np.full(len(rows) - 1, 1 + borrow / (len(rows) - 1))
+    return Job(run, lambda: agree(run(), predicted(Rows(rows.X[:-1], rows.y[:-1], weights), rows.X[-1])))
+
+
 def count_polls(rows):
     return len(rows) // POLL
 
@@ -218,6 +238,21 @@ LIVE = [
         event_loop,
         (Rival(Side(RIVER.name, river_event_loop), 1.5),),
         calls=lambda rows: len(rows) - 1,
+    ),
+    *(
+        Race(
+            f"keyed predict_one and update_one, {name}",
+            EVENTS,
+            partial(keyed_events, **options),
+            (Rival(Side("the plain loop", keyed_events), within=within),),
+            calls=lambda rows: len(rows) - 2,
+        )
+        for name, options, within in [
+            ("with a bool", {"flag": False}, 1.5),
+            ("borrowing", {"borrow": 30}, 3),
+            ("tracking the error", {"track_error": True}, 3),
+            ("after add_targets", {"late_target": True}, 20),
+        ]
     ),
     Race(
         "update_one with weight, time and offset",

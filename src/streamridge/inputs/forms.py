@@ -68,12 +68,22 @@ def read_features(given: Any) -> Table:
     )
 
 
+PLAIN_ROWS = frozenset({dict, np.ndarray, list, tuple})
+
+
+def as_plain_row(given: Any) -> Any:
+    """Any mapping or pandas row as a dict, and a named tuple as a tuple. Anything else stays as it is."""
+    if hasattr(type(given), "items") and not (hasattr(type(given), "columns") or hasattr(type(given), "tocsr")):
+        return dict(given.items())
+    return tuple(given) if isinstance(given, tuple) else given
+
+
 def one_row(given: Any, what: str) -> Any:
     """A row or its targets, as a batch of one."""
     if hasattr(type(given), "tocsr"):
         return given.reshape(1, -1) if given.ndim == 1 else given
-    if hasattr(type(given), "items") and not hasattr(type(given), "columns"):
-        return [dict(given.items())]
+    if type(given := as_plain_row(given)) is dict:
+        return [given]
     array = _cells(given, what)
     if array.ndim > 1 or (what == "x" and array.ndim == 0):
         raise InputError(f"{what} has shape {array.shape}; expected one row. For several, use update or predict")

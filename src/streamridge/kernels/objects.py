@@ -1,6 +1,6 @@
 """Read the numbers in plain Python objects, so that a small call need convert nothing in Python.
 
-Plain objects are floats and integers, ndarrays, ranges, and lists, tuples and dicts of them, of exactly those types.
+Plain objects are the usual numbers, ndarrays, ranges, and lists, tuples and dicts of them, of exactly those types.
 Each reader returns False for anything else, and leaves it to `inputs` to convert or to explain. Objects are known by
 their addresses, and may only be read while the GIL is held.
 """
@@ -27,7 +27,10 @@ from streamridge.kernels.codegen.simd import (
 from streamridge.kernels.columns import FLOAT64, Integers, count_invalid, layout, read_number
 
 _PLAIN_TYPES = (type(None), float, np.float64, int, np.int64, np.ndarray, dict, list, tuple, range)
-NONE, FLOAT, NUMPY_FLOAT, INT, NUMPY_INT, ARRAY, DICT, LIST, TUPLE, RANGE, OTHER = range(len(_PLAIN_TYPES) + 1)
+NONE, FLOAT, NUMPY_FLOAT, INT, NUMPY_INT, ARRAY, DICT, LIST, TUPLE, RANGE, NARROW = range(len(_PLAIN_TYPES) + 1)
+_NARROW_TYPES = (np.float32, bool, np.bool_, np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)
+"""Numbers that a float holds exactly. Their kinds run from NARROW on."""
+OTHER = NARROW + len(_NARROW_TYPES)
 
 _TYPE, _BODY, _TUPLE_ITEMS = object.__basicsize__ - 8, object.__basicsize__, tuple.__basicsize__
 _INT64 = np.dtype(np.int64).num
@@ -41,7 +44,7 @@ class Reader(NamedTuple):
     """The address of each column's name as a key of dicts, or 0. Whoever makes the reader keeps the names alive."""
 
 
-_TYPE_ADDRESSES = np.array([id(kind) for kind in _PLAIN_TYPES])
+_TYPE_ADDRESSES = np.array([id(kind) for kind in _PLAIN_TYPES + _NARROW_TYPES])
 
 
 def reader_of(names: Sequence[str | None]) -> Reader:
@@ -52,9 +55,8 @@ def _python_function(name: str) -> Any:
     return emitted(types.int64)(lambda *arguments: call_python(arguments[0], name, *arguments))
 
 
-_as_long, _dict_item, _size, _sequence_item, _let_go = map(
-    _python_function, ("PyLong_AsLongLong", "PyDict_GetItem", "PySequence_Size", "PySequence_GetItem", "Py_DecRef")
-)
+_as_long, _new_float, _let_go = map(_python_function, ("PyLong_AsLongLong", "PyNumber_Float", "Py_DecRef"))
+_dict_item, _size, _sequence_item = map(_python_function, ("PyDict_GetItem", "PySequence_Size", "PySequence_GetItem"))
 
 
 @emitted(types.int64)
@@ -92,6 +94,13 @@ def _read_scalar(reader: Reader, given: int, as_integer: bool, out: int) -> bool
     if kind in (FLOAT, NUMPY_FLOAT):
         store(load_scalar(given + _BODY), out)
         return not as_integer
+    if NARROW <= kind < OTHER and not as_integer:
+        widened = _new_float(given)
+        if widened == 0:
+            return not _error_occurred(given)
+        store(load_scalar(widened + _BODY), out)
+        _let_go(widened)
+        return True
     if kind not in (INT, NUMPY_INT):
         return False
     whole = _as_long(given) if kind == INT else load_integer(given + _BODY)

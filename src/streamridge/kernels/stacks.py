@@ -189,17 +189,19 @@ def gather(bundle: Record, addresses: int) -> None:
 
 
 @helper
-def _publish(bundle: Record, centred: bool, pairs: View, outcomes: View, lane: int, answers: Answers, key: int) -> None:
-    p, k, plan = bundle.p, bundle.k, at(answers.plans, key)
+def _publish(
+    bundle: Record, centred: bool, pairs: View, outcomes: View, lane: int, places: Integers, answers: Answers, key: int
+) -> None:
+    p, k, plan = len(places), bundle.k, at(answers.plans, key)
     _, levels, _ = parts_of(plan, p, k)
     for j in range(p):
-        store(load_scalar(at(bundle.means, HIGH, j) + 8 * lane) if centred else 0.0, plan + 8 * j)
+        store(load_scalar(at(bundle.means, HIGH, places[j]) + 8 * lane) if centred else 0.0, plan + 8 * j)
     for target in range(k):
         for j in range(p):
-            store(load_scalar(at(pairs, target, HIGH, j) + 8 * lane), coef_address(plan, p, k, target, j))
+            store(load_scalar(at(pairs, target, HIGH, places[j]) + 8 * lane), coef_address(plan, p, k, target, j))
         for plane in range(2 if key < len(answers.pairs) else 0):
             for j in range(p):
-                store(load_scalar(at(pairs, target, plane, j) + 8 * lane), answers.pairs, key, target, plane, j)
+                store(load_scalar(at(pairs, target, plane, places[j]) + 8 * lane), answers.pairs, key, target, plane, j)
         for outcome in range(OUTCOMES):
             store(load_scalar(at(outcomes, target, outcome) + 8 * lane), answers.outcomes, key, target, outcome)
         store(load_scalar(at(outcomes, target, LEVEL) + 8 * lane), levels + 8 * target)
@@ -213,9 +215,19 @@ def _may_have_stopped_clock(total: Record, account: Account) -> bool:
 
 @direct_kernel
 def solve_keys(
-    slots: Slots, books: Books, question: Question, answers: Answers, keys: Integers, scratch: int, long: bool
+    slots: Slots,
+    books: Books,
+    question: Question,
+    places: Integers,
+    answers: Answers,
+    keys: Integers,
+    scratch: int,
+    long: bool,
 ) -> int:
-    """Bring these keys' answers up to date, and count those not SOLVED. A `long` call lets other threads run."""
+    """Bring these keys' answers up to date, and count those not SOLVED. A `long` call lets other threads run.
+
+    The question is about the slots' columns, and the answers leave out those that are not among the `places`.
+    """
     saved, shape = release_gil(long), slots.shape
     record_bytes = 8 * record_at(shape, 0).size
     centred, spare = bundle_at(shape, scratch), bundle_at(shape, scratch + LANES * record_bytes)
@@ -254,7 +266,7 @@ def solve_keys(
             for lane in range(waiting):
                 if load_scalar(accepted + 8 * lane) > 0:
                     key = load_integer(waiting_keys + 8 * lane)
-                    _publish(centred, question.objective.fit_intercept, pairs, outcomes, lane, answers, key)
+                    _publish(centred, question.objective.fit_intercept, pairs, outcomes, lane, places, answers, key)
                     answers.stamps[key].state = SOLVED
             waiting = 0
 

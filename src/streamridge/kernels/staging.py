@@ -27,7 +27,7 @@ from streamridge.kernels.objects import NONE, Reader, are_valid, kind_of, length
 from streamridge.kernels.pack import pack
 from streamridge.kernels.precision import AUTO, EXTENDED, Policy, is_doubtful
 from streamridge.kernels.record import Record, Shape, record_at
-from streamridge.kernels.slots import Slots, open_slot
+from streamridge.kernels.slots import POOL, Slots, open_slot
 from streamridge.kernels.weights import Fading
 
 COUNT, WEIGHTED = range(2)
@@ -62,7 +62,8 @@ class Intake(NamedTuple):
     shape: Shape
     reader: Reader
     books: Books
-    units_per_second: float
+    copies: int
+    """How often each row is staged: twice where the POOL learns it too."""
 
 
 @helper
@@ -96,6 +97,7 @@ def take(
     folds: PythonObject,
     offsets: PythonObject,
     ranges: Integers,
+    units_per_second: float,
     wall_clock: float,
 ) -> int:
     """Learn an update whose arguments are plain objects, and whose rows are all valid and new. `keys` are numbers.
@@ -108,7 +110,8 @@ def take(
     first, n = stage.status[COUNT], 1 if one_row else length_of(reader, at(X))
     if n == 0:
         return NOT_PLAIN
-    if first + n > len(stage.values):
+    stop = first + n * intake.copies
+    if stop > len(stage.values):
         return NO_ROOM
     rows, row_step = at(stage.values, first), 8 * span
     plain = read_rows(reader, at(X), one_row, n, (0, p), (rows, row_step))
@@ -135,7 +138,7 @@ def take(
             stage.numbers[WEIGHT, r] = 1.0
         plain &= 0 <= stage.numbers[WEIGHT, r] <= LARGEST_WEIGHT and not (has_folds and stage.labels[FOLD, r] < 0)
         if timeline.timed:
-            time = stage.numbers[POSITION, r] = stage.numbers[POSITION, r] / intake.units_per_second
+            time = stage.numbers[POSITION, r] = stage.numbers[POSITION, r] / units_per_second
             plain &= magnitude(time) < LATEST_TIME and is_believed(timeline, time, clock, wall_clock)
             clock = larger(clock, time)
     if not plain or has_offsets != (len(ranges) > 0):
@@ -144,14 +147,20 @@ def take(
         if has_offsets and not _continue_ranges(ranges, stage.labels[SPARE], n, write):
             return NOT_PLAIN
 
+    for r in range(first + n, stop):
+        for j in range(0, span, LANES):
+            store(load(stage.values, r - n, j), stage.values, r, j)
+        stage.numbers[WEIGHT, r] = stage.numbers[WEIGHT, r - n]
+        stage.numbers[POSITION, r] = stage.numbers[POSITION, r - n]
+        stage.labels[KEY, r], stage.labels[FOLD, r] = POOL, stage.labels[FOLD, r - n]
     expired = 0
-    for r in range(first, first + n):
+    for r in range(first, stop):
         account = intake.books.accounts[stage.labels[KEY, r]]
         stage.labels[FOLD, r] = fold_of(timeline, account, stage.labels[FOLD, r] if has_folds else BY_ROW_NUMBER)
         stage.numbers[POSITION, r], too_old = count_row(timeline, account, stage.numbers[POSITION, r])
-        expired += too_old
-    stage.status[COUNT], stage.status[WEIGHTED] = first + n, stage.status[WEIGHTED] | weighted
-    return int(n + (expired << EXPIRED_SHIFT) + FULL * (first + 2 * n > len(stage.values)))
+        expired += too_old and r < first + n
+    stage.status[COUNT], stage.status[WEIGHTED] = stop, stage.status[WEIGHTED] | weighted
+    return int(n + (expired << EXPIRED_SHIFT) + FULL * (stop + n * intake.copies > len(stage.values)))
 
 
 @brief_kernel

@@ -4,13 +4,13 @@ A kernel reads plain arguments straight onto the stage. If it cannot, or finds a
 arguments are then converted by `inputs`, and each row is accounted for here. The rules of time are the ledger's alone.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import date
 from functools import lru_cache
 from time import time as wall_clock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.blocks import as_plain_rows, as_plain_targets
 from streamridge.inputs.delivery import Delivery, read_offsets
 from streamridge.inputs.encoding import Fault, invalid
+from streamridge.inputs.forms import PLAIN_ROWS, as_plain_row
 from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.screening import Reading, Suspect, refusals
@@ -36,8 +37,17 @@ from streamridge.terms.expansion import is_better_sparse
 # Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
 _GROUPED_PIECE_ROWS = 1 << 20
 
-Scorer = Callable[[Delivery], Floats | None]
-"""Predicts (rows, targets) as the model stands, with NaN wherever it cannot."""
+_MOMENTS = (date, np.datetime64)
+
+
+class Scorer(Protocol):
+    """A learner, which predicts as it stands for the sake of its running error."""
+
+    def _score(self, delivery: Delivery) -> Floats | None:
+        """(rows, targets), with NaN wherever it cannot."""
+
+    def _predict_plain(self, one_row: bool, X: Any, keys: Any) -> Any:
+        """What `predict` or `predict_one` would give, or None if that takes more than `PlainPredictor` does."""
 
 
 class Receipt(NamedTuple):
@@ -59,14 +69,23 @@ def _receipt_for(taken: int) -> Receipt:
 
 def _new_intake(state: State) -> Intake | None:
     """None for a model whose every update needs more than the kernel does."""
-    if not state.has_columns or state.options.track_error or state.borrow:
+    if not state.has_columns or (state.options.track_error and len(state.store.errors) < state.store.k):
         return None
     schema, shape = state.schema, state.store.complete.shape
     suits = state.store.places is None if schema.is_plain else not is_better_sparse(schema.layout, schema.k, rows=1)
     if suits:
         reader = reader_for(schema, spare=shape.p - schema.p)
-        state.intake = Intake(shape, reader, state.ledger.books, UNITS_PER_SECOND[state.options.time_unit])
+        state.intake = Intake(shape, reader, state.ledger.books, 2 if state.borrow else 1)
     return state.intake
+
+
+def _predicted_ahead(state: State, scorer: Scorer, one_row: bool, X: Any, keys: Any) -> bool:
+    """Leave the feeder with predictions for the rows that are about to be staged, if they are quick to make."""
+    state.flush()
+    predictions = scorer._predict_plain(one_row, X, keys)
+    if predictions is not None:
+        state.feeder.predictions = np.array(predictions).reshape(-1, state.schema.k)
+    return predictions is not None
 
 
 def update(
@@ -86,6 +105,8 @@ def update(
         intake = state.intake or _new_intake(state)
         ranges = NO_SOURCE if source is None else state.positions.tables.get(source) if type(source) is str else None
         if intake is not None and ranges is not None:
+            if one_row and type(X) not in PLAIN_ROWS:
+                X, y = as_plain_row(X), as_plain_row(y)
             rows, targets = X, y
             if not state.schema.is_plain:
                 places, width = state.store.places, intake.shape.p  # some of the store's columns may be spare
@@ -98,13 +119,24 @@ def update(
             elif not (one_row or type(X) is type(y) is np.ndarray):
                 rows, targets = as_plain_rows(X, state.schema), as_plain_targets(y, X, state.schema)
             numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)
-            times = seconds_of(time) * intake.units_per_second if type(time) is datetime else time
-            feeder, now = state.feeder, 0.0 if time is None else wall_clock()
+            feeder, times, unit, now = state.feeder, time, 1.0, 0.0
+            if time is not None:
+                now = wall_clock()
+                if type(time) is not float and isinstance(time, _MOMENTS):
+                    times = seconds_of(time)
+                else:
+                    unit = UNITS_PER_SECOND[state.options.time_unit]
+            if state.options.track_error and not _predicted_ahead(state, scorer, one_row, X, keys):
+                rows = None
             stage = feeder.stage.arrays
-            taken = take(intake, stage, one_row, rows, targets, numbers, weights, times, fold, offsets, ranges, now)
-            if taken == NO_ROOM and (borrowed := feeder.stage_to_borrow(1 if one_row else len(rows))):
+            taken = take(
+                intake, stage, one_row, rows, targets, numbers, weights, times, fold, offsets, ranges, unit, now
+            )
+            if taken == NO_ROOM and (borrowed := feeder.stage_to_borrow(intake.copies * (1 if one_row else len(rows)))):
                 feeder.borrowed, stage = borrowed, borrowed.arrays
-                taken = take(intake, stage, one_row, rows, targets, numbers, weights, times, fold, offsets, ranges, now)
+                taken = take(
+                    intake, stage, one_row, rows, targets, numbers, weights, times, fold, offsets, ranges, unit, now
+                )
                 if taken < 0:
                     feeder.give_back()
             if taken > 0:
@@ -128,8 +160,10 @@ def _convert_and_learn(state: State, delivery: Delivery, source: Any, offsets: A
     if n == 0:
         return Receipt()
     _check_arguments(state, delivery)
-    predictions = scorer(delivery) if state.options.track_error and state.has_columns else None
-    receipt = None
+    predictions = receipt = None
+    if state.options.track_error and state.has_columns:
+        state.flush()  # which also discards predictions for rows that were not staged after all
+        predictions = scorer._score(delivery)
     with suppress(Suspect):
         receipt = state.atomically(_Admission(state, predictions, screened=False).run, delivery, source, offsets)
     if receipt is None:

@@ -3,7 +3,9 @@
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.screening import Suspect
 from streamridge.journal import Journal
+from streamridge.kernels.columns import Floats
 from streamridge.kernels.precision import Policy
+from streamridge.kernels.running_error import add_errors
 from streamridge.kernels.staging import FEWEST_TILED_ROWS, NO_SLOT, add_staged
 from streamridge.learning.stage import SparseStage, Stage, idle_stages, shared_capacity, usual_capacity
 from streamridge.moments.bank import NARROW_COLUMNS
@@ -29,6 +31,8 @@ class Feeder:
         self.borrowed: Stage | None = None
         """For one batch that the stage has no room for."""
         self._sparse_stage: SparseStage | None = None
+        self.predictions: Floats | None = None
+        """(rows, targets), set while nothing is staged. If rows are staged before the next flush, these are theirs."""
 
     @property
     def has_staged_rows(self) -> bool:
@@ -87,13 +91,23 @@ class Feeder:
             self.store.learn(stage.batch(), stage.has_gaps, self.policy, self.threads, True, journal)
             stage.clear(journal)
 
+    def _add_errors(self, predictions: Floats) -> None:
+        stage, books, spare = self.borrowed or self.stage, self.store.ledger.books, shared_scratch().address
+        for (target,), bank in self.store.errors.items() if stage.count else ():
+            add_errors(bank.slots, books, stage.arrays, self._shape.p, predictions, target, spare)
+        self.predictions = None
+
     def flush(self, journal: Journal) -> None:
+        if self.predictions is not None:
+            self._add_errors(self.predictions)
         for stage in filter(None, (self.stage, self.borrowed, self._sparse_stage)):
             self._flush_stage(stage, journal)
         journal.set(self, borrowed=None)
 
     def flush_in_place(self) -> bool:
         """The quick way, which cannot be undone, and so is no part of a larger change. False if some rows remain."""
+        if self.predictions is not None:
+            self._add_errors(self.predictions)
         if not self._empty_in_place(self.stage):
             return False
         if self.borrowed is not None:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.slots import ALL_FOLDS
+from streamridge.kernels.running_error import sum_errors
+from streamridge.moments.scratch import shared_scratch
 from streamridge.moments.store import Store
 
 
@@ -19,13 +19,11 @@ class RunningError(NamedTuple):
 
 
 def running_error(store: Store, keys: Integers, flat: bool) -> RunningError:
-    """Over all the rows of these keys."""
-    rows, weight, absolute, squared = np.zeros((4, store.k))
+    """Over all the rows of these keys. Nothing may be staged."""
+    sums = np.zeros((store.k, 4))
     for (target,), bank in store.errors.items():
-        totals = bank.totals(keys, ALL_FOLDS)
-        weights, sizes = totals.field("weight")[:, HIGH], totals.field("means")[:, HIGH, 0]
-        rows[target], weight[target], absolute[target] = totals.field("rows").sum(), weights.sum(), weights @ sizes
-        squared[target] = totals.field("squares")[:, HIGH, 0].sum() + weights @ sizes**2
+        sums[target] = sum_errors(bank.slots, store.ledger.books, keys, shared_scratch().address)
+    rows, weight, absolute, squared = sums.T
     with np.errstate(invalid="ignore"):
         figures = np.sqrt(squared / weight), absolute / weight, rows.astype(np.int64)
     return RunningError._make(figure.item() if flat else figure for figure in figures)

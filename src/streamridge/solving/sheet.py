@@ -14,6 +14,7 @@ from streamridge.kernels.codegen.compiler import address_of_compiled
 from streamridge.kernels.codegen.emit import ViewType, int64, vector
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.equations import Objective
+from streamridge.kernels.gaps import join_cohort, mark_holders
 from streamridge.kernels.ledger import MANY_EXPIRED, Books
 from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.predict import DEFERRED, FAILED, NO_DATA, SOLVED, STAMP, make_plans, plan_length, read_plans
@@ -21,9 +22,8 @@ from streamridge.kernels.record import padded
 from streamridge.kernels.refine import INTERCEPT, OUTCOMES
 from streamridge.kernels.slots import ALL_FOLDS, POOL, Slots
 from streamridge.kernels.stacks import Answers, Question, solve_keys
-from streamridge.moments.bank import NARROW_COLUMNS, Bank
+from streamridge.moments.bank import NARROW_COLUMNS
 from streamridge.moments.ledger import Ledger
-from streamridge.moments.records import Records
 from streamridge.moments.scratch import own_scratch, shared_scratch
 from streamridge.moments.store import Store
 from streamridge.options import Options
@@ -48,16 +48,42 @@ def _addresses(method: StackMethod) -> tuple[int, int]:
 
 def question_for(schema: Schema, options: Options, objective: Objective, borrow: float) -> Question | None:
     """None unless the problems can be solved side by side."""
-    method = getattr(first_solver(options), "stack_method", None)
+    solver = first_solver(options)
+    method = getattr(solver, "stack_method", None)
     if not isinstance(method, StackMethod) or schema.p + 1 + schema.k > NARROW_COLUMNS:
         return None
+    try:
+        addresses = _addresses(method)
+    except Exception as error:
+        raise SolverError(
+            f"the stack_method of solver {solver.name!r} does not compile; expected loops over range, and entries "
+            "combined by + - * /, multiply_add or square_root with each other or with floats. Write 0.0 and 2.0 "
+            f"rather than 0 and 2, and compare no entries. Numba says: {error}"
+        ) from None
     alphas = np.array(schema.alphas(options.alpha), np.float64)
-    return Question(objective, alphas, *_addresses(method), probes(schema.p)[0], float(borrow))
+    return Question(objective, alphas, *addresses, probes(schema.p)[0], float(borrow))
+
+
+def _in_store_columns(question: Question | None, store: Store) -> Question | None:
+    """Spare columns hold zeros, so they can be solved along with the others and change nothing."""
+    if question is None or store.places is None:
+        return question
+    if store.complete.shape.columns > NARROW_COLUMNS:
+        return None
+    factors, probe = np.zeros((2, store.complete.shape.p))
+    factors[store.places], probe[store.places] = question.objective.factors, question.probe
+    return question._replace(objective=question.objective._replace(factors=factors), probe=probe)
 
 
 def first_solver(options: Options) -> Solver:
     solver = options.solver
     return find_solver("cholesky" if solver == "auto" else solver) if isinstance(solver, str) else solver
+
+
+@cache
+def _plain_books() -> Books:
+    """For totals, which are as of their keys' clocks already."""
+    return Ledger(None, 1, _KEYS_PER_PIECE).books
 
 
 def _new_answers(keys: int, p: int, k: int) -> Answers:
@@ -78,6 +104,9 @@ class Sheet:
         self.schema, self.options, self.objective, self._store = schema, options, objective, store
         is_worthwhile = keyed or schema.p <= _LONE_FEATURES
         self._question = question_for(schema, options, objective, store.borrow) if is_worthwhile else None
+        self._store_question = _in_store_columns(self._question, store)
+        self._places = np.arange(schema.p) if store.places is None else store.places
+        self._is_tolerant = keyed and options.on_invalid == "skip"  # a stream's `fit` needs an answer for each target
         self.answers = _new_answers(0, schema.p, schema.k)
         self.failures: dict[int, Exception] = {}
         """Why each key that FAILED did."""
@@ -90,15 +119,26 @@ class Sheet:
                 grown[: len(array)] = array
             self.answers = new
 
+    def _have_gaps(self, keys: Integers) -> np.ndarray:
+        """Whether each key's fit takes in rows that lack some target, and so are not in the `complete` bank."""
+        store, marks = self._store, np.zeros(len(keys), bool)
+        for bank in store.partial.values():
+            mark_holders(bank.slots, store.ledger.books, keys, marks)
+            if store.borrow:
+                mark_holders(bank.slots, store.ledger.books, np.full(len(keys), POOL), marks)
+        return marks
+
     def solve_stacked(self, keys: Integers) -> bool:
         """The quick way to bring a few keys up to date. False unless all of them are then SOLVED."""
-        store, question = self._store, self._question
-        if question is None or not store.is_simple:
+        store, question = self._store, self._store_question
+        if question is None:
             return False
         self._make_room()
-        return not solve_keys(
-            store.complete.slots, store.ledger.books, question, self.answers, keys, shared_scratch().address, False
-        )
+        if store.partial and np.count_nonzero(self._have_gaps(keys)):
+            self._solve_stale(keys)
+            return not np.count_nonzero(self.answers.stamps["state"][keys] != SOLVED)
+        slots, books = store.complete.slots, store.ledger.books
+        return not solve_keys(slots, books, question, self._places, self.answers, keys, shared_scratch().address, False)
 
     def fit(self, keys: Integers, last_coef: Floats | None) -> list[CohortFit]:
         """One key's fits, with the moments that their statistics need."""
@@ -106,27 +146,21 @@ class Sheet:
         cohorts = self._store.cohorts(key)
         if not self.solve_stacked(keys):
             return fit_cohorts(cohorts, self.schema, self.objective, self.options, last_coef)
-        answers, [(targets, [moments])] = self.answers, cohorts
         alphas, name = self.schema.alphas(self.options.alpha), first_solver(self.options).name
-        solved = Fit(moments, self.objective, alphas, answers.pairs[key].copy(), answers.outcomes[key].copy(), name)
-        return [CohortFit(targets, solved)]
+        fits = []
+        for targets, [moments] in cohorts:
+            pairs, outcomes = self.answers.pairs[key].take(targets, 0), self.answers.outcomes[key].take(targets, 0)
+            own_alphas = [alphas[target] for target in targets]
+            fits.append(CohortFit(targets, Fit(moments, self.objective, own_alphas, pairs, outcomes, name)))
+        return fits
 
     def refresh(self, keys: Integers) -> bool:
         """Bring any number of keys up to date, and return whether all of them are SOLVED."""
         if len(keys) * self._work_per_key < 2 * _WORK_PER_THREAD and self.solve_stacked(keys):
             return True
         self._make_room()
-        store, stamps, accounts = self._store, self.answers.stamps, self._store.ledger.accounts
-        versions = accounts["version"][keys] + (accounts["version"][POOL] if store.borrow else 0)
-        stale, firsts = np.unique(keys[stamps["version"][keys] != versions], return_index=True)
-        if self._question is not None and store.is_simple:
-            self._solve_on_threads(store.complete.slots, store.ledger.books, self._question, self.answers, stale)
-        else:
-            new_versions = versions[stamps["version"][keys] != versions][firsts]
-            stamps["state"][stale] = DEFERRED
-            stamps["version"][stale] = new_versions
-            for start in range(0, len(stale) if self._question else 0, _KEYS_PER_PIECE):
-                self._solve_by_cohort(stale[start : start + _KEYS_PER_PIECE])
+        self._solve_stale(keys)
+        stamps = self.answers.stamps
         for key in np.unique(keys[stamps["state"][keys] == DEFERRED]).tolist():
             self._solve_alone(key)
         return bool((stamps["state"][keys] == SOLVED).all())
@@ -135,39 +169,54 @@ class Sheet:
     def _work_per_key(self) -> int:
         return (self.schema.p + 4) * (self.schema.p + 4 * self.schema.k)
 
-    def _solve_on_threads(
-        self, slots: Slots, books: Books, question: Question, answers: Answers, keys: Integers
+    def _versions(self, keys: Integers) -> Integers:
+        versions: Integers = self._store.ledger.accounts["version"]
+        return versions[keys] + versions[POOL] if self._store.borrow else versions[keys]
+
+    def _solve_stale(self, keys: Integers) -> None:
+        """Side by side. Any that this leaves are DEFERRED."""
+        store, stamps = self._store, self.answers.stamps
+        stale = keys[stamps["version"][keys] != self._versions(keys)]
+        stale = np.unique(stale) if len(stale) > 1 else stale
+        if self._store_question is not None and np.count_nonzero(whole := ~self._have_gaps(stale)):
+            if store.borrow:  # now, so that the threads only read the totals of the pool's window
+                store.complete.totals(np.array([POOL]), ALL_FOLDS)
+            slots, books = store.complete.slots, store.ledger.books
+            self._solve_slots(slots, books, self._store_question, self._places, self.answers, stale[whole])
+            stale = stale[~whole]
+        stamps["state"][stale] = DEFERRED
+        stamps["version"][stale] = self._versions(stale)
+        for start in range(0, len(stale) if self._question else 0, _KEYS_PER_PIECE):
+            self._solve_by_cohort(stale[start : start + _KEYS_PER_PIECE])
+
+    def _solve_slots(
+        self, slots: Slots, books: Books, question: Question, places: Integers, answers: Answers, keys: Integers
     ) -> None:
-        if question.borrow:  # now, so that the threads only read the totals of the pool's window
-            self._store.complete.totals(np.array([POOL]), ALL_FOLDS)
+        if len(keys) * self._work_per_key < _WORK_PER_THREAD:
+            solve_keys(slots, books, question, places, answers, keys, shared_scratch().address, False)
+            return
         tasks = iter([keys[start : start + _KEYS_PER_TASK] for start in range(0, len(keys), _KEYS_PER_TASK)])
 
         def work(_: Integers) -> None:
             with own_scratch() as scratch:
                 for some in tasks:
-                    solve_keys(slots, books, question, answers, some, scratch.address, True)
+                    solve_keys(slots, books, question, places, answers, some, scratch.address, True)
 
         run_tasks(work, len(keys) * self._work_per_key // _WORK_PER_THREAD, self.objective.threads)
 
     def _solve_by_cohort(self, keys: Integers) -> None:
-        """For a store that is not simple: each cohort's totals are solved as a bank of their own."""
-        cohorts, settled = [], self._store.ledger.accounts["expired"][keys] < MANY_EXPIRED
-        for targets, records in self._store.totals(keys):
-            answers = self._solve_records(records, targets)
-            states = answers.stamps["state"]
-            settled &= (states == SOLVED) | ((states == NO_DATA) & (self.options.on_invalid == "skip"))
-            cohorts.append((targets, _lines_of(answers, slice(None), self.schema.p, len(targets))))
-        lines = Lines.joined(cohorts, self.schema.k)
-        settled &= ~np.isnan(lines.levels).all(axis=1)
-        self._write(keys[settled], Lines(*(array[settled] for array in lines)))
-
-    def _solve_records(self, records: Records, targets: list[int]) -> Answers:
+        """For keys with gaps: each cohort's totals are solved as a bank of their own."""
         assert self._question is not None
-        question = self._question._replace(alphas=self._question.alphas[targets], borrow=0.0)
-        ledger, answers = Ledger(None, 1, len(records)), _new_answers(len(records), self.schema.p, len(targets))
-        slots = Bank(records.shape, ledger, records).slots
-        self._solve_on_threads(slots, ledger.books, question, answers, np.arange(len(records)))
-        return answers
+        p, store, books = self.schema.p, self._store, _plain_books()
+        places, numbers, expired = np.arange(p), np.arange(len(keys)), store.ledger.accounts["expired"]
+        states = np.where(expired[keys] + (expired[POOL] if store.borrow else 0) < MANY_EXPIRED, NO_DATA, DEFERRED)
+        for members, records in store.totals(keys):
+            targets, answers = np.array(members), _new_answers(len(keys), p, len(members))
+            question = self._question._replace(alphas=self._question.alphas[targets], borrow=0.0)
+            slots = Slots(records.shape, records.values, records.values[:0], store.complete.slots.queues[:0])
+            self._solve_slots(slots, books, question, places, answers, numbers)
+            join_cohort(answers, targets, p, self.answers, keys, self._is_tolerant, states)
+        self.answers.stamps["state"][keys[states == SOLVED]] = SOLVED
 
     def _solve_alone(self, key: int) -> None:
         try:
@@ -188,7 +237,12 @@ class Sheet:
 
     def lines(self, keys: Integers) -> Lines:
         """A copy of the answers for some keys that are up to date, with NaN for those that are not SOLVED."""
-        return _lines_of(self.answers, keys, self.schema.p, self.schema.k)
+        answers = self.answers
+        centres, levels, coefs = (array[keys] for array in read_plans(answers.plans, self.schema.p, self.schema.k))
+        lines = Lines(centres, levels, answers.outcomes[keys, :, INTERCEPT], coefs)
+        unsolved = answers.stamps["state"][keys] != SOLVED
+        lines.levels[unsolved] = lines.intercepts[unsolved] = lines.coefs[unsolved] = np.nan
+        return lines
 
     def why_unsolved(self, key: int) -> Exception:
         if self.answers.stamps["state"][key] == FAILED:
@@ -196,11 +250,3 @@ class Sheet:
         return NoDataError(
             "no data: it has no rows, or they have all been forgotten or have no weight; update it first"
         )
-
-
-def _lines_of(answers: Answers, keys: Integers | slice, p: int, k: int) -> Lines:
-    centres, levels, coefs = (array[keys] for array in read_plans(answers.plans, p, k))
-    lines = Lines(centres, levels, answers.outcomes[keys, :, INTERCEPT], coefs)
-    unsolved = answers.stamps["state"][keys] != SOLVED
-    lines.levels[unsolved] = lines.intercepts[unsolved] = lines.coefs[unsolved] = np.nan
-    return lines

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
 
 from streamridge.kernels.codegen.compiler import LANES, Function
 
@@ -26,6 +26,10 @@ class VectorType(types.Type):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__(f"float64x{LANES}")
+
+    def unify(self, _context: Any, other: Any) -> "VectorType | None":
+        """A variable that holds now a float and now a vector, as a sum that starts at 0.0 does, is a vector."""
+        return self if other == types.float64 else None
 
 
 @register_model(VectorType)
@@ -281,6 +285,11 @@ def _indexed(view: Any, indices: Any) -> Any:
 def _assigned(view: Any, indices: Any, value: Any) -> Any:
     is_entry = isinstance(view, ViewType) and _indexed(view, indices) == view.element
     return types.void if is_entry and value in (view.element, types.float64) else None
+
+
+@lower_cast(types.Float, VectorType)  # type: ignore[untyped-decorator]
+def _float_as_vector(_context: Any, builder: Any, _from: Any, _to: Any, value: Any) -> Any:
+    return Value(builder, value).splat().ir
 
 
 for _name in ("add", "sub", "mul", "truediv", "iadd", "isub", "imul", "itruediv"):

@@ -1,0 +1,108 @@
+"""Predicting and learning event by event gives the answers of a batch fit, whatever else the model keeps."""
+
+from collections import UserList
+from datetime import timedelta
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from oracles import batch_fit, make_rows
+from streamridge import Decay, KeyedRidge, StreamingRidge, Window
+
+START, SECOND = 1_700_000_000.0, timedelta(seconds=1)
+MEMORIES = [None, Decay(20), Window(30, 10), Decay(9 * SECOND), Window(40 * SECOND, 10 * SECOND)]
+
+
+def predicted(X, y, x, **options):
+    coef, intercept = batch_fit(X, y, **options)
+    return coef @ x + intercept
+
+
+@pytest.mark.parametrize("memory", MEMORIES, ids=repr)
+@pytest.mark.parametrize(("size", "k"), [(1, None), (1, 2), (7, 2), (150, None)])
+@pytest.mark.parametrize(("borrow", "track_error"), [(5, False), (0, True), (5, True)])
+def test_plain_arguments_are_lent_and_scored_like_any_others(memory, size, k, borrow, track_error):
+    """Weights that are not plain have all the arguments converted."""
+    n, rng = max(70, 3 * size), np.random.default_rng(1)
+    (X, y), keys, weights = make_rows(n, 3, k), rng.integers(3, size=n), rng.choice([0, 0.5, 2], n)
+    times, is_timed = START + np.arange(n) - 200 * (rng.random(n) < 0.1), memory in MEMORIES[3:]
+
+    def outcome(kind):
+        template = StreamingRidge(memory=memory, folds=2, track_error=track_error, on_invalid="skip")
+        keyed, receipts = KeyedRidge(template, borrow), []
+        for start in [*range(0, n, size), 0]:  # the last is a replay
+            rows = np.arange(n)[start : start + size]
+            given = {"keys": keys[rows], "weights": kind(weights[rows].tolist()), "source": "log", "offsets": rows}
+            receipts.append(keyed.update(X[rows], y[rows], time=times[rows] if is_timed else None, **given))
+        figures = [keyed.predict(X[:4], keys=[0, 1, 2, 9]), keyed.tune([1.0]).errors]
+        return (receipts, keyed.n_rows), [*figures, *(keyed.running_error if track_error else ())]
+
+    (counts, figures), (expected_counts, expected_figures) = outcome(list), outcome(UserList)
+    assert counts == expected_counts
+    for figure, expected in zip(figures, expected_figures, strict=True):
+        assert_allclose(figure, expected, rtol=1e-10)
+
+
+def test_a_stream_scores_each_event_before_learning_it():
+    (X, y), ridge = make_rows(30, 3), StreamingRidge(track_error=True, on_invalid="skip")
+    for x, target in zip(X, y, strict=True):
+        ridge.update_one(x, target)
+        ridge.update_one(x, np.nan)  # predicted, and then refused
+    errors = np.array([y[row] - predicted(X[:row], y[:row], X[row]) for row in range(1, 30)])
+    expected = np.sqrt(np.mean(errors**2)), np.abs(errors).mean(), 29
+    assert_allclose(ridge.running_error, expected)
+    assert_allclose(StreamingRidge.from_bytes(ridge.to_bytes()).running_error, expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"fit_intercept": False}, {"alpha": 1e-9}], ids=str)
+def test_levels_that_join_a_large_store_keep_their_places(options):
+    X, y = make_rows(8000, 10)
+    keys, levels = np.arange(8000) % 400, np.where(np.arange(8000) < 7000, "m", np.resize(["z", "a", "m"], 8000))
+    events = [{f"x{j}": value for j, value in enumerate(row)} | {"c": c} for row, c in zip(X, levels, strict=True)]
+    keyed = KeyedRidge(StreamingRidge(categorical=["c"], **options))
+    for rows in (slice(7000), slice(7000, 7001), slice(7001, None)):
+        keyed.update(events[rows], y[rows], keys=keys[rows])
+    assert keyed._state.store.places is not None
+    wide = np.column_stack([X, *(levels == name.removeprefix("c=") for name in keyed.features[10:])])
+    for row in (7997, 7998, 7999):
+        own = keys == keys[row]
+        expected = predicted(wide[own], y[own], wide[row], **options)
+        assert keyed.predict_one(events[row], key=keys[row]) == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["a gap", "a late target"])
+def test_each_key_is_fitted_on_the_rows_that_have_each_target(late):
+    (X, Y), keys = make_rows(60, 3, 2), np.arange(60) % 3
+    Y[[0, 3, 6] if late else [0, 30], 1] = np.nan
+    keyed = KeyedRidge(StreamingRidge([1, 5], on_invalid="skip") if not late else StreamingRidge())
+    if late:
+        keyed.update(X[:7:3], Y[:7:3, :1], keys=0)
+        keyed.add_targets(["late"])
+    for row in range(60):
+        if not (late and np.isnan(Y[row, 1])):
+            keyed.update_one(X[row], Y[row], key=keys[row])
+        for target, alpha in enumerate([1, 1 if late else 5] if row >= 12 else []):
+            own = np.flatnonzero((keys == keys[row]) & ~np.isnan(Y[:, target]) & (np.arange(60) <= row))
+            expected = predicted(X[own], Y[own, target], X[0], alpha=alpha)
+            assert keyed.predict_one(X[0], key=keys[row])[target] == pytest.approx(expected)
+    assert_allclose(keyed.predict(X, keys=keys), keyed.solve(solver="qr").predict(X, keys=keys))
+
+
+def test_a_gap_reaches_the_keys_that_borrow():
+    X, Y = make_rows(40, 3, 2)
+    Y[0, 1] = np.nan
+    keyed = KeyedRidge(StreamingRidge(on_invalid="skip"), borrow=10)
+    keyed.update(X, Y, keys=np.arange(40) % 2)
+    expected = predicted(X, Y[:, 0], X[0], weights=np.arange(40) % 2 + 10 / 40)
+    assert keyed.predict_one(X[0], key=1)[0] == pytest.approx(expected)
+
+
+def test_a_stream_whose_gap_has_left_the_window():
+    X, Y = make_rows(60, 3, 2)
+    Y[0, 1] = np.nan
+    ridge = StreamingRidge([1, 5], memory=Window(20, 10), on_invalid="skip")
+    ridge.update(X[:5], Y[:5])
+    ridge.update(X[5:], Y[5:])
+    expected = [predicted(X[40:], Y[40:, target], X[0], alpha=alpha) for target, alpha in enumerate([1, 5])]
+    assert_allclose([ridge.predict_one(X[0]), ridge.solve().predict_one(X[0])], [expected] * 2)
