@@ -141,6 +141,27 @@ def test_tuning_pools_the_errors_of_all_keys():
     assert fitted().tune(alphas).best_alpha == tuning.best_alpha
 
 
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"fit_intercept": False}], ids=str)
+@pytest.mark.parametrize("folds", [None, 2])
+def test_many_keys_are_tuned_as_their_own_fits_would_be(options, folds):
+    """Key 0 has a constant column, and key 1 a target that its features all but determine."""
+    (X, Y), alphas = make_rows(480, 3, 2), [1e-3, 2.0, 50.0]
+    X, keys, halves = X * [1, 1e3, 1] + 5, np.arange(480) // 12, np.arange(480) % 2
+    X[keys == 0, 2], Y[keys == 1, 0] = 1.0, 1e6 * X[keys == 1, 0]
+    errors, used = np.zeros((3, 2)), np.zeros((3, 1))
+    for key, half, number in np.ndindex(40, folds or 1, 3):
+        train, test = ((keys == key) & ((halves == side) | (not folds)) for side in (1 - half, half))
+        coef, intercept = batch_fit(
+            X[train], np.column_stack([Y, np.eye(480)[:, train]])[train], alphas[number], **options
+        )
+        fitted_values = X[test] @ coef.T + intercept
+        errors[number] += np.sum((Y[test] - fitted_values[:, :2]) ** 2, axis=0) / 480
+        used[number] += 0 if folds else np.trace(fitted_values[:, 2:])
+    keyed = KeyedRidge(StreamingRidge(folds=folds, **options))
+    keyed.update(X, Y, keys=keys)
+    np.testing.assert_allclose(keyed.tune(alphas).errors, errors / (1 - used / 480) ** 2, rtol=1e-8)
+
+
 def borrowed_fit(memory, own, borrow):
     pool = weights_of(memory, slice(None))
     weights = np.append(weights_of(memory, own) if len(own) else [], pool * borrow / pool.sum())

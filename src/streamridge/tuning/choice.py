@@ -1,5 +1,6 @@
 """From a stream's moments and some penalties to the best of them, and the model there."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,7 +18,7 @@ from streamridge.plugin import read_only
 from streamridge.solving.asking import l1_solver
 from streamridge.solving.fit import fit
 from streamridge.solving.system import System
-from streamridge.tuning.scores import Tally, held_out_tally, training_tally
+from streamridge.tuning.scores import mean_errors
 from streamridge.tuning.search import Search, default_alphas, default_l1s
 
 if TYPE_CHECKING:
@@ -120,14 +121,12 @@ def _can_be_scored(cohort: Cohort, loans: Loans) -> bool:
 
 def _errors(cohorts: list[Cohort], loans: Loans, search: Search, k: int) -> Floats:
     """(candidates, targets), over all the cohorts that have each target. It is NaN for one that none has."""
-    tallies: dict[tuple[int, ...], Tally] = {}
+    folds_of_keys = defaultdict(list)
     for targets, folds in cohorts:
-        loan = loans.get(tuple(targets))
-        tally = held_out_tally(folds, loan, search) if len(folds) > 1 else training_tally(folds[0], search)
-        tallies[tuple(targets)] = tally.plus(tallies[tuple(targets)]) if tuple(targets) in tallies else tally
+        folds_of_keys[tuple(targets)].append(folds)
     errors = np.full((len(search.alphas), k), np.nan)
-    for members, tally in tallies.items():
-        errors[:, members] = tally.mean_errors()
+    for members, keys in folds_of_keys.items():
+        errors[:, members] = mean_errors(keys, loans.get(members), search)
     return errors
 
 

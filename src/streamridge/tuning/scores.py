@@ -4,8 +4,8 @@ The spectrum, or with an l1 the path, scores them all at once in float64. One wh
 is solved by itself, as `solve` would, and scored in extended precision. So is every one of a bounded ridge.
 """
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +16,11 @@ from streamridge.moments.records import Moments
 from streamridge.solving.system import System
 from streamridge.tuning.search import Search
 from streamridge.tuning.spectrum import ROUNDOFF, Spectrum
+from streamridge.tuning.stacked import score_stack
 
 _TOLERANCE = 1e-8  # on a cautious bound of a score's relative error
+_FEWEST_STACKED = 32
+_STACKED_CELLS = 1 << 18
 
 
 class _Trial:
@@ -83,37 +86,48 @@ class _Trial:
                 self.effective_df[candidate, targets[some]] = influence.effective_df
 
 
-class Tally(NamedTuple):
-    """What a mean error is made from. Those of several keys add up to that of their models together."""
-
-    squared_errors: Floats
-    """(candidates, targets)"""
-    weight: float
-    rows: float
-    used_rows: Floats | float
-    """The degrees of freedom that the fits took from the very rows that they are scored on."""
-
-    def plus(self, other: "Tally") -> "Tally":
-        return Tally._make(map(operator.add, self, other))
-
-    def mean_errors(self) -> Floats:
-        """Inflated as if each row had been left out in turn, and all had the mean leverage."""
-        errors: Floats = self.squared_errors / self.weight * (self.rows / spare_rows(self.rows, self.used_rows)) ** 2
-        return errors
+class Pair(NamedTuple):
+    training: Moments
+    scored: Moments
 
 
-def training_tally(moments: Moments, search: Search) -> Tally:
-    """For generalised cross-validation."""
-    trial = _Trial(moments, moments, search)
-    return Tally(trial.squared_errors, moments.weight, moments.effective_rows, trial.effective_df)
-
-
-def held_out_tally(folds: Sequence[Moments], loan: Sequence[Moments] | None, search: Search) -> Tally:
-    """Each row's error under a fit of the other folds, and of what that fit would borrow. It must have rows."""
-    trainings = Moments.complements(folds)
+def _trials_of(folds: Sequence[Moments], loan: Sequence[Moments] | None) -> Iterator[Pair]:
+    """Each fold with rows, under a fit of the others and of what that would borrow. A lone fold fits itself."""
+    trainings = Moments.complements(folds) if len(folds) > 1 else iter(folds)
     if loan:
         trainings = map(Moments.total, zip(trainings, loan, strict=True))
-    trials = (_Trial(others, fold, search) for others, fold in zip(trainings, folds, strict=True) if fold.weight > 0)
-    squared_errors = np.asarray(sum(trial.squared_errors for trial in trials))
-    scored = [fold for fold in folds if fold.weight > 0]
-    return Tally(squared_errors, sum(fold.weight for fold in scored), sum(fold.rows for fold in scored), 0.0)
+    return (Pair(others, fold) for others, fold in zip(trainings, folds, strict=True) if fold.weight > 0)
+
+
+def _score_stacked(pairs: list[Pair], search: Search, squared_errors: Floats, effective_df: Floats) -> list[Pair]:
+    """Add in the results that are sure enough beside the mean of them all, and return the other pairs."""
+    if len(pairs) < _FEWEST_STACKED or search.solver:
+        return pairs
+    systems = [System(pair.training, search.objective) for pair in pairs]
+    try:
+        scores = score_stack(systems, [pair.scored for pair in pairs], search.alphas)
+    except np.linalg.LinAlgError:
+        return pairs
+    least_mean = np.fmax(scores.squared_errors - scores.doubt, 0).mean(axis=0)
+    settled = ((scores.doubt <= _TOLERANCE * least_mean) & (scores.drift <= _TOLERANCE)).all(axis=(1, 2))
+    squared_errors += scores.squared_errors[settled].sum(axis=0)
+    effective_df += scores.effective_df[settled].sum(axis=0)
+    return list(compress(pairs, ~settled))
+
+
+def mean_errors(keys: Sequence[Sequence[Moments]], loan: Sequence[Moments] | None, search: Search) -> Floats:
+    """(candidates, targets), over the folds of some keys. With one fold, it is by generalised cross-validation."""
+    first, candidates = keys[0][0], len(search.alphas)
+    squared_errors, effective_df = np.zeros((2, candidates, first.k))
+    pairs = chain.from_iterable(_trials_of(folds, loan) for folds in keys)
+    stack_size = max(1, _STACKED_CELLS // (len(first.values) + candidates * first.k * first.p))
+    while stack := list(islice(pairs, stack_size)):
+        for pair in _score_stacked(stack, search, squared_errors, effective_df):
+            trial = _Trial(pair.training, pair.scored, search)
+            squared_errors += trial.squared_errors
+            effective_df += trial.effective_df
+    errors: Floats = squared_errors / sum(fold.weight for folds in keys for fold in folds)
+    if len(keys[0]) == 1:  # inflated as if each row had been left out in turn, and all had the mean leverage
+        rows = sum(whole.effective_rows for [whole] in keys)
+        errors *= (rows / spare_rows(rows, effective_df)) ** 2
+    return errors
