@@ -119,13 +119,10 @@ def update(
             elif not (one_row or type(X) is type(y) is np.ndarray):
                 rows, targets = as_plain_rows(X, state.schema), as_plain_targets(y, X, state.schema)
             numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)
-            feeder, times, unit, now = state.feeder, time, 1.0, 0.0
-            if time is not None:
-                now = wall_clock()
-                if type(time) is not float and isinstance(time, _MOMENTS):
-                    times = seconds_of(time)
-                else:
-                    unit = UNITS_PER_SECOND[state.options.time_unit]
+            feeder, now = state.feeder, 0.0 if time is None else wall_clock()
+            times, unit = time, UNITS_PER_SECOND[state.options.time_unit]
+            if not (time is None or type(time) is float) and isinstance(time, _MOMENTS):
+                times, unit = seconds_of(time), 1.0
             if state.options.track_error and not _predicted_ahead(state, scorer, one_row, X, keys):
                 rows = None
             stage = feeder.stage.arrays
