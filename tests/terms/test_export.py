@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 
 import duckdb
@@ -136,6 +137,18 @@ def test_every_kind_of_label(kind, dialect):
     events = pd.DataFrame({"a": LABELS[kind]})
     terms = [Category("a"), *([Hashed("a", 50)] if dialect == "duckdb" else [])]
     assert_sql(solved(terms, events, [1, 5, 20]), dialect, events)
+
+
+@pytest.mark.parametrize("term", [Category("a"), Hashed("a", 50)], ids=repr)
+def test_decimals_are_labels_like_floats(term):
+    events = [{"a": Decimal(text)} for text in ("1.500000", "20.000000", "0.000010", "-19.990000")]
+    model = solved([term], events, Y[:4])
+    np.testing.assert_allclose(model.predict(events), model.predict({"a": [1.5, 20, 1e-5, -19.99]}))
+    assert len(set(model.predict(events))) == 4
+    table = pa.Table.from_pylist([*events, {"a": None}])
+    for frame in (table, table.to_pandas(types_mapper=pd.ArrowDtype)):
+        np.testing.assert_allclose(model.predict(frame), model.predict([*events, {"a": None}]))
+    assert_sql(model, "duckdb", table)
 
 
 def test_spark_is_given_no_variable_to_fill_in_and_takes_nan_for_missing():

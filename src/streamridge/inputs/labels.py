@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
+from decimal import Decimal
 from enum import Enum
 from itertools import chain, compress, repeat
 from typing import Any, NamedTuple
@@ -64,6 +65,8 @@ def as_label(value: Any) -> Label | None:
         return None
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = value.item()
+    if isinstance(value, Decimal):
+        value = float(value) if value.is_finite() else None
     if isinstance(value, float):
         if not abs(value) < EXACT_INTEGERS:
             return None

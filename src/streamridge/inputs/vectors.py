@@ -97,6 +97,8 @@ def from_series(series: Any) -> Vector:
         return objects(series.to_list())
     if kind is nw.String and holds_string_views(native):
         return objects(series.to_arrow().to_pylist())
+    if kind is nw.Decimal:  # Arrow's own cast can miss the nearest float, which would make another label
+        series = series.cast(nw.String).cast(nw.Float64)
     values: Vector = series.to_numpy()
     if values.dtype == object and dtype.is_numeric():
         values = series.cast(nw.Float64).to_numpy()
