@@ -168,17 +168,19 @@ def read_rows(
     target, row_step = out[0] + 8 * first, out[1]
     if not one_row and kind == ARRAY:
         array = layout(given)
-        contiguous = array.type_number == FLOAT64 and array.across == 8
+        contiguous, whole = array.type_number == FLOAT64 and array.across == 8, count // LANES * VECTOR_BYTES
         if array.dimensions != 2 or array.rows != n or array.columns != count:
             return False
         if not contiguous and n * count > _MOST_SCATTERED_VALUES:
             return False
         for r in range(n):
             source, row = array.start + r * array.down, target + r * row_step
-            for j in range(0, count, LANES if contiguous else 1):
-                if contiguous:
-                    store_first(count - j, load_first(count - j, source + 8 * j), row + 8 * j)
-                else:
+            if contiguous:
+                for j in range(0, whole, VECTOR_BYTES):
+                    store(load(source + j), row + j)
+                store_first(count % LANES, load_first(count % LANES, source + whole), row + whole)
+            else:
+                for j in range(count):
                     store(read_number(source + j * array.across, array.type_number), row + 8 * j)
         return True
     if not one_row and length_of(reader, given) != n:

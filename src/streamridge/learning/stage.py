@@ -7,7 +7,7 @@ import numpy as np
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.encoding import invalid
 from streamridge.journal import Journal
-from streamridge.kernels.columns import address_of
+from streamridge.kernels.columns import address_of, aligned_zeros
 from streamridge.kernels.record import Shape, record_size, shape_of
 from streamridge.kernels.staging import COUNT, FOLD, KEY, POSITION, WEIGHT, WEIGHTED, Staged, copy_rows
 from streamridge.moments.bank import NARROW_COLUMNS
@@ -46,7 +46,7 @@ class Stage:
         self.shape, self.capacity = shape, capacity
         self.has_gaps = False
         """Whether some row may lack a target."""
-        values, labels = np.zeros((capacity, shape.span)), np.empty((3, capacity), np.int64)
+        values, labels = aligned_zeros(capacity, shape.span), np.empty((3, capacity), np.int64)
         self.arrays = Staged(np.zeros(2, np.int64), values, np.empty((2, capacity)), labels)
 
     @property
