@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Set, Sized
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,11 +29,20 @@ from streamridge.plugin import Solver
 from streamridge.predicting import PlainPredictor, predict_table
 from streamridge.shared_model import SharedModel
 from streamridge.solving.requests import Errors, fit_shared, is_clustered
+from streamridge.solving.selection import Wanted, select
 from streamridge.solving.sheet import Sheet
 from streamridge.stream import StreamingRidge
 from streamridge.tuning import Tuning, tune
 
 _MOST_BORROWED = 1e12
+
+
+def _refuse(unserved: dict[str, Never]) -> None:
+    for name in unserved:
+        raise InputError(
+            f"{name}= is not served here. For one key, keyed[key].solve takes features=, l1= and errors=; "
+            "for slopes that all the keys share, solve_shared takes features= and errors="
+        )
 
 
 class KeyedRidge(Learner):
@@ -156,11 +165,14 @@ class KeyedRidge(Learner):
         out[lacking | keyless] = np.nan
         return out
 
-    def solve(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> KeyedModel:
+    def solve(
+        self, alpha: ArrayLike | None = None, solver: str | Solver | None = None, **unserved: Never
+    ) -> KeyedModel:
         """The fits of all the keys. `alpha` and `solver` override the model's own for this call alone.
 
         A key that has no rows left or cannot be solved raises, or under `on_invalid="skip"` is NaN.
         """
+        _refuse(unserved)
         whole = self._whole()
         with whole._state.lock:
             sheet, labels = whole._flushed_sheet(alpha, solver), whole._keys.listed()
@@ -171,19 +183,32 @@ class KeyedRidge(Learner):
             return KeyedModel(sheet.schema, sheet.options, labels, sheet.lines(numbers))
 
     def solve_shared(
-        self, alpha: ArrayLike | None = None, solver: str | Solver | None = None, *, errors: Errors = "classical"
+        self,
+        alpha: ArrayLike | None = None,
+        solver: str | Solver | None = None,
+        *,
+        features: Wanted | None = None,
+        errors: Errors = "classical",
+        **unserved: Never,
     ) -> SharedModel:
         """One set of slopes for all the keys, with an intercept for each: fixed effects. No key borrows rows for it.
 
-        With `errors="cluster"`, the standard errors assume only that the keys are independent.
+        Args:
+            features: Fit only these, as in `StreamingRidge.solve`.
+            errors: "cluster" gives standard errors that assume only that the keys are independent.
         """
+        _refuse(unserved)
         whole, clustered = self._whole(), is_clustered(errors)
         with whole._state.lock:
             sheet, labels = whole._flushed_sheet(alpha, solver), whole._keys.listed()
             totals = whole._state.store.own_totals(np.append(whole._keys.used_numbers(), NOBODY), ALL_FOLDS)
-        options = replace(sheet.options, fit_intercept=True)
-        fits, lines = fit_shared(totals, sheet.schema, options, clustered)
-        return SharedModel(sheet.schema, options, labels, lines, fits)
+        schema, options = sheet.schema, replace(sheet.options, fit_intercept=True)
+        if features is not None:
+            chosen = select(features, schema, options)
+            schema, options = chosen.schema, chosen.options
+            totals = [(targets, chosen.of_records(records)) for targets, records in totals]
+        fits, lines = fit_shared(totals, schema, options, clustered)
+        return SharedModel(schema, options, labels, lines, fits)
 
     def tune(self, alphas: ArrayLike | None = None, per_target: bool = False) -> Tuning:
         """Like `StreamingRidge.tune`: the one alpha under which all the keys' rows should be predicted best."""

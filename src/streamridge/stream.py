@@ -167,7 +167,8 @@ class StreamingRidge(Learner):
         sheet = self._flushed_sheet(alpha, solver)
         schema, options, cohorts = sheet.schema, sheet.options, self._state.store.cohorts(0, by_fold=clustered)
         if features is not None:
-            schema, options, cohorts = select(features, schema, options, cohorts)
+            chosen = select(features, schema, options)
+            schema, options, cohorts = chosen.schema, chosen.options, list(map(chosen.of_cohort, cohorts))
             return RidgeModel(schema, options, fit_stream(cohorts, schema, options, l1, clustered, None))
         return self._model_of(sheet, fit_stream(cohorts, schema, options, l1, clustered, self._warm_start(sheet)))
 

@@ -269,3 +269,15 @@ def test_tuning_keys_that_borrow_equals_refitting_without_each_fold():
     np.testing.assert_allclose(keyed.tune(alphas).errors, np.mean(errors**2, axis=1), rtol=1e-9)
     with pytest.raises(InputError, match="folds=5"):
         constants(PAIRS, borrow=1).tune()
+
+
+def test_shared_slopes_of_some_features_and_what_keys_cannot_serve():
+    X, y = make_rows(200, 3)
+    keys, keyed = np.arange(200) % 5, KeyedRidge(StreamingRidge(alpha=0))
+    keyed.update(X, y + keys, keys=keys)
+    expected = np.linalg.lstsq(np.column_stack([X[:, [0, 2]], np.eye(5)[keys]]), y + keys)[0]
+    shared = keyed.solve_shared(features=["x0", "x2"])
+    np.testing.assert_allclose([*shared.coef, *shared.intercept], expected, atol=1e-12)
+    for solve in (keyed.solve, keyed.solve_shared):
+        with pytest.raises(InputError, match=r"l1= is not served here. For one key, keyed\[key\].solve"):
+            solve(l1=1.0)

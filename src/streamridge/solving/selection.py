@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from streamridge.errors import InputError
 from streamridge.inputs.names import Names, listed
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.vectors import shown
+from streamridge.kernels.columns import Integers
 from streamridge.moments.records import Cohort, Records
 from streamridge.options import Options
 from streamridge.terms.base import Factor, Level, Term
@@ -72,19 +74,26 @@ def _narrowed(schema: Schema, chosen: dict[Term, set[str]]) -> Schema:
     return replace(schema, columns=columns, levels=levels, terms=tuple(chosen) if schema.terms else ())
 
 
-def select(
-    wanted: Wanted, schema: Schema, options: Options, cohorts: list[Cohort]
-) -> tuple[Schema, Options, list[Cohort]]:
-    """What there would be had only these features been learned, from the same rows."""
+class Selection(NamedTuple):
+    """What there would be had only some features been learned, from the same rows."""
+
+    schema: Schema
+    options: Options
+    origins: Integers
+    """Where each of them stands among all the features."""
+
+    def of_records(self, records: Records) -> Records:
+        return records.rearranged(self.origins, np.arange(records.shape.k))
+
+    def of_cohort(self, cohort: Cohort) -> Cohort:
+        stacks = (Records(shape, values[None]) for shape, values in cohort.folds)
+        return cohort._replace(folds=[self.of_records(stack).moments(0) for stack in stacks])
+
+
+def select(wanted: Wanted, schema: Schema, options: Options) -> Selection:
     narrow = _narrowed(schema, _chosen_features(schema, wanted))
     origins = narrow.origins_in(schema)[: narrow.p]
     if options.penalty_factor is not None:
         factors = schema.penalty_factors(options.penalty_factor)[origins]
         options = replace(options, penalty_factor=dict(zip(narrow.features, factors.tolist(), strict=True)))
-
-    def narrowed(cohort: Cohort) -> Cohort:
-        stacks = (Records(shape, values[None]) for shape, values in cohort.folds)
-        every_target = np.arange(len(cohort.targets))
-        return cohort._replace(folds=[stack.rearranged(origins, every_target).moments(0) for stack in stacks])
-
-    return narrow, options, list(map(narrowed, cohorts))
+    return Selection(narrow, options, origins)
