@@ -124,6 +124,21 @@ def count_row(timeline: Timeline, account: Account, time: float) -> tuple[float,
 
 
 @helper
+def count_in_order(timeline: Timeline, account: Account, n: int) -> int:
+    """Like `count_row` for n rows that have no times, and so cannot be late. Returns the position of the first."""
+    account.rows += n
+    account.version += n
+    timeline.rows += n
+    account.clock = account.rows - 1
+    return int(account.rows - n)
+
+
+@helper
+def has_one_slot(books: Books) -> bool:
+    return bool(len(books.accounts) == 1 and books.timeline[0].folds == 1 and books.timeline[0].step == 0)
+
+
+@helper
 def fold_of(timeline: Timeline, account: Account, label: int) -> int:
     """For a row that is about to be counted."""
     return int((account.rows if label == BY_ROW_NUMBER else label) % timeline.folds) if timeline.folds > 1 else 0

@@ -17,8 +17,11 @@ from streamridge.kernels.ledger import (
     LARGEST_WEIGHT,
     LATEST_TIME,
     Books,
+    Timeline,
+    count_in_order,
     count_row,
     fold_of,
+    has_one_slot,
     is_believed,
     slot_of,
 )
@@ -84,6 +87,55 @@ def _continue_ranges(ranges: Integers, offsets: Integers, n: int, write: bool) -
     return True
 
 
+@helper
+def _accept_numbers(
+    timeline: Timeline,
+    stage: Staged,
+    rows: tuple[int, int],
+    has_folds: bool,
+    units_per_second: float,
+    wall_clock: float,
+) -> bool:
+    """Turn these rows' times into seconds. Returns whether they, the weights and the fold labels are all valid."""
+    clock, valid = timeline.clock, True
+    for r in range(rows[0], rows[1]):
+        valid &= 0 <= stage.numbers[WEIGHT, r] <= LARGEST_WEIGHT and not (has_folds and stage.labels[FOLD, r] < 0)
+        if timeline.timed:
+            time = stage.numbers[POSITION, r] = stage.numbers[POSITION, r] / units_per_second
+            valid &= magnitude(time) < LATEST_TIME and is_believed(timeline, time, clock, wall_clock)
+            clock = larger(clock, time)
+    return valid
+
+
+@helper
+def _copy_for_pool(stage: Staged, start: int, stop: int) -> None:
+    """Fill these rows from as many before them."""
+    for r in range(start, stop):
+        original = r - (stop - start)
+        for j in range(0, stage.values.shape[1], LANES):
+            store(load(stage.values, original, j), stage.values, r, j)
+        stage.numbers[WEIGHT, r] = stage.numbers[WEIGHT, original]
+        stage.numbers[POSITION, r] = stage.numbers[POSITION, original]
+        stage.labels[KEY, r], stage.labels[FOLD, r] = POOL, stage.labels[FOLD, original]
+
+
+@helper
+def _count_rows(books: Books, stage: Staged, first: int, n: int, stop: int, has_folds: bool) -> int:
+    """Enter n rows and their copies in the ledger, and write their positions and folds. Returns how many expired."""
+    timeline, expired = books.timeline[0], 0
+    if has_one_slot(books) and not timeline.timed:
+        number = count_in_order(timeline, books.accounts[0], n) - first
+        for r in range(first, stop):
+            stage.numbers[POSITION, r], stage.labels[FOLD, r] = number + r, 0
+        return 0
+    for r in range(first, stop):
+        account = books.accounts[stage.labels[KEY, r]]
+        stage.labels[FOLD, r] = fold_of(timeline, account, stage.labels[FOLD, r] if has_folds else BY_ROW_NUMBER)
+        stage.numbers[POSITION, r], too_old = count_row(timeline, account, stage.numbers[POSITION, r])
+        expired += too_old and r < first + n
+    return expired
+
+
 @direct_kernel
 def take(
     intake: Intake,
@@ -132,33 +184,18 @@ def take(
     ):
         plain = plain and (not wanted or read_values(reader, given, n, as_integers, repeat, out, 8))
 
-    clock = timeline.clock
-    for r in range(first, first + n if plain else first):
-        if not weighted:
-            stage.numbers[WEIGHT, r] = 1.0
-        plain &= 0 <= stage.numbers[WEIGHT, r] <= LARGEST_WEIGHT and not (has_folds and stage.labels[FOLD, r] < 0)
-        if timeline.timed:
-            time = stage.numbers[POSITION, r] = stage.numbers[POSITION, r] / units_per_second
-            plain &= magnitude(time) < LATEST_TIME and is_believed(timeline, time, clock, wall_clock)
-            clock = larger(clock, time)
+    for r in range(first, first if weighted else first + n):
+        stage.numbers[WEIGHT, r] = 1.0
+    if plain and (weighted or has_folds or timeline.timed):
+        plain = _accept_numbers(timeline, stage, (first, first + n), has_folds, units_per_second, wall_clock)
     if not plain or has_offsets != (len(ranges) > 0):
         return NOT_PLAIN
     for write in (False, True):
         if has_offsets and not _continue_ranges(ranges, stage.labels[SPARE], n, write):
             return NOT_PLAIN
 
-    for r in range(first + n, stop):
-        for j in range(0, span, LANES):
-            store(load(stage.values, r - n, j), stage.values, r, j)
-        stage.numbers[WEIGHT, r] = stage.numbers[WEIGHT, r - n]
-        stage.numbers[POSITION, r] = stage.numbers[POSITION, r - n]
-        stage.labels[KEY, r], stage.labels[FOLD, r] = POOL, stage.labels[FOLD, r - n]
-    expired = 0
-    for r in range(first, stop):
-        account = intake.books.accounts[stage.labels[KEY, r]]
-        stage.labels[FOLD, r] = fold_of(timeline, account, stage.labels[FOLD, r] if has_folds else BY_ROW_NUMBER)
-        stage.numbers[POSITION, r], too_old = count_row(timeline, account, stage.numbers[POSITION, r])
-        expired += too_old and r < first + n
+    _copy_for_pool(stage, first + n, stop)
+    expired = _count_rows(intake.books, stage, first, n, stop, has_folds)
     stage.status[COUNT], stage.status[WEIGHTED] = stop, stage.status[WEIGHTED] | weighted
     return int(n + (expired << EXPIRED_SHIFT) + FULL * (stop + n * intake.copies > len(stage.values)))
 
@@ -185,6 +222,26 @@ def _sort(values: Integers, count: int) -> None:
                 place -= gap
             values[place] = value
         gap //= 3
+
+
+@helper
+def _order_by_slot(books: Books, stage: Staged, order: Integers) -> int:
+    """List the rows that are not out of the window, each with its slot in its high bits. Returns how many they are."""
+    timeline, count = books.timeline[0], stage.status[COUNT]
+    if has_one_slot(books):
+        for r in range(count):
+            order[r] = r
+        return int(count)
+    live, last, in_order = 0, 0, True
+    for r in range(count):
+        key = stage.labels[KEY, r]
+        slot = slot_of(timeline, key, books.accounts[key].clock, stage.numbers[POSITION, r], stage.labels[FOLD, r])
+        if slot != EXPIRED:
+            order[live], in_order, last = slot << _ROW_BITS | r, in_order and slot >= last, slot
+            live += 1
+    if not in_order:
+        _sort(order, live)
+    return live
 
 
 @helper
@@ -231,20 +288,11 @@ def add_staged(
     Returns a slot that went back to extended sums for want of an allowance, or NO_SLOT.
     """
     saved, timeline, order = release_gil(long), books.timeline[0], stage.labels[SPARE]
-    live, last, in_order = 0, 0, True
-    for r in range(stage.status[COUNT]):
-        key = stage.labels[KEY, r]
-        slot = slot_of(timeline, key, books.accounts[key].clock, stage.numbers[POSITION, r], stage.labels[FOLD, r])
-        if slot != EXPIRED:
-            order[live], in_order, last = slot << _ROW_BITS | r, in_order and slot >= last, slot
-            live += 1
-    if not in_order:
-        _sort(order, live)
-
+    live = _order_by_slot(books, stage, order)
     new, table = record_at(slots.shape, spare), space.band_table[: slots.shape.p + slots.shape.k + 3]
     start, doubted_slot = 0, NO_SLOT
     while start < live:
-        slot, stop = order[start] >> _ROW_BITS, start
+        slot, stop = order[start] >> _ROW_BITS, live if has_one_slot(books) else start
         while stop < live and order[stop] >> _ROW_BITS == slot:
             order[stop] &= (1 << _ROW_BITS) - 1
             stop += 1

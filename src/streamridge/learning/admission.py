@@ -88,6 +88,17 @@ def _predicted_ahead(state: State, scorer: Scorer, one_row: bool, X: Any, keys: 
     return predictions is not None
 
 
+def _as_plain(state: State, intake: Intake, one_row: bool, X: Any, y: Any) -> tuple[Any, Any]:
+    """Frames, categories and terms as the kernel can read them, where that is quick. Otherwise it turns them down."""
+    schema, places, width = state.schema, state.store.places, intake.shape.p  # some of the columns may be spare
+    if one_row:
+        return schema.encoder.event(X, places, width), y
+    targets = as_plain_targets(y, X, schema)
+    if schema.is_plain:
+        return as_plain_rows(X, schema), targets
+    return short_rows(X, schema, places, width) if type(targets) in (np.ndarray, list) else None, targets
+
+
 def update(
     state: State,
     one_row: bool,
@@ -107,17 +118,8 @@ def update(
         if intake is not None and ranges is not None:
             if one_row and type(X) not in PLAIN_ROWS:
                 X, y = as_plain_row(X), as_plain_row(y)
-            rows, targets = X, y
-            if not state.schema.is_plain:
-                places, width = state.store.places, intake.shape.p  # some of the store's columns may be spare
-                if one_row:
-                    rows = state.schema.encoder.event(X, places, width)
-                elif type(targets := as_plain_targets(y, X, state.schema)) in (np.ndarray, list):
-                    rows = short_rows(X, state.schema, places, width)
-                else:
-                    rows = None
-            elif not (one_row or type(X) is type(y) is np.ndarray):
-                rows, targets = as_plain_rows(X, state.schema), as_plain_targets(y, X, state.schema)
+            is_ready = state.schema.is_plain and (one_row or type(X) is type(y) is np.ndarray)
+            rows, targets = (X, y) if is_ready else _as_plain(state, intake, one_row, X, y)
             numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)
             feeder, now = state.feeder, 0.0 if time is None else wall_clock()
             times, unit = time, UNITS_PER_SECOND[state.options.time_unit]
