@@ -31,15 +31,21 @@ def _factorise(matrix: Stack, p: int) -> None:
 
 
 def _substitute(matrix: Stack, x: Stack, p: int) -> None:
-    for j in range(p):
-        known = -x[j]
-        for i in range(j + 1, p):
-            x[i] = multiply_add(matrix[i, j], known, x[i])
-        x[j] = x[j] * matrix[j, j]
-    for i in range(p - 1, 0, -1):
-        known = -x[i]
-        for j in range(i - 1, -1, -1):
-            x[j] = multiply_add(matrix[i, j], known, x[j])
+    """Two rows at a time share each load, and their sums stay in registers. An odd row out needs no sum."""
+    for i in range(p % 2, p, 2):
+        a, b = x[i], x[i + 1]
+        for j in range(i):
+            known = -x[j]
+            a, b = multiply_add(matrix[i, j], known, a), multiply_add(matrix[i + 1, j], known, b)
+        x[i], x[i + 1] = a, multiply_add(matrix[i + 1, i], -a, b)
+    if p % 2:
+        x[p - 1] = x[p - 1] * matrix[p - 1, p - 1]
+    for j in range(p - 1 - p % 2, 0, -2):
+        a, b = x[j] * matrix[j, j], x[j - 1] * matrix[j - 1, j - 1]
+        for i in range(p - 1, j, -1):
+            known = -x[i]
+            a, b = multiply_add(matrix[i, j], known, a), multiply_add(matrix[i, j - 1], known, b)
+        x[j], x[j - 1] = a, multiply_add(matrix[j, j - 1], -a, b)
 
 
 class Cholesky:

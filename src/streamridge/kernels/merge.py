@@ -15,6 +15,7 @@ from streamridge.kernels.codegen.pairs import (
     exact_sum,
     load_pair,
     multiply,
+    multiply_add_pairs,
     negated,
     pair_at,
     pair_if_below,
@@ -82,13 +83,13 @@ def _combine(into: Record, own: Number, other: Record, theirs: Number, coefficie
         if i != into.p:
             left = multiply(pair_at(offset, i), coefficient)
             for j in range(0, smaller(i, into.p), into.step):
-                value = add(scale(load_pair(products, i, j), own), multiply(left, load_pair(offset, j)))
+                value = multiply_add_pairs(left, load_pair(offset, j), scale(load_pair(products, i, j), own))
                 if has_other:
                     value = add(value, scale(load_pair(other.products, i, j), theirs))
                 store_pair(value, products, i, j)
     for j in range(0, into.columns, into.step):
         distance = load_pair(offset, j)
-        value = add(scale(load_pair(into.squares, j), own), multiply(multiply(distance, coefficient), distance))
+        value = multiply_add_pairs(multiply(distance, coefficient), distance, scale(load_pair(into.squares, j), own))
         store_pair(add(value, scale(load_pair(other.squares, j), theirs)), into.squares, j)
 
 
@@ -146,7 +147,7 @@ def merge(into: Record, other: Record, rate: float) -> None:
         heavier = pair_if_below(a[0], b[0], others, ours)
         distance = subtract(pair_if_below(a[0], b[0], ours, others), heavier)
         store_pair(distance, into.offset, j)
-        store_pair(add(heavier, multiply(distance, share)), into.means, j)
+        store_pair(multiply_add_pairs(distance, share, heavier), into.means, j)
     _combine(into, own, other, if_below(1.0, other.rows, theirs, 0.0), multiply(heavy, share))
 
     roundoff = if_below(0.0, light[0], _MERGE_ROUNDOFF, 0.0)

@@ -12,6 +12,7 @@ from streamridge.kernels.codegen.pairs import (
     HIGH,
     LOW,
     accumulate,
+    accumulate_anchored,
     add,
     exact_sum,
     load_pair,
@@ -89,6 +90,31 @@ def gradient(record: Record, y: int, b: View, out: View) -> None:
             store_pair(accumulate(load_pair(out, j), cells, own), out, j)
         own_sum = accumulate(negated(run_total(products, row_sum)), pair_at(record.squares, i), own)
         store_pair(add(pair_at(out, i), own_sum), out, i)
+
+
+@helper
+def first_gradient(bundle: Record, y: int, b: View, scales: View, reach: Number, out: View) -> None:
+    """The `gradient` of a bundle at coefficients without low parts, whose scaled magnitudes sum to `reach`.
+
+    No cross-product exceeds the root of its columns' squares, which bounds the terms of each sum beforehand.
+    """
+    for i in range(bundle.p):
+        own, anchor = b[HIGH, i], _anchor(bundle, scales, reach, i)
+        row_sum = accumulate_anchored((anchor, splat(0.0)), pair_at(bundle.squares, i), own)
+        for j in range(i):
+            cell = pair_at(bundle.products, i, j)
+            row_sum = accumulate_anchored(row_sum, cell, b[HIGH, j])
+            store_pair(accumulate_anchored(pair_at(out, j), cell, own), out, j)
+        store_pair(row_sum, out, i)
+    for j in range(bundle.p):
+        fitted = out[HIGH, j] - _anchor(bundle, scales, reach, j), out[LOW, j]
+        store_pair(subtract(pair_at(bundle.products, y, j), fitted), out, j)
+
+
+@helper
+def _anchor(bundle: Record, scales: View, reach: Number, j: int) -> Number:
+    """Scaled squares lie between 1/2 and 2, so this is at least four times the terms of feature j's sum."""
+    return 8.0 * reach * (bundle.squares[HIGH, j] * scales[j])
 
 
 @helper

@@ -46,6 +46,7 @@ from streamridge.kernels.refine import (
     OUTCOMES,
     RESIDUAL,
     find_level,
+    first_gradient,
     gradient,
     scaled_residual,
 )
@@ -151,11 +152,14 @@ def solve_bundle(centred: Record, spare: Record, question: Question, pairs: View
                 bundle.products[HIGH, y, j], bundle.weight[HIGH], scales[j], alpha * factors[j]
             )
         call_compiled(question.substitute, matrix, x, p)
-        size, converged = _norm(x, p), splat(0.0)
+        size, reach, converged = _norm(x, p), splat(0.0), splat(0.0)
         for j in range(p):
             store_pair((x[j] * scales[j], 0.0), b, j)
+            reach = reach + magnitude(x[j])
+        first_gradient(bundle, y, b, scales, reach, pull)
         for step in range(_MOST_STEPS):
-            gradient(bundle, y, b, pull)
+            if step > 0:
+                gradient(bundle, y, b, pull)
             residual = scaled_residual(bundle, y, alpha, scales, factors, b, pull, x, size)
             if step == 0:
                 outcomes[target, RESIDUAL] = residual

@@ -132,8 +132,8 @@ def read_across(addresses: int, count: int, out: int) -> None:
 
 @helper
 def fetch_values(address: int, count: int) -> None:
-    """Prefetch some values, but for the line that they may share with those after them."""
-    for offset in range(0, 8 * count, LINE_BYTES):
+    """Prefetch some values. A masked load waits for every line that its whole vector touches."""
+    for offset in range(0, 8 * count + LINE_BYTES, LINE_BYTES):
         prefetch(address + offset)
 
 

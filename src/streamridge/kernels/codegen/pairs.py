@@ -68,9 +68,25 @@ def scale(a: Pair, factor: Number) -> Pair:
 @_pair
 def accumulate(total: Pair, a: Pair, b: Pair) -> Pair:
     """total + a * b. The low part is left to grow, which is quicker, so pass the last total through `exact_sum`."""
-    product = multiply(a, b)
-    high, lost = exact_sum(total[0], product[0])
-    return high, total[1] + (lost + product[1])
+    high = total[0] + a[0] * b[0]
+    taken = high - total[0]
+    left_over = fma(a[1], b[0], fma(a[0], b[1], fma(a[0], b[0], -taken)))
+    return high, total[1] + ((total[0] - (high - taken)) + left_over)
+
+
+@_pair
+def accumulate_anchored(total: Pair, a: Pair, b: Number) -> Pair:
+    """Like `accumulate`, in half the work, for a total that began at over three times the size of all its terms."""
+    high = fma(a[0], b, total[0])
+    return high, total[1] + fma(a[1], b, fma(a[0], b, total[0] - high))
+
+
+@_pair
+def multiply_add_pairs(a: Pair, b: Pair, total: Pair) -> Pair:
+    """a * b + total."""
+    high, low = accumulate(total, a, b)
+    rounded = high + low
+    return rounded, low - (rounded - high)
 
 
 @_pair
