@@ -24,9 +24,7 @@ class RidgeModel(Coefficients, Results, Storable):
     _kind = "model"
 
     def __init__(self, schema: Schema, options: Options, cohorts: list[CohortFit]) -> None:
-        super().__init__(
-            schema, options, Lines.joined([(targets, Lines.of(fit)) for targets, fit in cohorts], schema.k)
-        )
+        super().__init__(schema, options, Lines.of_cohorts(cohorts, schema.k))
         self._cohorts = cohorts
 
     @property

@@ -12,7 +12,7 @@ from streamridge.inputs.declared import Declared, checked_terms
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import UNITS_PER_SECOND
 from streamridge.kernels.equations import Objective
-from streamridge.kernels.pool import available_cores
+from streamridge.kernels.threads import available_cores
 from streamridge.memory import Decay, Window
 from streamridge.plugin import Solver
 from streamridge.terms import Term

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.batch import Rows, stable_groups
-from streamridge.inputs.blocks import as_plain_rows
 from streamridge.inputs.forms import PLAIN_ROWS, as_plain_row
 from streamridge.inputs.pieces import features_in_pieces
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import refusals
+from streamridge.inputs.short_frames import as_plain_rows
 from streamridge.inputs.tables import Table
 from streamridge.kernels import predict as kernels
 from streamridge.kernels.columns import Block, Floats, Integers, address_of, column_table
 from streamridge.kernels.csr import matrix_table, predict_sparse
 from streamridge.kernels.ledger import ACCOUNT
 from streamridge.kernels.objects import Reader, reader_of
-from streamridge.kernels.pool import available_cores, run_tasks
 from streamridge.kernels.predict import MOST_PLAIN_VALUES, Predictor, predict_plain
+from streamridge.kernels.threads import available_cores, run_tasks
 
 _WORK_PER_THREAD = 1 << 21  # multiply-adds, padding included
 _TASKS_PER_THREAD = 8

@@ -17,7 +17,7 @@ import pytest
 import streamridge
 from oracles import assert_fit, batch_fit, feed, make_rows
 from streamridge import StreamingRidge
-from streamridge.kernels.pool import available_cores
+from streamridge.kernels.threads import available_cores
 
 PACKAGE = Path(streamridge.__file__).parent
 

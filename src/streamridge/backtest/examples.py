@@ -13,11 +13,11 @@ from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.encoding import Fault, Numbers, invalid
 from streamridge.inputs.readings import VALID_NUMBER, value_faults
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.screening import Reading, refusals
+from streamridge.inputs.screening import Parsed, refusals
 from streamridge.kernels.columns import Block, Floats, Integers, OneHot, address_of, column_table
-from streamridge.kernels.pool import available_cores, run_tasks
 from streamridge.kernels.record import padded
 from streamridge.kernels.staging import copy_rows
+from streamridge.kernels.threads import available_cores, run_tasks
 from streamridge.learning.state import State
 
 _VALUES_PER_THREAD = 1 << 18
@@ -79,14 +79,14 @@ def read_examples(piece: Delivery, start: int, states: Sequence[State]) -> tuple
     """Read a piece that starts at this row of a run, and give every state its new levels and keys."""
     first, options = states[0], states[0].options
     schema, threads = first.schema_for(piece), options.threads or available_cores()
-    reading = Reading(piece, schema, None, options.time_unit)
-    reading.targets = _Labels(piece.y, reading.targets.keys, "target")
-    rows, targets = reading.rows, np.ascontiguousarray(_joined(reading.targets.blocks, schema.k, piece.X.length))
+    parsed = Parsed(piece, schema, None, options.time_unit)
+    parsed.targets = _Labels(piece.y, parsed.targets.keys, "target")
+    rows, targets = parsed.rows, np.ascontiguousarray(_joined(parsed.targets.blocks, schema.k, piece.X.length))
     has_all_labels, tolerant = _are_valid(targets, threads), options.on_invalid == "skip"
 
-    features = _features(reading, schema, piece.X.length) if schema.is_plain else None
-    is_clean = features is not None and reading.looks_clean() and _are_valid(features, threads)
-    faults = reading.faults(allow_gaps=False) if not is_clean else () if has_all_labels else reading.targets.faults()
+    features = _features(parsed, schema, piece.X.length) if schema.is_plain else None
+    is_clean = features is not None and parsed.looks_clean() and _are_valid(features, threads)
+    faults = parsed.faults(allow_gaps=False) if not is_clean else () if has_all_labels else parsed.targets.faults()
     refused = refusals(faults, rows, start, tolerant)
     for state in states:
         rows = rows.without([refusal.row - start for refusal in refused]) if refused else rows
@@ -96,23 +96,23 @@ def read_examples(piece: Delivery, start: int, states: Sequence[State]) -> tuple
     refused_rows = [refusal.row - start for refusal in refused]
     rows = rows.without(refused_rows) if refused else rows
 
-    schema = schema.with_levels(reading.features.levels(rows.chosen)) if schema.levels else schema
+    schema = schema.with_levels(parsed.features.levels(rows.chosen)) if schema.levels else schema
     for state in states:
         state.atomically(state.reshape, schema)
-        if reading.keys is not None:
-            state.atomically(state.add_keys, reading.keys.used(rows.chosen))
-    keys = None if reading.keys is None or first.keys is None else reading.keys.recoded(first.keys.numbers)
+        if parsed.keys is not None:
+            state.atomically(state.add_keys, parsed.keys.used(rows.chosen))
+    keys = None if parsed.keys is None or first.keys is None else parsed.keys.recoded(first.keys.numbers)
     kinds = np.full(rows.length, LABELLED, np.int8)
     if not has_all_labels:
         kinds[np.isnan(targets).all(axis=1)] = UNLABELLED
     kinds[refused_rows] = REFUSED
-    features = _features(reading, first.schema, rows.length) if features is None else features
+    features = _features(parsed, first.schema, rows.length) if features is None else features
     return Examples(features, targets, rows.weights, rows.times, keys, kinds), sorted(refused)
 
 
-def _features(reading: Reading, schema: Schema, length: int) -> Floats:
-    blocks = reading.features.blocks(schema)
-    sparse = reading.features.sparse
+def _features(parsed: Parsed, schema: Schema, length: int) -> Floats:
+    blocks = parsed.features.blocks(schema)
+    sparse = parsed.features.sparse
     return _joined(blocks if sparse is None else [sparse.toarray()], schema.p, length)
 
 

@@ -127,9 +127,7 @@ class Progress:
                 rows = min(rows, _CAREFUL_PIECE_ROWS)
             rows = max(rows, 0 if self.kept is None else _ROWS_PER_KEPT_ROW * self.kept.length)
             stop = min(start + rows, delivery.X.length)
-            vectors = {what: vector[start:stop] for what, vector in delivery.vectors.items()}
-            part = delivery._replace(X=delivery.X.slice(start, stop), y=delivery.y.slice(start, stop), vectors=vectors)
-            for offset, piece in part.pieces(None, first.schema_for):
+            for offset, piece in delivery.slice(start, stop).pieces(None, first.schema_for):
                 yield start + offset, piece
             start = stop
 

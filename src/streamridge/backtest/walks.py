@@ -16,10 +16,10 @@ from streamridge.inputs.schema import Schema
 from streamridge.kernels.codegen.compiler import LANES
 from streamridge.kernels.columns import Floats, Integers, address_of, aligned_zeros
 from streamridge.kernels.equations import SMALLEST_SQUARES, Objective
-from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import record_size
 from streamridge.kernels.slots import ALL_FOLDS
 from streamridge.kernels.stacks import scratch_length
+from streamridge.kernels.threads import run_tasks
 from streamridge.kernels.weights import Fading
 from streamridge.moments.bank import Bank
 from streamridge.moments.ledger import Ledger
@@ -188,7 +188,7 @@ class Walk(NamedTuple):
         if moments.rows >= self.min_rows and moments.weight > 0:
             try:
                 fits = fit_cohorts([Cohort(self.targets, [moments])], self.schema, self.objective, options)
-                return Lines.joined([(targets, Lines.of(fit)) for targets, fit in fits], self.schema.k)
+                return Lines.of_cohorts(fits, self.schema.k)
             except SolverError as error:
                 if options.on_invalid == "raise":
                     raise Unsolved(row, error) from None

@@ -99,7 +99,7 @@ def write_shared(
 
 def read_shared(contents: Contents) -> tuple[Schema, Options, list[Label], Lines, list[CohortFit]]:
     schema, _, cohorts = read_model(contents)
-    slopes = Lines.joined([(targets, Lines.of(fit)) for targets, fit in cohorts], schema.k).coefs
+    slopes = Lines.of_cohorts(cohorts, schema.k).coefs
     coefs = np.broadcast_to(slopes, (len(contents.manifest["keys"]) + 1, schema.k, schema.p))
     return *read_table(Contents(contents.manifest, contents.arrays | {"coefs": coefs})), cohorts
 

@@ -60,8 +60,10 @@ class Omissions:
             "notes": self.notes,
         }
 
-    def print(self, rows_heading: str) -> None:
-        """Write the account to standard error. `rows_heading` says what became of the unusable rows."""
+    def print(self, rows_heading: str | None = None) -> None:
+        """Write the account to standard error. `rows_heading` is for unusable rows that were not just left out."""
+        if rows_heading is None:
+            rows_heading = f"Left out {counted(self.rows, 'row')}:" if self.rows else "Rows that lack a target:"
         _print_section(
             f"Left out {counted(len(self.columns), 'column')}:", [f"{c!r} {why}" for c, why in self.columns.items()]
         )

@@ -72,7 +72,7 @@ class Rows:
 
 
 class Batch(NamedTuple):
-    """Borrowed views of a user's data. The features are `dense` blocks, or else `sparse` compressed rows."""
+    """Views of a user's data. The features are `dense` blocks, or else `sparse` compressed rows."""
 
     dense: list[Block]
     sparse: Any
@@ -108,8 +108,9 @@ class Batch(NamedTuple):
         """(rows, targets): which are valid."""
         return np.column_stack([np.abs(block, dtype=np.float64) < LARGEST_VALUE for block in self.targets])
 
-    def target_columns(self) -> list[Vector]:
-        return [column for block in self.targets for column in (block.T if block.ndim == 2 else [block])]
+
+def columns_of(blocks: Sequence[Vector]) -> list[Vector]:
+    return [column for block in blocks for column in (block.T if block.ndim == 2 else [block])]
 
 
 def stable_groups(labels: Integers) -> tuple[Integers, Integers, Integers]:

@@ -50,6 +50,10 @@ class Delivery(NamedTuple):
         check_row_order({"X": X, "y": y, **vectors})
         return cls(features, targets, flat, name if name and isinstance(name, str) else None, given, key_columns)
 
+    def slice(self, start: int, stop: int) -> "Delivery":
+        vectors = {what: vector[start:stop] for what, vector in self.vectors.items()}
+        return self._replace(X=self.X.slice(start, stop), y=self.y.slice(start, stop), vectors=vectors)
+
     def pieces(
         self, longest: int | None, schema_for: Callable[["Delivery"], Schema] | None = None
     ) -> Iterator[tuple[int, "Delivery"]]:
@@ -67,8 +71,7 @@ class Delivery(NamedTuple):
             if stop - start == self.X.length:
                 yield 0, self
             else:
-                vectors = {what: vector[start:stop] for what, vector in self.vectors.items()}
-                yield start, self._replace(X=self.X.slice(start, stop), y=self.y.slice(start, stop), vectors=vectors)
+                yield start, self.slice(start, stop)
 
 
 def read_offsets(source: object, offsets: Any, length: int) -> Integers:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.batch import Batch, Rows, columns_of
+from streamridge.inputs.dicts import Dicts
 from streamridge.inputs.fields import Fields
 from streamridge.inputs.labels import VALID_LABEL, Labels
 from streamridge.inputs.readings import VALID_NUMBER, Column, fault, read_column, value_faults
 from streamridge.inputs.readings import Fault as Fault
-from streamridge.inputs.records import Records
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Key, Table
@@ -60,7 +60,7 @@ class Numbers:
             yield row, fault(subject, originals[key][row], VALID_NUMBER)
 
     def columns(self) -> list[Vector]:
-        return [column for block in self.blocks for column in (block.T if block.ndim == 2 else [block])]
+        return columns_of(self.blocks)
 
 
 class Features:
@@ -70,7 +70,7 @@ class Features:
     """Compressed rows, or None if the features are dense. For a schema that is not plain, `blocks` sets it."""
 
     def __init__(self, table: Table, schema: Schema) -> None:
-        self._non_records = table.non_records() if schema.terms and isinstance(table, Records) else []
+        self._non_records = table.non_records() if schema.terms and isinstance(table, Dicts) else []
         self._table = table = Fields(table, schema.columns.names) if schema.terms else table
         self._matrix = table.matrix if isinstance(table, Sparse) else None
         self._columns: dict[tuple[str, Reading], Column] = {}

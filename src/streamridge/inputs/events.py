@@ -20,7 +20,7 @@ from streamridge.terms.cyclic import Cyclic
 from streamridge.terms.layout import Layout
 from streamridge.terms.rows import LevelNumbers, expand_columns, expand_event, program_for
 
-Reader = Callable[[dict[Any, Any]], float]
+FieldReader = Callable[[dict[Any, Any]], float]
 """Takes one factor's value from an event."""
 Numberer = Callable[[Any], int | None]
 """The number of a value's level or bucket, or None if it has none."""
@@ -121,7 +121,7 @@ def _numberer(factor: Factor, level_numbers: Mapping[str, Mapping[Level, int]]) 
     return number
 
 
-def _reader(factor: Factor, numberer: Numberer | None, time_unit: str, nested: bool) -> Reader:
+def _reader(factor: Factor, numberer: Numberer | None, time_unit: str, nested: bool) -> FieldReader:
     name, nulls = factor.name, factor.reads.endswith("or null")
     bucket = factor.bucket if isinstance(factor, Hashed) else None
     on_wall_clock = factor.on_wall_clock if isinstance(factor, Cyclic) and factor.time_zone else None

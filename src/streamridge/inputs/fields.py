@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from streamridge.errors import InputError
+from streamridge.inputs.dicts import Dicts
 from streamridge.inputs.labels import Labels
 from streamridge.inputs.names import listed
-from streamridge.inputs.records import Records
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import ABSENT, Vector, is_null, objects
@@ -50,7 +50,7 @@ class Fields(Table):
         return Fields(self.table.slice(start, stop), self.names)
 
 
-class _NestedRecords(Records):
+class _NestedDicts(Dicts):
     """Records in which a dotted name may also be a path."""
 
     def column(self, key: Key) -> Vector:
@@ -83,8 +83,8 @@ def field_of(record: Any, name: str) -> Any:
 
 
 def _by_name(table: Table, names: Sequence[str]) -> dict[str, tuple[Table, Key]]:
-    if isinstance(table, Records):
-        nested = _NestedRecords(table.records)
+    if isinstance(table, Dicts):
+        nested = _NestedDicts(table.records)
         return {name: (nested if "." in name else table, name) for name in names}
     sources: dict[str, tuple[Table, Key]] = {name: (table, name) for name in names}
     found = {name: _find_nested(table, name) for name in table.lacks(names)}
@@ -103,7 +103,7 @@ def _find_nested(table: Table, name: str) -> tuple[Table, Key] | None:
         else:
             records = table.column(outer).tolist()
             if any(isinstance(record, Mapping) for record in records) or all(map(is_null, records)):
-                return _NestedRecords(records), inner
+                return _NestedDicts(records), inner
     return None
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from streamridge.errors import InputError
+from streamridge.inputs.dicts import Dicts
 from streamridge.inputs.frames import read_frame
-from streamridge.inputs.records import Records
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Columns, Matrix, Table
 from streamridge.inputs.vectors import Vector, as_array, objects
@@ -21,7 +21,7 @@ def table_or_vector(given: Any, what: str) -> Table | Vector:
             return Sparse.read(given)
         if isinstance(given, list | tuple):
             if any(isinstance(item, Mapping) for item in given[:100]):
-                return Records(given)
+                return Dicts(given)
         elif isinstance(given, Mapping):
             return _read_columns(given, what)
         elif (hasattr(type(given), "columns") or hasattr(given, "__arrow_c_stream__")) and (
@@ -60,7 +60,7 @@ def read_features(given: Any) -> Table:
     if isinstance(table, Table):
         return table
     if table.ndim == 1 and all(item is None or isinstance(item, Mapping) for item in table):
-        return Records(table.tolist())  # an empty poll, or one of tombstones, among others
+        return Dicts(table.tolist())  # an empty poll, or one of tombstones, among others
     came = f"has shape {table.shape}" if table.ndim else f"is a {type(given).__name__}"
     raise InputError(
         f"X {came}; expected rows and columns (a 2-D array, a frame, a sparse matrix or a list of dicts). "

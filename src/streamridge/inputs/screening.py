@@ -34,7 +34,7 @@ class Suspect(Exception):
     """Some row may be invalid."""
 
 
-class Reading:
+class Parsed:
     """One piece of a delivery in a schema's terms, not yet checked."""
 
     def __init__(self, piece: Delivery, schema: Schema, chosen: Integers | None, time_unit: str) -> None:

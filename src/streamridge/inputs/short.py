@@ -4,9 +4,9 @@ from collections.abc import Sized
 from typing import Any
 
 from streamridge.errors import InputError
+from streamridge.inputs.dicts import Dicts
 from streamridge.inputs.fields import Fields
 from streamridge.inputs.forms import read_features
-from streamridge.inputs.records import Records
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.terms.expansion import is_better_sparse
@@ -37,7 +37,7 @@ def short_rows(X: Any, schema: Schema, columns: Integers | None, width: int) -> 
         return None
     try:
         table = read_features(X)
-        if (table.is_named and not schema.columns.given) or (isinstance(table, Records) and table.non_records()):
+        if (table.is_named and not schema.columns.given) or (isinstance(table, Dicts) and table.non_records()):
             return None
         if schema.terms:
             table = Fields(table, schema.columns.names)

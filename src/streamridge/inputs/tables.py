@@ -1,4 +1,4 @@
-"""One view of any rows and columns, and its forms for arrays, sparse matrices and dicts of columns."""
+"""One view of any rows and columns, and its forms for arrays and for dicts of columns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Single columns: reading any as a NumPy vector, and a vector as numbers or times."""
+"""Single columns: reading any as a NumPy vector, and a vector as numbers."""
 
 import reprlib
 import sys

@@ -71,7 +71,7 @@ def count_invalid(count: Number, values: Number) -> Number:
     return if_below(magnitude(values), LARGEST_VALUE, count, count + 1.0)
 
 
-class Layout(NamedTuple):
+class ArrayLayout(NamedTuple):
     """Where an ndarray's values lie. A vector is one column."""
 
     dimensions: int
@@ -85,19 +85,19 @@ class Layout(NamedTuple):
 
 
 @helper
-def layout(array_id: int) -> Layout:
+def layout(array_id: int) -> ArrayLayout:
     dtype, dimensions = load_integer(array_id + _DTYPE), _small_field(array_id + _NDIM)
     type_number = load_integer(dtype + _TYPE_NUMBER) & 0xFFFFFFFF
     readable = _READABLE_BITS >> smaller(type_number, 62) & 1 and _small_field(dtype + _BYTE_ORDER) != _SWAPPED
     if not readable or not 1 <= dimensions <= 2:
-        return Layout(-1, 0, 0, 0, 0, 0, 0)
+        return ArrayLayout(-1, 0, 0, 0, 0, 0, 0)
     start, shape, steps = (
         load_integer(array_id + _DATA),
         load_integer(array_id + _SHAPE),
         load_integer(array_id + _STRIDES),
     )
     columns, across = (load_integer(shape + 8), load_integer(steps + 8)) if dimensions == 2 else (1, 0)
-    return Layout(dimensions, start, type_number, load_integer(shape), load_integer(steps), columns, across)
+    return ArrayLayout(dimensions, start, type_number, load_integer(shape), load_integer(steps), columns, across)
 
 
 @brief_kernel

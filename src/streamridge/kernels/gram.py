@@ -4,7 +4,7 @@ A task covers some rows and a patch of the output. Block by block, it packs the 
 Z = [features, 1, targets] - shift into strips, and tiles the lower triangle of Z' W Z. Each output cell is summed in an
 order that the patch does not affect, so patches can follow the number of threads without changing a bit.
 
-There are three loops over blocks, so that a first fit compiles only the one it needs: `sum_band` for a few rows that
+There are three loops over blocks, so that a first fit compiles only the one it needs: `sum_cached` for a few rows that
 are in cache, `sum_dense` for many that are not, and `unpacked.sum_unpacked`.
 """
 
@@ -35,7 +35,7 @@ from streamridge.kernels.columns import ADDRESS, ADJACENT, FIELDS, FLOAT64, STEP
 from streamridge.kernels.merge import centre
 from streamridge.kernels.pack import list_lines, pack
 from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, Shape, record_at
-from streamridge.kernels.triangle import Band, Factors, Patch, Unpacked, add_products, panel_strips
+from streamridge.kernels.triangle import Band, Factors, Patch, ToPack, add_products, panel_strips
 from streamridge.kernels.weights import Fading, fill_weights, newest_time
 
 TASK = np.dtype([(name, np.int64) for name in ("first", "stop", "record", "extended", *Patch._fields)])
@@ -49,7 +49,7 @@ class Workspace(NamedTuple):
     block_length: int
     scratch: Floats
     lines: Integers
-    band_table: Integers
+    patch_table: Integers
 
 
 class Job(NamedTuple):
@@ -180,7 +180,7 @@ def open_block(job: Job, blocks: Blocks, done: int, block_length: int) -> tuple[
 
 @helper
 def _add_block(
-    job: Job, blocks: Blocks, block: tuple[int, int, int], strips: int, unpacked: Any, lines: int, line_count: int
+    job: Job, blocks: Blocks, block: tuple[int, int, int], strips: int, to_pack: Any, lines: int, line_count: int
 ) -> None:
     """Pack a block from its first `strips` on, and add its products. The rest is as for `add_products`."""
     band, table, extended, depth = _band_of(job.record, job.patch), job.table, job.extended, block[2]
@@ -195,21 +195,20 @@ def _add_block(
     for step in range(passes):  # high by high, then the two products with a low part
         left, right = blocks.left_low if step == 1 else blocks.left, blocks.right_low if step == 2 else blocks.right
         factors = Factors(left, right, blocks.strip_step, depth, blocks.reach * (extended & (step == 0)))
-        add_products(band, factors, unpacked, lines, line_count if step == 0 else 1)
+        add_products(band, factors, to_pack, lines, line_count if step == 0 else 1)
 
 
 @helper
-def sum_band(
+def sum_cached(
     record: Record,
     table: Integers,
     rows: tuple[int, int, int],
-    band: tuple[int, int],
     extended: bool,
     fading: Fading,
     space: Workspace,
 ) -> None:
-    """Sum the first `band` of an empty record. `rows` is (order, first, length); `table` has weights and times too."""
-    patch = Patch(band[0], band[1], 0, shared_width(record))
+    """Sum a few rows into an empty record. `rows` is (order, first, length); `table` has weights and times too."""
+    patch = Patch(0, record.columns, 0, shared_width(record))
     job = Job(record, table, rows, patch, extended, fading, newest_time(table, rows, fading))
     blocks = open_sums(job, space.block_length, space)
     for done in range(0, rows[2], space.block_length):
@@ -250,7 +249,7 @@ def sum_dense(
             return
         task = tasks[index]
         band = _band_of(record_at(shape, records, task.record), Patch(task.top, task.bottom, task.left, task.right))
-        columns = space.band_table[: band.stop + 2]
+        columns = space.patch_table[: band.stop + 2]
         _patch_table(table, task, band, columns)
         job = job_of(task, shape, records, columns, order, fading)
         blocks, length, step = open_sums(job, space.block_length, space), job.rows[2], columns[0, STEP]
@@ -259,8 +258,8 @@ def sum_dense(
             block = _, first, depth = open_block(job, blocks, done, space.block_length)
             upcoming = (order, first + depth, smaller(depth, length - done - depth))
             line_count = list_lines(columns, len(columns), upcoming, space.lines)
-            unpacked = Unpacked(strips, columns[0, ADDRESS] + first * step, step, blocks.shift)
-            _add_block(job, blocks, block, strips, unpacked, at(space.lines), line_count)
+            to_pack = ToPack(strips, columns[0, ADDRESS] + first * step, step, blocks.shift)
+            _add_block(job, blocks, block, strips, to_pack, at(space.lines), line_count)
         close_sums(job.record, job.patch, job.extended)
 
 

@@ -32,7 +32,7 @@ _NARROW_TYPES = (np.float32, bool, np.bool_, np.int32, np.int16, np.int8, np.uin
 """Numbers that a float holds exactly. Their kinds run from NARROW on."""
 OTHER = NARROW + len(_NARROW_TYPES)
 
-_TYPE, _BODY, _TUPLE_ITEMS = object.__basicsize__ - 8, object.__basicsize__, tuple.__basicsize__
+TYPE_FIELD, _BODY, TUPLE_ITEMS = object.__basicsize__ - 8, object.__basicsize__, tuple.__basicsize__
 _INT64 = np.dtype(np.int64).num
 _MOST_SCATTERED_VALUES = 1 << 14  # `pack` reads a larger array quicker, unless its rows are contiguous float64
 
@@ -56,7 +56,7 @@ def _python_function(name: str) -> Any:
 
 
 _as_long, _new_float, _let_go = map(_python_function, ("PyLong_AsLongLong", "PyNumber_Float", "Py_DecRef"))
-_dict_item, _size, _sequence_item = map(_python_function, ("PyDict_GetItem", "PySequence_Size", "PySequence_GetItem"))
+dict_item, _size, _sequence_item = map(_python_function, ("PyDict_GetItem", "PySequence_Size", "PySequence_GetItem"))
 
 
 @emitted(types.int64)
@@ -69,7 +69,7 @@ def _error_occurred(anywhere: Any) -> Any:
 
 @helper
 def kind_of(reader: Reader, given: int) -> int:
-    address, kind = load_integer(given + _TYPE), 0
+    address, kind = load_integer(given + TYPE_FIELD), 0
     while kind < OTHER and load_integer(reader.types, kind) != address:
         kind += 1
     return kind
@@ -78,7 +78,7 @@ def kind_of(reader: Reader, given: int) -> int:
 @helper
 def _items(kind: int, sequence: int) -> int:
     """The address of a list's or a tuple's pointers to its items."""
-    return int(load_integer(sequence + _BODY + 8)) if kind == LIST else sequence + _TUPLE_ITEMS
+    return int(load_integer(sequence + _BODY + 8)) if kind == LIST else sequence + TUPLE_ITEMS
 
 
 @helper
@@ -193,7 +193,7 @@ def read_rows(
             continue
         for j in range(count):
             name = load_integer(reader.names, first + j)
-            value = _dict_item(source, name) if name != 0 else 0
+            value = dict_item(source, name) if name != 0 else 0
             if value == 0 or not _read_scalar(reader, value, False, row + 8 * j):
                 return False
     return True

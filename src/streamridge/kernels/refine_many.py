@@ -18,9 +18,9 @@ from streamridge.kernels.codegen.simd import (
 )
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
 from streamridge.kernels.merge import product_of
-from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import Record, Shape, record_at
 from streamridge.kernels.refine import FINDINGS, Equations, refine, refine_target
+from streamridge.kernels.threads import run_tasks
 from streamridge.kernels.tile import COMPENSATED_HEIGHT, VECTORS, Left, Out, Right, full_compensated_tile, full_tile
 
 _GROUP = 16

@@ -10,7 +10,7 @@ from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, PythonObje
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import at, larger, load, magnitude, regain_gil, release_gil, store
 from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, LEVEL, STEP, TYPE, Floats, Integers
-from streamridge.kernels.gram import Workspace, sum_band
+from streamridge.kernels.gram import Workspace, sum_cached
 from streamridge.kernels.ledger import (
     BY_ROW_NUMBER,
     EXPIRED,
@@ -268,7 +268,7 @@ def _add_tiled(
     extended, doubted = policy.precision == EXTENDED or (policy.precision == AUTO and not may_be_plain), False
     while True:
         clear(new)
-        sum_band(new, table, rows, (0, new.columns), extended, Fading(rate, 0.0, False), space)
+        sum_cached(new, table, rows, extended, Fading(rate, 0.0, False), space)
         centre(new)
         merge(new, stored, rate)
         if extended or policy.precision != AUTO or not is_doubtful(new, policy, False):
@@ -289,7 +289,7 @@ def add_staged(
     """
     saved, timeline, order = release_gil(long), books.timeline[0], stage.labels[SPARE]
     live = _order_by_slot(books, stage, order)
-    new, table = record_at(slots.shape, spare), space.band_table[: slots.shape.p + slots.shape.k + 3]
+    new, table = record_at(slots.shape, spare), space.patch_table[: slots.shape.p + slots.shape.k + 3]
     start, doubted_slot = 0, NO_SLOT
     while start < live:
         slot, stop = order[start] >> _ROW_BITS, live if has_one_slot(books) else start

@@ -6,7 +6,7 @@ from streamridge.kernels.cholesky import substitute_rows
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
 from streamridge.kernels.codegen.simd import at, claim, load, load_scalar, multiply_add, smaller, splat, store
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
-from streamridge.kernels.pool import run_tasks
+from streamridge.kernels.threads import run_tasks
 from streamridge.kernels.tile import VECTORS, Left, Out, Right, full_tile
 
 _GROUP = VECTORS * LANES

@@ -115,7 +115,7 @@ class Factors(NamedTuple):
     """The address of each column's bound for the compensated tile, or 0 for the plain one."""
 
 
-class Unpacked(NamedTuple):
+class ToPack(NamedTuple):
     """The first strips of a block that is both factors, which the tiles on the diagonal are to pack."""
 
     strips: int
@@ -131,10 +131,10 @@ def panel_strips(strip_step: int) -> int:
 
 
 @helper
-def add_products(band: Band, factors: Factors, unpacked: Unpacked | None, lines: int, line_count: int) -> None:
+def add_products(band: Band, factors: Factors, to_pack: ToPack | None, lines: int, line_count: int) -> None:
     """Add left' right to a band, and meanwhile prefetch the listed lines, of which there is at least one.
 
-    Where `unpacked` is None, the tiles that pack are not even compiled.
+    Where `to_pack` is None, the tiles that pack are not even compiled.
     """
     start, stop, width = band.start, band.stop, band.width
     strip_step, depth, reach = factors.strip_step, factors.depth, factors.reach
@@ -172,8 +172,8 @@ def add_products(band: Band, factors: Factors, unpacked: Unpacked | None, lines:
                 if reach != 0:
                     bounds = (reach + 8 * i, reach + j * VECTOR_BYTES)
                     compensated_tile(size, out, left, right, ahead, band.plane_step, bounds)
-                elif unpacked is not None and i // LANES < end <= unpacked.strips:
-                    source = Source(unpacked.address + 8 * i, unpacked.row_step, unpacked.shift + 8 * i)
+                elif to_pack is not None and i // LANES < end <= to_pack.strips:
+                    source = Source(to_pack.address + 8 * i, to_pack.row_step, to_pack.shift + 8 * i)
                     packing_tile(size, out, left, right, ahead, source)
                 else:
                     tile(size, out, left, right, ahead)

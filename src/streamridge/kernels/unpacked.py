@@ -42,7 +42,7 @@ from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, STEP, TYPE, 
 from streamridge.kernels.gram import Workspace, close_sums, job_of, open_block, open_sums, square_column
 from streamridge.kernels.record import Record, Shape
 from streamridge.kernels.tile import PlainSum, Term, run_steps
-from streamridge.kernels.weights import Fading, gather
+from streamridge.kernels.weights import Fading, as_contiguous
 
 _MOST_FEATURES = 4 * LANES
 _BLOCK_LENGTH = 128  # for rows of several strips, which should stay in the first-level cache from tile to tile
@@ -186,7 +186,7 @@ def _add_block(record: Record, table: Integers, first: int, depth: int, blocks: 
     shift, weights, targets = blocks.shift, blocks.weights, blocks.right
     p, step, sums, ones = record.p, table[0, STEP], record.products[LOW], targets + 8 * depth + VECTOR_BYTES
     store(splat(1.0), ones)
-    given_targets = gather(table, p + 1, (0, first, depth), targets)
+    given_targets = as_contiguous(table, p + 1, (0, first, depth), targets)
     given = _Given(given_targets, weights if weights != 0 else ones, VECTOR_BYTES if weights != 0 else 0)
     rows = _Rows(table[0, ADDRESS] + first * step, step, depth, shift, weights, targets)
     are_few = (p <= _MOST_SUMMED_DOWN) & (step == 8 * p)

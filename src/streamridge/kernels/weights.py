@@ -36,7 +36,7 @@ class Fading(NamedTuple):
 
 
 @helper
-def gather(table: Integers, column: int, rows: tuple[int, int, int], out: int) -> int:
+def as_contiguous(table: Integers, column: int, rows: tuple[int, int, int], out: int) -> int:
     """The address of a float64 column's values for these rows: where they already lie, or else `out`."""
     (order, first, length), start, step = rows, table[column, ADDRESS], table[column, STEP]
     if order == 0 and step == 8:
@@ -68,8 +68,9 @@ def fill_weights(
     Returns how many the caller did not weight zero, and over those the sums of the decay and of its square.
     """
     (_, first, length), rate, origin = rows, fading.rate, fading.origin
-    given = gather(table, len(table) - 2, rows, out) if table[-2, ADDRESS] != 0 else 0
-    times = gather(table, len(table) - 1, rows, out + 8 * length + 64) if table[-1, ADDRESS] != 0 and rate != 0 else 0
+    given = as_contiguous(table, len(table) - 2, rows, out) if table[-2, ADDRESS] != 0 else 0
+    has_times = table[-1, ADDRESS] != 0 and rate != 0
+    times = as_contiguous(table, len(table) - 1, rows, out + 8 * length + 64) if has_times else 0
     count, decay_sum, decay_squares, lanes = splat(0.0), splat(0.0), splat(0.0), lane_numbers(0.0)
     for r in range(0, length, LANES):
         present = if_below(lanes, float(length - r), 1.0, 0.0)

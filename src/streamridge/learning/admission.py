@@ -16,14 +16,14 @@ import numpy as np
 
 from streamridge.errors import InputError, Refusal
 from streamridge.inputs.batch import Batch, Rows
-from streamridge.inputs.blocks import as_plain_rows, as_plain_targets
 from streamridge.inputs.delivery import Delivery, read_offsets
 from streamridge.inputs.encoding import Fault, invalid
 from streamridge.inputs.forms import PLAIN_ROWS, as_plain_row
 from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.indexes import check_row_order
-from streamridge.inputs.screening import Reading, Suspect, refusals
+from streamridge.inputs.screening import Parsed, Suspect, refusals
 from streamridge.inputs.short import short_rows
+from streamridge.inputs.short_frames import as_plain_rows, as_plain_targets
 from streamridge.inputs.times import UNITS_PER_SECOND, seconds_of
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.slots import POOL
@@ -131,15 +131,15 @@ def update(
             taken = take(
                 intake, stage, one_row, rows, targets, numbers, weights, times, fold, offsets, ranges, unit, now
             )
-            if taken == NO_ROOM and (borrowed := feeder.stage_to_borrow(intake.copies * (1 if one_row else len(rows)))):
-                feeder.borrowed, stage = borrowed, borrowed.arrays
+            if taken == NO_ROOM and (overflow := feeder.overflow_for(intake.copies * (1 if one_row else len(rows)))):
+                feeder.overflow, stage = overflow, overflow.arrays
                 taken = take(
                     intake, stage, one_row, rows, targets, numbers, weights, times, fold, offsets, ranges, unit, now
                 )
                 if taken < 0:
-                    feeder.give_back()
+                    feeder.release_overflow()
             if taken > 0:
-                if taken >= FULL or feeder.borrowed:
+                if taken >= FULL or feeder.overflow:
                     state.flush()
                 return _receipt_for(taken)
         if one_row:
@@ -220,11 +220,11 @@ class _Admission:
             self._refuse(faults, Rows(piece.X.length, chosen=chosen), start)
             return
         schema = state.schema_for(piece)
-        reading = Reading(piece, schema, chosen, state.options.time_unit)
-        rows = reading.rows
+        parsed = Parsed(piece, schema, chosen, state.options.time_unit)
+        rows = parsed.rows
         if self.screened:
-            rows = self._refuse(reading.faults(allow_gaps=self.tolerant), rows, start)
-        elif not reading.looks_clean():
+            rows = self._refuse(parsed.faults(allow_gaps=self.tolerant), rows, start)
+        elif not parsed.looks_clean():
             raise Suspect
         if rows.times is not None and rows.count and len(unbelieved := state.ledger.unbelieved(rows)):
             if not self.screened:  # an invalid row must not vouch for a time
@@ -233,12 +233,12 @@ class _Admission:
         if rows.count == 0:
             return
 
-        state.reshape(schema.with_levels(reading.features.levels(rows.chosen)) if schema.levels else schema)
-        if reading.keys is not None and state.keys is not None:
-            state.add_keys(reading.keys.used(rows.chosen))
-            rows = replace(rows, keys=reading.keys.recoded(state.keys.numbers))
-        keys = 1 if reading.keys is None else len(reading.keys.values)
-        batch = reading.features.batch(state.schema, reading.targets.blocks, rows, keys, state.objective.threads)
+        state.reshape(schema.with_levels(parsed.features.levels(rows.chosen)) if schema.levels else schema)
+        if parsed.keys is not None and state.keys is not None:
+            state.add_keys(parsed.keys.used(rows.chosen))
+            rows = replace(rows, keys=parsed.keys.recoded(state.keys.numbers))
+        keys = 1 if parsed.keys is None else len(parsed.keys.values)
+        batch = parsed.features.batch(state.schema, parsed.targets.blocks, rows, keys, state.objective.threads)
         self._learn(batch, start, may_stage and batch.coding is None)
 
     def _learn(self, batch: Batch, start: int, may_stage: bool) -> None:

@@ -28,7 +28,7 @@ class Feeder:
         self._shape = shape = store.complete.shape
         self._is_narrow = shape.columns <= NARROW_COLUMNS
         self.stage = Stage(shape, usual_capacity(shape, store.ledger.folds, keyed))
-        self.borrowed: Stage | None = None
+        self.overflow: Stage | None = None
         """For one batch that the stage has no room for."""
         self._sparse_stage: SparseStage | None = None
         self.predictions: Floats | None = None
@@ -36,12 +36,12 @@ class Feeder:
 
     @property
     def has_staged_rows(self) -> bool:
-        return any(stage.count for stage in (self.stage, self.borrowed, self._sparse_stage) if stage)
+        return any(stage.count for stage in (self.stage, self.overflow, self._sparse_stage) if stage)
 
-    def stage_to_borrow(self, n: int) -> Stage | None:
+    def overflow_for(self, n: int) -> Stage | None:
         """An empty stage for n rows, if they are quicker added through one than summarised."""
         shape, capacity = self._shape, shared_capacity(self._shape)
-        if self.borrowed is not None or not self._is_narrow:
+        if self.overflow is not None or not self._is_narrow:
             return None
         if n <= capacity:
             try:
@@ -59,10 +59,10 @@ class Feeder:
         if stage.has_room_for(batch):
             return stage
         if batch.sparse is None:
-            if self.borrowed is None:
-                journal.set(self, borrowed=self.stage_to_borrow(batch.rows.count))
-            if self.borrowed is not None and self.borrowed.has_room_for(batch):
-                return self.borrowed
+            if self.overflow is None:
+                journal.set(self, overflow=self.overflow_for(batch.rows.count))
+            if self.overflow is not None and self.overflow.has_room_for(batch):
+                return self.overflow
         if not stage.could_hold(batch):
             return None
         self._flush_stage(stage, journal)
@@ -84,7 +84,7 @@ class Feeder:
 
     def is_full_after(self, n: int) -> bool:
         """Whether to flush after an update of n rows."""
-        return self.borrowed is not None or self.stage.count + n > self.stage.capacity >= n
+        return self.overflow is not None or self.stage.count + n > self.stage.capacity >= n
 
     def _flush_stage(self, stage: Stage, journal: Journal) -> None:
         if stage.count:
@@ -92,7 +92,7 @@ class Feeder:
             stage.clear(journal)
 
     def _add_errors(self, predictions: Floats) -> None:
-        stage, books, spare = self.borrowed or self.stage, self.store.ledger.books, shared_scratch().address
+        stage, books, spare = self.overflow or self.stage, self.store.ledger.books, shared_scratch().address
         for (target,), bank in self.store.errors.items() if stage.count else ():
             add_errors(bank.slots, books, stage.arrays, self._shape.p, predictions, target, spare)
         self.predictions = None
@@ -100,9 +100,9 @@ class Feeder:
     def flush(self, journal: Journal) -> None:
         if self.predictions is not None:
             self._add_errors(self.predictions)
-        for stage in filter(None, (self.stage, self.borrowed, self._sparse_stage)):
+        for stage in filter(None, (self.stage, self.overflow, self._sparse_stage)):
             self._flush_stage(stage, journal)
-        journal.set(self, borrowed=None)
+        journal.set(self, overflow=None)
 
     def flush_in_place(self) -> bool:
         """The quick way, which cannot be undone, and so is no part of a larger change. False if some rows remain."""
@@ -110,15 +110,15 @@ class Feeder:
             self._add_errors(self.predictions)
         if not self._empty_in_place(self.stage):
             return False
-        if self.borrowed is not None:
-            if not self._empty_in_place(self.borrowed):
+        if self.overflow is not None:
+            if not self._empty_in_place(self.overflow):
                 return False
-            self.give_back()
+            self.release_overflow()
         return self._sparse_stage is None or self._sparse_stage.count == 0
 
-    def give_back(self) -> None:
-        """Let go of the borrowed stage, which must be empty."""
-        stage, self.borrowed = self.borrowed, None
+    def release_overflow(self) -> None:
+        """Let go of the overflow stage, which must be empty."""
+        stage, self.overflow = self.overflow, None
         if stage is not None and stage.capacity == shared_capacity(self._shape):
             idle_stages(self._shape).append(stage)
 

@@ -27,7 +27,7 @@ def usual_capacity(shape: Shape, folds: int, keyed: bool) -> int:
 
 
 def shared_capacity(shape: Shape) -> int:
-    """The rows of a stage that a narrow model borrows for one batch. More would be worth a second thread."""
+    """The rows of an overflow stage, which a narrow model takes for one batch. More would be worth a second thread."""
     if shape.columns > NARROW_COLUMNS:
         return 0
     return min(_SHARED_BYTES // (8 * shape.span), 2 * WORK_PER_THREAD // dense_row_work(shape))

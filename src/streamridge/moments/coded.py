@@ -7,8 +7,8 @@ import numpy as np
 from streamridge.inputs.batch import Batch
 from streamridge.kernels.columns import Integers, address_of
 from streamridge.kernels.gram import centre_all
-from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import Shape, shape_of
+from streamridge.kernels.threads import run_tasks
 from streamridge.moments.placement import Placement
 from streamridge.moments.records import Records
 from streamridge.moments.summarise import summarise

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamridge.errors import ClockError, InputError
-from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.batch import Batch, Rows, columns_of
 from streamridge.inputs.encoding import invalid
 from streamridge.journal import Journal
 from streamridge.kernels.columns import Floats, Integers
@@ -123,7 +123,7 @@ class Store:
         present = batch.present_targets()
         complete = np.logical_and.reduce(present, axis=1)
         self.complete.learn(batch, placement.among(complete), policy, threads, screened, journal)
-        for target, column in enumerate(batch.target_columns()):
+        for target, column in enumerate(columns_of(batch.targets)):
             if len((partial := placement.among(present[:, target] & ~complete)).slots):
                 bank = self._bank((target,), False, journal)
                 bank.learn(batch._replace(targets=[column]), partial, policy, threads, screened, journal)

@@ -17,8 +17,8 @@ from streamridge.kernels import gram, sparse, unpacked
 from streamridge.kernels.columns import Integers, address_of, column_table
 from streamridge.kernels.csr import matrix_table
 from streamridge.kernels.merge import merge_all
-from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import Shape, padded, record_size
+from streamridge.kernels.threads import run_tasks
 from streamridge.kernels.triangle import Patch, bands, patches
 from streamridge.moments.placement import Placement
 from streamridge.moments.records import Records

@@ -39,6 +39,10 @@ class Lines(NamedTuple):
         return cls(solved.centre[None], outcomes[:, :, LEVEL], outcomes[:, :, INTERCEPT], solved.coef[None])
 
     @classmethod
+    def of_cohorts(cls, fits: Sequence[CohortFit], k: int) -> "Lines":
+        return cls.joined([(targets, cls.of(solved)) for targets, solved in fits], k)
+
+    @classmethod
     def absent(cls, models: int, k: int, p: int) -> "Lines":
         return cls(np.zeros((models, p)), *(np.full((models, k, *more), np.nan) for more in ((), (), (p,))))
 

@@ -16,12 +16,12 @@ from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.equations import Objective
 from streamridge.kernels.gaps import join_cohort, mark_holders
 from streamridge.kernels.ledger import MANY_EXPIRED, Books
-from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.predict import DEFERRED, FAILED, NO_DATA, SOLVED, STAMP, make_plans, plan_length, read_plans
 from streamridge.kernels.record import padded
 from streamridge.kernels.refine import INTERCEPT, OUTCOMES
 from streamridge.kernels.slots import ALL_FOLDS, POOL, Slots
 from streamridge.kernels.stacks import Answers, Question, solve_keys
+from streamridge.kernels.threads import run_tasks
 from streamridge.moments.bank import NARROW_COLUMNS
 from streamridge.moments.ledger import Ledger
 from streamridge.moments.scratch import own_scratch, shared_scratch
@@ -225,9 +225,7 @@ class Sheet:
             self.failures[key] = error.with_traceback(None)
             self.answers.stamps["state"][key] = FAILED
         else:
-            self._write(
-                np.array([key]), Lines.joined([(targets, Lines.of(fit)) for targets, fit in fits], self.schema.k)
-            )
+            self._write(np.array([key]), Lines.of_cohorts(fits, self.schema.k))
 
     def _write(self, keys: Integers, lines: Lines) -> None:
         answers = self.answers

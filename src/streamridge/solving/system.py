@@ -11,9 +11,9 @@ from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import EXPONENT_BIAS
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
 from streamridge.kernels.equations import Objective, multiply_gram, scale_equations, square_root_of, write_triangle
-from streamridge.kernels.pool import run_tasks
 from streamridge.kernels.record import padded
 from streamridge.kernels.refine import Equations
+from streamridge.kernels.threads import run_tasks
 from streamridge.kernels.triangle import bands
 from streamridge.moments.records import Moments, data_columns, mirrored
 from streamridge.plugin import Factor, Root, read_only

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamridge.kernels.columns import Block, Floats, Integers, OneHot
-from streamridge.kernels.pool import run_tasks
+from streamridge.kernels.threads import run_tasks
 from streamridge.terms.base import Entries, Factor, Filling, Number
 from streamridge.terms.categories import Indicators
 from streamridge.terms.layout import Layout, Place

@@ -10,10 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.kernels.codegen.compiler import PythonObject, direct_kernel, helper
-from streamridge.kernels.codegen.emit import emitted, int64
-from streamridge.kernels.codegen.simd import at, call_python, load_integer, splat
+from streamridge.kernels.codegen.simd import at, load_integer, splat
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
-from streamridge.kernels.objects import ARRAY, INT, NONE, Reader, kind_of, read_values, reader_of
+from streamridge.kernels.objects import (
+    ARRAY,
+    INT,
+    NONE,
+    TUPLE_ITEMS,
+    TYPE_FIELD,
+    Reader,
+    dict_item,
+    kind_of,
+    read_values,
+    reader_of,
+)
 from streamridge.terms.base import Factor
 from streamridge.terms.categories import Indicators
 from streamridge.terms.cyclic import Cyclic, waves_at
@@ -29,8 +39,6 @@ _INPUTS, _FACTOR, _PRODUCT, _POSITIONS = range(4)
 """The rows of the scratch space."""
 _NAME, _BY_TEXT, _BY_INTEGER = range(3)
 """The addresses by which an input is read from an event: its name, and the dicts of its levels if it has any."""
-
-_TYPE, _TUPLE_ITEMS = object.__basicsize__ - 8, tuple.__basicsize__
 
 
 class LevelNumbers(NamedTuple):
@@ -121,22 +129,17 @@ def _expand(program: Program, inputs: Floats, columns: Integers, row: Floats) ->
     return True
 
 
-@emitted(int64)
-def _dict_item(given: Any, key: Any) -> Any:
-    return call_python(given, "PyDict_GetItem", given, key)
-
-
 @helper
 def _read_field(program: Program, event: int, source: Integers, out: Floats) -> bool:
     """Read a plain number or None, or else the number of a known level, if that is what the event has."""
-    value = _dict_item(event, source[_NAME])
+    value = dict_item(event, source[_NAME])
     if value == 0:
         return False
     kind = kind_of(program.reader, value)
     if source[_BY_TEXT] != 0:
-        if kind != INT and load_integer(value + _TYPE) != program.text_type:
+        if kind != INT and load_integer(value + TYPE_FIELD) != program.text_type:
             return False
-        value = _dict_item(source[_BY_INTEGER if kind == INT else _BY_TEXT], value)
+        value = dict_item(source[_BY_INTEGER if kind == INT else _BY_TEXT], value)
     elif kind == NONE or value == program.true or value == program.false:
         out[0] = np.nan if kind == NONE else 1.0 if value == program.true else 0.0
         return True
@@ -162,7 +165,7 @@ def expand_columns(program: Program, given: PythonObject, inputs: Floats, column
     """Likewise from a tuple with a list or a vector for each input. `inputs` has room for them, row by row."""
     valid, row_step = True, 8 * len(program.sources)
     for number in range(len(program.sources)):
-        column = load_integer(at(given) + _TUPLE_ITEMS + 8 * number)
+        column = load_integer(at(given) + TUPLE_ITEMS + 8 * number)
         valid = valid and read_values(program.reader, column, len(rows), False, False, at(inputs, 0, number), row_step)
     for r in range(len(rows)):
         valid = valid and _expand(program, inputs[r], columns, rows[r])

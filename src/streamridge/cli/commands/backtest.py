@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
         return
     print(_as_text(candidates, winner), flush=True)
     print(file=sys.stderr)
-    omissions.print(f"Left out {counted(omissions.rows, 'row')}:" if omissions.rows else "Rows that lack a target:")
+    omissions.print()
     repeats = f", and skipped {backtester.replayed:,} that came twice" if backtester.replayed else ""
     saved = f" Saved {options.out}." if options.out else ""
     print(f"Scored {backtester.scored:,} of {counted(backtester.learned, 'row')}{repeats}.{saved}", file=sys.stderr)

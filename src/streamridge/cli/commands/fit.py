@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
         return
     print(result.as_text(_KEYS_SHOWN if options.out else None), flush=True)
     print(file=sys.stderr)
-    omissions.print(f"Left out {counted(omissions.rows, 'row')}:" if omissions.rows else "Rows that lack a target:")
+    omissions.print()
     expired = f" ({learner.expired:,} already too old to matter)" if learner.expired else ""
     replayed = f", and skipped {learner.replayed:,} that the state already had" if learner.replayed else ""
     saved = f"{'Updated' if resuming else 'Saved'} {options.out}." if options.out else "Give --out STATE to save them."

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
-from streamridge.cli.omissions import Omissions, counted
+from streamridge.cli.omissions import Omissions
 from streamridge.cli.predicting import Predictor
 from streamridge.cli.progress import progress_bar
 from streamridge.cli.reading.reader import Reader, Request
@@ -69,7 +69,7 @@ def run(options: argparse.Namespace) -> None:
         return
     header = ["target", "rows", "RMSE", "MAE", "bias", "R^2"]
     print(aligned(header, [[target, *values.values()] for target, values in figures.items()]), flush=True)
-    omissions.print(f"Left out {counted(omissions.rows, 'row')}:" if omissions.rows else "Rows that lack a target:")
+    omissions.print()
 
 
 def _score(

@@ -1,4 +1,4 @@
-"""Noticing that a second table starts below the first, so that its rows are not pooled with the first one's.
+"""Noticing that a second table starts below the first, so that its rows are not mixed with the first one's.
 
 A header that comes again with no new title is no such start: that is how files look when `cat` has joined them.
 """

@@ -47,7 +47,7 @@ def available_cores(root: Path = Path("/")) -> int:
 
 
 @cache
-def _pool(threads: int) -> ThreadPoolExecutor:
+def _executor(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads - 1, thread_name_prefix="streamridge")
 
 
@@ -58,31 +58,31 @@ _submitting = threading.local()
 def run_tasks(work: Callable[[Integers], object], wanted: int, threads: int) -> None:
     """Call `work(counter)` on up to `wanted` of `threads` threads, this one included, and wait for them.
 
-    Each call claims tasks from the shared counter until none is left, so a helper that starts late costs nothing.
-    `work` must keep alive all the memory it touches: after a second KeyboardInterrupt, helpers finish on their own.
+    Each call claims tasks from the shared counter until none is left, so a worker that starts late costs nothing.
+    `work` must keep alive all the memory it touches: after a second KeyboardInterrupt, workers finish on their own.
     """
     counter = np.zeros(1, np.int64)
     # A signal handler that came into the middle of `submit` would wait for ever for the pool's lock.
     if wanted <= 1 or threads <= 1 or getattr(_submitting, "now", False):
         work(counter)
         return
-    helpers: list[Future[object]] = []
+    workers: list[Future[object]] = []
     try:
         _submitting.now = True
         with suppress(RuntimeError):  # at interpreter exit, or out of threads: the caller does it all
             for _ in range(min(wanted, threads) - 1):
-                helpers.append(_pool(threads).submit(work, counter))
+                workers.append(_executor(threads).submit(work, counter))
         _submitting.now = False
         work(counter)
     finally:
         _submitting.now, counter[0] = False, NO_MORE_TASKS
-        for future in helpers:
+        for future in workers:
             if not future.cancel():
                 future.result()
 
 
 def _forget_threads() -> None:
-    _pool.cache_clear()
+    _executor.cache_clear()
     available_cores.cache_clear()
 
 

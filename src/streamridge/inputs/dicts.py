@@ -18,7 +18,7 @@ from streamridge.kernels.columns import Floats
 from streamridge.kernels.objects import Reader, read_rows, reader_of
 
 
-class Records(Table):
+class Dicts(Table):
     is_named, is_ordered = True, False
 
     def __init__(self, records: Sequence[Any]) -> None:
@@ -70,7 +70,7 @@ class Records(Table):
         return [row for row, record in enumerate(self.records) if not hasattr(record, "items")]
 
     def slice(self, start: int, stop: int) -> Table:
-        return Records(self.records[start:stop])
+        return Dicts(self.records[start:stop])
 
     def text_in(self, keys: Sequence[Key]) -> tuple[Key, object] | None:
         first = self.slice(0, 1)  # one number settles it, so most columns need no further look
