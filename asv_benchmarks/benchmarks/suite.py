@@ -8,7 +8,7 @@ from .sizes import profile_name
 from .workloads import FIGURES, RACES
 
 # asv compares only results of one version. Raise the number when a change to a workload makes old ones unfit.
-version = f"1-{profile_name()}"
+version = f"2-{profile_name()}"
 timeout = 600
 
 WORKLOADS = {workload.name: workload for workload in chain(*RACES.values(), *FIGURES.values())}

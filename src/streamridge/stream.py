@@ -67,7 +67,8 @@ class StreamingRidge(Learner):
     _model_version = -1
     _last_coef: Floats | None = None
     _predictor: PlainPredictor | None = None
-    """It knows when it is stale, so it is tried without the lock."""
+    _first_try: PlainPredictor | None = None
+    """A predictor knows when it is stale, so it is tried without the lock. `update_one` spares the next call that."""
 
     def __init__(
         self,
@@ -125,6 +126,7 @@ class StreamingRidge(Learner):
         fold: int | None = None,
     ) -> Receipt:
         """Learn one row: a dict or a 1-D array, with its target or targets. Otherwise like `update`."""
+        self._first_try = None
         return admission.update(self._state, True, x, y, None, weight, time, source, offset, fold, self)
 
     def _score(self, delivery: Delivery) -> Floats | None:
@@ -219,12 +221,13 @@ class StreamingRidge(Learner):
 
     def predict_one(self, x: Any) -> Any:
         """`solve().predict_one(x)`, which solves again only if something changed."""
-        predictor = self._predictor
+        predictor = self._first_try
         if predictor is not None and (prediction := predictor.one_if_fresh(x)) is not None:
             return prediction
         whole = self._whole()
         with whole._state.lock:
-            prediction = whole._fresh_predictor().one(x)
+            whole._first_try = predictor = whole._fresh_predictor()
+            prediction = predictor.one(x)
         return self.solve().predict_one(x) if prediction is None else prediction
 
     def tune(self, alphas: ArrayLike | None = None, per_target: bool = False, *, l1s: L1s = None) -> Tuning:

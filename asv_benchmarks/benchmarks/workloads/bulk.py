@@ -7,7 +7,8 @@ from scipy.linalg import cho_factor, cho_solve
 
 from streamridge import StreamingRidge
 
-from .data import ALPHA, Rows, agree, bulk_rows, solve_ridge, with_targets
+from ..sizes import scaled
+from .data import ALPHA, Rows, agree, bulk_rows, solve_ridge, some_rows, with_targets
 from .kinds import Job, Race, Rival, Side
 
 # Round numbers, powers of two, and their odd neighbours, where a tile's padding is at its worst.
@@ -42,6 +43,15 @@ def intel_fit(rows):
         return intel_ridge().partial_fit(rows.X, rows.y, check_input=False).coef_
 
     return Job(run, lambda: agree(run(), rows.coef, peer_tolerance(rows)))
+
+
+def sklearn_fit(rows):
+    from sklearn.linear_model import Ridge
+
+    def run():
+        return Ridge(ALPHA).fit(rows.X, rows.y).coef_
+
+    return Job(run, lambda: agree(run(), rows.coef))
 
 
 def numpy_fit(rows):
@@ -117,6 +127,13 @@ VARIANTS = [
         ("50 targets", partial(bulk_rows, k=50), (INTEL, NUMPY), 2),
     ]
     for p in (20, 100)
+] + [
+    Race(
+        "2,000 targets, 8,000 x 300",
+        lambda: some_rows(scaled(8000, at_least=400), 300, k=scaled(2000, at_least=3)),
+        fit,
+        (Rival(Side("scikit-learn Ridge", sklearn_fit), 3),),
+    )
 ]
 
 OPTIONS = [

@@ -172,7 +172,7 @@ PROCESSES = [
 ]
 
 PROCESS_FIGURES = [
-    Figure("start, cold cache", "seconds", cold_start_seconds, lambda _: Goal(at_most=10)),
+    Figure("start, cold cache", "seconds", cold_start_seconds, lambda _: Goal(at_most=5)),
     Figure(
         "command line, peak memory",
         "MB",

@@ -121,10 +121,13 @@ def update(
             is_ready = state.schema.is_plain and (one_row or type(X) is type(y) is np.ndarray)
             rows, targets = (X, y) if is_ready else _as_plain(state, intake, one_row, X, y)
             numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)
-            feeder, now = state.feeder, 0.0 if time is None else wall_clock()
-            times, unit = time, UNITS_PER_SECOND[state.options.time_unit]
-            if not (time is None or type(time) is float) and isinstance(time, _MOMENTS):
-                times, unit = seconds_of(time), 1.0
+            feeder, times = state.feeder, time
+            if time is None:
+                unit = now = 0.0
+            elif type(time) is not float and isinstance(time, _MOMENTS):
+                times, unit, now = seconds_of(time), 1.0, wall_clock()
+            else:
+                unit, now = UNITS_PER_SECOND[state.options.time_unit], wall_clock()
             if state.options.track_error and not _predicted_ahead(state, scorer, one_row, X, keys):
                 rows = None
             stage = feeder.stage.arrays

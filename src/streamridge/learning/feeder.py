@@ -6,7 +6,7 @@ from streamridge.journal import Journal
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.precision import Policy
 from streamridge.kernels.running_error import add_errors
-from streamridge.kernels.staging import FEWEST_TILED_ROWS, NO_SLOT, add_staged
+from streamridge.kernels.staging import COUNT, FEWEST_TILED_ROWS, NO_SLOT, add_staged
 from streamridge.learning.stage import SparseStage, Stage, idle_stages, shared_capacity, usual_capacity
 from streamridge.moments.bank import NARROW_COLUMNS
 from streamridge.moments.precision import restore_plain_sums
@@ -123,7 +123,7 @@ class Feeder:
             idle_stages(self._shape).append(stage)
 
     def _empty_in_place(self, stage: Stage) -> bool:
-        if not (count := stage.count):
+        if not (count := stage.arrays.status.item(COUNT)):
             return True
         if stage.has_gaps or not self._is_narrow:
             return False

@@ -112,7 +112,7 @@ class Sheet:
         """Why each key that FAILED did."""
 
     def _make_room(self) -> None:
-        old, capacity = self.answers, len(self._store.ledger.accounts)
+        old, capacity = self.answers, len(self._store.ledger.books.accounts)
         if len(old.stamps) < capacity:
             new = _new_answers(capacity, self.schema.p, self.schema.k)
             for grown, array in zip(new, old, strict=True):
