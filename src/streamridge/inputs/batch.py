@@ -43,7 +43,7 @@ class Rows:
     times: Floats | None = None
     """In seconds. Once the ledger has counted the rows one by one, their positions."""
     folds: Integers | None = None
-    """Fold labels. Once the ledger has counted the rows one by one, their folds."""
+    """The numbers of fold labels. Once the ledger has counted the rows one by one, their folds."""
     keys: Integers | None = None
     chosen: Integers | None = None
     first_number: int = 0

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.errors import InputError
+from streamridge.inputs.folds import read_fold_labels
 from streamridge.inputs.forms import read_features, table_or_vector
 from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.keys import key_columns_of, read_keys
@@ -43,9 +44,7 @@ class Delivery(NamedTuple):
             raise InputError(f"X has {features.length} rows and y has {targets.length}; expected the same number")
         n, key_columns = features.length, (schema.key_columns if schema else ()) or key_columns_of(vectors.get("keys"))
         given = {
-            what: read_keys(value, n, key_columns) if what == "keys" else as_vector(value, n, what)
-            for what, value in vectors.items()
-            if value is not None
+            what: _read_vector(value, n, what, key_columns) for what, value in vectors.items() if value is not None
         }
         check_row_order({"X": X, "y": y, **vectors})
         return cls(features, targets, flat, name if name and isinstance(name, str) else None, given, key_columns)
@@ -72,6 +71,12 @@ class Delivery(NamedTuple):
                 yield 0, self
             else:
                 yield start, self.slice(start, stop)
+
+
+def _read_vector(given: Any, length: int, what: str, key_columns: tuple[str, ...]) -> Vector:
+    if what == "keys":
+        return read_keys(given, length, key_columns)
+    return read_fold_labels(given, length) if what == "fold" else as_vector(given, length, what)
 
 
 def read_offsets(source: object, offsets: Any, length: int) -> Integers:

@@ -12,15 +12,17 @@ from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import Vector, as_vector, objects
 
 
-def read_keys(given: Any, length: int | None, columns: Sequence[str] = ()) -> Vector:
+def read_keys(given: Any, length: int | None, columns: Sequence[str] = (), what: str = "keys") -> Vector:
     """One key per row, for `as_labels`. A single value is repeated. Several columns give tuples, in the given order.
+
+    `what` is the argument's name, for errors.
 
     >>> read_keys({"item": ["tea", "jam"], "store": [1, 2]}, 2, ["store", "item"]).tolist()
     [(1, 'tea'), (2, 'jam')]
     """
     if isinstance(given, list | tuple):  # NumPy would turn tuples into rows, and give mixed values one type
         given = objects(list(given))
-    elif (table := _table(given)) is not None:
+    elif (table := _table(given, what)) is not None:
         names: list[Key] = [*(table.names or range(table.width))]
         if columns and table.names:
             if sorted(columns) != sorted(table.names):
@@ -30,21 +32,21 @@ def read_keys(given: Any, length: int | None, columns: Sequence[str] = ()) -> Ve
             given = table.column(names[0])
         else:
             given = objects(list(zip(*(_parts(table, name) for name in names), strict=True)))
-    return as_vector(given, len(given) if length is None else length, "keys")
+    return as_vector(given, len(given) if length is None else length, what)
 
 
 def key_columns_of(given: Any) -> tuple[str, ...]:
     """The names of the columns that make these keys, if they have names and are several."""
-    table = _table(given)
+    table = _table(given, "keys")
     return tuple(table.names) if table is not None and table.names and table.width > 1 else ()
 
 
-def _table(given: Any) -> Table | None:
+def _table(given: Any, what: str) -> Table | None:
     if not (isinstance(given, Mapping) or hasattr(type(given), "columns") or _has_columns(given)):
         return None
-    table = table_or_vector(given, "keys")
+    table = table_or_vector(given, what)
     if not isinstance(table, Table) or not table.width:
-        raise InputError("keys has no columns; expected one key per row, or a frame of the columns that make it")
+        raise InputError(f"{what} has no columns; expected one label per row, or a frame of the columns that make it")
     return table
 
 

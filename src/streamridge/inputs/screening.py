@@ -13,10 +13,11 @@ from streamridge.errors import InputError, Refusal
 from streamridge.inputs.batch import Rows, Span
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.encoding import Fault, Features, Numbers, invalid, label_faults
+from streamridge.inputs.folds import fold_numbers
 from streamridge.inputs.labels import as_labels
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import as_seconds
-from streamridge.inputs.vectors import as_counts, as_floats, shown
+from streamridge.inputs.vectors import as_floats, shown
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.ledger import LARGEST_WEIGHT, LATEST_TIME
 
@@ -49,7 +50,7 @@ class Parsed:
         if "time" in given:
             rows.times = as_seconds(given["time"], time_unit)
         if "fold" in given:
-            rows.folds = np.ascontiguousarray(as_counts(given["fold"], "fold"))
+            rows.folds = fold_numbers(given["fold"])
 
     def looks_clean(self) -> bool:
         """Whether all is well in what kernels do not check."""
@@ -59,6 +60,8 @@ class Parsed:
             if not 0 <= span.lowest <= span.highest <= LARGEST_WEIGHT:
                 return False
         if rows.times is not None and not -LATEST_TIME < rows.time_span.lowest <= rows.time_span.highest < LATEST_TIME:
+            return False
+        if rows.folds is not None and rows.folds.min() < 0:
             return False
         return not self.features.lacks_labels() and (self.keys is None or bool(self.keys.codes.min() >= 0))
 
@@ -73,6 +76,8 @@ class Parsed:
             yield from self.targets.faults()
         if self.keys is not None:
             yield from label_faults(self.keys.codes, self._given["keys"], "the key")
+        if self.rows.folds is not None:
+            yield from label_faults(self.rows.folds, self._given["fold"], "the fold label")
         if (weights := self.rows.weights) is not None:
             for row in np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_WEIGHT))).tolist():
                 yield row, f"the weight is {shown(self._given['weights'][row])}; expected 0 to {LARGEST_WEIGHT:g}"

@@ -1,0 +1,46 @@
+"""The `fold` of a batch: labels of any kind that a key may be, as numbers that the ledger takes modulo its folds."""
+
+from typing import Any
+
+import numpy as np
+
+from streamridge.inputs.keys import read_keys
+from streamridge.inputs.labels import Label, as_labels, level_text
+from streamridge.inputs.vectors import Vector
+from streamridge.kernels.columns import Integers
+from streamridge.terms.categories import Hashed
+
+_LARGEST_NUMBER = 2**63 - 1
+_WHOLE_HASH = Hashed("fold", 2**32)  # a bucket for each value that the hash can have
+
+
+def read_fold_labels(given: Any, length: int) -> Vector:
+    """One label per row. A tuple lists the rows' labels, except that a lone row's label may itself be a tuple."""
+    is_one_label = length == 1 and isinstance(given, tuple) and len(given) > 1
+    return read_keys([given] if is_one_label else given, length, what="fold")
+
+
+def fold_numbers(labels: Vector) -> Integers:
+    """Each row's number, which depends on its own label alone, or -1 where it has no usable label.
+
+    >>> fold_numbers(np.array([7, 7.0, "tea", None], object)).tolist()
+    [7, 7, 1916398123, -1]
+    """
+    are_integers = type(labels) is np.ndarray and labels.dtype.kind in "biu"
+    if are_integers and labels.min() >= 0 and int(labels.max()) <= _LARGEST_NUMBER:
+        return np.ascontiguousarray(labels, np.int64)
+    codes, distinct = as_labels(labels)
+    return np.array([*map(_number_of, distinct), -1], np.int64)[codes]
+
+
+def _number_of(label: Label) -> int:
+    if isinstance(label, int) and 0 <= label <= _LARGEST_NUMBER:
+        return label
+    return _WHOLE_HASH.bucket(_text_of(label))
+
+
+def _text_of(label: Label) -> str:
+    """Equal labels have equal texts. A tuple's parts are sorted, so a frame's columns may come in any order."""
+    if isinstance(label, tuple):
+        return ",".join(sorted(map(_text_of, label)))
+    return level_text(int(label) if isinstance(label, bool) else label)
