@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import copy, deepcopy
-from typing import NamedTuple
+from copy import deepcopy
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,11 @@ from streamridge.errors import InputError, Refusal
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
+from streamridge.keyed import KeyedRidge
 from streamridge.learning.state import State
 from streamridge.options import Alpha
 from streamridge.solving.sheet import question_for
+from streamridge.stream import StreamingRidge
 
 _PIECE_VALUES = 1 << 23
 _MOST_PIECE_ROWS = 1 << 18
@@ -75,9 +77,20 @@ class Progress:
         return self.states[0].schema
 
     def copy(self) -> "Progress":
-        other = copy(self)
-        other.states, other.history = [state.copy() for state in self.states], deepcopy(self.history)
+        other = Progress.__new__(Progress)  # `copy.copy` would go the slow way, through `__getstate__`
+        vars(other).update(vars(self), states=[state.copy() for state in self.states], history=deepcopy(self.history))
         return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A state holds a lock and addresses, so it travels as a model, which is pickled as its checkpoint.
+
+        That keeps the keys' numbers, by which the kept rows know them, since a backtest never drops a key.
+        """
+        model_class = StreamingRidge if self.states[0].keys is None else KeyedRidge
+        return vars(self) | {"states": [model_class._of(state) for state in self.states]}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        vars(self).update(pickled, states=[model._state for model in pickled["states"]])
 
     def final_state(self, memory: int) -> State:
         """A copy that has learned every label, even those that were still waiting."""
