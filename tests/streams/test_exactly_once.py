@@ -122,6 +122,15 @@ def test_beyond_the_limit_the_narrowest_gaps_are_closed_first():
     assert ridge.update_one(X[0], Y[0], source="log", offset=1000) == Receipt(replayed=1)
 
 
+@pytest.mark.parametrize("order", ["evens, then odds", "shuffled"])
+def test_a_source_with_too_many_gaps_to_fill_is_refused_before_it_loses_a_row(order):
+    rng, ridge = np.random.default_rng(0), StreamingRidge()
+    offsets = rng.permutation(200_000) if order == "shuffled" else np.r_[0:60_000:2, 1:60_000:2]
+    with pytest.raises(InputError, match="over 10,000"):
+        for batch in np.split(offsets, len(offsets) // 50):
+            assert ridge.update(X[:50], Y[:50], source="log", offsets=batch) == Receipt(50)
+
+
 def test_a_source_can_start_again():
     ridge = having(0, 30)
     ridge.reset_source("orders/3")

@@ -33,8 +33,18 @@ def _united(ranges: Integers) -> Integers:
     gaps = np.flatnonzero(starts[1:] > reached[:-1])
     if len(gaps) > 2 * MOST_GAPS:
         widths = starts[gaps + 1] - reached[gaps]
-        gaps = np.sort(gaps[np.argsort(widths, kind="stable")[-MOST_GAPS:]])
+        gaps = np.sort(gaps[np.argsort(-widths, kind="stable")[:MOST_GAPS]])
     return np.column_stack([starts[np.append(0, gaps + 1)], reached[np.append(gaps, -1)]])
+
+
+def _may_fall_in_closed_gaps(ranges: Integers, offsets: Integers, fresh: np.ndarray) -> bool:
+    """Only gaps that will never be filled may be closed. Filling a narrow one shows that this source's are not such."""
+    following = np.searchsorted(ranges[:, 0], offsets[fresh & (offsets < ranges[-1, 1])])
+    if len(following) == 0:
+        return False
+    widths = ranges[1:, 0] - ranges[:-1, 1]
+    filled_widths = widths[following[following > 0] - 1]
+    return bool(not fresh.all() or (filled_widths <= np.median(widths)).any())
 
 
 class Positions:
@@ -57,10 +67,11 @@ class Positions:
         if rising and (len(ranges) == 0 or offsets[0] >= ranges[-1, 1]):
             return None
         fresh: np.ndarray = np.searchsorted(ranges.ravel(), offsets, "right") % 2 == 0
-        if len(ranges) > MOST_GAPS and not fresh.all() and (offsets[fresh] < ranges[-1, 1]).any():
+        if len(ranges) > MOST_GAPS and _may_fall_in_closed_gaps(ranges, offsets, fresh):
             raise InputError(
-                f"some of these offsets of {source!r} fill gaps and others may be replays, but with over {MOST_GAPS:,} "
-                "gaps that cannot be told; expected batches nearer to their order, or a source for each ordered log"
+                f"these offsets of {source!r} fill gaps, but with over {MOST_GAPS:,} gaps the narrowest are closed, "
+                "and their rows would be taken for replays; expected batches nearer to their order, or a source for "
+                "each ordered log"
             )
         if not rising:
             message = np.cumsum(np.append(0, offsets[1:] != offsets[:-1]))
