@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from numba.core.codegen import get_host_cpu_features
 
-TARGETS = [("haswell", {"+avx", "+avx2", "+fma"}, 4), ("x86-64", {"+sse2"}, 2), ("generic", {"+neon"}, 4)]
+# A CPU whose own widest vector is AVX2's runs that width in all the other tests.
+TARGETS = [("haswell", {"+avx512f"}, 4), ("x86-64", {"+sse2"}, 2), ("generic", {"+neon"}, 4)]
 HOST_FEATURES = set(get_host_cpu_features().split(","))
 
 
