@@ -121,6 +121,7 @@ def learn(state: State, examples: Examples, rows: Integers) -> None:
     """Learn some labelled rows, in this order, as `update` would."""
     if len(rows):
         batch, has_gaps = examples.batch(rows, state.ledger.timed), _has_gaps(examples, rows)
-        for keys in (examples.keys, np.full(examples.length, POOL)) if state.borrow else (examples.keys,):
-            own = batch._replace(rows=replace(batch.rows, keys=keys))
-            state.atomically(state.feeder.add, own, has_gaps, True, False, False, state.journal)
+        counted, _ = state.atomically(state.feeder.add, batch, has_gaps, True, False, False, state.journal)
+        if state.borrow:
+            pooled = batch._replace(rows=replace(batch.rows, keys=np.full(examples.length, POOL), folds=counted.folds))
+            state.atomically(state.feeder.add, pooled, has_gaps, True, False, False, state.journal)

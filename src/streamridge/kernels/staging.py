@@ -116,7 +116,7 @@ def _copy_for_pool(stage: Staged, start: int, stop: int) -> None:
             store(load(stage.values, original, j), stage.values, r, j)
         stage.numbers[WEIGHT, r] = stage.numbers[WEIGHT, original]
         stage.numbers[POSITION, r] = stage.numbers[POSITION, original]
-        stage.labels[KEY, r], stage.labels[FOLD, r] = POOL, stage.labels[FOLD, original]
+        stage.labels[KEY, r] = POOL
 
 
 @helper
@@ -130,7 +130,10 @@ def _count_rows(books: Books, stage: Staged, first: int, n: int, stop: int, has_
         return 0
     for r in range(first, stop):
         account = books.accounts[stage.labels[KEY, r]]
-        stage.labels[FOLD, r] = fold_of(timeline, account, stage.labels[FOLD, r] if has_folds else BY_ROW_NUMBER)
+        if r < first + n:
+            stage.labels[FOLD, r] = fold_of(timeline, account, stage.labels[FOLD, r] if has_folds else BY_ROW_NUMBER)
+        else:  # in any other fold, the pool would lend a held-out row back to its key
+            stage.labels[FOLD, r] = stage.labels[FOLD, r - n]
         stage.numbers[POSITION, r], too_old = count_row(timeline, account, stage.numbers[POSITION, r])
         expired += too_old and r < first + n
     return expired

@@ -250,7 +250,7 @@ class _Admission:
         counted, expired = state.feeder.add(batch, has_gaps, self.screened, may_stage, is_scored, state.journal)
         self.learned, self.expired = self.learned + rows.count, self.expired + expired
         if state.borrow:
-            pooled = batch._replace(rows=replace(rows, keys=np.full(rows.length, POOL)))
+            pooled = batch._replace(rows=replace(rows, keys=np.full(rows.length, POOL), folds=counted.folds))
             state.feeder.add(pooled, has_gaps, self.screened, may_stage, False, state.journal)
         if self.predictions is not None:
             actual = np.column_stack(batch.targets)
