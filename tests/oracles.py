@@ -90,17 +90,6 @@ def conditioned_rows(n, p, condition, seed, scale_range=0, offset=0.0, residual=
     return (core + offset * rng.uniform(0.5, 1, p)) * 10 ** rng.uniform(-scale_range, scale_range, p), y
 
 
-def default_folds(row_numbers, folds):
-    """The folds of rows that have no labels: each round of one row a fold starts where SplitMix64 says."""
-
-    def start_of(number):
-        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
-            number = (number ^ number >> shift) * factor % 2**64
-        return number // 2**32 * folds // 2**32
-
-    return np.array([(row + start_of(row // folds)) % folds for row in map(int, row_numbers)])
-
-
 def feed(ridge, X, y, size, **per_row):
     """Update in batches of one size, or cut at the given rows."""
     cuts = [*range(0, len(y), size), len(y)] if isinstance(size, int) else [0, *size, len(y)]

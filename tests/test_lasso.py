@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import ElasticNet
 
-from oracles import assert_fit, batch_fit, conditioned_rows, default_folds, make_rows
+from oracles import assert_fit, batch_fit, conditioned_rows, make_rows
 from streamridge import InputError, RidgeModel, SolverError, StreamingRidge
 from streamridge.plugin import Solution
 from streamridge.testing import check_solver
@@ -177,7 +177,7 @@ def test_tuning_equals_refits(options):
     (X, y), alphas, l1s = sparse_rows(), [4.0, 0.0], [20.0, 1e4, 0.5, 100.0, *([] if options else [0.0])]
     own = {"solver": "positive"} if "positive" in options else options
     tuning = learned(X, y, folds=3, **own).tune(alphas, l1s=l1s)
-    expected = refit_errors(X, y, default_folds(range(90), 3), alphas, l1s, **options)
+    expected = refit_errors(X, y, np.arange(90) % 3, alphas, l1s, **options)
     assert_allclose(tuning.errors, expected, rtol=1e-8)
     i, j = np.unravel_index(expected.argmin(), expected.shape)
     assert (tuning.best_alpha, tuning.best_l1, tuning.model.l1) == (alphas[i], l1s[j], l1s[j])
@@ -186,7 +186,7 @@ def test_tuning_equals_refits(options):
 
 def test_tiny_residuals_are_not_lost_along_the_path():
     X, y = conditioned_rows(90, 3, 10, seed=0, residual=1e-7)
-    ridge, labels, expected = learned(X, y, folds=3, precision="extended"), default_folds(range(90), 3), 0
+    ridge, labels, expected = learned(X, y, folds=3, precision="extended"), np.arange(90) % 3, 0
     for out in (labels == label for label in range(3)):
         model = learned(X[~out], y[~out], precision="extended").solve(l1=1e-9)
         expected += np.sum((y[out] - model.predict(X[out])) ** 2) / 90

@@ -8,7 +8,7 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
-from oracles import assert_fit, batch_fit, conditioned_rows, default_folds, exact_fit, feed, make_rows
+from oracles import assert_fit, batch_fit, conditioned_rows, exact_fit, feed, make_rows
 from streamridge import Decay, InputError, NoDataError, PrecisionError, StreamingRidge, Window
 
 ALPHAS = [30.0, 0.0, 1e-3, 1.0, 1e4, 1e9]
@@ -61,7 +61,7 @@ def weights(request):
 def test_folds_equal_refits(objective, weights):
     X, y = make_rows(61, 5, offset=4.0)
     tuning = learned(X, y, weights, folds=4, **objective).tune(ALPHAS)
-    expected = refit_errors(X, y, default_folds(range(61), 4), weights=weights, **objective)
+    expected = refit_errors(X, y, np.arange(61) % 4, weights=weights, **objective)
     assert_errors(tuning, expected)
     assert tuning.alphas.tolist() == ALPHAS
     assert tuning.best_alpha == tuning.model.alpha == ALPHAS[expected.argmin()]
@@ -95,7 +95,7 @@ def test_many_features_and_targets_of_which_one_is_in_doubt():
     X, Y = make_rows(300, 70, 200)
     Y[:, 150] = X @ np.ones(70) + 1e-6 * Y[:, 150] ** 2
     errors = learned(X, Y, folds=3, precision="extended").tune(ALPHAS).errors[:, [0, 150, 199]]
-    np.testing.assert_allclose(errors, refit_errors(X, Y[:, [0, 150, 199]], default_folds(range(300), 3)), rtol=1e-8)
+    np.testing.assert_allclose(errors, refit_errors(X, Y[:, [0, 150, 199]], np.arange(300) % 3), rtol=1e-8)
 
 
 def test_labels_may_leave_folds_uneven_or_empty():
@@ -118,7 +118,7 @@ def test_forgetting_weights_the_errors_too(memory, folds):
     weights = 0.5 ** ((99 - rows) / 20) if isinstance(memory, Decay) else 1.0 * (rows >= 60)
     tuning = feed(StreamingRidge(memory=memory, folds=folds), X, y, 13, time=time).tune(ALPHAS)
     by_gcv = gcv_errors(X, y, weights=weights, rows=weights.sum() ** 2 / np.sum(weights**2))
-    expected = refit_errors(X, y, default_folds(rows, folds), weights=weights) if folds else by_gcv
+    expected = refit_errors(X, y, rows % folds, weights=weights) if folds else by_gcv
     assert_errors(tuning, expected)
 
 
@@ -146,7 +146,7 @@ def test_uneven_weights_do_not_shrink_the_count_of_rows():
 def test_targets_share_an_alpha_or_choose_their_own():
     X, Y = make_rows(60, 8, 3, seed=2)
     Y[:, 1] = np.random.default_rng(0).normal(size=60)
-    ridge, expected = learned(X, Y, folds=3, alpha=[1, 2, 3]), refit_errors(X, Y, default_folds(range(60), 3))
+    ridge, expected = learned(X, Y, folds=3, alpha=[1, 2, 3]), refit_errors(X, Y, np.arange(60) % 3)
     shared, own = ridge.tune(ALPHAS), ridge.tune(ALPHAS, per_target=True)
     assert_errors(shared, expected)
     assert shared.best_alpha == ALPHAS[expected.mean(axis=1).argmin()]
@@ -162,7 +162,7 @@ def test_a_target_with_gaps_is_tuned_on_its_own_rows(folds):
     tuning = learned(X, Y, folds=folds, on_invalid="skip").tune(ALPHAS, per_target=True)
     for errors, y in zip(tuning.errors.T, Y.T, strict=True):
         rows = np.flatnonzero(~np.isnan(y))
-        expected = refit_errors(X[rows], y[rows], default_folds(rows, 3)) if folds else gcv_errors(X[rows], y[rows])
+        expected = refit_errors(X[rows], y[rows], rows % 3) if folds else gcv_errors(X[rows], y[rows])
         np.testing.assert_allclose(errors, expected, rtol=1e-9)
 
 
@@ -173,14 +173,14 @@ def test_singular_data(factors):
     X = np.column_stack([X, np.eye(3)[np.arange(60) % 3], np.full(60, 4.0), np.arange(60) == 7])
     assert_errors(
         learned(X, y, factors=factors, folds=4).tune(ALPHAS[:-1]),
-        refit_errors(X, y, default_folds(range(60), 4), ALPHAS[:-1], factors=factors),
+        refit_errors(X, y, np.arange(60) % 4, ALPHAS[:-1], factors=factors),
     )
     assert_errors(learned(X, y, factors=factors).tune(ALPHAS[:-1]), gcv_errors(X, y, ALPHAS[:-1], factors=factors))
 
 
 def test_more_features_than_rows():
     X, y = make_rows(12, 30)
-    assert_errors(learned(X, y, folds=3).tune(ALPHAS), refit_errors(X, y, default_folds(range(12), 3)))
+    assert_errors(learned(X, y, folds=3).tune(ALPHAS), refit_errors(X, y, np.arange(12) % 3))
     errors = learned(X, y).tune([0, 0.01, 1, 100]).errors
     assert np.isnan(errors[0])
     np.testing.assert_allclose(errors[1:], gcv_errors(X, y, [0.01, 1, 100]), rtol=1e-8)
@@ -192,20 +192,20 @@ def test_more_features_than_rows():
 def test_hard_data_against_exact_refits(condition, scale_range):
     X, y = conditioned_rows(60, 5, condition, seed=3, scale_range=scale_range, offset=10.0)
     alphas = [0.0, 1e-14, 1e-8, 1e-2, 1e4, 1e12]
-    expected = refit_errors(X, y, default_folds(range(60), 3), alphas, fitter=exact_fit)
+    expected = refit_errors(X, y, np.arange(60) % 3, alphas, fitter=exact_fit)
     assert_errors(learned(X, y, folds=3, precision="extended").tune(alphas), expected, 1e-6)
 
 
 def test_a_huge_offset_costs_no_digits():
     X, y = make_rows(90, 3)
     X = np.round(X * 1024) / 1024
-    assert_errors(learned(X + 2.0**40, y, folds=3).tune(ALPHAS), refit_errors(X, y, default_folds(range(90), 3)))
+    assert_errors(learned(X + 2.0**40, y, folds=3).tune(ALPHAS), refit_errors(X, y, np.arange(90) % 3))
 
 
 def test_tiny_residuals_are_not_lost_to_cancellation():
     X, y = conditioned_rows(90, 3, 10, seed=0, residual=1e-9)
     alphas = [0.0, 1e-9, 1e-6, 1.0]
-    expected = refit_errors(X, y, default_folds(range(90), 3), alphas, fitter=exact_fit)
+    expected = refit_errors(X, y, np.arange(90) % 3, alphas, fitter=exact_fit)
     assert_errors(learned(X, y, folds=3, precision="extended").tune(alphas), expected, 1e-5)
 
 

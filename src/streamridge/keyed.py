@@ -105,7 +105,7 @@ class KeyedRidge(Learner):
         time: Any = None,
         source: str | None = None,
         offset: int | None = None,
-        fold: int | None = None,
+        fold: Any = None,
     ) -> Receipt:
         """Like `StreamingRidge.update_one`, with a key: a string, an integer, a date or a tuple of them."""
         return admission.update(self._state, True, x, y, key, weight, time, source, offset, fold, self)

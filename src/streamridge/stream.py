@@ -110,7 +110,7 @@ class StreamingRidge(Learner):
             weights: Each row's weight.
             time: Each row's event time, as a datetime or since the epoch, for a memory measured in time.
             source: With `offsets`, one per row: rows at offsets that were seen are passed over.
-            fold: Each row's fold label, an integer taken modulo `folds`. By default it is the row's number.
+            fold: Each row's label, such as its user or day. Equal labels share a fold. By default it is its number.
         """
         return admission.update(self._state, False, X, y, None, weights, time, source, offsets, fold, self)
 
@@ -123,7 +123,7 @@ class StreamingRidge(Learner):
         time: Any = None,
         source: str | None = None,
         offset: int | None = None,
-        fold: int | None = None,
+        fold: Any = None,
     ) -> Receipt:
         """Learn one row: a dict or a 1-D array, with its target or targets. Otherwise like `update`."""
         self._first_try = None

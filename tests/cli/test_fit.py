@@ -9,7 +9,6 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 
-from oracles import default_folds
 from streamridge import StreamingRidge
 
 NUMERIC = ["price", "load", "count"]
@@ -80,7 +79,7 @@ def test_forgetting_by_rows(cli, sales, assert_batch_fit):
 
 
 def test_tuning_equals_cross_validation_and_is_saved(cli, sales, assert_batch_fit):
-    alphas, split = [0.01, 3, 500], PredefinedSplit(default_folds(range(600), 4))
+    alphas, split = [0.01, 3, 500], PredefinedSplit(np.arange(600) % 4)
     errors = [
         -cross_val_score(Ridge(alpha), sales[NUMERIC], sales.y, cv=split, scoring="neg_mean_squared_error").mean()
         for alpha in alphas

@@ -10,7 +10,6 @@ import pytest
 import statsmodels.api as sm
 from sklearn.linear_model import ElasticNet, Ridge
 
-from oracles import default_folds
 from streamridge import load
 
 FEATURES = ["a", "b"]
@@ -53,9 +52,7 @@ def test_errors_clustered_by_a_column_which_is_then_no_feature(cli, visits):
 
 
 def test_without_a_column_rows_are_dealt_to_the_folds(cli, visits):
-    assert_clustered(
-        cli.json(f"fit all.csv {FIT} --errors cluster --folds 40"), visits, default_folds(visits.index, 40)
-    )
+    assert_clustered(cli.json(f"fit all.csv {FIT} --errors cluster --folds 40"), visits, visits.index % 40)
 
 
 def test_a_cluster_keeps_its_fold_when_states_are_resumed_or_merged(cli, visits):

@@ -23,8 +23,7 @@ def taught(model):
     def learn(rows, time):
         keys = {"keys": KEYS[rows]} if isinstance(model, KeyedRidge) else {}
         X, y = {"temp": TEMP[rows], "shop": SHOP[rows]}, {"sales": Y[rows, 0], "returns": Y[rows, 1]}
-        per_row = {"weights": WEIGHTS[rows], "time": time, "fold": ROW[rows], **keys}
-        model.update(X, y, source="orders/3", offsets=next(offsets), **per_row)
+        model.update(X, y, weights=WEIGHTS[rows], time=time, source="orders/3", offsets=next(offsets), **keys)
 
     offsets = iter([range(24), range(30, 36), [40]])
     learn(ROW[:24], TIME[:24])

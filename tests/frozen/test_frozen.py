@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 import streamridge
 from frozen.scenario import ALPHA, KEYS, LAST_TIME, ROW, SHOP, TEMP, TIME, WEIGHTS, WINDOW, Y, models, path_of
-from oracles import assert_fit, batch_fit, default_folds
+from oracles import assert_fit, batch_fit
 from streamridge.checkpoint.container import VERSION
 from streamridge.moments import ledger
 from streams.ledger import remembered
@@ -83,16 +83,6 @@ def test_a_format_1_stream_goes_on_learning(name):
     loaded.update(form(DESIGN), Y[:, 0])
     weights = remembered(loaded.options.memory, range(60))
     assert_fit(loaded.solve(), batch_fit(np.vstack([DESIGN] * 2), np.tile(Y[:, 0], 2), 1.0, weights))
-
-
-def test_a_format_1_stream_keeps_its_folds_and_deals_new_rows_evenly():
-    """Rows 0 to 19 were summed by then, each in the fold of its number modulo 2, and the rest were waiting."""
-    loaded = streamridge.load(path_of("row-window", 1))
-    loaded.update(DESIGN[:10], Y[:10, 0])
-    folds = np.append(np.arange(20) % 2, default_folds(range(20, 40), 2))
-    expected = streamridge.StreamingRidge(folds=2)
-    expected.update(DESIGN[np.arange(40) % 30], Y[np.arange(40) % 30, 0], fold=folds)
-    np.testing.assert_allclose(loaded.tune([0.1, 10]).errors, expected.tune([0.1, 10]).errors, rtol=1e-10)
 
 
 def old_errors():

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
-from oracles import batch_fit, conditioned_rows, default_folds, exact_fit, make_rows
+from oracles import batch_fit, conditioned_rows, exact_fit, make_rows
 from streamridge import InputError, PluginError, StreamingRidge
 from streamridge.sklearn import Ridge, RidgeClassifier, RidgeClassifierCV, RidgeCV
 from streamridge_solvers.cg import ConjugateGradient
@@ -526,7 +526,7 @@ def test_ridge_cv_takes_the_first_alpha_where_folds_give_no_score():
 
 @pytest.mark.parametrize("labels", [None, np.arange(60) // 20], ids=["in turn", "labelled"])
 def test_ridge_cv_streams_exact_folds(labels):
-    ridge, folds = RidgeCV(ALPHAS, cv=3), default_folds(range(60), 3) if labels is None else labels
+    ridge, folds = RidgeCV(ALPHAS, cv=3), np.arange(60) % 3 if labels is None else labels
     for rows in slice(25), slice(25, 60):
         ridge.partial_fit(X[rows], y[rows], fold=None if labels is None else labels[rows])
 

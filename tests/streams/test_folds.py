@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 from scipy.sparse import csr_array
 
-from oracles import default_folds, feed, make_rows
-from streamridge import Backtest, InputError, KeyedRidge, StreamingRidge
+from oracles import feed, make_rows
+from streamridge import Backtest, InputError, KeyedRidge, RidgeModel, StreamingRidge
 
 X, Y = make_rows(60, 2)
 
@@ -33,40 +33,30 @@ def whole_weights(n):
     return np.random.default_rng(0).integers(1, 2**30, n).astype(float)
 
 
-@pytest.mark.parametrize("folds", [2, 5, 13])
-def test_each_round_gives_every_fold_one_row(folds):
-    rounds = np.reshape(folds_taken(52 // folds * folds, folds), (-1, folds))
-    assert (np.sort(rounds) == np.arange(folds)).all()
-    assert len(set(rounds[:, 0])) > 1
-
-
-@pytest.mark.parametrize("folds", [6, 8, 12, 24])
-def test_every_hour_of_the_day_is_spread_over_all_the_folds(folds):
-    hours = np.arange(24 * 2400) % 24
-    for hour in range(24):
-        ridge = StreamingRidge(folds=folds)
-        ridge.update(hours[:, None], hours, weights=1.0 * (hours == hour))
-        np.testing.assert_allclose(fold_weights(ridge), 2400 / folds, rtol=0.4)
-
-
-def coverage(period, **labels):
+def periodic_trial(period, folds, **options):
     """Each target is one draw of an experiment that has no effect, and treats one row in every `period`."""
-    treated = np.arange(4000) % period == 0
-    draws = np.random.default_rng(period).normal(size=(4000, 4000)) * (1 + treated[:, None])
-    ridge = StreamingRidge(alpha=0, folds=40)
-    ridge.update({"treated": treated}, draws, **labels)
-    effect = ridge.solve(errors="cluster").contrast({"treated": 1})
-    return np.mean((effect.lower < 0) & (effect.upper > 0))
+    rng, treated = np.random.default_rng(period), np.arange(4000) % period == 0
+    ridge = StreamingRidge(alpha=0, folds=folds, **options)
+    ridge.update(
+        {"age": rng.normal(size=4000), "treated": treated}, rng.normal(size=(4000, 2000)) * (1 + treated[:, None])
+    )
+    return ridge.solve(errors="cluster")
 
 
-@pytest.mark.parametrize("period", [2, 10, 20])
-def test_clustered_intervals_cover_where_the_treatment_has_a_period(period):
-    assert coverage(period) == pytest.approx(0.95, abs=0.015)
+@pytest.mark.parametrize(("period", "folds"), [(2, 40), (3, 40), (10, 41), (20, 41)])
+def test_clustered_intervals_cover_where_a_periodic_treatment_is_spread_over_the_folds(period, folds):
+    effect = periodic_trial(period, folds).contrast({"treated": 1})
+    assert np.mean((effect.lower < 0) & (effect.upper > 0)) == pytest.approx(0.95, abs=0.015)
 
 
-@pytest.mark.parametrize("period", [10, 20])
-def test_and_do_not_if_the_labels_have_that_period_too(period):
-    assert coverage(period, fold=np.arange(4000)) < 0.9
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("period", [5, 10, 20, 24])
+def test_and_are_withheld_where_it_lines_up_with_them(period, fit_intercept):
+    model = RidgeModel.from_bytes(periodic_trial(period, 40, fit_intercept=fit_intercept).to_bytes())
+    assert (np.isnan(model.std_errors) == [False, True]).all()
+    assert (np.isnan(model.predict_sd([[0.5, 0], [0.5, 1]])).T == [False, True]).all()
+    with pytest.raises(InputError, match="a prime number of folds"):
+        model.contrast({"treated": 1})
 
 
 @pytest.mark.parametrize(
@@ -78,7 +68,7 @@ def test_default_folds_do_not_depend_on_how_the_rows_come(form, size, threads):
     n = max(2 * size, 1000)
     (X, y), weights = make_rows(n, 3), whole_weights(n)
     ridge = feed(StreamingRidge(folds=7, threads=threads), form(X), y, size, weights=weights)
-    assert fold_weights(ridge) == np.bincount(default_folds(range(n), 7), weights).tolist()
+    assert fold_weights(ridge) == np.bincount(np.arange(n) % 7, weights).tolist()
 
 
 def test_nor_on_a_restart_a_replay_or_a_refused_row():
@@ -87,7 +77,7 @@ def test_nor_on_a_restart_a_replay_or_a_refused_row():
     ridge.update(X[:25], y[:25], weights=weights[:25], source="log", offsets=range(25))
     ridge = StreamingRidge.from_bytes(ridge.to_bytes())
     ridge.update(X[20:], y[20:], weights=weights[20:], source="log", offsets=range(20, 60))
-    assert fold_weights(ridge) == np.bincount(default_folds(range(59), 7), np.delete(weights, 3)).tolist()
+    assert fold_weights(ridge) == np.bincount(np.arange(59) % 7, np.delete(weights, 3)).tolist()
 
 
 @pytest.mark.parametrize("size", [3, 30_000, "backtest"])
@@ -103,7 +93,22 @@ def test_each_key_deals_its_own_rows(size):
         feed(keyed, X, y, size, keys=keys, weights=weights)
     for key in range(4):
         own = weights[keys == key]
-        assert fold_weights(keyed, key) == np.bincount(default_folds(range(len(own)), 7), own).tolist()
+        assert fold_weights(keyed, key) == np.bincount(np.arange(len(own)) % 7, own).tolist()
+
+
+@pytest.mark.parametrize("size", [1, 7, 120, "backtest"])
+def test_a_held_out_row_is_not_borrowed_back(size):
+    (X, y), keys = make_rows(120, 30), np.random.default_rng(1).integers(20, size=120)
+    folds = [np.sum(keys[:row] == keys[row]) for row in range(120)]
+    template = KeyedRidge(StreamingRidge(folds=3), borrow=100)
+    if size == "backtest":
+        test = Backtest(template)
+        test.run(X, y, keys=keys)
+        dealt = test.model()
+    else:
+        dealt = feed(template.blank(), X, y, size, keys=keys)
+    labelled = feed(template.blank(), X, y, 120, keys=keys, fold=folds)
+    np.testing.assert_allclose(dealt.tune([1, 1000]).errors, labelled.tune([1, 1000]).errors, rtol=1e-9)
 
 
 def hashed(text, folds=97):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import streamridge
-from oracles import assert_fit, batch_fit, default_folds, feed, make_rows
+from oracles import assert_fit, batch_fit, feed, make_rows
 from streamridge import (
     Decay,
     InputError,
@@ -129,7 +129,7 @@ def test_options_columns_and_targets_change_mid_stream():
 
 
 def test_tuning_pools_the_errors_of_all_keys():
-    alphas, folds, errors = [0.1, 3.0, 100.0], default_folds(np.arange(330) // 11, 3), np.zeros(3)
+    alphas, folds, errors = [0.1, 3.0, 100.0], np.arange(330) // 11 % 3, np.zeros(3)
     for key, fold in np.ndindex(11, 3):
         train, test = (key == KEYS) & (folds != fold), (key == KEYS) & (folds == fold)
         for number, alpha in enumerate(alphas):
@@ -146,7 +146,7 @@ def test_tuning_pools_the_errors_of_all_keys():
 def test_many_keys_are_tuned_as_their_own_fits_would_be(options, folds):
     """Key 0 has a constant column, and key 1 a target that its features all but determine."""
     (X, Y), alphas = make_rows(480, 3, 2), [1e-3, 2.0, 50.0]
-    X, keys, halves = X * [1, 1e3, 1] + 5, np.arange(480) // 12, default_folds(np.arange(480) % 12, 2)
+    X, keys, halves = X * [1, 1e3, 1] + 5, np.arange(480) // 12, np.arange(480) % 2
     X[keys == 0, 2], Y[keys == 1, 0] = 1.0, 1e6 * X[keys == 1, 0]
     errors, used = np.zeros((3, 2)), np.zeros((3, 1))
     for key, half, number in np.ndindex(40, folds or 1, 3):

@@ -29,6 +29,8 @@ from streamridge.solving.cohorts import CohortFit, Lines
 from streamridge.solving.fit import Fit
 from streamridge.solving.optimality import corner_of
 
+_CLUSTER_FACTS = ("number", "rows", "confined")
+
 
 def _settings(schema: Schema, options: Options) -> dict[str, Any]:
     solver = options.solver if isinstance(options.solver, str) else options.solver.name  # so loading needs no plugin
@@ -50,7 +52,7 @@ def write_model(schema: Schema, options: Options, cohorts: list[CohortFit]) -> C
                 "iterations": None if fit.iterations is None else int(fit.iterations),
                 "l1": list(fit.l1),
                 "nonnegative": fit.corner is not None and fit.corner.nonnegative,
-                "clusters": fit.clusters and {"number": fit.clusters.number, "rows": fit.clusters.rows},
+                "clusters": fit.clusters and {name: getattr(fit.clusters, name) for name in _CLUSTER_FACTS},
                 "keys": fit.keys,
             }
         )
@@ -82,10 +84,11 @@ def read_model(contents: Contents) -> tuple[Schema, Options, list[CohortFit]]:
     return schema, options, cohorts
 
 
-def _read_clusters(name: str, arrays: Arrays, moments: Moments, number: int, rows: float) -> Clusters:
+def _read_clusters(name: str, arrays: Arrays, moments: Moments, number: int, rows: float, confined: Any) -> Clusters:
     require(2 <= number <= moments.rows and math.isfinite(rows), "a fit has an impossible number of clusters")
     width = 1 + moments.p
-    return Clusters(number, rows, take_finite(arrays, name, (moments.k, min(len(arrays[name][0]), width), width)))
+    scores = take_finite(arrays, name, (moments.k, min(len(arrays[name][0]), width), width))
+    return Clusters(number, rows, scores, [(int(feature), float(offset)) for feature, offset in confined])
 
 
 def write_shared(

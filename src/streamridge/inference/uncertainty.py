@@ -22,8 +22,9 @@ NO_SPARE_ROWS = "no residual degrees of freedom are left"
 BELOW_NOISE = "the residuals are smaller than the summary's rounding; learn with precision='extended'"
 BLURRED = "the features are too nearly collinear for the digits that were kept; learn with precision='extended'"
 UNSEEN = (
-    "clustered errors cannot judge a feature that varies in only one cluster, or that marks rows which are fitted "
-    "exactly; spread it over many clusters, or use errors='classical'"
+    "clustered errors cannot judge a feature that varies in only one cluster or a few, or that marks rows which are "
+    "fitted exactly; spread it over many clusters (if it has a period, by a prime number of folds, such as 41), "
+    "or use errors='classical'"
 )
 
 
@@ -64,8 +65,9 @@ class Uncertainty:
         self.blind_spots: list[Floats] = []
         """For each target, if its errors are clustered."""
         if clusters:
+            confined = () if self.is_penalised else clusters.confined
             for target, squared_error in zip(targets, squared_errors, strict=True):
-                self.blind_spots.append(blind_spots(fit, clusters.scores[target], squared_error))
+                self.blind_spots.append(blind_spots(fit, clusters.scores[target], squared_error, confined))
 
     def unseen(self, forms: Floats) -> np.ndarray:
         """(targets, forms): which depend on a blind spot."""

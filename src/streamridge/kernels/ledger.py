@@ -19,7 +19,7 @@ EXPIRED = -1
 """The slot of a row that is out of the window."""
 
 BY_ROW_NUMBER = -1
-"""The fold label of a row that is to have its `default_fold`."""
+"""As a fold label."""
 
 MANY_EXPIRED = 100
 """This many expired rows, after too few that still matter, mean that a wrong time has stopped the clock."""
@@ -139,32 +139,9 @@ def has_one_slot(books: Books) -> bool:
 
 
 @helper
-def _scrambled(number: np.uint64) -> np.uint64:
-    """The mixing function of SplitMix64, in which each bit of the result depends on every bit of the number."""
-    number = (number ^ (number >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    number = (number ^ (number >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return number ^ (number >> np.uint64(31))
-
-
-@helper
-def default_fold(row_number: int, folds: int) -> int:
-    """Rows are dealt in rounds that give each fold one. A round starts at the fold that a hash of its number picks.
-
-    Were every round to start at fold 0, data with a period, such as every tenth row, would keep to a few folds.
-    """
-    round_number, place = divmod(np.uint64(row_number), np.uint64(folds))
-    # Scaling 32 bits of the hash to the range of the folds spares a second division.
-    start = ((_scrambled(round_number) >> np.uint64(32)) * np.uint64(folds)) >> np.uint64(32)
-    fold = np.int64(start + place)
-    return int(fold - folds if fold >= folds else fold)
-
-
-@helper
 def fold_of(timeline: Timeline, account: Account, label: int) -> int:
     """For a row that is about to be counted."""
-    if timeline.folds == 1:
-        return 0
-    return default_fold(account.rows, timeline.folds) if label == BY_ROW_NUMBER else int(label % timeline.folds)
+    return int((account.rows if label == BY_ROW_NUMBER else label) % timeline.folds) if timeline.folds > 1 else 0
 
 
 @helper

@@ -121,7 +121,7 @@ class RidgeCV(CrossValidatedEstimator, linear_model.RidgeCV):  # type: ignore[mi
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, fold: Any = None) -> Self:
         """Add rows. Alpha is chosen again from all the rows so far, by mean squared error, when it is first needed.
 
-        With `cv=K`, the rows are dealt evenly to the folds, unless `fold` gives each row's label, such as its user.
+        With `cv=K`, row i of the stream goes to fold i mod K, unless `fold` gives each row's label.
         """
         with self._fitting(partial=True):
             self._require_one_pass()

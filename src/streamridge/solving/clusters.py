@@ -16,6 +16,10 @@ from streamridge.moments.records import Moments, Records, data_columns
 
 FEWEST_CLUSTERS = 5
 
+# A feature that varies in fewer folds than both of these has far fewer degrees of freedom than its test would claim.
+_FEWEST_VARYING, _LEAST_VARYING_SHARE = 10, 0.25
+_ROUNDING = 1e-14  # of a feature's sum of squares
+
 
 class Clusters(NamedTuple):
     number: int
@@ -23,6 +27,8 @@ class Clusters(NamedTuple):
     """As the small-sample factor counts them."""
     scores: Floats
     """(k, at most 1 + p, 1 + p): for each target, rows with the same cross-products as the clusters' scores."""
+    confined: Sequence[tuple[int, float]] = ()
+    """Each feature that varies in only a few folds, with its offset from its mean in all the others."""
 
 
 def _gradients(records: Records, pairs: Floats) -> Floats:
@@ -55,8 +61,21 @@ def of_folds(folds: Sequence[Moments], fitted: Moments, pairs: Floats, rows: flo
     error_sums = weights * (offsets[:, p:] - offsets[:, :p] @ pairs[:, HIGH, :p].T).T
     slopes = _gradients(records, pairs) + error_sums[:, :, None] * offsets[:, :p]
     scores = np.concatenate([error_sums[:, :, None], slopes], axis=2)
-    advice = f"Learn them with more folds, or with more values of fold=, which is taken modulo {len(folds)}"
-    return _condensed(scores, weights, rows, "folds", advice)
+    advice = (
+        f"Learn them with more folds, or with more values of fold=. Integers are taken modulo {len(folds)}, "
+        "so give IDs that have a common factor, such as multiples of 10, as text"
+    )
+    clusters, has_rows = _condensed(scores, weights, rows, "folds", advice), weights > 0
+    return clusters._replace(confined=_confined(records[has_rows], offsets[has_rows, :p], fitted))
+
+
+def _confined(folds: Records, offsets: Floats, fitted: Moments) -> list[tuple[int, float]]:
+    """`offsets` are those of each fold's means from the fitted ones."""
+    p, usual = fitted.p, np.median(offsets, axis=0)
+    departures = folds.field("squares")[:, HIGH, :p] + folds.field("weight")[:, HIGH, None] * (offsets - usual) ** 2
+    varying = np.count_nonzero(departures > _ROUNDING * fitted.squares[:p], axis=0)
+    is_confined = (varying > 0) & (varying < min(_FEWEST_VARYING, _LEAST_VARYING_SHARE * len(folds)))
+    return [(feature, usual.item(feature)) for feature in np.flatnonzero(is_confined).tolist()]
 
 
 def of_keys(records: Records, pairs: Floats, rows: float) -> Clusters:
