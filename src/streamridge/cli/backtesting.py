@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from streamridge import Backtest, Decay, InputError, Steps, Window
 from streamridge.cli.errors import CommandError
-from streamridge.cli.learning import Learner, named
+from streamridge.cli.learning import FileLearner, named
 from streamridge.cli.omissions import Omissions
-from streamridge.cli.reading.reader import Request, Rows
-from streamridge.cli.reading.table import Floats, Mask, Table, Texts
-from streamridge.cli.selection import Selection
+from streamridge.cli.reading.reader import ParsedRows, Request
+from streamridge.cli.reading.table import FileTable, Floats, Mask, Texts
+from streamridge.cli.selection import ColumnRoles
 from streamridge.cli.writing import RowWriter
 
 Memory = Decay | Window | None
-Columns = dict[str, NDArray[Any]]
+NamedArrays = dict[str, NDArray[Any]]
 
 # Each run of a backtest copies its models and starts its threads, so blocks are gathered until they hold this much.
 RUN_VALUES = 1 << 21
@@ -29,16 +29,16 @@ RUN_VALUES = 1 << 21
 class _Part:
     """A block that waits for its run. Its features, targets and vectors have only the usable rows."""
 
-    table: Table
+    table: FileTable
     lines: NDArray[np.int64]
     usable: Mask
     kept: list[Texts]
-    features: Columns
-    targets: Columns
-    vectors: Columns
+    features: NamedArrays
+    targets: NamedArrays
+    vectors: NamedArrays
 
 
-class Backtester(Learner):
+class Backtester(FileLearner):
     """It reads as `fit` does, and ends with the best candidate's state."""
 
     def __init__(self, options: argparse.Namespace, omissions: Omissions, writer: RowWriter | None) -> None:
@@ -63,12 +63,12 @@ class Backtester(Learner):
         if (by_age or isinstance(self._options.delay, timedelta)) and not self._options.time:
             raise CommandError("a span of time needs each row's time; give --time NAME")
 
-    def _request(self, selection: Selection, table: Table) -> Request:
+    def _request(self, selection: ColumnRoles, table: FileTable) -> Request:
         if self._options.coef and selection.inputs.request.labels:
             raise CommandError("--coef needs the same features in every row, and a category can gain levels; drop one")
         return selection.request + self._writer.request(table) if self._writer else selection.request
 
-    def _learn_rows(self, rows: Rows, is_new: Mask, selection: Selection, table: Table) -> Mask:
+    def _learn_rows(self, rows: ParsedRows, is_new: Mask, selection: ColumnRoles, table: FileTable) -> Mask:
         """Returns which rows were taken. They may wait for more before they are run."""
         usable = is_new & ~rows.faulty(except_in=selection.targets)
         values_per_row = len(selection.request.names) + self._candidates * len(selection.targets)
@@ -147,7 +147,7 @@ def _memories(options: argparse.Namespace) -> list[Memory]:
     return list(dict.fromkeys([*decays, *windows])) or [None]
 
 
-def _joined(parts: list[Columns]) -> Columns:
+def _joined(parts: list[NamedArrays]) -> NamedArrays:
     return {name: np.concatenate([columns[name] for columns in parts]) for name in parts[0]}
 
 

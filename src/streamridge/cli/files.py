@@ -10,7 +10,7 @@ from streamridge.cli.omissions import Omissions
 from streamridge.cli.reading.containers import files_at
 from streamridge.cli.reading.conventions import Conventions, LineRange
 from streamridge.cli.reading.fingerprints import Fingerprint
-from streamridge.cli.reading.reader import Reader
+from streamridge.cli.reading.reader import FileReader
 from streamridge.cli.reading.source import open_table
 
 
@@ -24,14 +24,16 @@ class Files:
         self._omissions = omissions
 
     @contextmanager
-    def reading(self, path: str, fingerprint: Fingerprint | None = None, *, may_grow: bool = False) -> Iterator[Reader]:
+    def reading(
+        self, path: str, fingerprint: Fingerprint | None = None, *, may_grow: bool = False
+    ) -> Iterator[FileReader]:
         """If the file `may_grow`, a last line with no line end is left for a later run."""
         with open_table(path, self.conventions, fingerprint, may_grow=may_grow) as table:
-            reader = Reader(table, self.conventions)
+            reader = FileReader(table, self.conventions)
             yield reader
             self._omissions.notes += [f"{table.name} has no rows"] if reader.is_empty else reader.notes
 
-    def for_each(self, use: Callable[[Reader], None]) -> None:
+    def for_each(self, use: Callable[[FileReader], None]) -> None:
         """Call `use` with the reader of each file that has rows."""
         for path in self.paths:
             with self.reading(path) as reader:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamridge import InputError
 from streamridge.cli.errors import CommandError
-from streamridge.cli.reading.reader import Request, Rows
+from streamridge.cli.reading.reader import ParsedRows, Request
 from streamridge.cli.reading.table import Floats
 from streamridge.terms import Category, Number, Term, read_term
 
@@ -36,7 +36,7 @@ class Inputs:
         nullable = frozenset(name for name in uses if uses[name] <= {"number or null", "label or null"})
         return cls(tuple(uses), Request(numbers, labels, times, nullable))
 
-    def columns(self, rows: Rows, chosen: NDArray[Any] | slice) -> dict[str, NDArray[Any]]:
+    def columns(self, rows: ParsedRows, chosen: NDArray[Any] | slice) -> dict[str, NDArray[Any]]:
         read: dict[str, NDArray[Any]] = rows.numbers | {name: rows.labels[name] for name in self.request.labels}
         read |= {name: as_datetimes(rows.times[name]) for name in self.request.times}
         return {name: read[name][chosen] for name in self.names}

@@ -12,21 +12,21 @@ from numpy.typing import NDArray
 
 from streamridge import KeyedModel
 from streamridge.cli.errors import CommandError
-from streamridge.cli.reading.reader import Rows
+from streamridge.cli.reading.reader import ParsedRows
 from streamridge.cli.reading.table import Mask, Texts
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z|[-+][\d:]+)?)?")  # to a microsecond
 
 
-class Keys:
+class KeyColumns:
     """A file cannot tell 7 from "7", so a cell means whichever key the model has. A new key is the cell's `meaning`."""
 
     def __init__(self, columns: Sequence[str], known: Iterable[Any]) -> None:
         self._columns = columns
         self._by_cells = {_alone_or_together(cells_of(key)): key for key in known}
 
-    def of(self, rows: Rows, chosen: NDArray[Any] | slice) -> Texts:
+    def of(self, rows: ParsedRows, chosen: NDArray[Any] | slice) -> Texts:
         """None for a row that lacks a part of its key."""
         columns = [rows.labels[column][chosen].tolist() for column in self._columns]
         cells = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))

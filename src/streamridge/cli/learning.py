@@ -14,27 +14,27 @@ from streamridge import Decay, KeyedRidge, StreamingRidge, Window
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
 from streamridge.cli.inputs import as_datetimes, read_terms
-from streamridge.cli.keys import Keys, check_key, folds_of, meaning, spelling
+from streamridge.cli.keys import KeyColumns, check_key, folds_of, meaning, spelling
 from streamridge.cli.memos import Stream, remember_options
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.progress import progress_bar
-from streamridge.cli.reading.reader import Reader, Request, Rows
-from streamridge.cli.reading.table import Floats, Mask, Table
+from streamridge.cli.reading.reader import FileReader, ParsedRows, Request
+from streamridge.cli.reading.table import FileTable, Floats, Mask
 from streamridge.cli.resuming.replays import FilePass, Replays
-from streamridge.cli.selection import Selection, resumed_columns, select_columns, unused_columns, why_unused
+from streamridge.cli.selection import ColumnRoles, resumed_columns, select_columns, unused_columns, why_unused
 from streamridge.cli.solving import solving_changes
 from streamridge.plugin import find_solver
 
 _CLUSTER_FOLDS = 101  # a prime, so that round IDs spread over all of them
 
 
-class Learner:
+class FileLearner:
     def __init__(self, options: argparse.Namespace, omissions: Omissions, resumed: Stream | None) -> None:
         self.learned = self.replayed = self.expired = 0
         self._options = options
         self._omissions = omissions
-        self._selection: Selection | None = None
-        self._keys: Keys | None = None
+        self._selection: ColumnRoles | None = None
+        self._keys: KeyColumns | None = None
         fixed, changeable = _model_arguments(options)
         self.ridge = _new_model(options, **fixed) if resumed is None else resumed
         _check_unchanged(self.ridge, fixed, options)
@@ -80,13 +80,13 @@ class Learner:
         if column and not by_age:
             raise CommandError("--time is for forgetting by age; also give a --half-life or --window such as 7d")
 
-    def _request(self, selection: Selection, table: Table) -> Request:
+    def _request(self, selection: ColumnRoles, table: FileTable) -> Request:
         return selection.request
 
     def _finish(self) -> None:
         """Called after the last file, for a learner that holds rows back."""
 
-    def _learn_file(self, reader: Reader, file_pass: FilePass) -> None:
+    def _learn_file(self, reader: FileReader, file_pass: FilePass) -> None:
         table = reader.table
         selection = self._selection = self._selection or self._select(reader)
         request = self._request(selection, table) + file_pass.request(reader)
@@ -102,7 +102,7 @@ class Learner:
             if reader.numbers_seen[column] or column not in self._omissions.columns:  # numbers are news that matters
                 self._omissions.columns[column] = why_unused(reader, column)
 
-    def _learn_rows(self, rows: Rows, is_new: Mask, selection: Selection, table: Table) -> Mask:
+    def _learn_rows(self, rows: ParsedRows, is_new: Mask, selection: ColumnRoles, table: FileTable) -> Mask:
         """Returns which were learned."""
         chosen = slice(None) if is_new.all() else is_new
         unusable = rows.faulty(except_in=selection.targets)  # without a target, the model refuses them
@@ -121,7 +121,7 @@ class Learner:
                 self._omissions.add_rows("the model refused the row", 1, f"{table.place(rows.lines[row])}: {reason}")
         return is_learned
 
-    def _vectors(self, rows: Rows, chosen: NDArray[Any] | slice, selection: Selection) -> dict[str, Any]:
+    def _vectors(self, rows: ParsedRows, chosen: NDArray[Any] | slice, selection: ColumnRoles) -> dict[str, Any]:
         """The keyword arguments of `update` that have a value for each row."""
         vectors: dict[str, Any] = {}
         if selection.weights:
@@ -134,7 +134,7 @@ class Learner:
             vectors["keys"] = self._keys.of(rows, chosen)
         return vectors
 
-    def _select(self, reader: Reader) -> Selection:
+    def _select(self, reader: FileReader) -> ColumnRoles:
         ridge = self.ridge
         if ridge.n_rows:
             selection = resumed_columns(ridge, reader.table, self._options)
@@ -144,7 +144,7 @@ class Learner:
             self.ridge = KeyedRidge(template, ridge.borrow) if isinstance(ridge, KeyedRidge) else template
             self.ridge.metadata.update(ridge.metadata)
         if isinstance(ridge, KeyedRidge):
-            self._keys = Keys(selection.key, ridge.keys())
+            self._keys = KeyColumns(selection.key, ridge.keys())
         return selection
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.cells import quoted
-from streamridge.cli.reading.reader import Rows
-from streamridge.cli.reading.table import Mask, Table
+from streamridge.cli.reading.reader import ParsedRows
+from streamridge.cli.reading.table import FileTable, Mask
 
 _MOST_LINES = 12
 
@@ -35,7 +35,7 @@ class Omissions:
             raise CommandError(f"{first}: {reason}; mend it, or drop --strict to leave such rows out")
         self.row_reasons.setdefault(reason, RowReason(reason, 0, first)).rows += rows
 
-    def add_faults(self, table: Table, rows: Rows, among: Mask | None = None) -> None:
+    def add_faults(self, table: FileTable, rows: ParsedRows, among: Mask | None = None) -> None:
         """Count a block's faults, in all its rows or some."""
         faults = [(fault.rows if among is None else fault.rows[among[fault.rows]], fault) for fault in rows.faults]
         for found, fault in sorted(

@@ -10,18 +10,18 @@ import numpy as np
 from streamridge import KeyedModel, KeyedRidge, NoDataError, SharedModel
 from streamridge.cli.errors import CommandError
 from streamridge.cli.inputs import Inputs
-from streamridge.cli.keys import Keys, cells_of, check_key, have_fits
+from streamridge.cli.keys import KeyColumns, cells_of, check_key, have_fits
 from streamridge.cli.memos import Stream, restore_options
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.reading.cells import quoted
-from streamridge.cli.reading.reader import Request, Rows
-from streamridge.cli.reading.table import Floats, Mask, Table, Texts
+from streamridge.cli.reading.reader import ParsedRows, Request
+from streamridge.cli.reading.table import FileTable, Floats, Mask, Texts
 from streamridge.cli.selection import named_columns
 from streamridge.cli.solving import fitted, open_for_solving
 from streamridge.terms import Term, read_term, write_term
 
 
-class Predictor:
+class FilePredictor:
     def __init__(self, options: argparse.Namespace, omissions: Omissions, level: float | None = None) -> None:
         """With a `level`, it also gives bounds. It adds to `options` what the state remembers about reading."""
         self._options, self._omissions, self._level = options, omissions, level
@@ -38,18 +38,18 @@ class Predictor:
         self._inputs = Inputs.of_terms(map(_term, description["terms"]))
         labels = self._inputs.request.labels
         self._levels = {name: set(levels) for name, levels in description["levels"].items() if name in labels}
-        self._keys = Keys((), ())
+        self._keys = KeyColumns((), ())
         if description["time_unit"] != "s":
             options.time_unit = options.time_unit or description["time_unit"]
 
-    def request(self, table: Table) -> Request:
+    def request(self, table: FileTable) -> Request:
         if not isinstance(self._model, KeyedModel):
             return self._inputs.request
         columns = named_columns(table, self._options.key)
-        self._keys = Keys(columns, self._model.keys)
+        self._keys = KeyColumns(columns, self._model.keys)
         return self._inputs.request + Request(labels=columns)
 
-    def predict(self, rows: Rows, usable: Mask, table: Table) -> Floats:
+    def predict(self, rows: ParsedRows, usable: Mask, table: FileTable) -> Floats:
         """A column for each target and for each of their bounds. NaN where there is no prediction."""
         results = np.full((len(usable), len(self.targets) * (1 if self._level is None else 3)), np.nan)
         if not usable.any():
@@ -85,7 +85,7 @@ class Predictor:
                 bounds[own] = np.column_stack(self._state[key].solve().predict_interval(some(own), self._level))
         return results
 
-    def _note_new_levels(self, columns: dict[str, Any], table: Table) -> None:
+    def _note_new_levels(self, columns: dict[str, Any], table: FileTable) -> None:
         for name, levels in list(self._levels.items()):
             if new := [level for level in dict.fromkeys(columns[name]) if level not in levels]:
                 del self._levels[name]  # once is enough

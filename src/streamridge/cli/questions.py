@@ -12,7 +12,7 @@ _MEMO = "question"
 
 
 @dataclass(frozen=True)
-class Question:
+class FitQuestion:
     errors: Literal["classical", "cluster"]
     l1: list[float]
     shared: bool

@@ -16,7 +16,7 @@ _UNSHARED_FIGURES = ("alpha", "l1", "intercept", "intercept_std_error")
 
 
 @dataclass(frozen=True)
-class Clusters:
+class ClusterColumn:
     column: str
     folds: int | None
 
@@ -33,7 +33,7 @@ class Result:
     curve: dict[str, Any] | None = None  # the error at each alpha that was tried
     tuned_by: str | None = None
     unsolved: str | None = None  # how many keys have no fit, and why one has none
-    clusters: Clusters | None = None  # if the errors are clustered by a column
+    clusters: ClusterColumn | None = None  # if the errors are clustered by a column
 
     def as_json(self) -> dict[str, Any]:
         """One entry per target, whether there is one or many. A figure that the model cannot give is null."""

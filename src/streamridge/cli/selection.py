@@ -9,14 +9,14 @@ from streamridge.cli.inputs import Inputs
 from streamridge.cli.memos import Stream, recall
 from streamridge.cli.omissions import counted
 from streamridge.cli.reading.cells import quoted, readings
-from streamridge.cli.reading.reader import Reader, Request
-from streamridge.cli.reading.table import Table, listing
+from streamridge.cli.reading.reader import FileReader, Request
+from streamridge.cli.reading.table import FileTable, listing
 from streamridge.cli.reading.times import is_date
 from streamridge.terms import Term
 
 
 @dataclass(frozen=True)
-class Selection:
+class ColumnRoles:
     """Column names, as the model has them."""
 
     inputs: Inputs
@@ -35,13 +35,13 @@ class Selection:
         return self.inputs.request + Request(numbers, labels, list(filter(None, [self.time])))
 
 
-def named_columns(table: Table, lists: list[str]) -> tuple[str, ...]:
+def named_columns(table: FileTable, lists: list[str]) -> tuple[str, ...]:
     """The columns that an option names. A name that has a comma in it can be given as an option of its own."""
     names = (name for text in lists for name in ([text] if table.match(text) else text.split(",")))
     return tuple(dict.fromkeys(table.find(name.strip()) for name in names))
 
 
-def select_columns(reader: Reader, options: argparse.Namespace, terms: Sequence[Term]) -> Selection:
+def select_columns(reader: FileReader, options: argparse.Namespace, terms: Sequence[Term]) -> ColumnRoles:
     """The columns of a new model, from the options and the first file."""
     table = reader.table
     if not options.target:
@@ -60,19 +60,19 @@ def select_columns(reader: Reader, options: argparse.Namespace, terms: Sequence[
     features = [column for column in dict.fromkeys([*candidates, *categorical]) if column not in excluded]
     categorical = tuple(name for name in categorical if name in features)
     inputs = Inputs.of_terms(terms) if terms else Inputs.of_columns(features, categorical)
-    selection = Selection(inputs, categorical, targets, weights, time, key, cluster, bool(terms))
+    selection = ColumnRoles(inputs, categorical, targets, weights, time, key, cluster, bool(terms))
     _check(selection, reader)
     return selection
 
 
-def resumed_columns(ridge: Stream, table: Table, options: argparse.Namespace) -> Selection:
+def resumed_columns(ridge: Stream, table: FileTable, options: argparse.Namespace) -> ColumnRoles:
     """The columns of a saved model. Options that name columns may be repeated, but cannot change them."""
     weights, time, cluster = (name and table.find(name) for name in (options.weights, options.time, options.cluster))
     declared = tuple(ridge.columns[key] if isinstance(key, int) else key for key in ridge.options.categorical)
     terms = ridge.options.terms
     inputs = Inputs.of_terms(terms) if terms else Inputs.of_columns(ridge.columns, declared)
     key = named_columns(table, options.key)
-    saved = Selection(inputs, declared, ridge.targets, weights, time, key, cluster, bool(terms))
+    saved = ColumnRoles(inputs, declared, ridge.targets, weights, time, key, cluster, bool(terms))
     targets, categorical, features, excluded = (
         set(named_columns(table, names))
         for names in (options.target, options.categorical, options.features, options.exclude)
@@ -97,7 +97,7 @@ def resumed_columns(ridge: Stream, table: Table, options: argparse.Namespace) ->
     return saved
 
 
-def _check(selection: Selection, reader: Reader) -> None:
+def _check(selection: ColumnRoles, reader: FileReader) -> None:
     table = reader.table
     for name in selection.targets:
         if name in selection.inputs.names:
@@ -115,7 +115,7 @@ def _check(selection: Selection, reader: Reader) -> None:
         )
 
 
-def unused_columns(table: Table, selection: Selection, options: argparse.Namespace) -> list[str]:
+def unused_columns(table: FileTable, selection: ColumnRoles, options: argparse.Namespace) -> list[str]:
     """The columns that are left out although the user did not ask for that."""
     if options.features or selection.has_terms:
         return []
@@ -124,7 +124,7 @@ def unused_columns(table: Table, selection: Selection, options: argparse.Namespa
     return [column for column in table.columns if column not in accounted_for]
 
 
-def why_unused(reader: Reader, column: str) -> str:
+def why_unused(reader: FileReader, column: str) -> str:
     """Call this after the whole file is read: a column may have turned to numbers too late for one pass to use it."""
     cells, numbers = reader.samples.get(column), counted(reader.numbers_seen[column], "number")
     if cells is None:

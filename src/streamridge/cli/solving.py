@@ -11,8 +11,8 @@ from streamridge.cli.errors import CommandError
 from streamridge.cli.keys import cells_of, have_fits
 from streamridge.cli.memos import Stream, recall
 from streamridge.cli.omissions import counted
-from streamridge.cli.questions import Question
-from streamridge.cli.results import Clusters, Result
+from streamridge.cli.questions import FitQuestion
+from streamridge.cli.results import ClusterColumn, Result
 from streamridge.cli.states import Model, check_output, open_state
 from streamridge.files import replacing
 
@@ -41,7 +41,7 @@ def save_plot(figure: "Figure", path: str) -> None:
         figure.savefig(file, format=Path(path).suffix[1:].lower())
 
 
-def solve(ridge: Stream, question: Question, options: argparse.Namespace) -> Result:
+def solve(ridge: Stream, question: FitQuestion, options: argparse.Namespace) -> Result:
     """Under --tune, this also sets the state's alpha to the best one."""
     if not (options.tune or options.plot):
         return _result(ridge, question)
@@ -57,7 +57,7 @@ def solve(ridge: Stream, question: Question, options: argparse.Namespace) -> Res
     return replace(_result(ridge, question), curve=curve, tuned_by=tuned_by)
 
 
-def _result(ridge: Stream, question: Question) -> Result:
+def _result(ridge: Stream, question: FitQuestion) -> Result:
     if isinstance(ridge, KeyedRidge) and not question.shared:
         return _result_by_key(ridge)
     try:
@@ -68,7 +68,7 @@ def _result(ridge: Stream, question: Question) -> Result:
         replace(question, errors="classical").answer(ridge)  # it raises if the rows are what is lacking
         raise CommandError(f"{error}; or give --errors classical") from error
     columns = recall(ridge, "cluster") if question.errors == "cluster" else []
-    return Result(model, clusters=Clusters(columns[0], ridge.options.folds) if columns else None)
+    return Result(model, clusters=ClusterColumn(columns[0], ridge.options.folds) if columns else None)
 
 
 def _result_by_key(ridge: KeyedRidge) -> Result:
@@ -103,4 +103,4 @@ def open_for_solving(options: argparse.Namespace) -> Stream | Model:
 
 
 def fitted(state: Stream | Model, options: argparse.Namespace) -> Model:
-    return state if isinstance(state, Model) else _result(state, Question.of(state, options)).model
+    return state if isinstance(state, Model) else _result(state, FitQuestion.of(state, options)).model

@@ -6,7 +6,7 @@ import math
 import re
 from datetime import UTC, datetime, timedelta
 
-Span = int | timedelta
+RowsOrTime = int | timedelta
 
 _SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -23,7 +23,7 @@ def penalties(text: str) -> list[float]:
     return values
 
 
-def span(text: str) -> Span:
+def span(text: str) -> RowsOrTime:
     if text.isdecimal():
         return int(text)
     if match := re.fullmatch(rf"(\d{{1,8}}(?:\.\d+)?)({'|'.join(_SECONDS_IN)})", text):
@@ -31,12 +31,12 @@ def span(text: str) -> Span:
     raise argparse.ArgumentTypeError(f"expected rows (5000) or a time in s, min, h, d or w (7d), but got {text!r}")
 
 
-def spans(text: str) -> list[Span | None]:
+def spans(text: str) -> list[RowsOrTime | None]:
     """Candidates for a memory, among which None forgets nothing."""
     return [None if part == "none" else span(part) for part in map(str.strip, text.split(","))]
 
 
-def span_text(length: Span) -> str:
+def span_text(length: RowsOrTime) -> str:
     """As it would be typed."""
     if not isinstance(length, timedelta):
         return str(length)

@@ -14,7 +14,7 @@ from pyarrow.csv import WriteOptions, write_csv
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.cells import readings
 from streamridge.cli.reading.reader import Request
-from streamridge.cli.reading.table import Floats, Table, Texts, listing
+from streamridge.cli.reading.table import FileTable, Floats, Texts, listing
 from streamridge.cli.selection import named_columns
 
 _BLANK_LINE = re.compile(r"^\n", re.MULTILINE)
@@ -27,7 +27,7 @@ class RowWriter:
         self._kept: Sequence[str] = ()
         self._header: list[str] = []
 
-    def request(self, table: Table) -> Request:
+    def request(self, table: FileTable) -> Request:
         self._kept = self._kept or named_columns(table, self._keep)
         return Request(verbatim=self._kept)
 

@@ -8,10 +8,10 @@ from contextlib import nullcontext
 from streamridge import ClockError, NoDataError, StreamridgeError
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
-from streamridge.cli.learning import Learner
+from streamridge.cli.learning import FileLearner
 from streamridge.cli.memos import Stream, restore_options
 from streamridge.cli.omissions import Omissions, counted
-from streamridge.cli.questions import Question
+from streamridge.cli.questions import FitQuestion
 from streamridge.cli.results import Result
 from streamridge.cli.solving import check_tuning_options, solve
 from streamridge.cli.states import alone_with, check_output, check_state_output, has_content, open_stream
@@ -31,8 +31,8 @@ def run(options: argparse.Namespace) -> None:
             restore_options(resumed, options)
         elif options.out:
             check_state_output(options.out)
-        learner = Learner(options, omissions, resumed)
-        question = Question.of(learner.ridge, options)
+        learner = FileLearner(options, omissions, resumed)
+        question = FitQuestion.of(learner.ridge, options)
         result = _solve_and_save(learner.learn(Files(options, omissions)), question, omissions, options)
 
     if options.json:
@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
     print(f"Learned {counted(learner.learned, 'row')}{expired}{replayed}. {saved}", file=sys.stderr)
 
 
-def _solve_and_save(ridge: Stream, question: Question, omissions: Omissions, options: argparse.Namespace) -> Result:
+def _solve_and_save(ridge: Stream, question: FitQuestion, omissions: Omissions, options: argparse.Namespace) -> Result:
     """Solving comes first, so that a failure leaves an existing state as it was."""
     question.save_in(ridge)
     try:

@@ -6,9 +6,9 @@ import numpy as np
 
 from streamridge.cli.files import Files
 from streamridge.cli.omissions import Omissions, counted
-from streamridge.cli.predicting import Predictor
+from streamridge.cli.predicting import FilePredictor
 from streamridge.cli.progress import progress_bar
-from streamridge.cli.reading.reader import Reader
+from streamridge.cli.reading.reader import FileReader
 from streamridge.cli.states import check_output, text_output
 from streamridge.cli.writing import RowWriter
 
@@ -17,7 +17,7 @@ def run(options: argparse.Namespace) -> None:
     if options.out:
         check_output(options.out, [options.state, *options.files])
     omissions = Omissions(options.strict)
-    predictor = Predictor(options, omissions, options.interval)
+    predictor = FilePredictor(options, omissions, options.interval)
     files = Files(options, omissions)
     with text_output(options.out) as output:
         writer = RowWriter(output, options.keep, as_json=options.json)
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _write_predictions(
-    reader: Reader, predictor: Predictor, writer: RowWriter, names: list[str], omissions: Omissions
+    reader: FileReader, predictor: FilePredictor, writer: RowWriter, names: list[str], omissions: Omissions
 ) -> None:
     table = reader.table
     blocks = reader.read(predictor.request(table) + writer.request(table))

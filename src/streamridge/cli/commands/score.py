@@ -10,9 +10,9 @@ import numpy as np
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
 from streamridge.cli.omissions import Omissions
-from streamridge.cli.predicting import Predictor
+from streamridge.cli.predicting import FilePredictor
 from streamridge.cli.progress import progress_bar
-from streamridge.cli.reading.reader import Reader, Request
+from streamridge.cli.reading.reader import FileReader, Request
 from streamridge.cli.reading.table import Floats
 from streamridge.cli.results import aligned, plain
 
@@ -57,7 +57,7 @@ class _Errors:
 
 def run(options: argparse.Namespace) -> None:
     omissions = Omissions(options.strict)
-    predictor = Predictor(options, omissions)
+    predictor = FilePredictor(options, omissions)
     errors = {target: _Errors() for target in predictor.targets}
     Files(options, omissions).for_each(lambda reader: _score(reader, predictor, options.weights, errors, omissions))
     if not any(sums.rows for sums in errors.values()):
@@ -73,7 +73,11 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _score(
-    reader: Reader, predictor: Predictor, weights_column: str | None, errors: dict[str, _Errors], omissions: Omissions
+    reader: FileReader,
+    predictor: FilePredictor,
+    weights_column: str | None,
+    errors: dict[str, _Errors],
+    omissions: Omissions,
 ) -> None:
     table = reader.table
     request = predictor.request(table) + Request(numbers=[*errors, *filter(None, [weights_column])])

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from streamridge.cli.questions import Question
+from streamridge.cli.questions import FitQuestion
 from streamridge.cli.results import Result
 from streamridge.cli.resuming.known_files import KnownFiles
 from streamridge.cli.solving import check_tuning_options, open_for_solving, solve
@@ -16,6 +16,6 @@ def run(options: argparse.Namespace) -> None:
     if isinstance(state, Model):
         result, positions = Result(state), {}
     else:
-        result = solve(state, Question.of(state, options), options)
+        result = solve(state, FitQuestion.of(state, options), options)
         positions = state.positions | KnownFiles(state).next_lines()
     print(json.dumps(result.as_json() | {"positions": positions}) if options.json else result.as_text())

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.cells import COMMA, POINT, is_ambiguous, quoted, readings
-from streamridge.cli.reading.table import Table
+from streamridge.cli.reading.table import FileTable
 
 
 class DecimalMarks:
-    def __init__(self, table: Table, given: str | None, notes: list[str]) -> None:
+    def __init__(self, table: FileTable, given: str | None, notes: list[str]) -> None:
         self._table = table
         self._given = None if table.decimal else given
         self._fixed = table.decimal or given

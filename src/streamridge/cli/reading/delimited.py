@@ -13,10 +13,10 @@ import pyarrow.csv
 from streamridge.cli.reading.arrays import text_matching
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.dialects import LONGEST_CELL, SPACES, detect_dialect
-from streamridge.cli.reading.header import Layout, ask_about_row_names, filled_width, find_layout
-from streamridge.cli.reading.lines import Dialect, Lines, Run, parse_ahead
+from streamridge.cli.reading.header import CsvLayout, ask_about_row_names, filled_width, find_layout
+from streamridge.cli.reading.lines import Dialect, Run, TextSource, parse_ahead
 from streamridge.cli.reading.second_tables import SecondTables
-from streamridge.cli.reading.table import Block, Mask, Table
+from streamridge.cli.reading.table import Block, FileTable, Mask
 
 TOO_LONG = "the row has more cells than there are columns"
 TOO_SHORT = "the row has too few cells"
@@ -26,7 +26,7 @@ _MAY_HAVE_SPACES = " (--separator space splits at spaces and tabs alike)"
 _SAMPLE_ROWS = 200
 
 
-def open_delimited(lines: Lines, conventions: Conventions) -> Table:
+def open_delimited(lines: TextSource, conventions: Conventions) -> FileTable:
     csv.field_size_limit(LONGEST_CELL)
     dialect = detect_dialect(lines.head, conventions.separator)
     unparsed = lines.runs(dialect)
@@ -53,7 +53,7 @@ def open_delimited(lines: Lines, conventions: Conventions) -> Table:
         return block and second_tables.checked(run, block)
 
     header = f"line {layout.header_line} was taken for its header" if layout.header_line else "no header was found"
-    return Table(
+    return FileTable(
         lines.name,
         layout.names,
         blocks=filter(None, parse_ahead(runs, parse)),
@@ -66,7 +66,7 @@ def open_delimited(lines: Lines, conventions: Conventions) -> Table:
     )
 
 
-def _block(run: Run, layout: Layout, dialect: Dialect, bare_numbers: set[str]) -> tuple[Run, Block | None]:
+def _block(run: Run, layout: CsvLayout, dialect: Dialect, bare_numbers: set[str]) -> tuple[Run, Block | None]:
     """The lines of the run that are rows, and their cells."""
     width = len(layout.names)
     numeric = {index for index, name in enumerate(layout.names) if name in bare_numbers}
@@ -87,14 +87,14 @@ def _block(run: Run, layout: Layout, dialect: Dialect, bare_numbers: set[str]) -
     return run, Block(dict(zip(layout.names, columns, strict=False)), run.lines, run.fraction_read, flaws)
 
 
-def _check_last_cells_are_empty(file: str, long_rows: Run, layout: Layout, dialect: Dialect) -> None:
+def _check_last_cells_are_empty(file: str, long_rows: Run, layout: CsvLayout, dialect: Dialect) -> None:
     """What looked like a separator at the end of each line may be a last column that starts empty."""
     for line, row in zip(long_rows.lines, csv.reader(long_rows.records(), **dialect), strict=True):
         if len(row) == layout.usual_cells:
             raise ask_about_row_names(file, line)
 
 
-def _parse_even(run: Run, layout: Layout, dialect: Dialect, numeric: Collection[int] = ()) -> list[pa.Array]:
+def _parse_even(run: Run, layout: CsvLayout, dialect: Dialect, numeric: Collection[int] = ()) -> list[pa.Array]:
     """The columns, with any from separators at the ends of lines; none unless every line has the usual length."""
     if dialect["skipinitialspace"]:
         return []
@@ -117,7 +117,7 @@ def _parse(content: bytes, width: int, dialect: Dialect, numeric: Collection[int
     return [column.chunk(0) for column in table.combine_chunks().columns if column.num_chunks]
 
 
-def _parse_ragged(records: list[str], layout: Layout, dialect: Dialect) -> tuple[list[pa.Array], dict[str, Mask]]:
+def _parse_ragged(records: list[str], layout: CsvLayout, dialect: Dialect) -> tuple[list[pa.Array], dict[str, Mask]]:
     """Arrow can only drop a row of another length, so each is cut or padded for it, and its flaw kept."""
     width = len(layout.names)
     rows = [next(csv.reader([record], **dialect)) for record in records]

@@ -15,7 +15,7 @@ _YEARS = range(1800, 2101)
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     names: list[str]
     unnamed: frozenset[str]
     header_line: int  # 0 if there is no header
@@ -28,7 +28,7 @@ class Layout:
     notes: tuple[str, ...]
 
 
-def find_layout(file: str, sample: dict[int, Row], separator: str, conventions: Conventions) -> Layout:
+def find_layout(file: str, sample: dict[int, Row], separator: str, conventions: Conventions) -> CsvLayout:
     """`sample` holds the first rows by their line number."""
     top = _Top(sample, separator, conventions)
     is_given = conventions.header is not None
@@ -64,7 +64,7 @@ def find_layout(file: str, sample: dict[int, Row], separator: str, conventions: 
         notes.append(f"{file} has no header, so its columns are column1 to column{width} (or give --header LINE)")
     if line > min(sample) and not is_given:
         notes.append(f"{file} has its header on line {line}; the lines above it were skipped")
-    return Layout(
+    return CsvLayout(
         names,
         unnamed=frozenset(name for name, label in zip(names, labels, strict=True) if line and not label),
         header_line=line,

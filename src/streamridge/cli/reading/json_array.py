@@ -10,11 +10,11 @@ import ijson
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.conventions import LineRange
 from streamridge.cli.reading.json_lines import open_json_lines
-from streamridge.cli.reading.lines import Lines
-from streamridge.cli.reading.table import Table
+from streamridge.cli.reading.lines import TextSource
+from streamridge.cli.reading.table import FileTable
 
 
-def open_json_array(lines: Lines, opened: ExitStack) -> Table:
+def open_json_array(lines: TextSource, opened: ExitStack) -> FileTable:
     copy = opened.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8"))  # noqa: SIM115 (the stack closes it)
     encode = json.JSONEncoder(default=float).encode  # ijson gives a fraction as a Decimal
     pieces = ijson.from_iter(piece.encode() for piece in lines.pieces())
@@ -25,4 +25,4 @@ def open_json_array(lines: Lines, opened: ExitStack) -> Table:
     if not copy.tell():
         raise CommandError(f"{lines.name} is an empty array")
     copy.seek(0)
-    return replace(open_json_lines(Lines(lines.name, copy, LineRange(), lines.fingerprint)), unit="item")
+    return replace(open_json_lines(TextSource(lines.name, copy, LineRange(), lines.fingerprint)), unit="item")

@@ -17,15 +17,15 @@ import pyarrow.json
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.arrays import fields_within
 from streamridge.cli.reading.cells import POINT
-from streamridge.cli.reading.lines import Lines, Run, parse_ahead
-from streamridge.cli.reading.table import Block, Table
+from streamridge.cli.reading.lines import Run, TextSource, parse_ahead
+from streamridge.cli.reading.table import Block, FileTable
 
 # Numbers stay text, so that a column is of one type, and a long ID keeps its digits.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 _MOST_THREADS = 4  # they keep up with the one that reads and learns
 
 
-def open_json_lines(lines: Lines) -> Table:
+def open_json_lines(lines: TextSource) -> FileTable:
     runs = lines.runs()
     dates: set[str] = set()
     blocks = filter(None, parse_ahead(runs, lambda run: _block(run, dates), threads=min(pa.cpu_count(), _MOST_THREADS)))
@@ -35,7 +35,7 @@ def open_json_lines(lines: Lines) -> Table:
             f"{lines.name} starts like JSON, but no line is a whole object; "
             "expected an array of objects, or one on each line, as `jq -c` writes them"
         )
-    return Table(
+    return FileTable(
         lines.name,
         list(first.columns),
         chain([first], blocks),

@@ -50,7 +50,7 @@ class Run:
         return replace(self, content=b"\n".join([b" ".join(line.split()) for line in self.content.split(b"\n")]))
 
 
-class Lines:
+class TextSource:
     """A text stream, read once. Its `opening`, and then its longer `head`, can be looked at until `runs` starts."""
 
     def __init__(

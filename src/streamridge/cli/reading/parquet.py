@@ -12,12 +12,12 @@ from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.arrays import fields_within
 from streamridge.cli.reading.cells import POINT
 from streamridge.cli.reading.fingerprints import Fingerprint
-from streamridge.cli.reading.table import Block, Table
+from streamridge.cli.reading.table import Block, FileTable
 
 BLOCK_CELLS = 1 << 18
 
 
-def open_parquet(name: str, content: IO[bytes], fingerprint: Fingerprint) -> Table:
+def open_parquet(name: str, content: IO[bytes], fingerprint: Fingerprint) -> FileTable:
     with _refusing_damage(name):
         file = pq.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
     columns = file.schema_arrow.names
@@ -26,7 +26,7 @@ def open_parquet(name: str, content: IO[bytes], fingerprint: Fingerprint) -> Tab
     notes = tuple(f"{column!r} in {name} holds durations, which are read as seconds" for column in durations)
     nested = tuple(fields_within({field.name: pa.nulls(0, field.type) for field in file.schema_arrow}))
     blocks = _blocks(name, file, fingerprint)
-    return Table(name, columns, blocks, pandas_indexes, nested, notes, decimal=POINT, unit="row", unparsed=blocks)
+    return FileTable(name, columns, blocks, pandas_indexes, nested, notes, decimal=POINT, unit="row", unparsed=blocks)
 
 
 def _blocks(name: str, file: pq.ParquetFile, fingerprint: Fingerprint) -> Iterator[Block]:

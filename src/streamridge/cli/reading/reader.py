@@ -13,7 +13,7 @@ from streamridge.cli.reading.arrays import count_numbers, label_cells, plain_num
 from streamridge.cli.reading.cells import POINT, mostly_numbers
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.decimals import DecimalMarks
-from streamridge.cli.reading.table import Block, Floats, Mask, Table, Texts
+from streamridge.cli.reading.table import Block, FileTable, Floats, Mask, Texts
 from streamridge.cli.reading.times import TimeColumn
 from streamridge.cli.reading.totals import TOTAL, Totals
 
@@ -59,7 +59,7 @@ class Fault:
 
 
 @dataclass
-class Rows:
+class ParsedRows:
     """A block as it was read. Unusable numbers and times are NaN, and unusable labels None."""
 
     lines: NDArray[np.int64]
@@ -81,10 +81,10 @@ class Rows:
         return found
 
 
-class Reader:
+class FileReader:
     """Reads a table once. What its columns hold is judged by the first block."""
 
-    def __init__(self, table: Table, conventions: Conventions) -> None:
+    def __init__(self, table: FileTable, conventions: Conventions) -> None:
         self.table = table
         self.notes = list(table.notes)
         self.numbers_seen: Counter[str] = Counter()  # in the watched columns
@@ -105,7 +105,7 @@ class Reader:
     def is_empty(self) -> bool:
         return self._first is None
 
-    def read(self, request: Request) -> Iterator[Rows]:
+    def read(self, request: Request) -> Iterator[ParsedRows]:
         self._request = request
         self._columns = columns = {name: self.table.find(name) for name in [*request.names, *request.verbatim]}
         as_text = {columns[name] for name in [*request.labels, *request.times, *request.verbatim]}
@@ -113,7 +113,7 @@ class Reader:
         self.table.bare_numbers.update(column for column in numeric - as_text if self._marks.of(column) == POINT)
         return self._read_blocks(Totals(self.table, self._label_columns(numeric), self._conventions))
 
-    def _read_blocks(self, totals: Totals) -> Iterator[Rows]:
+    def _read_blocks(self, totals: Totals) -> Iterator[ParsedRows]:
         for block in chain(filter(None, [self._first]), self.table.blocks):
             rows = self._read_block(block)
             rows.blame(TOTAL, totals.among(block, list(rows.numbers.values()), rows.faulty()))
@@ -130,9 +130,9 @@ class Reader:
         filled = texts[texts != ""]
         return [cell for cell in filled[:: len(filled) // _SAMPLE_CELLS + 1] if not self._conventions.is_gap(cell)]
 
-    def _read_block(self, block: Block) -> Rows:
+    def _read_block(self, block: Block) -> ParsedRows:
         request, columns = self._request, self._columns
-        rows, sound = Rows(block.lines, block.fraction_read), np.ones(len(block.lines), dtype=bool)
+        rows, sound = ParsedRows(block.lines, block.fraction_read), np.ones(len(block.lines), dtype=bool)
         for reason, flawed in block.flaws.items():
             rows.blame(reason, sound & flawed)
             sound &= ~flawed
@@ -149,7 +149,7 @@ class Reader:
             self.numbers_seen[column] += count_numbers(block.cells(column))
         return rows
 
-    def _read_numbers(self, rows: Rows, name: str, cells: pa.Array, sound: Mask) -> Floats:
+    def _read_numbers(self, rows: ParsedRows, name: str, cells: pa.Array, sound: Mask) -> Floats:
         column = self._columns[name]
         values = np.where(sound, plain_numbers(cells, self._marks.of(column)), np.nan)
         if not self._missing_numbers and np.abs(values).max() < _LARGEST:
@@ -169,14 +169,14 @@ class Reader:
         values[gaps | too_large] = np.nan
         return values
 
-    def _read_labels(self, rows: Rows, name: str, cells: pa.Array, sound: Mask) -> Texts:
+    def _read_labels(self, rows: ParsedRows, name: str, cells: pa.Array, sound: Mask) -> Texts:
         """Only the user's markers mean missing here: NA is also a country, and None a common level."""
         labels = label_cells(cells, missing=self._conventions.missing)
         self._blame_gaps(rows, name, sound & (labels == ""))
         labels[~sound | (labels == "")] = None
         return labels
 
-    def _read_times(self, rows: Rows, name: str, cells: pa.Array, sound: Mask) -> Floats:
+    def _read_times(self, rows: ParsedRows, name: str, cells: pa.Array, sound: Mask) -> Floats:
         column = self._columns[name]
         if column not in self._time_columns:
             self._time_columns[column] = TimeColumn(self.table, column, self._conventions, self._marks.of(column))
@@ -190,7 +190,7 @@ class Reader:
         rows.blame(f"{column!r} is not {expected}", unread & ~gaps, name, texts)
         return times
 
-    def _blame_gaps(self, rows: Rows, name: str, gaps: Mask) -> None:
+    def _blame_gaps(self, rows: ParsedRows, name: str, gaps: Mask) -> None:
         if name not in self._request.nullable:
             rows.blame(f"{self._columns[name]!r} is missing", gaps, name)
 

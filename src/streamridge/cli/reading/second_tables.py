@@ -13,7 +13,7 @@ from streamridge.cli.reading.arrays import text_matching
 from streamridge.cli.reading.cells import readings
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.dialects import SPACES
-from streamridge.cli.reading.header import Layout, Row
+from streamridge.cli.reading.header import CsvLayout, Row
 from streamridge.cli.reading.lines import Dialect, Run
 from streamridge.cli.reading.table import Block, Mask
 
@@ -26,7 +26,7 @@ _BYTE_ORDER_MARK = "\ufeff"  # `cat` leaves it before the header of each file
 class SecondTables:
     """Follows the rows that have no numbers. It must be shown a file's blocks in order."""
 
-    def __init__(self, file: str, layout: Layout, dialect: Dialect, conventions: Conventions) -> None:
+    def __init__(self, file: str, layout: CsvLayout, dialect: Dialect, conventions: Conventions) -> None:
         self._file, self._layout, self._dialect, self._conventions = file, layout, dialect, conventions
         self._header = _words(layout.header)
         self._preamble = [_words(row) for row in layout.preamble]

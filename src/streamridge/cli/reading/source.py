@@ -1,4 +1,4 @@
-"""Opening a file or standard input as a Table, whatever its format."""
+"""Opening a file or standard input as a FileTable, whatever its format."""
 
 import csv
 import io
@@ -16,8 +16,8 @@ from streamridge.cli.reading.containers import STANDARD_INPUT, Bytes
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.delimited import open_delimited
 from streamridge.cli.reading.fingerprints import Fingerprint
-from streamridge.cli.reading.lines import Lines
-from streamridge.cli.reading.table import Table
+from streamridge.cli.reading.lines import TextSource
+from streamridge.cli.reading.table import FileTable
 
 _PARQUET, _ZIP, _OLD_WORKBOOK = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype"}  # of Excel and of OpenDocument
@@ -28,7 +28,7 @@ _LIBSVM = re.compile(r"[-+.\de]+( qid:\d+)?( +[1-9]\d*:[-+.\de]+){2}")
 @contextmanager
 def open_table(
     path: str, conventions: Conventions, fingerprint: Fingerprint | None = None, *, may_grow: bool = False
-) -> Iterator[Table]:
+) -> Iterator[FileTable]:
     """The table in a file. Its first bytes tell the format, since a pipe has no name to tell it.
 
     What is read is added to the `fingerprint`. If a plain text file `may_grow`, an unfinished last line is left out.
@@ -60,7 +60,7 @@ def open_table(
         if is_workbook:
             from streamridge.cli.reading.sheets import sheet_as_csv
 
-            lines = Lines(name, sheet_as_csv(name, seekable(), conventions.sheet), conventions.lines, fingerprint)
+            lines = TextSource(name, sheet_as_csv(name, seekable(), conventions.sheet), conventions.lines, fingerprint)
             table = replace(open_delimited(lines, replace(conventions, separator=",")), unit="row")
         elif _starts_with(content, _PARQUET):
             from streamridge.cli.reading.parquet import open_parquet
@@ -71,12 +71,12 @@ def open_table(
             text = io.TextIOWrapper(content, conventions.encoding or json.detect_encoding(content.peek(4)[:4]))
             opened.callback(text.detach)  # standard input is not ours to close
             may_grow &= content is raw and size > 0
-            lines = Lines(name, text, conventions.lines, fingerprint, fraction_read, may_grow=may_grow)
+            lines = TextSource(name, text, conventions.lines, fingerprint, fraction_read, may_grow=may_grow)
             table = _open_text(lines, conventions, opened)
         yield table.with_constants(constants)
 
 
-def _open_text(lines: Lines, conventions: Conventions, opened: ExitStack) -> Table:
+def _open_text(lines: TextSource, conventions: Conventions, opened: ExitStack) -> FileTable:
     name, opening = lines.name, lines.opening.lstrip()
     if _LIBSVM.match(opening):
         raise CommandError(

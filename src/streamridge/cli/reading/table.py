@@ -41,7 +41,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     """An open file."""
 
     name: str
@@ -62,7 +62,7 @@ class Table:
     def place(self, line: int) -> str:
         return f"{self.name} {self.unit} {line}"
 
-    def with_constants(self, cells: dict[str, str]) -> "Table":
+    def with_constants(self, cells: dict[str, str]) -> "FileTable":
         """With more columns, each of which has one value. Those that the table has stay as they are."""
         new = {name: cell for name, cell in cells.items() if name not in self.columns}
 

@@ -14,7 +14,7 @@ from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.arrays import epoch_seconds, plain_numbers, text_cells
 from streamridge.cli.reading.cells import POINT, quoted
 from streamridge.cli.reading.conventions import Conventions
-from streamridge.cli.reading.table import Floats, Table, Texts
+from streamridge.cli.reading.table import FileTable, Floats, Texts
 
 _SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "excel": 86400.0}
 _EXCEL_DAY_OF_1970 = 25569
@@ -31,7 +31,7 @@ _MONTH_FIRST, _DAY_FIRST = False, True
 class TimeColumn:
     """It must be shown a column's blocks in order."""
 
-    def __init__(self, table: Table, column: str, conventions: Conventions, decimal: str | None) -> None:
+    def __init__(self, table: FileTable, column: str, conventions: Conventions, decimal: str | None) -> None:
         self._table, self._column, self._conventions = table, column, conventions
         self._decimal = decimal or POINT
         self._unit = conventions.time_unit

@@ -7,7 +7,7 @@ import numpy as np
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.arrays import text_matching
 from streamridge.cli.reading.conventions import Conventions
-from streamridge.cli.reading.table import Block, Floats, Mask, Table
+from streamridge.cli.reading.table import Block, FileTable, Floats, Mask
 
 TOTAL = "the row is a total"
 
@@ -24,7 +24,7 @@ class Totals:
     Such rows are totals if they all add up and one ends the table, and data if none does and they lie within it.
     """
 
-    def __init__(self, table: Table, label_columns: Collection[str], conventions: Conventions) -> None:
+    def __init__(self, table: FileTable, label_columns: Collection[str], conventions: Conventions) -> None:
         self._table, self._choice = table, conventions.totals
         self._label_columns = () if self._choice == "keep" else label_columns
         self._sums: Floats | float = 0.0  # of each column, over the rows that are no totals

@@ -13,14 +13,14 @@ import numpy as np
 
 from streamridge.cli.errors import CommandError
 from streamridge.cli.memos import Stream, recall, replace_memos
-from streamridge.cli.reading.reader import Rows
-from streamridge.cli.reading.table import Floats, Mask, Table
+from streamridge.cli.reading.reader import ParsedRows
+from streamridge.cli.reading.table import FileTable, Floats, Mask
 
 MOST_ROWS_AT_AN_END = 100_000
 _BEFORE_ALL = -1e300
 
 
-class Span(NamedTuple):
+class OffsetSpan(NamedTuple):
     low: float
     high: float
 
@@ -30,13 +30,13 @@ class Covered:
 
     def __init__(self, ridge: Stream, column: str) -> None:
         self.column = column
-        self.spans: list[Span] = []  # in order, and apart
+        self.spans: list[OffsetSpan] = []  # in order, and apart
         self.rows_at: dict[float, Counter[str]] = {}  # digests of the rows at each end of a span
         memos = [memo for memo in recall(ridge, "offsets") if memo["column"].casefold() == column.casefold()]
         rows_at = [
             (end, Counter[str](rows)) for memo in memos for end, rows in zip(memo["span"], memo["rows"], strict=True)
         ]
-        self.add([Span(*memo["span"]) for memo in memos], rows_at)
+        self.add([OffsetSpan(*memo["span"]) for memo in memos], rows_at)
 
     def save_in(self, ridge: Stream) -> None:
         """Spans of any other column go, since they now lack rows."""
@@ -50,11 +50,11 @@ class Covered:
         }
         replace_memos(ridge, "offsets", memos)
 
-    def add(self, spans: Iterable[Span], rows_at: Iterable[tuple[float, Counter[str]]]) -> None:
-        joined: list[Span] = []
+    def add(self, spans: Iterable[OffsetSpan], rows_at: Iterable[tuple[float, Counter[str]]]) -> None:
+        joined: list[OffsetSpan] = []
         for span in sorted([*self.spans, *spans]):
             if joined and span.low <= joined[-1].high:
-                joined[-1] = Span(joined[-1].low, max(joined[-1].high, span.high))
+                joined[-1] = OffsetSpan(joined[-1].low, max(joined[-1].high, span.high))
             else:
                 joined.append(span)
         ends: dict[float, Counter[str]] = {end: Counter() for span in joined for end in span}
@@ -64,7 +64,7 @@ class Covered:
         self.spans, self.rows_at = joined, ends
 
     def add_all_up_to(self, offset: float) -> None:
-        self.add([Span(_BEFORE_ALL, float(np.nextafter(offset, np.inf)))], [])
+        self.add([OffsetSpan(_BEFORE_ALL, float(np.nextafter(offset, np.inf)))], [])
 
     def overlaps(self, other: "Covered") -> bool:
         return any(ours.low <= theirs.high and theirs.low <= ours.high for ours in self.spans for theirs in other.spans)
@@ -73,14 +73,14 @@ class Covered:
 class FileOffsets:
     """One file's pass: ask which rows are `known`, say which are `counted`, and then `finish`."""
 
-    def __init__(self, covered: Covered, table: Table) -> None:
+    def __init__(self, covered: Covered, table: FileTable) -> None:
         self._covered, self._table = covered, table
         self._ends = np.array(covered.spans).ravel()
         self._unmet = {end: rows.copy() for end, rows in covered.rows_at.items()}
         self._first_new_line_at: dict[float, int] = {}
         self._rows_at: dict[float, Counter[str]] = {}  # the least and the greatest offset so far
 
-    def known(self, rows: Rows, offsets: Floats) -> Mask:
+    def known(self, rows: ParsedRows, offsets: Floats) -> Mask:
         is_end = np.isin(offsets, self._ends)
         known: Mask = (np.searchsorted(self._ends, offsets) % 2 == 1) & ~is_end
         for row, digest in zip(np.flatnonzero(is_end), _digests(rows, is_end), strict=True):
@@ -92,7 +92,7 @@ class FileOffsets:
                 self._first_new_line_at.setdefault(offsets[row], rows.lines[row])
         return known
 
-    def counted(self, rows: Rows, offsets: Floats, is_counted: Mask) -> None:
+    def counted(self, rows: ParsedRows, offsets: Floats, is_counted: Mask) -> None:
         """Only rows that the state now has may widen a span: a mistyped time must not cover the years before it."""
         if not is_counted.any():
             return
@@ -111,7 +111,7 @@ class FileOffsets:
         covered = self._covered
         if not self._rows_at:
             return
-        span = Span(min(self._rows_at), max(self._rows_at))
+        span = OffsetSpan(min(self._rows_at), max(self._rows_at))
         if not is_vouched_for:
             self._check_ends()
             if any(_BEFORE_ALL < known.low < span.low and span.high < known.high for known in covered.spans):
@@ -130,7 +130,7 @@ class FileOffsets:
                 )
 
 
-def _digests(rows: Rows, chosen: Mask) -> list[str]:
+def _digests(rows: ParsedRows, chosen: Mask) -> list[str]:
     """Of the values that were read, whatever the order of their columns."""
     columns = [values[chosen].tolist() for kind in (rows.numbers, rows.labels) for _, values in sorted(kind.items())]
     return [hashlib.sha256(repr(values).encode()).hexdigest()[:16] for values in zip(*columns, strict=True)]

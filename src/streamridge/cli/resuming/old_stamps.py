@@ -14,8 +14,8 @@ import pyarrow as pa
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.arrays import text_cells
 from streamridge.cli.reading.containers import partition_cells
-from streamridge.cli.reading.reader import Rows
-from streamridge.cli.reading.table import Table
+from streamridge.cli.reading.reader import ParsedRows
+from streamridge.cli.reading.table import FileTable
 
 ANY_FOLDER = "*/"
 
@@ -27,7 +27,7 @@ class OldStamp:
     digest: str  # of that many rows and their line numbers
     unfinished: list[tuple[int, str]]  # lines that were learned with no line end, and the digests of their values
 
-    def check_unfinished_lines(self, table: Table, rows: Rows) -> None:
+    def check_unfinished_lines(self, table: FileTable, rows: ParsedRows) -> None:
         for line, digest in self.unfinished:
             if line in rows.lines:
                 row = np.searchsorted(rows.lines, line)
@@ -40,7 +40,7 @@ def in_any_folder(path: str) -> str:
     return ANY_FOLDER + PurePath(path).name
 
 
-def matching_stamps(path: str, table: Table, by_first_row: Mapping[str, list[OldStamp]]) -> list[OldStamp]:
+def matching_stamps(path: str, table: FileTable, by_first_row: Mapping[str, list[OldStamp]]) -> list[OldStamp]:
     """Those that the table starts with. Its first block is used up."""
     block = next(table.blocks, None) if by_first_row else None
     if block is None:

@@ -11,7 +11,7 @@ from streamridge.cli.memos import Stream, recall, replace_memos
 from streamridge.cli.reading.cells import POINT, readings
 from streamridge.cli.reading.containers import is_file
 from streamridge.cli.reading.fingerprints import Fingerprint
-from streamridge.cli.reading.reader import Reader, Request, Rows
+from streamridge.cli.reading.reader import FileReader, ParsedRows, Request
 from streamridge.cli.reading.table import Floats, Mask
 from streamridge.cli.reading.times import iso_seconds
 from streamridge.cli.resuming.known_files import OPENING, KnownFiles, LearnedFile
@@ -46,21 +46,21 @@ class FilePass:
         self.known_length = start.length if start else 0
         self._last_row = 0  # the last line that the state has a row from
 
-    def request(self, reader: Reader) -> Request:
+    def request(self, reader: FileReader) -> Request:
         """The columns that must be read for `known`."""
         self._table = reader.table
         return Request()
 
-    def known(self, rows: Rows) -> Mask:
+    def known(self, rows: ParsedRows) -> Mask:
         if self._start and self._start.old_stamp:
             self._start.old_stamp.check_unfinished_lines(self._table, rows)
         return rows.lines <= self.known_length
 
-    def counted(self, rows: Rows, is_counted: Mask) -> None:
+    def counted(self, rows: ParsedRows, is_counted: Mask) -> None:
         """Hear which rows the state has, now that it has been offered the new ones."""
         self._last_row = int(rows.lines[is_counted].max(initial=self._last_row))
 
-    def finish(self, reader: Reader) -> None:
+    def finish(self, reader: FileReader) -> None:
         if self._start and not self._start.was_named(self._path):
             reader.notes.append(f"{self._path} was learned before as {self._start.name}; only later lines count")
         if is_file(self._path):
@@ -73,24 +73,24 @@ class _ByOffsets(FilePass):
         super().__init__(path, known_files, start=None)
         self._covered, self._as_new = covered, as_new
 
-    def request(self, reader: Reader) -> Request:
+    def request(self, reader: FileReader) -> Request:
         self._offsets = FileOffsets(self._covered, reader.table)
         column = self._covered.column
         self._are_numbers = reader.table.find(column) in reader.numeric
         return Request(numbers=[column]) if self._are_numbers else Request(times=[column])
 
-    def known(self, rows: Rows) -> Mask:
+    def known(self, rows: ParsedRows) -> Mask:
         return self._offsets.known(rows, self._offsets_of(rows))
 
-    def counted(self, rows: Rows, is_counted: Mask) -> None:
+    def counted(self, rows: ParsedRows, is_counted: Mask) -> None:
         offsets = self._offsets_of(rows)
         self._offsets.counted(rows, offsets, is_counted & ~np.isnan(offsets))
 
-    def finish(self, reader: Reader) -> None:
+    def finish(self, reader: FileReader) -> None:
         self._offsets.finish(is_vouched_for=self._as_new or self._known_files.has(self.fingerprint))
         super().finish(reader)
 
-    def _offsets_of(self, rows: Rows) -> Floats:
+    def _offsets_of(self, rows: ParsedRows) -> Floats:
         return (rows.numbers if self._are_numbers else rows.times)[self._covered.column]
 
 
