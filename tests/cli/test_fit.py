@@ -21,7 +21,7 @@ def test_the_saved_state_opens_in_python(cli, sales):
     np.testing.assert_allclose(model.coef, reference.coef_, rtol=1e-9)
     np.testing.assert_allclose(model.predict(sales), reference.predict(sales[NUMERIC]), rtol=1e-9)
     assert model.report.solver == "qr"
-    assert outcome.out == f"{model.summary()}\n" == cli("show state").out
+    assert outcome.out == f"{model.summary()}\n".replace("alpha=0", "--alpha 0") == cli("show state").out
     assert "'region' holds text" in outcome.err
     assert "Learned 600 rows" in outcome.err
 

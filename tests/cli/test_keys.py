@@ -154,4 +154,3 @@ def test_a_day_is_one_key_however_it_is_spelled(cli, stores, starter):
     np.testing.assert_allclose(printed(cli("predict state days.csv")).predicted_y, expected, rtol=1e-9)
     model = KeyedRidge.load("state").solve()
     np.testing.assert_allclose(model.predict(table[NUMERIC], keys=table.day), expected, rtol=1e-9)
-    assert "look alike" in cli(f"fit days.csv typed.parquet {FIT} --categorical day").err

@@ -81,3 +81,18 @@ def test_a_second_table_is_found_far_down_and_each_can_be_chosen(cli, sales, ass
     assert "give --lines 1-401 for the table above it, --lines 404- for" in cli.error("fit - --target y", stdin=text)
     for lines, table in [("1-401", first), ("404-", second)]:
         assert_batch_fit(cli.json(f"fit - --target y --lines {lines}", stdin=text), table.drop(columns="y"), table.y)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("label", ["", "Summe"])
+def test_a_last_row_that_adds_up_stops_the_run_whatever_its_label(cli, sales, assert_batch_fit, label):
+    table = sales[["region", "price", "y"]].copy()
+    table.loc[600] = [label, round(sales.price.sum()), round(sales.y.sum())]
+    table.to_csv("a.csv", index=False)
+    assert "line 602 is the sum of the rows above it; give --lines 1-601" in cli.error("fit a.csv --target y")
+    assert_batch_fit(cli.json("fit a.csv --target y --lines 1-601"), sales[["price"]], sales.y)
+    assert cli.json("fit a.csv --target y --totals keep")["n_rows"] == 601
+
+
+def test_a_last_row_of_indicators_is_no_total(cli):
+    assert cli.slope("fit -", stdin=b"x,y\n1,1\n" + b"0,0\n" * 9 + b"1,1\n") == pytest.approx(1)

@@ -81,3 +81,12 @@ def test_merged_states_keep_their_offsets_and_must_not_overlap(cli, sales):
     cli("fit b --target y --exclude id --out plain.ridge")
     cli("merge a.ridge plain.ridge --out state")
     assert "give --after" in cli.error(RESUME)
+
+
+def test_offsets_are_all_numbers_or_all_times(cli):
+    fit = "fit - --target y --resume --offset day --out state"
+    serial, iso = b"day,x,y\n45778,1,2\n45779,2,4\n", b"day,x,y\n2025-05-02,2,4\n2025-05-03,3,7\n"
+    assert "holds text, such as 'INV-1'; give --offset" in cli.error(fit, stdin=b"day,x,y\nINV-1,1,2\n")
+    assert "could count twice" in cli.error(f"{fit} --after 20250502", stdin=iso)
+    cli(fit, stdin=serial)
+    assert "has times, but the offsets before it are numbers" in cli.error(fit, stdin=iso)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from sklearn.linear_model import ElasticNet, Ridge
+from sklearn.linear_model import ElasticNet, Lasso, Ridge
 
 from streamridge import load
 
@@ -65,7 +65,7 @@ def test_a_cluster_keeps_its_fold_when_states_are_resumed_or_merged(cli, visits)
     assert_clustered(cli.json("fit late.parquet --resume --out early"), visits, folds)
 
     cli(f"fit early.csv {FIT} --errors cluster --out dealt")
-    assert "same --cluster" in cli.error("merge dealt late --out both")
+    assert "no --cluster, and it has --cluster name" in cli.error("merge dealt late --out both")
     assert "cannot change the cluster" in cli.error("fit late.parquet --resume --cluster name --out dealt")
 
 
@@ -140,6 +140,9 @@ def test_l1_is_saved_and_can_be_changed(cli, visits):
         ("--key user --l1 1", "without --key"),
         ("--errors cluster --l1 1", "no standard errors"),
         ("--l1 1 --tune", "give --alpha"),
+        ("--tune --l1s auto", "--folds 5"),
+        ("--l1s auto --folds 5", "for --tune or --plot"),
+        ("--key user --folds 5 --tune --l1s 1,2", "without --key"),
     ],
 )
 def test_questions_without_an_answer_are_refused_before_reading(cli, options, message):
@@ -149,3 +152,22 @@ def test_questions_without_an_answer_are_refused_before_reading(cli, options, me
 def test_a_state_without_folds_has_no_clusters(cli, visits):
     cli(f"fit all.csv {FIT} --out s")
     assert "--cluster NAME" in cli.error("show s --errors cluster")
+
+
+def test_l1_is_tuned_on_the_folds_and_saved(cli, visits):
+    l1s, X = [1, 40, 4000], visits[FEATURES]
+    result = cli.json("fit all.csv --target y --cluster user --folds 5 --tune --alphas 0 --l1s 1,40,4000 --out s")
+
+    def lasso(l1, rows):
+        return Lasso(l1 / (2 * rows.sum()), tol=1e-12).fit(X[rows], visits.y[rows])
+
+    def error(l1):
+        held_out = [visits.user % 5 == fold for fold in range(5)]
+        return sum(((lasso(l1, ~rows).predict(X[rows]) - visits.y[rows]) ** 2).sum() for rows in held_out) / 400
+
+    errors = list(map(error, l1s))
+    best = l1s[np.argmin(errors)]
+    assert result["tuning"]["errors"] == [pytest.approx(errors)]
+    assert result["tuning"]["best_l1"] == cli.json("show s")["targets"]["y"]["l1"] == best
+    assert predicted(cli("predict s all.csv")) == pytest.approx(lasso(best, visits.user >= 0).predict(X))
+    assert len(cli.json("show s --tune --l1s auto")["tuning"]["l1s"]) == 100

@@ -126,3 +126,23 @@ def test_hours_written_as_ten_digits_are_not_taken_for_seconds(cli):
     assert "%Y%m%d%H" in cli.error(f"{fit} --target y", stdin=text)
     slope = np.polyfit([1, 2, 4], [1, 5, 6], 1, w=np.sqrt([0.25, 0.5, 1]))[0]
     assert cli.slope(f"{fit} --time-format %Y%m%d%H", stdin=text) == pytest.approx(slope)
+
+
+def test_a_remembered_format_does_not_stop_typed_or_iso_times(cli, sales, assert_batch_fit):
+    table = sales.assign(when=HOURS)
+    table[:200].to_csv("a.csv", index=False, date_format="%d/%m/%y %H")
+    table[200:400].to_parquet("b.parquet")
+    table[400:].to_csv("c.csv", index=False)
+    cli(f"fit a.csv {BY_AGE} --out state --time-format", "%d/%m/%y %H")
+    result = cli.json("fit b.parquet c.csv --resume --out state")
+    assert_batch_fit(result, sales[NUMERIC], sales.y, weights=0.5 ** (np.arange(600)[::-1] / 48))
+
+
+def test_a_file_that_lacked_an_option_is_learned_once_it_is_given(cli, sales, assert_batch_fit):
+    table = sales.assign(when=HOURS)
+    table[:200].to_csv("a.csv", index=False)
+    table[200:].to_csv("b.csv", index=False, date_format="%d/%m/%y_%H")
+    cli(f"fit a.csv {BY_AGE} --out state")
+    assert "--time-format" in cli("fit b.csv --resume --out state").err
+    result = cli.json("fit b.csv --resume --out state --time-format %d/%m/%y_%H")
+    assert_batch_fit(result, sales[NUMERIC], sales.y, weights=0.5 ** (np.arange(600)[::-1] / 48))

@@ -17,13 +17,15 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _build_parser()
     options = parser.parse_args(argv)
     parser.prog += f" {options.command}"  # whose help an error points to
-    has_window = getattr(options, "window", None) is not None or getattr(options, "windows", None)
-    if "step" in options and bool(has_window) != (options.step is not None):
-        parser.error("--window and --step go together, as in --window 30d --step 1d")
+    windows = [size for size in getattr(options, "windows", [getattr(options, "window", None)]) if size is not None]
+    if "step" in options and set(map(type, windows or [None])) != {type(options.step)}:
+        parser.error("--window and --step go together, both in rows or both in time, as in --window 30d --step 1d")
     if "resume" in options and options.resume and not options.out:
         parser.error("--resume continues the state at --out; give --out STATE")
     if "tune" in options and options.alphas and not (options.tune or options.plot):
         parser.error("--alphas lists candidates for --tune or --plot; add one of those, or use --alpha")
+    if "tune" in options and options.l1s and (options.l1 or not (options.tune or options.plot)):
+        parser.error("--l1s lists candidates for --tune or --plot; give it with one of those, and without --l1")
     if "after" in options and options.after and not options.offset:
         parser.error("--after is a value of the --offset column; give --offset COLUMN")
     if "terms" in options and options.terms and (options.features or options.exclude or options.categorical):
@@ -113,7 +115,9 @@ def _add_backtest(parser: argparse.ArgumentParser) -> None:
     _add_columns(parser)
 
     group = _add_model(parser)
-    group.add_argument("--delay", type=values.span, default=0, metavar="SPAN", help="how late a target is known")
+    group.add_argument(
+        "--delay", type=values.span_or_zero, default=0, metavar="SPAN", help="how late a target is known"
+    )
     group.add_argument(
         "--min-rows", type=values.row_count, metavar="N", help="predict and score only from N rows or more"
     )
@@ -184,6 +188,7 @@ def _add_solving(parser: argparse.ArgumentParser, *, tuning: bool) -> None:
         group.add_argument(
             "--alphas", type=values.penalties, help="the candidates, with commas (default: a grid for the data)"
         )
+        group.add_argument("--l1s", type=values.l1_candidates, help="also choose l1: among these, or auto for a path")
         group.add_argument(
             "--plot", metavar="FILE", help="draw error and coefficients against alpha (.png, .svg, .pdf)"
         )

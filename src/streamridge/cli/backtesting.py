@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamridge import Backtest, Decay, InputError, Steps, Window
 from streamridge.cli.errors import CommandError
+from streamridge.cli.fixed_options import Memory
 from streamridge.cli.learning import FileLearner, named
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.reading.reader import ParsedRows, Request
@@ -18,7 +19,6 @@ from streamridge.cli.reading.table import FileTable, Floats, Mask, Texts
 from streamridge.cli.selection import ColumnRoles
 from streamridge.cli.writing import RowWriter
 
-Memory = Decay | Window | None
 NamedArrays = dict[str, NDArray[Any]]
 
 # Each run of a backtest copies its models and starts its threads, so blocks are gathered until they hold this much.

@@ -1,8 +1,8 @@
 """The columns that a model takes, and what each is read as."""
 
 import tomllib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamridge import InputError
 from streamridge.cli.errors import CommandError
+from streamridge.cli.reading.labels import own_spellings
 from streamridge.cli.reading.reader import ParsedRows, Request
 from streamridge.cli.reading.table import Floats
 from streamridge.terms import Category, Number, Term, read_term
@@ -35,6 +36,11 @@ class Inputs:
         labels = [name for name in uses if uses[name] <= {"label", "label or null"}]
         nullable = frozenset(name for name in uses if uses[name] <= {"number or null", "label or null"})
         return cls(tuple(uses), Request(numbers, labels, times, nullable))
+
+    def with_levels(self, levels: Mapping[str, Iterable[str | None]]) -> Self:
+        """For a model that already has these, by column."""
+        spellings = {name: own_spellings(of_column) for name, of_column in levels.items()}
+        return replace(self, request=replace(self.request, own_spellings=spellings))
 
     def columns(self, rows: ParsedRows, chosen: NDArray[Any] | slice) -> dict[str, NDArray[Any]]:
         read: dict[str, NDArray[Any]] = rows.numbers | {name: rows.labels[name] for name in self.request.labels}

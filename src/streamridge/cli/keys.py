@@ -1,10 +1,7 @@
 """The keys and the clusters of rows, from the text of their cells."""
 
-import re
 import zlib
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime, time
 from typing import Any
 
 import numpy as np
@@ -12,11 +9,9 @@ from numpy.typing import NDArray
 
 from streamridge import KeyedModel
 from streamridge.cli.errors import CommandError
-from streamridge.cli.reading.reader import ParsedRows
+from streamridge.cli.reading.labels import meaning, own_spellings, spelling
+from streamridge.cli.reading.reader import ParsedRows, Request
 from streamridge.cli.reading.table import Mask, Texts
-
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z|[-+][\d:]+)?)?")  # to a microsecond
 
 
 class KeyColumns:
@@ -24,7 +19,10 @@ class KeyColumns:
 
     def __init__(self, columns: Sequence[str], known: Iterable[Any]) -> None:
         self._columns = columns
-        self._by_cells = {_alone_or_together(cells_of(key)): key for key in known}
+        by_cells = {cells_of(key): key for key in known}
+        self._by_cells = {_alone_or_together(cells): key for cells, key in by_cells.items()}
+        spellings = dict(zip(columns, map(own_spellings, zip(*by_cells, strict=False)), strict=False))
+        self.request = Request(labels=columns, own_spellings=spellings)
 
     def of(self, rows: ParsedRows, chosen: NDArray[Any] | slice) -> Texts:
         """None for a row that lacks a part of its key."""
@@ -37,26 +35,6 @@ class KeyColumns:
         return np.fromiter(map(self._by_cells.__getitem__, cells), object, len(cells))
 
 
-def meaning(cell: str) -> int | datetime | str:
-    """A whole number or an ISO 8601 time as Python has it for a key, however the file's format spells it.
-
-    >>> meaning("2025-05-13") == meaning("2025-05-13 00:00:00.000000") == meaning("2025-05-13T02:00+02:00")
-    True
-    """
-    if _INTEGER.fullmatch(cell):
-        return int(cell)
-    if _ISO_TIME.fullmatch(cell):
-        with suppress(ValueError, OverflowError):
-            moment = datetime.fromisoformat(cell)
-            return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-    return cell
-
-
-def spelling(value: object) -> str:
-    """That of a midnight is its date."""
-    return str(value.date() if isinstance(value, datetime) and value.time() == time() else value)
-
-
 def _alone_or_together(parts: tuple[Any, ...]) -> Any:
     return parts[0] if len(parts) == 1 else parts
 
@@ -66,7 +44,7 @@ def folds_of(clusters: Texts, folds: int) -> NDArray[np.int64]:
 
     def fold_of(cell: str) -> int:
         value = meaning(cell)
-        return (value if isinstance(value, int) else zlib.crc32(spelling(value).encode())) % folds
+        return (value if isinstance(value, int) else zlib.crc32(cell.encode())) % folds
 
     by_cell = {cell: fold_of(cell or "") for cell in set(clusters)}
     return np.fromiter(map(by_cell.__getitem__, clusters), np.int64, len(clusters))

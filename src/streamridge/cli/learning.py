@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from streamridge import Decay, KeyedRidge, StreamingRidge, Window
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
+from streamridge.cli.fixed_options import Memory, as_typed
 from streamridge.cli.inputs import as_datetimes, read_terms
-from streamridge.cli.keys import KeyColumns, check_key, folds_of, meaning, spelling
+from streamridge.cli.keys import KeyColumns, check_key, folds_of
 from streamridge.cli.memos import Stream, remember_options
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.progress import progress_bar
@@ -90,6 +91,7 @@ class FileLearner:
         table = reader.table
         selection = self._selection = self._selection or self._select(reader)
         request = self._request(selection, table) + file_pass.request(reader)
+        request += self._keys.request if self._keys else Request()
         with progress_bar(table.name) as advance:
             for rows in reader.read(replace(request, watched=unused_columns(table, selection, self._options))):
                 is_new = ~file_pass.known(rows)
@@ -167,8 +169,7 @@ def _look_alike_levels(ridge: Stream) -> Iterator[str]:
     """They stay apart, since letter case can matter, but more often one is a slip."""
     first_spelling: dict[str, str] = {}
     for feature in ridge.features:
-        column, _, level = feature.rpartition("=")
-        key = re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", f"{column}={spelling(meaning(level))}").casefold())
+        key = re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", feature).casefold())
         if first_spelling.setdefault(key, feature) != feature:
             yield f"{first_spelling[key]!r} and {feature!r} look alike, but were fitted apart"
 
@@ -184,7 +185,7 @@ def _new_model(options: argparse.Namespace, **arguments: Any) -> Stream:
 
 def _model_arguments(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments of StreamingRidge that the user gave: those fixed by the first row, and those that can change."""
-    memory: Decay | Window | None = None
+    memory: Memory = None
     if options.half_life is not None:
         memory = Decay(options.half_life)
     elif options.window is not None:
@@ -202,7 +203,8 @@ def _check_unchanged(ridge: Stream, fixed: dict[str, Any], options: argparse.Nam
     for name, value in fixed.items():
         if (saved := getattr(ridge.options, name)) != value:
             raise CommandError(
-                f"{options.out} was started with {name} {saved}, which --resume cannot change to {value}"
+                f"{options.out} was started with {as_typed(name, saved)}, "
+                f"which --resume cannot change to {as_typed(name, value)}"
             )
     check_key(isinstance(ridge, KeyedRidge), options.key, options.out)
     borrow = ridge.borrow if isinstance(ridge, KeyedRidge) else 0

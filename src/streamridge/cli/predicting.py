@@ -20,6 +20,8 @@ from streamridge.cli.selection import named_columns
 from streamridge.cli.solving import fitted, open_for_solving
 from streamridge.terms import Term, read_term, write_term
 
+_NO_BOUNDS = "some predictions have no bounds; those need classical errors, so enough rows and no --half-life or --l1"
+
 
 class FilePredictor:
     def __init__(self, options: argparse.Namespace, omissions: Omissions, level: float | None = None) -> None:
@@ -35,7 +37,7 @@ class FilePredictor:
             raise CommandError("--interval needs the state of keys that borrow nothing and share no slopes")
         self.targets = model.targets
         description = json.loads((model[_key_with_a_fit(model)] if isinstance(model, KeyedModel) else model).to_json())
-        self._inputs = Inputs.of_terms(map(_term, description["terms"]))
+        self._inputs = Inputs.of_terms(map(_term, description["terms"])).with_levels(description["levels"])
         labels = self._inputs.request.labels
         self._levels = {name: set(levels) for name, levels in description["levels"].items() if name in labels}
         self._keys = KeyColumns((), ())
@@ -45,9 +47,8 @@ class FilePredictor:
     def request(self, table: FileTable) -> Request:
         if not isinstance(self._model, KeyedModel):
             return self._inputs.request
-        columns = named_columns(table, self._options.key)
-        self._keys = KeyColumns(columns, self._model.keys)
-        return self._inputs.request + Request(labels=columns)
+        self._keys = KeyColumns(named_columns(table, self._options.key), self._model.keys)
+        return self._inputs.request + self._keys.request
 
     def predict(self, rows: ParsedRows, usable: Mask, table: FileTable) -> Floats:
         """A column for each target and for each of their bounds. NaN where there is no prediction."""
@@ -67,6 +68,8 @@ class FilePredictor:
         else:
             bounds = () if self._level is None else self._model.predict_interval(columns, self._level)
             results[usable] = np.column_stack([self._model.predict(columns), *bounds])
+        if self._level is not None:
+            self._note_lacking_bounds(results)
         return results
 
     def _by_key(self, model: KeyedModel, columns: dict[str, Any], keys: Texts, width: int) -> Floats:
@@ -84,6 +87,11 @@ class FilePredictor:
             for key, own in _rows_by_key(keys, np.isfinite(predictions).all(axis=1)).items():
                 bounds[own] = np.column_stack(self._state[key].solve().predict_interval(some(own), self._level))
         return results
+
+    def _note_lacking_bounds(self, results: Floats) -> None:
+        predicted, lower, _ = np.split(np.isfinite(results), 3, axis=1)
+        if (predicted & ~lower).any() and _NO_BOUNDS not in self._omissions.notes:
+            self._omissions.notes.append(_NO_BOUNDS)
 
     def _note_new_levels(self, columns: dict[str, Any], table: FileTable) -> None:
         for name, levels in list(self._levels.items()):

@@ -25,14 +25,17 @@ class FitQuestion:
         l1 = options.l1 or saved.get("l1", [0.0])
         shared = saved.get("shared", False) if options.shared is None else options.shared
         usual_errors = saved.get("errors", "cluster" if getattr(options, "cluster", None) else "classical")
-        shows_errors = "errors" in options and not any(l1) and shared == isinstance(ridge, KeyedRidge)
+        tunes_l1 = bool(getattr(options, "l1s", None))
+        shows_errors = "errors" in options and not (any(l1) or tunes_l1) and shared == isinstance(ridge, KeyedRidge)
         errors: Any = getattr(options, "errors", None) or (usual_errors if shows_errors else "classical")
         question = cls(errors, l1, shared, _features(ridge, getattr(options, "only", [])))
-        question._check(ridge, tunes=bool(getattr(options, "tune", None) or getattr(options, "plot", None)))
+        tunes = bool(getattr(options, "tune", None) or getattr(options, "plot", None))
+        question._check(ridge, tunes=tunes, tunes_l1=tunes_l1)
         return question
 
-    def _check(self, ridge: Stream, *, tunes: bool) -> None:
-        is_keyed, is_clustered, has_l1 = isinstance(ridge, KeyedRidge), self.errors == "cluster", any(self.l1)
+    def _check(self, ridge: Stream, *, tunes: bool, tunes_l1: bool) -> None:
+        is_keyed, is_clustered = isinstance(ridge, KeyedRidge), self.errors == "cluster"
+        has_l1 = any(self.l1) or tunes_l1
         if self.shared and not is_keyed:
             raise CommandError("--shared fits an intercept for each key; fit the files with --key NAMES")
         if is_keyed and (has_l1 or self.features):
@@ -45,10 +48,12 @@ class FitQuestion:
             raise CommandError("a fit with --l1 has no standard errors; give --l1 0, and the --features that it keeps")
         if tunes and isinstance(ridge, KeyedRidge) and ridge.borrow and not ridge.options.folds:
             raise CommandError("keys that borrow are tuned on folds; fit the files with --folds 5, or use `backtest`")
-        if tunes and (has_l1 or self.shared or self.features):
-            raise CommandError(
-                "--tune and --plot are for the fit on all the features, with --l1 0 and --no-shared; give --alpha"
-            )
+        if tunes_l1 and not ridge.options.folds:
+            raise CommandError("l1 is tuned on folds; fit the files with --folds 5")
+        if tunes and has_l1 and not tunes_l1:
+            raise CommandError("--tune and --plot try l1 only among --l1s; give that, or --l1 0, or give --alpha")
+        if tunes and (self.shared or self.features):
+            raise CommandError("--tune and --plot are for the fit on all the features, with --no-shared; give --alpha")
 
     def save_in(self, ridge: Stream) -> None:
         replace_memos(ridge, _MEMO, {"last": {"errors": self.errors, "l1": self.l1, "shared": self.shared}})

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from streamridge import KeyedModel, RidgeModel, SharedModel
-from streamridge.cli.keys import cells_of, spelling
+from streamridge.cli.advice import notes_in_options
+from streamridge.cli.keys import cells_of
 from streamridge.cli.omissions import counted
+from streamridge.cli.reading.labels import spelling
 from streamridge.cli.states import Model
 
 _FIGURES_PER_TARGET = ("r2", "residual_sd", "effective_df")
@@ -45,7 +47,11 @@ class Result:
 
     def as_text(self, most_keys: int | None = None) -> str:
         model = self.model
-        table = str(model.summary()) if isinstance(model, RidgeModel | SharedModel) else _keyed_table(model, most_keys)
+        table = (
+            notes_in_options(str(model.summary()))
+            if isinstance(model, RidgeModel | SharedModel)
+            else _keyed_table(model, most_keys)
+        )
         return "\n".join(filter(None, [table, str(self.clusters or ""), self.unsolved, self.tuned_by]))
 
 

@@ -71,6 +71,7 @@ def resumed_columns(ridge: Stream, table: FileTable, options: argparse.Namespace
     declared = tuple(ridge.columns[key] if isinstance(key, int) else key for key in ridge.options.categorical)
     terms = ridge.options.terms
     inputs = Inputs.of_terms(terms) if terms else Inputs.of_columns(ridge.columns, declared)
+    inputs = inputs.with_levels({name: _levels(ridge, name) for name in inputs.request.labels})
     key = named_columns(table, options.key)
     saved = ColumnRoles(inputs, declared, ridge.targets, weights, time, key, cluster, bool(terms))
     targets, categorical, features, excluded = (
@@ -95,6 +96,10 @@ def resumed_columns(ridge: Stream, table: FileTable, options: argparse.Namespace
                 f"--resume cannot change the {what} of {options.out}, which has {listing(names) or 'none'}"
             )
     return saved
+
+
+def _levels(ridge: Stream, column: str) -> list[str]:
+    return [feature.removeprefix(f"{column}=") for feature in ridge.features if feature.startswith(f"{column}=")]
 
 
 def _check(selection: ColumnRoles, reader: FileReader) -> None:

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamridge import KeyedRidge, NoDataError, StreamridgeError
+from streamridge.cli.advice import in_options
 from streamridge.cli.errors import CommandError
 from streamridge.cli.keys import cells_of, have_fits
 from streamridge.cli.memos import Stream, recall
 from streamridge.cli.omissions import counted
 from streamridge.cli.questions import FitQuestion
+from streamridge.cli.reading.table import Floats
 from streamridge.cli.results import ClusterColumn, Result
 from streamridge.cli.states import Model, check_output, open_state
 from streamridge.files import replacing
@@ -42,19 +44,29 @@ def save_plot(figure: "Figure", path: str) -> None:
 
 
 def solve(ridge: Stream, question: FitQuestion, options: argparse.Namespace) -> Result:
-    """Under --tune, this also sets the state's alpha to the best one."""
+    """Under --tune, this also sets the state's alpha to the best one, and with --l1s its l1."""
     if not (options.tune or options.plot):
         return _result(ridge, question)
-    tuning = ridge.tune(options.alphas)
+    l1s: dict[str, Any] = {"l1s": options.l1s} if options.l1s else {}
+    tuning = ridge.tune(options.alphas, **l1s)
     if options.plot:
         save_plot(tuning.plot(), options.plot)
     curve = {"alphas": tuning.alphas, "errors": tuning.errors, "best_alpha": tuning.best_alpha}
+    curve |= {"l1s": tuning.l1s, "best_l1": tuning.best_l1} if l1s else {}
     if not options.tune:
         return replace(_result(ridge, question), curve=curve)
     ridge.configure(alpha=tuning.best_alpha)
-    span = f"{len(tuning.alphas)} values from {min(tuning.alphas):.3g} to {max(tuning.alphas):.3g}"
-    tuned_by = f"Alpha was chosen by {tuning.method} among {span}."
+    tuned_by = f"Alpha was chosen by {tuning.method} among {_extent(tuning.alphas)}."
+    if tuning.l1s is not None:
+        question = replace(question, l1=[tuning.best_l1])
+        question.save_in(ridge)
+        tuned_by += f" So was l1, among {_extent(tuning.l1s)}."
     return replace(_result(ridge, question), curve=curve, tuned_by=tuned_by)
+
+
+def _extent(candidates: Floats) -> str:
+    least, greatest = candidates.min(), candidates.max()
+    return f"{len(candidates)} values from {least:.3g} to {greatest:.3g}" if least < greatest else f"only {least:.3g}"
 
 
 def _result(ridge: Stream, question: FitQuestion) -> Result:
@@ -66,7 +78,8 @@ def _result(ridge: Stream, question: FitQuestion) -> Result:
         if question.errors == "classical":
             raise
         replace(question, errors="classical").answer(ridge)  # it raises if the rows are what is lacking
-        raise CommandError(f"{error}; or give --errors classical") from error
+        remedy = "" if "classical" in str(error) else "; or give --errors classical"
+        raise CommandError(f"{error}{remedy}") from error
     columns = recall(ridge, "cluster") if question.errors == "cluster" else []
     return Result(model, clusters=ClusterColumn(columns[0], ridge.options.folds) if columns else None)
 
@@ -88,7 +101,8 @@ def _result_by_key(ridge: KeyedRidge) -> Result:
         if len(unsolved) == len(model.keys):
             raise
         example = ", ".join(cells_of(unsolved[0]))
-        return Result(model, unsolved=f"No fit for {counted(len(unsolved), 'key')}, such as {example!r}: {error}")
+        reason = in_options(str(error))
+        return Result(model, unsolved=f"No fit for {counted(len(unsolved), 'key')}, such as {example!r}: {reason}")
     return Result(model)
 
 

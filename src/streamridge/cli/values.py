@@ -23,7 +23,17 @@ def penalties(text: str) -> list[float]:
     return values
 
 
+def l1_candidates(text: str) -> list[float] | str:
+    return text if text == "auto" else penalties(text)
+
+
 def span(text: str) -> RowsOrTime:
+    if not (length := span_or_zero(text)):
+        raise argparse.ArgumentTypeError(f"expected more than zero, such as 5000 or 7d, but got {text!r}")
+    return length
+
+
+def span_or_zero(text: str) -> RowsOrTime:
     if text.isdecimal():
         return int(text)
     if match := re.fullmatch(rf"(\d{{1,8}}(?:\.\d+)?)({'|'.join(_SECONDS_IN)})", text):

@@ -7,14 +7,14 @@ import sys
 from contextlib import nullcontext
 from typing import Any
 
-from streamridge import Backtest, Decay
-from streamridge.cli.backtesting import Backtester, Memory
+from streamridge import Backtest
+from streamridge.cli.backtesting import Backtester
 from streamridge.cli.files import Files
+from streamridge.cli.fixed_options import memory_options
 from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.results import aligned, plain
 from streamridge.cli.solving import check_tuning_options, save_plot
 from streamridge.cli.states import check_output, check_state_output, text_output
-from streamridge.cli.values import span_text
 from streamridge.cli.writing import RowWriter
 
 
@@ -58,19 +58,10 @@ def _check_outputs(options: argparse.Namespace, inputs: list[str]) -> None:
 
 def _candidates(test: Backtest[Any]) -> list[dict[str, Any]]:
     return [
-        _spans(memory) | {"alpha": alpha, "rmse": math.sqrt(error)}
+        memory_options(memory) | {"alpha": alpha, "rmse": math.sqrt(error)}
         for memory, errors in zip(test.memories, test.errors, strict=True)
         for alpha, error in zip(test.alphas, errors, strict=True)
     ]
-
-
-def _spans(memory: Memory) -> dict[str, str]:
-    """The options that give `fit` this memory."""
-    if memory is None:
-        return {}
-    if isinstance(memory, Decay):
-        return {"half_life": span_text(memory.half_life)}
-    return {"window": span_text(memory.size), "step": span_text(memory.step)}
 
 
 def _as_text(candidates: list[dict[str, Any]], winner: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from streamridge import KeyedModel
 from streamridge.cli.errors import CommandError
-from streamridge.cli.keys import spelling
+from streamridge.cli.reading.labels import spelling
 from streamridge.cli.solving import fitted, open_for_solving
 from streamridge.cli.states import check_output, text_output
 from streamridge.files import replacing

@@ -53,11 +53,11 @@ def _solve_and_save(ridge: Stream, question: FitQuestion, omissions: Omissions, 
     question.save_in(ridge)
     try:
         result = solve(ridge, question, options)
-    except NoDataError as error:
-        raise CommandError(f"there are no rows to fit: {omissions.in_short() or error}") from error
     except ClockError as error:
-        raise CommandError(f"{error} (nothing was saved; if that time is in these files, mend it there)") from error
+        raise CommandError(f"{error} (nothing was saved)") from error
     except StreamridgeError as error:
+        if isinstance(error, NoDataError) and not ridge.n_rows:
+            raise CommandError(f"there are no rows to fit: {omissions.in_short() or error}") from error
         if not options.out or has_content(options.out):
             raise
         ridge.save(options.out)  # the pass may have taken hours, or have drained a pipe

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from streamridge import MergeError
 from streamridge.cli.errors import CommandError
-from streamridge.cli.memos import Stream, recall
+from streamridge.cli.fixed_options import first_difference
+from streamridge.cli.memos import Stream
 from streamridge.cli.omissions import counted
 from streamridge.cli.resuming.replays import check_apart, drop_partial_offsets
 from streamridge.cli.states import alone_with, check_state_output, open_stream
@@ -31,15 +32,11 @@ def _merged(options: argparse.Namespace) -> Stream:
     for path in others:
         other, refusal = open_stream(path), f"cannot merge {path} into the states before it"
         check_apart(merged, other, refusal, as_new=options.as_new)
-        if _cluster_column(merged) != _cluster_column(other):
-            raise CommandError(f"{refusal}: a cluster would be split among folds; fit them with the same --cluster")
+        if difference := first_difference(merged, other):
+            raise CommandError(f"{refusal}: they have {difference[0]}, and it has {difference[1]}; fit them alike")
         drop_partial_offsets(merged, other)
         try:
-            merged.merge(other)  # type: ignore[arg-type]  # it refuses the other kind
+            merged.merge(other)  # type: ignore[arg-type]  # they are of one kind
         except MergeError as error:
             raise CommandError(f"{refusal}: {error}") from error
     return merged
-
-
-def _cluster_column(ridge: Stream) -> set[str]:
-    return {name.casefold() for name in recall(ridge, "cluster")}

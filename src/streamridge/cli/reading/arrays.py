@@ -5,14 +5,13 @@ import pandas where it is installed, which costs more memory than the rest of th
 """
 
 import json
-import re
-import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from streamridge.cli.reading.cells import COMMA, POINT
 from streamridge.cli.reading.table import Floats, Mask, Texts
@@ -25,9 +24,6 @@ def _plain_number(marks: str) -> str:
 
 _PLAIN = {POINT: _plain_number(POINT), COMMA: _plain_number(COMMA), None: _plain_number("")}
 _PLAIN_EITHER_WAY = _plain_number(POINT + COMMA)
-_UNSEEN = str.maketrans("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}", "  ", "\0\N{ZERO WIDTH SPACE}")
-_PLAIN_LEVEL = r"^[\w-]+$"  # to Arrow, ASCII alone
-_WHOLE_FLOAT = re.compile(r"^(-?(?:0|[1-9][0-9]*))[.,](?!000$)0+$")  # 1.000 may be a thousand
 
 
 def plain_numbers(cells: pa.Array, mark: str | None) -> Floats:
@@ -73,17 +69,10 @@ def text_cells(cells: pa.Array, where: Mask | None = None) -> Texts:
     return np.array([cell or "" for cell in _strings(cells).to_pylist()], dtype=object)
 
 
-def label_cells(cells: pa.Array, missing: Collection[str]) -> Texts:
-    """The cells as levels of a category, with "" for a missing one. Cells that look alike are one level."""
+def distinct_cells(cells: pa.Array) -> tuple[pa.Array, NDArray[np.intp]]:
+    """Each text once, and which of them each cell has."""
     encoded = pc.dictionary_encode(_strings(cells), null_encoding="encode")
-    levels = list(text_cells(encoded.dictionary))
-    # A column of keys has thousands of levels in each block, and few of them need any work.
-    for number in np.flatnonzero(~matching(encoded.dictionary, _PLAIN_LEVEL)).tolist():
-        level = unicodedata.normalize("NFC", levels[number].translate(_UNSEEN).strip())
-        levels[number] = "" if level in missing else _WHOLE_FLOAT.sub(r"\1", level)  # a gap makes pandas write 1 as 1.0
-    if missing:
-        levels = ["" if level in missing else level for level in levels]
-    return np.array(levels, dtype=object)[np.asarray(np.from_dlpack(encoded.indices), dtype=np.intp)]
+    return encoded.dictionary, np.asarray(np.from_dlpack(encoded.indices), dtype=np.intp)
 
 
 def matching(cells: pa.Array, pattern: str) -> Mask:

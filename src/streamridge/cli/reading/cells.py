@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 POINT, COMMA = ".", ","
+BOOLEANS = {"true": True, "false": False}
 
-_BOOLEANS = {"true": 1.0, "false": 0.0}
 _CURRENCY = re.compile(r" *(?:(?:us|ca?|au?|nz|hk|sg?|nt|mx|r)?\$|[€£¥₹]) *")
 _DIGITS_AND_POINT = re.compile(r"-?\d*\.(\d\d?|\d{4,})")  # the usual cell, which needs none of the tidying
 _MINUS_ELSEWHERE = re.compile(r"\((.+)\)|(.+)-")
@@ -38,8 +38,8 @@ def readings(cell: str) -> dict[str, float]:
     if _DIGITS_AND_POINT.fullmatch(cell):
         return {POINT: float(cell)}
     text = unicodedata.normalize("NFKC", cell).strip().lower().replace("\N{MINUS SIGN}", "-")
-    if text in _BOOLEANS:
-        return dict.fromkeys(_NUMBER, _BOOLEANS[text])
+    if text in BOOLEANS:
+        return dict.fromkeys(_NUMBER, float(BOOLEANS[text]))
     text, has_currency = _CURRENCY.subn("", text, count=1)
     if has_currency and text == "-":  # the accountant's zero
         text = "0"

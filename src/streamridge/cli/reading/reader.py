@@ -1,7 +1,7 @@
 """A table's cells as numbers, labels and times, with the reason for each cell that is unusable."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamridge.cli.reading.arrays import count_numbers, label_cells, plain_numbers, text_cells
+from streamridge.cli.reading.arrays import count_numbers, plain_numbers, text_cells
 from streamridge.cli.reading.cells import POINT, mostly_numbers
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.decimals import DecimalMarks
+from streamridge.cli.reading.labels import LabelColumn
 from streamridge.cli.reading.table import Block, FileTable, Floats, Mask, Texts
 from streamridge.cli.reading.times import TimeColumn
-from streamridge.cli.reading.totals import TOTAL, Totals
+from streamridge.cli.reading.totals import TOTAL, LastRow, Totals
 
 _SAMPLE_CELLS = 100
 _LARGEST = 1e120  # a model refuses values from here on
@@ -31,6 +32,7 @@ class Request:
     nullable: frozenset[str] = frozenset()  # of the numbers and labels: those in which a gap is no fault
     verbatim: Sequence[str] = ()
     watched: Sequence[str] = ()  # not read, but the numbers in them are counted
+    own_spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of the labels, by column
 
     @property
     def names(self) -> list[str]:
@@ -45,6 +47,7 @@ class Request:
             (self.nullable | other.nullable) - required,
             [*self.verbatim, *other.verbatim],
             [*self.watched, *other.watched],
+            {**self.own_spellings, **other.own_spellings},
         )
 
 
@@ -114,11 +117,15 @@ class FileReader:
         return self._read_blocks(Totals(self.table, self._label_columns(numeric), self._conventions))
 
     def _read_blocks(self, totals: Totals) -> Iterator[ParsedRows]:
+        last_row = LastRow(self.table, self._conventions)
         for block in chain(filter(None, [self._first]), self.table.blocks):
             rows = self._read_block(block)
-            rows.blame(TOTAL, totals.among(block, list(rows.numbers.values()), rows.faulty()))
+            numbers = list(rows.numbers.values())
+            rows.blame(TOTAL, totals.among(block, numbers, rows.faulty()))
+            last_row.see(rows.lines, numbers, ~rows.faulty())
             yield rows
         totals.finish()
+        last_row.finish()
 
     def _label_columns(self, numbers: set[str]) -> set[str]:
         """Where the word Total would stand: in the first column, or the first that holds text."""
@@ -155,9 +162,7 @@ class FileReader:
         if not self._missing_numbers and np.abs(values).max() < _LARGEST:
             return values
         unread = sound & np.isnan(values)  # gaps, words, and numbers such as 1,200 or $5
-        texts = np.full(len(values), None)
-        texts[unread] = text_cells(cells, unread)
-        gaps = self._gaps(texts, unread)
+        texts, gaps = self._texts_and_gaps(cells, unread)
         others = np.flatnonzero(unread & ~gaps)
         self._marks.observe(column, texts[others])
         values[others] = [self._marks.value(column, texts[row], rows.lines[row]) for row in others]
@@ -171,30 +176,35 @@ class FileReader:
 
     def _read_labels(self, rows: ParsedRows, name: str, cells: pa.Array, sound: Mask) -> Texts:
         """Only the user's markers mean missing here: NA is also a country, and None a common level."""
-        labels = label_cells(cells, missing=self._conventions.missing)
+        times, own_spellings = self._time_column(self._columns[name]), self._request.own_spellings.get(name, {})
+        labels = LabelColumn(times, self._conventions, own_spellings).labels(cells, rows.lines)
         self._blame_gaps(rows, name, sound & (labels == ""))
         labels[~sound | (labels == "")] = None
         return labels
 
     def _read_times(self, rows: ParsedRows, name: str, cells: pa.Array, sound: Mask) -> Floats:
         column = self._columns[name]
-        if column not in self._time_columns:
-            self._time_columns[column] = TimeColumn(self.table, column, self._conventions, self._marks.of(column))
-        times = np.where(sound, self._time_columns[column].seconds(cells, rows.lines), np.nan)
+        times = np.where(sound, self._time_column(column).seconds(cells, rows.lines), np.nan)
         unread = sound & np.isnan(times)
-        texts = np.full(len(times), None)
-        texts[unread] = text_cells(cells, unread)
-        gaps, time_format = self._gaps(texts, unread), self._conventions.time_format
+        texts, gaps = self._texts_and_gaps(cells, unread)
+        time_format = self._conventions.time_format
         expected = f"a time like {time_format}" if time_format else "a date with its year in full (see --time-format)"
         self._blame_gaps(rows, name, gaps)
         rows.blame(f"{column!r} is not {expected}", unread & ~gaps, name, texts)
         return times
 
+    def _time_column(self, column: str) -> TimeColumn:
+        if column not in self._time_columns:
+            self._time_columns[column] = TimeColumn(self.table, column, self._conventions, self._marks.of(column))
+        return self._time_columns[column]
+
     def _blame_gaps(self, rows: ParsedRows, name: str, gaps: Mask) -> None:
         if name not in self._request.nullable:
             rows.blame(f"{self._columns[name]!r} is missing", gaps, name)
 
-    def _gaps(self, cells: Texts, among: Mask) -> Mask:
-        gaps = among.copy()
-        gaps[among] = [self._conventions.is_gap(cell) for cell in cells[among]]
-        return gaps
+    def _texts_and_gaps(self, cells: pa.Array, among: Mask) -> tuple[Texts, Mask]:
+        """The other cells are None, and no gaps."""
+        texts, gaps = np.full(len(among), None), among.copy()
+        texts[among] = text_cells(cells, among)
+        gaps[among] = list(map(self._conventions.is_gap, texts[among]))
+        return texts, gaps

@@ -39,21 +39,22 @@ class TimeColumn:
 
     def seconds(self, cells: pa.Array, lines: NDArray[np.int64]) -> Floats:
         """Times are UTC unless they name an offset. A cell that holds none gives NaN."""
-        if time_format := self._conventions.time_format:
-            texts = list(text_cells(cells))
-            by_text = {text: _formatted(text.strip(), time_format) for text in set(texts)}
-            return np.array([by_text[text] for text in texts])
+        if self._conventions.time_format:
+            return np.array(self.of_texts(text_cells(cells), lines))
         if (times := epoch_seconds(cells)) is not None:
             return times
         numbers = plain_numbers(cells, self._decimal)
         is_text = np.isnan(numbers)
         times = self._counted(numbers, lines)
         if is_text.any():
-            times[is_text] = self._written(text_cells(cells, is_text), lines[is_text])
+            times[is_text] = self.of_texts(text_cells(cells, is_text), lines[is_text])
         return times
 
-    def _written(self, texts: Texts, lines: NDArray[np.int64]) -> list[float]:
-        """dateutil is slow, so each date and each time of day is read only once."""
+    def of_texts(self, texts: Texts, lines: NDArray[np.int64]) -> list[float]:
+        """strptime and dateutil are slow, so neither is asked the same thing twice."""
+        if time_format := self._conventions.time_format:
+            by_text = {text: _formatted_or_iso(text.strip(), time_format) for text in set(texts)}
+            return [by_text[text] for text in texts]
         halves = [_date_and_time_of_day(text.strip()) for text in texts]
         first_lines = {date: line for (date, _), line in zip(halves[::-1], lines[::-1].tolist(), strict=True)}
         self._settle_order(first_lines)
@@ -116,6 +117,12 @@ def _formatted(text: str, time_format: str) -> float:
         return _timestamp(datetime.strptime(text, time_format))
     except ValueError:
         return math.nan
+
+
+def _formatted_or_iso(text: str, time_format: str) -> float:
+    """A state remembers its format, but the next file may be Parquet, or saved by another program."""
+    seconds = _formatted(text, time_format)
+    return iso_seconds(text) if math.isnan(seconds) and "-" in text else seconds
 
 
 def _date_and_time_of_day(text: str) -> tuple[str, str]:

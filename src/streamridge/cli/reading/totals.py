@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.arrays import text_matching
@@ -15,6 +16,7 @@ _LABEL = r"(?i)^\s*(grand |sub-?)?totals?\b"
 _BARE_LABEL = r"(?i)^\s*totals?\W*$"  # unlike "Total fat", it raises a doubt even if the row is no sum
 _LABEL_OF_NOTHING_ELSE = r"(?i)^\s*(grand |sub-?)total"
 _ROUNDING = 0.005  # published rows are rounded after they were added
+_FEWEST_ROWS_ADDED = 5  # in 1, 2, 3 the last is also the sum
 
 
 class Totals:
@@ -86,3 +88,33 @@ class Totals:
             if 2 * agreeing.sum() >= max(np.count_nonzero(row), 1):
                 return True
         return False
+
+
+class LastRow:
+    """Stops at a last row that adds up, though it has no label or one in another language.
+
+    It must be shown a table's blocks in order, and then be told to `finish`.
+    """
+
+    def __init__(self, table: FileTable, conventions: Conventions) -> None:
+        self._table, self._first_line = table, conventions.lines.first
+        self._is_wanted = table.separator is not None and conventions.totals != "keep"
+        self._rows = self._line = 0
+        self._last = self._sums = self._greatest = np.zeros(1)  # of each column: the last row, and those above it
+
+    def see(self, lines: NDArray[np.int64], numbers: list[Floats], usable: Mask) -> None:
+        if not (self._is_wanted and numbers and usable.any()):
+            return
+        values = np.array(numbers) if usable.all() else np.array(numbers)[:, usable]
+        self._sums = self._sums + self._last + values[:, :-1].sum(axis=1)
+        self._greatest = np.maximum(np.maximum(self._greatest, self._last), values[:, :-1].max(axis=1, initial=0))
+        self._last, self._line, self._rows = values[:, -1], lines[usable][-1], self._rows + values.shape[1]
+
+    def finish(self) -> None:
+        # Among small whole numbers a row can be the sum by chance, but then it is seldom also the greatest.
+        agreeing = np.count_nonzero(np.isclose(self._last, self._sums, _ROUNDING, 0) & (self._last > self._greatest))
+        if self._rows > _FEWEST_ROWS_ADDED and agreeing >= max(len(self._last) / 2, 2):
+            raise CommandError(
+                f"{self._table.place(self._line)} is the sum of the rows above it; give --lines "
+                f"{self._first_line}-{self._line - 1} if it is a total, or --totals keep to use it"
+            )

@@ -33,6 +33,7 @@ class Covered:
         self.spans: list[OffsetSpan] = []  # in order, and apart
         self.rows_at: dict[float, Counter[str]] = {}  # digests of the rows at each end of a span
         memos = [memo for memo in recall(ridge, "offsets") if memo["column"].casefold() == column.casefold()]
+        self._kind: str | None = memos[0]["kind"] if memos else None
         rows_at = [
             (end, Counter[str](rows)) for memo in memos for end, rows in zip(memo["span"], memo["rows"], strict=True)
         ]
@@ -43,12 +44,22 @@ class Covered:
         memos = {
             str(list(span)): {
                 "column": self.column,
+                "kind": self._kind,
                 "span": list(span),
                 "rows": [dict(self.rows_at[end]) for end in span],
             }
             for span in self.spans
         }
         replace_memos(ridge, "offsets", memos)
+
+    def expect(self, kind: str, where: str) -> None:
+        """A day can also be 45778, 20250501 or a count since 1970, and none of those compares with a time."""
+        self._kind = self._kind or kind
+        if kind != self._kind:
+            raise CommandError(
+                f"{where} has {kind}, but the offsets before it are {self._kind}, so rows could count twice; "
+                "write them all in one way"
+            )
 
     def add(self, spans: Iterable[OffsetSpan], rows_at: Iterable[tuple[float, Counter[str]]]) -> None:
         joined: list[OffsetSpan] = []

@@ -1,0 +1,114 @@
+"""A column of levels or keys, in which each value has one spelling whatever wrote the file."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, time, timedelta
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from streamridge.cli.reading.arrays import distinct_cells, matching, text_cells
+from streamridge.cli.reading.cells import BOOLEANS
+from streamridge.cli.reading.conventions import Conventions
+from streamridge.cli.reading.table import Texts
+from streamridge.cli.reading.times import TimeColumn
+
+_UNSEEN = str.maketrans("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}", "  ", "\0\N{ZERO WIDTH SPACE}")
+_NEEDS_NO_TIDYING = r"^[\w-]+$"  # to Arrow, ASCII alone
+_WHOLE_FLOAT = re.compile(r"^(-?(?:0|[1-9][0-9]*))[.,](?!000$)0+$")  # 1.000 may be a thousand
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_WITH_EXPONENT = re.compile(r"-?[1-9](\.\d+)?e\+(0\d|1[0-4])")  # R writes 1e+05, and Arrow a long ID in a float column
+_WHOLE_SECOND = re.compile(r"(\d\d:\d\d:\d\d)\.0+")  # a typed time of day
+_TIME_OF_DAY = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?"  # to a microsecond, which is all that Python keeps
+_ISO_TIME = re.compile(rf"\d{{4}}-\d\d-\d\d([T ]{_TIME_OF_DAY}(Z|[-+][\d:]+)?)?")
+
+# dateutil finds a date in almost any code, so it is asked only about cells that have a day, a month and a year.
+_WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_NUMBER, _YEAR, _BREAK = r"[0-3]?\d", r"(19|20)?\d\d", r"[-/., ]+"
+_DATES = [
+    rf"\d{{4}}[-/.]{_NUMBER}[-/.]{_NUMBER}",
+    rf"{_NUMBER}[-/.]{_NUMBER}[-/.]{_YEAR}",
+    rf"({_NUMBER}{_BREAK}{_MONTH}|{_MONTH}{_BREAK}{_NUMBER}){_BREAK}{_YEAR}",
+]
+_DATE = re.compile(rf"({_WEEKDAY}{_BREAK})?({'|'.join(_DATES)})([T ,]+{_TIME_OF_DAY}([a-z +-].*)?)?", re.IGNORECASE)
+_HAS_SEVERAL_SPELLINGS = re.compile(
+    rf"(?i)^\s*(true|false|{_WITH_EXPONENT.pattern}|{_WHOLE_SECOND.pattern}|{_DATE.pattern})\s*$"
+)
+
+
+class LabelColumn:
+    """Booleans, whole numbers and times are spelled as Python's are, unless the model has them in `own_spellings`."""
+
+    def __init__(self, times: TimeColumn, conventions: Conventions, own_spellings: Mapping[str, str]) -> None:
+        self._times, self._missing, self._own_spellings = times, conventions.missing, own_spellings
+
+    def labels(self, cells: pa.Array, lines: NDArray[np.int64]) -> Texts:
+        """With "" for a missing one."""
+        distinct, codes = distinct_cells(cells)
+        labels = text_cells(distinct)
+        # A column of keys has thousands of labels in each block, and few of them need any work.
+        untidy, varying = ~matching(distinct, _NEEDS_NO_TIDYING), matching(distinct, _HAS_SEVERAL_SPELLINGS.pattern)
+        labels[untidy] = list(map(self._tidied, labels[untidy]))
+        for marker in self._missing:
+            labels[labels == marker] = ""
+        if varying.any():
+            first_lines = lines[np.unique(codes, return_index=True)[1]]
+            labels[varying] = self._respelled(labels[varying], first_lines[varying])
+        return labels[codes]
+
+    def _tidied(self, cell: str) -> str:
+        label = unicodedata.normalize("NFC", cell.translate(_UNSEEN).strip())
+        return "" if label in self._missing else _WHOLE_FLOAT.sub(r"\1", label)  # a gap makes pandas write 1 as 1.0
+
+    def _respelled(self, labels: Texts, lines: NDArray[np.int64]) -> list[str]:
+        values = [label if label in self._own_spellings else meaning(label) for label in labels]
+        dates = [place for place, value in enumerate(values) if self._is_new_date(value)]
+        for place, seconds in zip(dates, self._times.of_texts(labels[dates], lines[dates]), strict=True):
+            if math.isfinite(seconds):
+                values[place] = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+        return [self._own_spellings.get(label, label) for label in map(spelling, values)]
+
+    def _is_new_date(self, value: object) -> bool:
+        return isinstance(value, str) and value not in self._own_spellings and bool(_DATE.fullmatch(value))
+
+
+def own_spellings(labels: Iterable[str | None]) -> dict[str, str]:
+    """Those of a model's labels that have several spellings, by Python's spelling and by their own.
+
+    A model that Python or release 0.1.0 gave text has them as they were written.
+
+    >>> own_spellings(["north", "TRUE"])
+    {'True': 'TRUE', 'TRUE': 'TRUE'}
+    """
+    varying = [label for label in labels if label and _HAS_SEVERAL_SPELLINGS.match(label)]
+    return {spelling(meaning(label)): label for label in varying} | {label: label for label in varying}
+
+
+def meaning(label: str) -> bool | int | datetime | str:
+    """A boolean, a whole number or an ISO 8601 time as Python has it for a key.
+
+    >>> meaning("2025-05-13") == meaning("2025-05-13 00:00:00.000000") == meaning("2025-05-13T02:00+02:00")
+    True
+    """
+    if _INTEGER.fullmatch(label):
+        return int(label)
+    if _WITH_EXPONENT.fullmatch(label) and float(label).is_integer():
+        return int(float(label))
+    if whole_second := _WHOLE_SECOND.fullmatch(label):
+        return whole_second[1]
+    if _ISO_TIME.fullmatch(label):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(label)
+            return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+    return BOOLEANS.get(label.lower(), label)
+
+
+def spelling(value: object) -> str:
+    """That of a midnight is its date."""
+    return str(value.date() if isinstance(value, datetime) and value.time() == time() else value)
