@@ -2,9 +2,11 @@
 
 from streamridge import Decay, KeyedRidge, Window
 from streamridge.cli.memos import Stream, recall
-from streamridge.cli.values import span_text
+from streamridge.cli.values import names, span_text
 
 Memory = Decay | Window | None
+
+_OF_THE_MODEL = ("memory", "folds", "categorical", "terms")
 
 
 def memory_options(memory: Memory) -> dict[str, str]:
@@ -37,9 +39,8 @@ def first_difference(ridge: Stream, other: Stream) -> tuple[str, str] | None:
 
 def _options_of(ridge: Stream) -> dict[str, str]:
     """A state that Python started has keys, but no names for their columns."""
-    names = ("memory", "folds", "categorical", "terms")
     options = {"keyed": "a --key" if isinstance(ridge, KeyedRidge) else "no --key"}
     for lists in recall(ridge, "key")[:1]:
-        options["key"] = "--key " + ",".join(name.strip().casefold() for name in ",".join(lists).split(","))
+        options["key"] = "--key " + ",".join(names(lists, lambda _: False)).casefold()
     options["cluster"] = as_typed("cluster", tuple({name.casefold() for name in recall(ridge, "cluster")}))
-    return options | {name: as_typed(name, getattr(ridge.options, name)) for name in names}
+    return options | {name: as_typed(name, getattr(ridge.options, name)) for name in _OF_THE_MODEL}

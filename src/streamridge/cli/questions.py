@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from streamridge import KeyedRidge, RidgeModel, SharedModel
+from streamridge.cli import values
 from streamridge.cli.errors import CommandError
 from streamridge.cli.memos import Stream, recall, replace_memos
 
@@ -69,10 +70,9 @@ class FitQuestion:
 def _features(ridge: Stream, lists: list[str]) -> list[str]:
     """Like `named_columns`, among the columns and features of a state."""
     known = [*ridge.columns, *ridge.features]
-    names = (name.strip() for text in lists for name in ([text] if text in known else text.split(",")))
 
     def as_known(name: str) -> str:
         alike = {other for other in known if other.casefold() == name.casefold()}
         return alike.pop() if len(alike) == 1 else name
 
-    return list(map(as_known, names))
+    return list(map(as_known, values.names(lists, known.__contains__)))

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from streamridge.cli import values
 from streamridge.cli.errors import CommandError
 from streamridge.cli.inputs import Inputs
 from streamridge.cli.memos import Stream, recall
@@ -36,9 +37,7 @@ class ColumnRoles:
 
 
 def named_columns(table: FileTable, lists: list[str]) -> tuple[str, ...]:
-    """The columns that an option names. A name that has a comma in it can be given as an option of its own."""
-    names = (name for text in lists for name in ([text] if table.match(text) else text.split(",")))
-    return tuple(dict.fromkeys(table.find(name.strip()) for name in names))
+    return tuple(dict.fromkeys(map(table.find, values.names(lists, table.match))))
 
 
 def select_columns(reader: FileReader, options: argparse.Namespace, terms: Sequence[Term]) -> ColumnRoles:
@@ -124,7 +123,7 @@ def unused_columns(table: FileTable, selection: ColumnRoles, options: argparse.N
     """The columns that are left out although the user did not ask for that."""
     if options.features or selection.has_terms:
         return []
-    excluded = [name.strip() for text in options.exclude for name in (text, *text.split(","))]
+    excluded = values.names(options.exclude, table.match)
     accounted_for = set(map(table.match, [*selection.request.names, *excluded, *filter(None, [options.offset])]))
     return [column for column in table.columns if column not in accounted_for]
 

@@ -15,7 +15,7 @@ from streamridge.cli.omissions import counted
 from streamridge.cli.questions import FitQuestion
 from streamridge.cli.reading.table import Floats
 from streamridge.cli.results import ClusterColumn, Result
-from streamridge.cli.states import Model, check_output, open_state
+from streamridge.cli.states import Model, open_state
 from streamridge.files import replacing
 
 if TYPE_CHECKING:
@@ -28,14 +28,13 @@ def solving_changes(options: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in {"alpha": alpha, "solver": options.solver}.items() if value is not None}
 
 
-def check_tuning_options(options: argparse.Namespace, other_files: list[str]) -> None:
-    """Find what is wrong with them before the rows are read."""
-    if options.plot:
+def check_plot_format(path: str | None) -> None:
+    """Before the rows are read."""
+    if path:
         from matplotlib.backend_bases import FigureCanvasBase  # an extra of its own
 
-        check_output(options.plot, other_files)
-        if Path(options.plot).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-            raise CommandError(f"cannot tell a picture format from {options.plot}; end the name in .png, .svg or .pdf")
+        if Path(path).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+            raise CommandError(f"cannot tell a picture format from {path}; end the name in .png, .svg or .pdf")
 
 
 def save_plot(figure: "Figure", path: str) -> None:

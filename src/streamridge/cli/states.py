@@ -67,8 +67,15 @@ def has_content(path: str) -> bool:
     return os.path.exists(path) and os.path.getsize(path) > 0
 
 
-def check_output(path: str, inputs: Sequence[str] = ()) -> None:
-    """Refuse, before any long work, a path that cannot be written or that is being read."""
+def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None] = ()) -> None:
+    """Refuse, before any long work, a path that cannot be written or that has another use. None is no file."""
+    in_use = list(filter(None, inputs))
+    for path in filter(None, outputs):
+        _check_output(path, in_use)
+        in_use.append(path)
+
+
+def _check_output(path: str, inputs: Sequence[str]) -> None:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise CommandError(f"cannot write {path}: it is not an ordinary file")
@@ -83,7 +90,6 @@ def check_output(path: str, inputs: Sequence[str] = ()) -> None:
 
 def check_state_output(path: str) -> None:
     """A state may replace a state, but nothing else: `--out *.csv` must not cost a data file."""
-    check_output(path)
     if has_content(path):
         try:
             load(path)

@@ -4,6 +4,7 @@ import argparse
 import codecs
 import math
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 RowsOrTime = int | timedelta
@@ -11,6 +12,11 @@ RowsOrTime = int | timedelta
 _SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _DECIMAL_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
+
+
+def names(lists: list[str], is_one_name: Callable[[str], object]) -> list[str]:
+    """From a repeated option of NAMES. A name that has a comma in it can be given as an option of its own."""
+    return [name.strip() for text in lists for name in ([text] if is_one_name(text) else text.split(","))]
 
 
 def penalties(text: str) -> list[float]:

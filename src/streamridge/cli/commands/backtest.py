@@ -13,15 +13,18 @@ from streamridge.cli.files import Files
 from streamridge.cli.fixed_options import memory_options
 from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.results import aligned, plain
-from streamridge.cli.solving import check_tuning_options, save_plot
-from streamridge.cli.states import check_output, check_state_output, text_output
+from streamridge.cli.solving import check_plot_format, save_plot
+from streamridge.cli.states import check_outputs, check_state_output, text_output
 from streamridge.cli.writing import RowWriter
 
 
 def run(options: argparse.Namespace) -> None:
     omissions = Omissions(options.strict)
     files = Files(options, omissions)
-    _check_outputs(options, files.paths)
+    check_outputs([options.out, options.predictions, options.plot], [*options.files, options.terms])
+    check_plot_format(options.plot)
+    if options.out:
+        check_state_output(options.out)
     with text_output(options.predictions) if options.predictions else nullcontext() as output:
         backtester = Backtester(options, omissions, RowWriter(output, options.keep) if output else None)
         best = backtester.learn(files)
@@ -44,16 +47,6 @@ def run(options: argparse.Namespace) -> None:
     repeats = f", and skipped {backtester.replayed:,} that came twice" if backtester.replayed else ""
     saved = f" Saved {options.out}." if options.out else ""
     print(f"Scored {backtester.scored:,} of {counted(backtester.learned, 'row')}{repeats}.{saved}", file=sys.stderr)
-
-
-def _check_outputs(options: argparse.Namespace, inputs: list[str]) -> None:
-    in_use = [*inputs, *filter(None, [options.terms])]
-    for path in filter(None, [options.out, options.predictions]):
-        check_output(path, in_use)
-        in_use.append(path)
-    check_tuning_options(options, in_use)
-    if options.out:
-        check_state_output(options.out)
 
 
 def _candidates(test: Backtest[Any]) -> list[dict[str, Any]]:

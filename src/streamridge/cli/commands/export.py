@@ -10,15 +10,12 @@ from streamridge import KeyedModel
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.labels import spelling
 from streamridge.cli.solving import fitted, open_for_solving
-from streamridge.cli.states import check_output, text_output
+from streamridge.cli.states import check_outputs, text_output
 from streamridge.files import replacing
 
 
 def run(options: argparse.Namespace) -> None:
-    files = [options.state]
-    for path in filter(None, [options.out, options.table]):
-        check_output(path, files)
-        files.append(path)
+    check_outputs([options.out, options.table], [options.state])
     model = fitted(open_for_solving(options), options)
     if bool(options.table) != (isinstance(model, KeyedModel) and bool(options.sql)):
         raise CommandError("--table FILE is needed for the --sql of a keyed model, and has no other use")

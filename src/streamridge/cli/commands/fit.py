@@ -13,16 +13,15 @@ from streamridge.cli.memos import Stream, restore_options
 from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.questions import FitQuestion
 from streamridge.cli.results import Result
-from streamridge.cli.solving import check_tuning_options, solve
-from streamridge.cli.states import alone_with, check_output, check_state_output, has_content, open_stream
+from streamridge.cli.solving import check_plot_format, solve
+from streamridge.cli.states import alone_with, check_outputs, check_state_output, has_content, open_stream
 
 _KEYS_SHOWN = 20
 
 
 def run(options: argparse.Namespace) -> None:
-    check_tuning_options(options, [*options.files, *filter(None, [options.out])])
-    if options.out:
-        check_output(options.out, options.files)
+    check_outputs([options.out, options.plot], [*options.files, options.terms])
+    check_plot_format(options.plot)
     omissions = Omissions(options.strict)
     with alone_with(options.out) if options.resume else nullcontext():
         resuming = options.resume and has_content(options.out)

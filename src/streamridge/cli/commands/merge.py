@@ -11,10 +11,11 @@ from streamridge.cli.fixed_options import first_difference
 from streamridge.cli.memos import Stream
 from streamridge.cli.omissions import counted
 from streamridge.cli.resuming.replays import check_apart, drop_partial_offsets
-from streamridge.cli.states import alone_with, check_state_output, open_stream
+from streamridge.cli.states import alone_with, check_outputs, check_state_output, open_stream
 
 
 def run(options: argparse.Namespace) -> None:
+    check_outputs([options.out])
     check_state_output(options.out)
     is_in_place = Path(options.out).resolve() in [Path(path).resolve() for path in options.states]
     with alone_with(options.out) if is_in_place else nullcontext():

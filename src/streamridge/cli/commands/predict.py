@@ -9,13 +9,12 @@ from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.predicting import FilePredictor
 from streamridge.cli.progress import progress_bar
 from streamridge.cli.reading.reader import FileReader
-from streamridge.cli.states import check_output, text_output
+from streamridge.cli.states import check_outputs, text_output
 from streamridge.cli.writing import RowWriter
 
 
 def run(options: argparse.Namespace) -> None:
-    if options.out:
-        check_output(options.out, [options.state, *options.files])
+    check_outputs([options.out], [options.state, *options.files])
     omissions = Omissions(options.strict)
     predictor = FilePredictor(options, omissions, options.interval)
     files = Files(options, omissions)

@@ -16,14 +16,13 @@ from streamridge.cli.reading.dialects import LONGEST_CELL, SPACES, detect_dialec
 from streamridge.cli.reading.header import CsvLayout, ask_about_row_names, filled_width, find_layout
 from streamridge.cli.reading.lines import Dialect, Run, TextSource, parse_ahead
 from streamridge.cli.reading.second_tables import SecondTables
-from streamridge.cli.reading.table import Block, FileTable, Mask
+from streamridge.cli.reading.table import TOP_ROWS, Block, FileTable, Mask
 
 TOO_LONG = "the row has more cells than there are columns"
 TOO_SHORT = "the row has too few cells"
 EMPTY = "the row is empty"
 
 _MAY_HAVE_SPACES = " (--separator space splits at spaces and tabs alike)"
-_SAMPLE_ROWS = 200
 
 
 def open_delimited(lines: TextSource, conventions: Conventions) -> FileTable:
@@ -36,7 +35,7 @@ def open_delimited(lines: TextSource, conventions: Conventions) -> FileTable:
         runs = map(Run.with_single_spaces, runs)
     first = next(runs)
     top = first.without_blank_lines()
-    sample = dict(zip(top.lines[:_SAMPLE_ROWS].tolist(), csv.reader(top.records(), **dialect), strict=False))
+    sample = dict(zip(top.lines[:TOP_ROWS].tolist(), csv.reader(top.records(), **dialect), strict=False))
     layout = find_layout(lines.name, sample, dialect["delimiter"], conventions)
     if layout.header_line > first.lines[0]:  # a title may change with each export of the same rows
         table_top = as_written.where(as_written.lines >= layout.header_line)

@@ -6,18 +6,18 @@ from itertools import islice
 
 from streamridge.cli.reading.cells import readings
 from streamridge.cli.reading.lines import Dialect
+from streamridge.cli.reading.table import TOP_ROWS
 from streamridge.missing import MISSING_MARKERS
 
 SPACES = " "  # as a separator: any number of spaces and tabs
 LONGEST_CELL = 1 << 24  # also as far as a quote that is never closed is followed
 
-_OPENING_LINES = 200
 _SNIFFED_LINES = 50
 _CELL_BETWEEN_SPACES = re.compile(r'"[^"]*"|\S+')
 
 
 def detect_dialect(head: str, given: str | None) -> Dialect:
-    opening = list(islice((line for line in io.StringIO(head) if line.strip()), _OPENING_LINES))
+    opening = list(islice((line for line in io.StringIO(head) if line.strip()), TOP_ROWS))
     uncommented = [line for line in opening if not line.startswith("# ")] or opening
     sample = "".join(uncommented[:_SNIFFED_LINES]).replace("\0", "")
     candidates = [given] if given else [separator for separator in ",;\t| " if separator in sample] or [","]

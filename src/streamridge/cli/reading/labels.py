@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -90,6 +91,7 @@ def own_spellings(labels: Iterable[str | None]) -> dict[str, str]:
     return {spelling(meaning(label)): label for label in varying} | {label: label for label in varying}
 
 
+@lru_cache(maxsize=1 << 15)  # most labels come again in each block
 def meaning(label: str) -> bool | int | datetime | str:
     """A boolean, a whole number or an ISO 8601 time as Python has it for a key.
 

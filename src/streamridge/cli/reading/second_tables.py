@@ -13,7 +13,7 @@ from streamridge.cli.reading.arrays import text_matching
 from streamridge.cli.reading.cells import readings
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.dialects import SPACES
-from streamridge.cli.reading.header import CsvLayout, Row
+from streamridge.cli.reading.header import CsvLayout, Row, filled_width
 from streamridge.cli.reading.lines import Dialect, Run
 from streamridge.cli.reading.table import Block, Mask
 
@@ -108,7 +108,4 @@ class SecondTables:
 
 def _words(row: Row) -> Row:
     """The cells, as far as they make one header differ from another."""
-    words = [" ".join(cell.casefold().split()) for cell in row]
-    while words and not words[-1]:
-        words.pop()
-    return words
+    return [" ".join(cell.casefold().split()) for cell in row[: filled_width(row)]]

@@ -11,9 +11,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.cells import is_ambiguous, readings
-from streamridge.cli.reading.table import listing
-
-_SAMPLE_ROWS = 200
+from streamridge.cli.reading.table import TOP_ROWS, listing
 
 
 def sheet_as_csv(name: str, content: IO[bytes], chosen: str | None) -> io.StringIO:
@@ -41,7 +39,7 @@ def sheet_as_csv(name: str, content: IO[bytes], chosen: str | None) -> io.String
 
 
 def _has_rows_of_numbers(sheet: CalamineSheet) -> bool:
-    return sum(any(map(readings, row)) for row in islice(_rows(sheet), _SAMPLE_ROWS)) > 1
+    return sum(any(map(readings, row)) for row in islice(_rows(sheet), TOP_ROWS)) > 1
 
 
 def _rows(sheet: CalamineSheet) -> Iterator[list[str]]:

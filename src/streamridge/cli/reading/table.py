@@ -15,6 +15,8 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Texts = NDArray[np.object_]
 
+TOP_ROWS = 200  # by which a file's dialect and header are judged
+
 
 @dataclass(frozen=True)
 class Block:
