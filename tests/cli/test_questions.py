@@ -1,7 +1,7 @@
 """Clustered errors, shared slopes, borrowing, sub-models and l1, against statsmodels, scikit-learn and NumPy."""
 
+import hashlib
 import io
-import zlib
 
 import duckdb
 import numpy as np
@@ -56,7 +56,7 @@ def test_without_a_column_rows_are_dealt_to_the_folds(cli, visits):
 
 
 def test_a_cluster_keeps_its_fold_when_states_are_resumed_or_merged(cli, visits):
-    folds = [zlib.crc32(name.encode()) % 101 for name in visits.name]
+    folds = [int(hashlib.md5(name.encode()).hexdigest()[:8], 16) % 101 for name in visits.name]
     cli(f"fit early.csv {FIT} --cluster name --out early")
     cli(f"fit late.parquet {FIT} --cluster name --out late")
     cli("merge early late --out both")

@@ -1,6 +1,5 @@
 """The keys and the clusters of rows, from the text of their cells."""
 
-import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -39,15 +38,10 @@ def _alone_or_together(parts: tuple[Any, ...]) -> Any:
     return parts[0] if len(parts) == 1 else parts
 
 
-def folds_of(clusters: Texts, folds: int) -> NDArray[np.int64]:
-    """A value has the same fold in every run and on every machine, so that states can be resumed and merged."""
-
-    def fold_of(cell: str) -> int:
-        value = meaning(cell)
-        return (value if isinstance(value, int) else zlib.crc32(cell.encode())) % folds
-
-    by_cell = {cell: fold_of(cell or "") for cell in set(clusters)}
-    return np.fromiter(map(by_cell.__getitem__, clusters), np.int64, len(clusters))
+def fold_labels(clusters: Texts) -> Texts:
+    """A whole number names its fold. Any other label is hashed by its text, which the cell already is."""
+    by_cell = {cell: meaning(cell) if cell and isinstance(meaning(cell), int) else cell for cell in set(clusters)}
+    return np.fromiter(map(by_cell.__getitem__, clusters), object, len(clusters))
 
 
 def cells_of(key: Any) -> tuple[str, ...]:

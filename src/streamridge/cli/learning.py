@@ -15,7 +15,7 @@ from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
 from streamridge.cli.fixed_options import Memory, as_typed
 from streamridge.cli.inputs import as_datetimes, read_terms
-from streamridge.cli.keys import KeyColumns, check_key, folds_of
+from streamridge.cli.keys import KeyColumns, check_key, fold_labels
 from streamridge.cli.memos import Stream, remember_options
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.progress import progress_bar
@@ -131,7 +131,7 @@ class FileLearner:
         if selection.time:
             vectors["time"] = as_datetimes(rows.times[selection.time][chosen])
         if selection.cluster:
-            vectors["fold"] = folds_of(rows.labels[selection.cluster][chosen], self.ridge.options.folds or 1)
+            vectors["fold"] = fold_labels(rows.labels[selection.cluster][chosen])
         if self._keys:
             vectors["keys"] = self._keys.of(rows, chosen)
         return vectors
