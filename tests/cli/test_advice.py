@@ -22,7 +22,7 @@ def files(sales):
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
-        ("a.csv --cluster shop", "--errors classical"),
+        ("a.csv --cluster shop", "more --folds, or a --cluster that has more values; or give --errors classical"),
         ("a.csv --key shop --shared --errors cluster", "--errors classical"),
         ("a.csv --cluster one --tune", "cross-validation needs two"),
         ("a.csv --half-life 50", "--errors cluster"),

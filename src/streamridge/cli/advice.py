@@ -4,7 +4,7 @@ import re
 
 _OPTION = "alpha|borrow|errors|folds|precision|solver"
 _IN_OPTIONS = {
-    r"more folds, or with more values of fold=[^.;]*": "more --folds, or a --cluster that has more values",
+    r"more folds, or with more values of fold=.* as text": "more --folds, or a --cluster that has more values",
     r"\bfold=(?![\w'])": "--cluster NAME",
     r"\bfeatures=(?![\w'])": "--features NAMES",
     r"\bno l1\b": "--l1 0",
