@@ -10,7 +10,7 @@ from streamridge.export import Exportable
 from streamridge.inputs.forms import one_row, read_features
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.predict import STAMP, make_plans
+from streamridge.kernels.predict import make_plans
 from streamridge.options import Options
 from streamridge.plugin import read_only
 from streamridge.predicting import PlainPredictor, predict_table
@@ -23,6 +23,10 @@ class FrozenLines:
 
     def __init__(self, schema: Schema, options: Options, lines: Lines) -> None:
         self._schema, self._options, self._lines = schema, options, lines
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the predictor, which holds addresses."""
+        return {name: value for name, value in vars(self).items() if name != "_plain"}
 
     def _shaped(self, by_target: Floats) -> Any:
         """Read-only, and without the axis of targets if y was one-dimensional."""
@@ -64,7 +68,7 @@ class FrozenLines:
 
     @cached_property
     def _plain(self) -> PlainPredictor:
-        return PlainPredictor(self._schema, self._plans, np.zeros(len(self._plans), STAMP))
+        return PlainPredictor(self._schema, self._plans)
 
 
 def only_prediction(predictions: Floats) -> Any:

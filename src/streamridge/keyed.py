@@ -20,7 +20,7 @@ from streamridge.kernels.columns import Floats
 from streamridge.kernels.predict import SOLVED
 from streamridge.kernels.slots import ALL_FOLDS
 from streamridge.keyed_model import KeyedModel, KeyedRows, for_key
-from streamridge.learning import admission
+from streamridge.learning import intake
 from streamridge.learning.admission import Receipt
 from streamridge.learning.keys import NOBODY, Keys
 from streamridge.learning.merging import take_key
@@ -93,7 +93,7 @@ class KeyedRidge(Learner):
         fold: Any = None,
     ) -> Receipt:
         """Like `StreamingRidge.update`, with a key for each row, or a frame of the columns that make it."""
-        return admission.update(self._state, False, X, y, keys, weights, time, source, offsets, fold, self)
+        return intake.update(self._state, False, X, y, keys, weights, time, source, offsets, fold, self)
 
     def update_one(
         self,
@@ -108,7 +108,7 @@ class KeyedRidge(Learner):
         fold: Any = None,
     ) -> Receipt:
         """Like `StreamingRidge.update_one`, with a key: a string, an integer, a date or a tuple of them."""
-        return admission.update(self._state, True, x, y, key, weight, time, source, offset, fold, self)
+        return intake.update(self._state, True, x, y, key, weight, time, source, offset, fold, self)
 
     def _score(self, delivery: Delivery) -> Floats:
         return self._predict(KeyedRows(delivery.X, delivery.vectors["keys"]), tolerant=True)
@@ -117,10 +117,14 @@ class KeyedRidge(Learner):
         if not self._state.has_columns or (numbers := self._keys.look_up(keys, one_row, NOBODY)) is None:
             return None
         sheet, listed = self._flushed_sheet(), np.array(numbers, np.int64, ndmin=1)
-        if not sheet.refresh(listed):
+        all_solved, predictor = sheet.refresh(listed), self._plain(sheet)
+        if not all_solved and sheet.options.on_invalid == "raise":
             return None
-        predictor = self._plain(sheet)
-        return predictor.one(X, numbers) if one_row else predictor.many(X, listed if type(numbers) is list else numbers)
+        out = predictor.one(X, numbers) if one_row else predictor.many(X, listed if type(numbers) is list else numbers)
+        if all_solved or out is None:
+            return out
+        is_unsolved = sheet.answers.stamps["state"][listed] != SOLVED
+        return out * np.nan if one_row else np.where(is_unsolved, np.nan, out.T).T
 
     def predict(self, X: Any, *, keys: Any) -> Floats:
         """Predict each row by its key's model, solving only the keys that changed.
@@ -150,8 +154,9 @@ class KeyedRidge(Learner):
         return only_prediction(self.predict(one_row(x, "x"), keys=[key]))
 
     def _plain(self, sheet: Sheet) -> PlainPredictor:
+        """It takes every plan as it is, so the caller looks at the stamps."""
         if self._predictor is None or self._predictor.arguments.plans is not sheet.answers.plans:
-            self._predictor = PlainPredictor(sheet.schema, sheet.answers.plans, sheet.answers.stamps)
+            self._predictor = PlainPredictor(sheet.schema, sheet.answers.plans)
         return self._predictor
 
     def _predict(self, rows: KeyedRows, tolerant: bool) -> Floats:

@@ -16,15 +16,14 @@ from streamridge.kernels import predict as kernels
 from streamridge.kernels.columns import Block, Floats, Integers, address_of, column_table
 from streamridge.kernels.csr import matrix_table, predict_sparse
 from streamridge.kernels.ledger import ACCOUNT
-from streamridge.kernels.objects import Reader, reader_of
-from streamridge.kernels.predict import MOST_PLAIN_VALUES, Predictor, predict_plain
+from streamridge.kernels.predict import MOST_PLAIN_VALUES, STAMP, Predictor, predict_plain
 from streamridge.kernels.threads import available_cores, run_tasks
 
 _WORK_PER_THREAD = 1 << 21  # multiply-adds, padding included
 _TASKS_PER_THREAD = 8
 _FEW_TARGETS = 16  # for more, the tile is quicker
 
-_NO_ACCOUNTS = np.empty(0, ACCOUNT)
+_NO_STAMPS, _NO_ACCOUNTS = np.empty(0, STAMP), np.empty(0, ACCOUNT)
 _ONE_VALUE = np.empty(1)
 
 Grouping = tuple[Integers, Integers, Integers]
@@ -57,13 +56,6 @@ def run_plans(
     return all(valid)
 
 
-def reader_for(schema: Schema, spare: int = 0) -> Reader:
-    """It holds the addresses of the schema's names, so keep the schema for as long."""
-    features = schema.numeric if schema.is_plain and schema.columns.given else [None] * schema.p
-    targets = schema.targets.names if schema.targets.given else [None] * schema.k
-    return reader_of([*features, *[None] * spare, None, *targets])
-
-
 @cache
 def _shared_scratch() -> tuple[Floats, int]:
     """A kernel that keeps the GIL can share it between all models and threads."""
@@ -74,16 +66,16 @@ def _shared_scratch() -> tuple[Floats, int]:
 class PlainPredictor:
     """Predicts a few rows that are plain objects, in one call of a kernel. Its methods give None for any others.
 
-    Given `accounts`, it also gives None once the plans are stale.
+    Given the plans' `stamps` and the keys' `accounts`, it also gives None once the plans are stale.
     """
 
     __slots__ = ("_is_simple", "_schema", "arguments")
 
-    def __init__(self, schema: Schema, plans: Floats, stamps: np.ndarray, accounts: np.ndarray = _NO_ACCOUNTS) -> None:
+    def __init__(
+        self, schema: Schema, plans: Floats, stamps: np.ndarray = _NO_STAMPS, accounts: np.ndarray = _NO_ACCOUNTS
+    ) -> None:
         self._schema, self._is_simple = schema, schema.is_plain and schema.flat
-        self.arguments = Predictor(
-            schema.p, schema.k, reader_for(schema), plans, stamps, accounts, _shared_scratch()[1]
-        )
+        self.arguments = Predictor(schema.p, schema.k, schema.reader, plans, stamps, accounts, _shared_scratch()[1])
 
     def one(self, x: Any, key: int | None = 0) -> Any:
         schema, x = self._schema, x if type(x) in PLAIN_ROWS else as_plain_row(x)

@@ -15,7 +15,7 @@ from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import read_features
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.predict import SOLVED, STAMP
-from streamridge.learning import admission
+from streamridge.learning import intake
 from streamridge.learning.admission import Receipt
 from streamridge.learning.state import ONLY_KEY, State
 from streamridge.memory import Decay, Window
@@ -112,7 +112,7 @@ class StreamingRidge(Learner):
             source: With `offsets`, one per row: rows at offsets that were seen are passed over.
             fold: Each row's label, such as its user or day. Equal labels share a fold. By default it is its number.
         """
-        return admission.update(self._state, False, X, y, None, weights, time, source, offsets, fold, self)
+        return intake.update(self._state, False, X, y, None, weights, time, source, offsets, fold, self)
 
     def update_one(
         self,
@@ -127,7 +127,7 @@ class StreamingRidge(Learner):
     ) -> Receipt:
         """Learn one row: a dict or a 1-D array, with its target or targets. Otherwise like `update`."""
         self._first_try = None
-        return admission.update(self._state, True, x, y, None, weight, time, source, offset, fold, self)
+        return intake.update(self._state, True, x, y, None, weight, time, source, offset, fold, self)
 
     def _score(self, delivery: Delivery) -> Floats | None:
         with suppress(ClockError, NoDataError, SolverError):

@@ -3,6 +3,7 @@
 from collections import OrderedDict, UserList, namedtuple
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,7 @@ VALUES += [np.timedelta64(1, "s"), datetime.fromtimestamp(NOW + 1, UTC), float(N
 VALUES += [False, np.int8(-3), np.int32(NOW), np.uint32(2**32 - 1), np.float32(np.nan), np.float32(-np.inf)]
 VALUES += [pd.Timestamp(NOW * 10**9 + 123_456_789), pd.Timestamp(NOW, unit="s", tz="Asia/Tokyo"), pd.NaT]
 VALUES += [np.datetime64(NOW * 10**9 + 123_456_789, "ns"), np.datetime64("NaT", "s"), date(2023, 11, 15)]
+VALUES += [Decimal(text) for text in ("0.1", "NaN", "sNaN", "1e999", str(NOW))] + [range(12, 13), (12,), ("a", 1)]
 
 
 def outcome(call, plain):
@@ -49,7 +51,7 @@ def outcome(call, plain):
 @pytest.mark.parametrize("place", ["x", "y", "weight", "time", "offset", "fold", "predicted"])
 def test_a_value_means_the_same_beside_plain_arguments_and_any_others(place, value):
     def call(ridge, plain):
-        x = {"a": 1.0, "b": value if place in ("x", "predicted") else 2.0, "c": 3 if plain else Decimal(3)}
+        x = {"a": 1.0, "b": value if place in ("x", "predicted") else 2.0, "c": 3 if plain else Fraction(3)}
         given = {"y": 1.0, "weight": 2.0, "time": NOW + 5, "offset": 12, "fold": 1}
         if place == "predicted":
             return ridge.predict_one(x)

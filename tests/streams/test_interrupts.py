@@ -106,15 +106,16 @@ def started(setup, seed=0, **options):
     return model
 
 
+@pytest.mark.parametrize(("key", "offset"), [("a", 3), ("new", 3), ("new", 9)])
 @pytest.mark.parametrize("y", [2.0, np.nan], ids=["learned", "refused"])
-def test_an_event_that_is_scored_and_lent(y):
+def test_an_event_that_is_scored_and_lent(y, key, offset):
     def new_model():
         keyed = KeyedRidge(StreamingRidge(track_error=True, on_invalid="skip"), borrow=3)
-        for target in (1.0, 5.0, 3.0):
-            keyed.update_one(ROW, target, key="a")
+        for number, target in enumerate((1.0, 5.0, 3.0)):
+            keyed.update_one(ROW, target, key="a", source="log", offset=number)
         return keyed
 
-    assert_all_or_nothing(new_model, lambda keyed: keyed.update_one(ROW, y, key="a"))
+    assert_all_or_nothing(new_model, lambda keyed: keyed.update_one(ROW, y, key=key, source="log", offset=offset))
 
 
 def test_the_first_update():

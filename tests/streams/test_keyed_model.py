@@ -1,5 +1,6 @@
 """A keyed model as a whole: single rows, its frozen table, options, tuning, borrowing and its running error."""
 
+import pickle
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -19,6 +20,7 @@ from streamridge import (
     StreamingRidge,
     Window,
 )
+from streamridge.terms import Category
 from streams.ledger import MEMORIES, START, remembered
 
 X, Y = make_rows(330, 3)
@@ -281,3 +283,14 @@ def test_shared_slopes_of_some_features_and_what_keys_cannot_serve():
     for solve in (keyed.solve, keyed.solve_shared):
         with pytest.raises(InputError, match=r"l1= is not served here. For one key, keyed\[key\].solve"):
             solve(l1=1.0)
+
+
+@pytest.mark.parametrize("terms", [(), ["temp", Category("shop")]], ids=["columns", "terms"])
+def test_a_copy_of_a_keys_coefficients_takes_no_address_from_the_original(terms):
+    keyed = KeyedRidge(StreamingRidge(alpha=0.1, terms=terms))
+    keyed.update([{"temp": 1.0 * row, "shop": row % 2} for row in range(9)], np.arange(9.0), keys="a")
+    used, unused = keyed.solve()["a"], KeyedRidge.from_bytes(keyed.to_bytes()).solve()["a"]
+    expected = used.predict_one({"temp": 2.0, "shop": 1})
+    assert b"Reader" not in pickle.dumps(used)
+    assert pickle.loads(pickle.dumps(used)).predict_one({"temp": 2.0, "shop": 1}) == expected
+    assert unused.predict_one({"temp": 2.0, "shop": 1}) == pytest.approx(expected, rel=1e-12)

@@ -2,13 +2,14 @@
 
 from collections import UserList
 from datetime import timedelta
+from fractions import Fraction
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from oracles import batch_fit, make_rows
-from streamridge import Decay, KeyedRidge, StreamingRidge, Window
+from streamridge import Decay, InputError, KeyedRidge, StreamingRidge, Window
 
 START, SECOND = 1_700_000_000.0, timedelta(seconds=1)
 MEMORIES = [None, Decay(20), Window(30, 10), Decay(9 * SECOND), Window(40 * SECOND, 10 * SECOND)]
@@ -106,3 +107,54 @@ def test_a_stream_whose_gap_has_left_the_window():
     ridge.update(X[5:], Y[5:])
     expected = [predicted(X[40:], Y[40:, target], X[0], alpha=alpha) for target, alpha in enumerate([1, 5])]
     assert_allclose([ridge.predict_one(X[0]), ridge.solve().predict_one(X[0])], [expected] * 2)
+
+
+@pytest.mark.parametrize("borrow", [0, 5])
+@pytest.mark.parametrize("memory", MEMORIES, ids=repr)
+def test_keys_that_keep_coming_are_learned_and_scored_like_any_others(memory, borrow):
+    """A weight that is not plain has all the arguments converted. Every other key's first row is refused."""
+    (X, y), template = make_rows(90, 3), StreamingRidge(memory=memory, track_error=True, on_invalid="skip")
+    y[::6] = np.nan
+
+    def outcome(weight):
+        keyed, predictions, counts = KeyedRidge(template, borrow), [], []
+        for row in [*range(90), 89]:
+            given = {"time": START + row if memory in MEMORIES[3:] else None, "source": "log", "offset": 2 * row}
+            predictions.append(keyed.predict_one(X[row], key=row // 3))
+            counts.append((keyed.update_one(X[row], y[row], key=row // 3, weight=weight, **given), len(keyed)))
+        return counts, [predictions, keyed.solve().coef, keyed.running_error]
+
+    (counts, figures), (expected_counts, expected_figures) = outcome(2.0), outcome(Fraction(2))
+    assert counts == expected_counts
+    for figure, expected in zip(figures, expected_figures, strict=True):
+        assert_allclose(figure, expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("k", [None, 2])
+def test_a_poll_with_unknown_and_forgotten_keys_is_nan_just_there(k):
+    (X, y), template = make_rows(40, 3, k), StreamingRidge(memory=MEMORIES[4], on_invalid="skip")
+    keyed = KeyedRidge(template)
+    keyed.update(X[:20], y[:20], keys="idle", time=START)
+    keyed.predict(X[:1], keys="idle")
+    keyed.update(X[20:], y[20:], keys="busy", time=START + 100)
+    keyed.advance_clock(START + 100)
+    found, expected = keyed.predict(X[:3], keys=["idle", "busy", "new"]), predicted(X[20:], y[20:], X[1])
+    assert_allclose(found, [expected * np.nan, expected, expected * np.nan])
+    assert np.isnan(keyed.predict(X[:3], keys="idle")).all()
+    assert np.isnan(keyed.predict_one(X[0], key="idle")).all()
+    with pytest.raises(InputError):
+        keyed.predict_one(X[0, :2], key="new")
+
+
+@pytest.mark.parametrize("memory", [None, Decay(50), Window(300, 100)], ids=repr)
+@pytest.mark.parametrize("p", [70, 100, 150])
+def test_a_wide_loop_leaves_earlier_models_as_they_were(p, memory):
+    (X, y), ridge = make_rows(206, p), StreamingRidge(memory=memory)
+    ridge.update(X[:200], y[:200])
+    earlier = ridge.solve()
+    stored = earlier.to_bytes()
+    for row in range(200, 206):
+        weights = 0.5 ** (np.arange(row)[::-1] / 50) if isinstance(memory, Decay) else None
+        assert_allclose(ridge.predict_one(X[row]), predicted(X[:row], y[:row], X[row], weights=weights), rtol=1e-9)
+        ridge.update_one(X[row], y[row])
+    assert earlier.to_bytes() == stored

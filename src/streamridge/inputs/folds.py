@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.keys import read_keys
-from streamridge.inputs.labels import Label, as_labels, level_text
+from streamridge.inputs.labels import Label, as_label, as_labels, level_text
 from streamridge.inputs.vectors import Vector
 from streamridge.kernels.columns import Integers
 from streamridge.terms.categories import Hashed
@@ -31,6 +31,11 @@ def fold_numbers(labels: Vector) -> Integers:
         return np.ascontiguousarray(labels, np.int64)
     codes, distinct = as_labels(labels)
     return np.array([*map(_number_of, distinct), -1], np.int64)[codes]
+
+
+def fold_number(given: Any) -> int:
+    """For one row, or -1 unless it is a usable label. A tuple may be a list of labels, and gives -1 too."""
+    return -1 if isinstance(given, tuple) or (label := as_label(given)) is None else _number_of(label)
 
 
 def _number_of(label: Label) -> int:

@@ -3,9 +3,10 @@
 import re
 from bisect import insort
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from streamridge.inputs.penalties import factors_by_feature
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.objects import Reader, reader_of
 from streamridge.terms.base import Level, Number, Term, as_term
 from streamridge.terms.categories import Category
 from streamridge.terms.filled import Filled
@@ -69,6 +71,10 @@ class Schema:
             raise InputError(
                 f"y has {self.k:,} targets; expected 1 to {MOST_TARGETS:,}. Split more among several models"
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What it has cached holds addresses, which mean nothing to a copy."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def of(cls, X: Table, y: Table, flat: bool, declared: Declared, tolerant: bool) -> "Schema":
@@ -133,6 +139,13 @@ class Schema:
     @cached_property
     def encoder(self) -> RowEncoder:
         return RowEncoder(self.layout, self.level_numbers, self.time_unit, nested=bool(self.terms))
+
+    @cached_property
+    def reader(self) -> Reader:
+        """It holds the addresses of this schema's names, so keep the schema for as long."""
+        features = self.numeric if self.is_plain and self.columns.given else [None] * self.p
+        targets = self.targets.names if self.targets.given else [None] * self.k
+        return reader_of([*features, None, *targets])
 
     def with_levels(self, seen: Mapping[str, Iterable[Level]]) -> "Schema":
         fresh = {

@@ -6,6 +6,7 @@ their addresses, and may only be read while the GIL is held.
 """
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,10 +28,10 @@ from streamridge.kernels.codegen.simd import (
 from streamridge.kernels.columns import FLOAT64, Integers, count_invalid, layout, read_number
 
 _PLAIN_TYPES = (type(None), float, np.float64, int, np.int64, np.ndarray, dict, list, tuple, range)
-NONE, FLOAT, NUMPY_FLOAT, INT, NUMPY_INT, ARRAY, DICT, LIST, TUPLE, RANGE, NARROW = range(len(_PLAIN_TYPES) + 1)
-_NARROW_TYPES = (np.float32, bool, np.bool_, np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)
-"""Numbers that a float holds exactly. Their kinds run from NARROW on."""
-OTHER = NARROW + len(_NARROW_TYPES)
+NONE, FLOAT, NUMPY_FLOAT, INT, NUMPY_INT, ARRAY, DICT, LIST, TUPLE, RANGE, CONVERTED = range(len(_PLAIN_TYPES) + 1)
+_CONVERTED_TYPES = (np.float32, bool, np.bool_, Decimal, np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)
+"""Numbers that Python is asked to make floats of. Their kinds run from CONVERTED on."""
+OTHER = CONVERTED + len(_CONVERTED_TYPES)
 
 TYPE_FIELD, _BODY, TUPLE_ITEMS = object.__basicsize__ - 8, object.__basicsize__, tuple.__basicsize__
 _INT64 = np.dtype(np.int64).num
@@ -44,7 +45,7 @@ class Reader(NamedTuple):
     """The address of each column's name as a key of dicts, or 0. Whoever makes the reader keeps the names alive."""
 
 
-_TYPE_ADDRESSES = np.array([id(kind) for kind in _PLAIN_TYPES + _NARROW_TYPES])
+_TYPE_ADDRESSES = np.array([id(kind) for kind in _PLAIN_TYPES + _CONVERTED_TYPES])
 
 
 def reader_of(names: Sequence[str | None]) -> Reader:
@@ -94,7 +95,7 @@ def _read_scalar(reader: Reader, given: int, as_integer: bool, out: int) -> bool
     if kind in (FLOAT, NUMPY_FLOAT):
         store(load_scalar(given + _BODY), out)
         return not as_integer
-    if NARROW <= kind < OTHER and not as_integer:
+    if CONVERTED <= kind < OTHER and not as_integer:
         widened = _new_float(given)
         if widened == 0:
             return not _error_occurred(given)

@@ -71,7 +71,7 @@ class Predictor(NamedTuple):
     plans: Floats
     stamps: np.ndarray
     accounts: np.ndarray
-    """Empty where the plans cannot go stale."""
+    """These two are empty where the plans cannot go stale."""
     scratch: int
     """Room for twice MOST_PLAIN_VALUES."""
 
@@ -204,8 +204,8 @@ def predict_plain(model: Predictor, one_row: bool, X: PythonObject, keys: Python
         return np.nan
     for r in range(n):
         key = load_integer(numbers + 8 * r)
-        is_stale = len(model.accounts) > 0 and model.stamps[key].version != model.accounts[key].version
-        if is_stale or model.stamps[key].state != SOLVED:
+        stamps = model.stamps
+        if len(stamps) > 0 and (stamps[key].version != model.accounts[key].version or stamps[key].state != SOLVED):
             return np.nan
         for j in range(p // LANES * VECTOR_BYTES, row_step, VECTOR_BYTES):
             store(splat(0.0), rows + r * row_step + j)

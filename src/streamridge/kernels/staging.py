@@ -26,7 +26,17 @@ from streamridge.kernels.ledger import (
     slot_of,
 )
 from streamridge.kernels.merge import centre, clear, copy, fetch, hold_one_row, merge
-from streamridge.kernels.objects import NONE, Reader, are_valid, kind_of, length_of, read_rows, read_values
+from streamridge.kernels.objects import (
+    INT,
+    NONE,
+    NUMPY_INT,
+    Reader,
+    are_valid,
+    kind_of,
+    length_of,
+    read_rows,
+    read_values,
+)
 from streamridge.kernels.pack import pack
 from streamridge.kernels.precision import AUTO, EXTENDED, Policy, is_doubtful
 from streamridge.kernels.record import Record, Shape, record_at
@@ -37,7 +47,7 @@ COUNT, WEIGHTED = range(2)
 WEIGHT, POSITION = range(2)
 KEY, FOLD, SPARE = range(3)
 
-NOT_PLAIN, NO_ROOM = -1, -2
+NOT_PLAIN, NO_ROOM, REPLAYED = -1, -2, -3
 EXPIRED_SHIFT, FULL = 24, 1 << 48
 NO_SLOT = -1
 
@@ -85,6 +95,15 @@ def _continue_ranges(ranges: Integers, offsets: Integers, n: int, write: bool) -
             ranges[0, 0], ranges[count, 1] = count, offset + 1
         lowest, stop = offset, offset + 1
     return True
+
+
+@helper
+def _were_seen(ranges: Integers, offsets: Integers, n: int) -> bool:
+    """Whether all these offsets lie in the newest range, as those of a usual replay do."""
+    start, stop, seen = ranges[ranges[0, 0], 0], ranges[ranges[0, 0], 1], True
+    for r in range(n):
+        seen &= start <= offsets[r] < stop
+    return seen
 
 
 @helper
@@ -158,7 +177,7 @@ def take(
     """Learn an update whose arguments are plain objects, and whose rows are all valid and new. `keys` are numbers.
 
     Returns the count of rows, plus that of the expired shifted by EXPIRED_SHIFT, plus FULL if as many more would not
-    fit. Or else it changes nothing, and returns NOT_PLAIN or NO_ROOM.
+    fit. Or else it changes nothing, and returns NOT_PLAIN, NO_ROOM or, if no row is new, REPLAYED.
     `ranges` is the source's, and empty if there is none.
     """
     (p, k, span, _), reader, timeline = intake.shape, intake.reader, intake.books.timeline[0]
@@ -178,6 +197,8 @@ def take(
     has_folds, has_offsets = kind_of(reader, at(folds)) != NONE, kind_of(reader, at(offsets)) != NONE
     if (timeline.forgets and has_times != timeline.timed) or (has_folds and timeline.folds == 1):
         return NOT_PLAIN
+    if one_row and kind_of(reader, at(offsets)) not in (NONE, INT, NUMPY_INT):
+        return NOT_PLAIN
     for wanted, given, as_integers, repeat, out in (
         (True, at(keys), True, True, at(stage.labels, KEY, first)),
         (weighted, at(weights), False, True, at(stage.numbers, WEIGHT, first)),
@@ -195,7 +216,7 @@ def take(
         return NOT_PLAIN
     for write in (False, True):
         if has_offsets and not _continue_ranges(ranges, stage.labels[SPARE], n, write):
-            return NOT_PLAIN
+            return REPLAYED if _were_seen(ranges, stage.labels[SPARE], n) else NOT_PLAIN
 
     _copy_for_pool(stage, first + n, stop)
     expired = _count_rows(intake.books, stage, first, n, stop, has_folds)

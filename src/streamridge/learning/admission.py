@@ -1,15 +1,12 @@
 """One `update`, from its arguments to its receipt: skip replays, refuse bad rows, widen the schema, learn the rest.
 
-A kernel reads plain arguments straight onto the stage. If it cannot, or finds anything amiss, it changes nothing; the
-arguments are then converted by `inputs`, and each row is accounted for here. The rules of time are the ledger's alone.
+`intake` has the first try. What it leaves is converted by `inputs`, and each row is accounted for here. The rules of
+time are the ledger's alone.
 """
 
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date
-from functools import lru_cache
-from time import time as wall_clock
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -18,26 +15,17 @@ from streamridge.errors import InputError, Refusal
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.delivery import Delivery, read_offsets
 from streamridge.inputs.encoding import Fault, invalid
-from streamridge.inputs.forms import PLAIN_ROWS, as_plain_row
 from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.screening import Parsed, Suspect, refusals
-from streamridge.inputs.short import short_rows
-from streamridge.inputs.short_frames import as_plain_rows, as_plain_targets
-from streamridge.inputs.times import UNITS_PER_SECOND, seconds_of
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.slots import POOL
-from streamridge.kernels.staging import EXPIRED_SHIFT, FULL, NO_ROOM, Intake, take
-from streamridge.learning.positions import NO_SOURCE, runs_of
+from streamridge.learning.positions import runs_of
 from streamridge.learning.state import State
 from streamridge.moments.ledger import as_datetime
-from streamridge.predicting import reader_for
-from streamridge.terms.expansion import is_better_sparse
 
 # Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
 _GROUPED_PIECE_ROWS = 1 << 20
-
-_MOMENTS = (date, np.datetime64)
 
 
 class Scorer(Protocol):
@@ -61,45 +49,7 @@ class Receipt(NamedTuple):
     """Those of the learned rows that were already too old to matter: out of the window, or ten half-lives old."""
 
 
-@lru_cache(maxsize=1024)
-def _receipt_for(taken: int) -> Receipt:
-    expired, learned = divmod(taken % FULL, 1 << EXPIRED_SHIFT)
-    return Receipt(learned, expired=expired)
-
-
-def _new_intake(state: State) -> Intake | None:
-    """None for a model whose every update needs more than the kernel does."""
-    if not state.has_columns or (state.options.track_error and len(state.store.errors) < state.store.k):
-        return None
-    schema, shape = state.schema, state.store.complete.shape
-    suits = state.store.places is None if schema.is_plain else not is_better_sparse(schema.layout, schema.k, rows=1)
-    if suits:
-        reader = reader_for(schema, spare=shape.p - schema.p)
-        state.intake = Intake(shape, reader, state.ledger.books, 2 if state.borrow else 1)
-    return state.intake
-
-
-def _predicted_ahead(state: State, scorer: Scorer, one_row: bool, X: Any, keys: Any) -> bool:
-    """Leave the feeder with predictions for the rows that are about to be staged, if they are quick to make."""
-    state.flush()
-    predictions = scorer._predict_plain(one_row, X, keys)
-    if predictions is not None:
-        state.feeder.predictions = np.array(predictions).reshape(-1, state.schema.k)
-    return predictions is not None
-
-
-def _as_plain(state: State, intake: Intake, one_row: bool, X: Any, y: Any) -> tuple[Any, Any]:
-    """Frames, categories and terms as the kernel can read them, where that is quick. Otherwise it turns them down."""
-    schema, places, width = state.schema, state.store.places, intake.shape.p  # some of the columns may be spare
-    if one_row:
-        return schema.encoder.event(X, places, width), y
-    targets = as_plain_targets(y, X, schema)
-    if schema.is_plain:
-        return as_plain_rows(X, schema), targets
-    return short_rows(X, schema, places, width) if type(targets) in (np.ndarray, list) else None, targets
-
-
-def update(
+def admit(
     state: State,
     one_row: bool,
     X: Any,
@@ -112,50 +62,14 @@ def update(
     fold: Any,
     scorer: Scorer,
 ) -> Receipt:
-    with state.changing():
-        intake = state.intake or _new_intake(state)
-        ranges = NO_SOURCE if source is None else state.positions.tables.get(source) if type(source) is str else None
-        if intake is not None and ranges is not None:
-            if one_row and type(X) not in PLAIN_ROWS:
-                X, y = as_plain_row(X), as_plain_row(y)
-            is_ready = state.schema.is_plain and (one_row or type(X) is type(y) is np.ndarray)
-            rows, targets = (X, y) if is_ready else _as_plain(state, intake, one_row, X, y)
-            numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)
-            feeder, times = state.feeder, time
-            if time is None:
-                unit = now = 0.0
-            elif type(time) is not float and isinstance(time, _MOMENTS):
-                times, unit, now = seconds_of(time), 1.0, wall_clock()
-            else:
-                unit, now = UNITS_PER_SECOND[state.options.time_unit], wall_clock()
-            if state.options.track_error and not _predicted_ahead(state, scorer, one_row, X, keys):
-                rows = None
-            stage = feeder.stage.arrays
-            taken = take(
-                intake, stage, one_row, rows, targets, numbers, weights, times, fold, offsets, ranges, unit, now
-            )
-            if taken == NO_ROOM and (overflow := feeder.overflow_for(intake.copies * (1 if one_row else len(rows)))):
-                feeder.overflow, stage = overflow, overflow.arrays
-                taken = take(
-                    intake, stage, one_row, rows, targets, numbers, weights, times, fold, offsets, ranges, unit, now
-                )
-                if taken < 0:
-                    feeder.release_overflow()
-            if taken > 0:
-                if taken >= FULL or feeder.overflow:
-                    state.flush()
-                return _receipt_for(taken)
-        if one_row:
-            X, y = as_batch(X, "x"), as_batch(y, "y")
-            keys, offsets = None if state.keys is None else [keys], None if offsets is None else [offsets]
-        elif hasattr(offsets, "iloc"):
-            check_row_order({"X": X, "offsets": offsets})
-        time = time if state.ledger.forgets else None
-        delivery = Delivery.read(X, y, state.schema, keys=keys, weights=weights, time=time, fold=fold)
-        return _convert_and_learn(state, delivery, source, offsets, scorer)
-
-
-def _convert_and_learn(state: State, delivery: Delivery, source: Any, offsets: Any, scorer: Scorer) -> Receipt:
+    """Under the lock."""
+    if one_row:
+        X, y = as_batch(X, "x"), as_batch(y, "y")
+        keys, offsets = None if state.keys is None else [keys], None if offsets is None else [offsets]
+    elif hasattr(offsets, "iloc"):
+        check_row_order({"X": X, "offsets": offsets})
+    time = time if state.ledger.forgets else None
+    delivery = Delivery.read(X, y, state.schema, keys=keys, weights=weights, time=time, fold=fold)
     n = delivery.X.length
     if source is not None or offsets is not None:
         offsets = read_offsets(source, offsets, n)

@@ -26,6 +26,12 @@ def runs_of(offsets: Integers) -> Integers:
     return np.column_stack([offsets[np.append(0, ends + 1)], offsets[np.append(ends, -1)] + 1])
 
 
+def keep_end(table: Integers, journal: Journal) -> None:
+    """Note all of a table that the kernel may change for one row."""
+    if len(table):
+        journal.keep(table, np.array([0, table[0, 0]]))
+
+
 def _united(ranges: Integers) -> Integers:
     """Ranges in any order, joined where they touch."""
     starts, stops = ranges[np.argsort(ranges[:, 0], kind="stable")].T
