@@ -32,8 +32,12 @@ _PANEL_BYTES = 384 * 1024  # of right-hand strips, reused from the second-level 
 _CACHED_STRIPS = 200 // LANES  # a wider output is out of cache when its tile comes round again
 
 
+@lru_cache(maxsize=256)
 def bands(rows: int, count: int, width: int | None = None) -> Integers:
-    """The bounds of up to `count` bands of equal area, cut at whole vectors, in a triangle cut off at some width."""
+    """The bounds of up to `count` bands of equal area, cut at whole vectors, in a triangle cut off at some width.
+
+    They must not be changed.
+    """
     width = min(rows, width or rows)
     corner = width * width / 2
     areas = (corner + (rows - width) * width) * np.arange(1, count) / count

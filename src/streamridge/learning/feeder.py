@@ -15,6 +15,7 @@ from streamridge.moments.store import Store
 
 _MOST_SCATTERED_BYTES = 64 << 20
 _LONG_STAGE = 8192  # rows that take long enough to add for other threads to be let in
+_FEW_WIDE_ROWS, _MOST_COLUMNS_IN_PLACE = 3, 512  # within these, merging wide rows one by one beats summarising them
 
 
 class Feeder:
@@ -125,9 +126,12 @@ class Feeder:
     def _empty_in_place(self, stage: Stage) -> bool:
         if not (count := stage.arrays.status.item(COUNT)):
             return True
-        if stage.has_gaps or not self._is_narrow:
+        is_brief = count <= _FEW_WIDE_ROWS and self._shape.columns <= _MOST_COLUMNS_IN_PLACE
+        if stage.has_gaps or not (self._is_narrow or is_brief):
             return False
         bank, books, long = self.store.complete, self.store.ledger.books, count > _LONG_STAGE
+        if not self._is_narrow:
+            bank.take_back()
         scratch = Scratch() if long else shared_scratch()
         slot = add_staged(bank.slots, books, self.policy, stage.arrays, scratch.workspace, scratch.address, long)
         if slot != NO_SLOT:

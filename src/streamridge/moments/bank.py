@@ -125,6 +125,13 @@ class Bank:
         find_slots(self._ledger.books, facts_of(rows), places)
         return np.asarray(places != EXPIRED)
 
+    def take_back(self) -> None:
+        """Get ready to change a wide record in place. `totals` may have lent it to a model, which keeps the old one."""
+        if len(self.slots.records) == 1:
+            own = Records.empty(self.shape, 1)
+            own.values[:] = self.slots.records
+            self.slots = self.slots._replace(records=own.values)
+
     def totals(self, keys: Integers, fold: int) -> Records:
         """Each key's rows in one fold or in ALL_FOLDS, as of its clock. They are safe to keep, but not to change."""
         ledger = self._ledger

@@ -28,6 +28,12 @@ def data_columns(shape: Shape) -> Integers:
     return np.delete(np.arange(shape.columns), shape.p)
 
 
+@cache
+def _entries_by_column(shape: Shape, name: str) -> Integers:
+    start, lengths = _fields_of(shape)[name]
+    return np.arange(start, start + math.prod(lengths)).reshape(lengths)[..., data_columns(shape)]
+
+
 def mirrored(matrix: Floats) -> Floats:
     """The symmetric matrix with this one's lower triangle."""
     whole: Floats = np.tril(matrix) + np.tril(matrix, -1).T
@@ -109,7 +115,7 @@ class Moments(NamedTuple):
         return Moments(self.shape, scaled[0])
 
     def _by_column(self, name: str) -> Floats:
-        return _field(self.shape, self.values, name)[..., data_columns(self.shape)]
+        return self.values.take(_entries_by_column(self.shape, name))
 
     def _number(self, name: str) -> Any:
         return self.values.item(_fields_of(self.shape)[name].start)

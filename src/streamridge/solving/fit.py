@@ -163,7 +163,7 @@ def _noise_norm(system: System) -> float:
 
 def _ratios(errors: Floats, sizes: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        return np.where(errors == 0, 0.0, np.nan_to_num(errors / sizes, nan=np.inf))
+        return np.where(errors == 0, 0.0, np.fmin(errors / sizes, np.inf))  # which makes NaN infinite
 
 
 def fit(

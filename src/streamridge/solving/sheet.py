@@ -10,7 +10,7 @@ import numpy as np
 
 from streamridge.errors import ClockError, NoDataError, SolverError
 from streamridge.inputs.schema import Schema
-from streamridge.kernels.codegen.compiler import address_of_compiled
+from streamridge.kernels.codegen.compiler import LANES, address_of_compiled
 from streamridge.kernels.codegen.emit import ViewType, int64, vector
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.equations import Objective
@@ -32,7 +32,8 @@ from streamridge.solving.cohorts import CohortFit, Lines, fit_cohorts
 from streamridge.solving.fit import Fit
 from streamridge.solving.inverse import probes
 
-_LONE_FEATURES = 64  # with more, one problem is quicker solved alone than with idle lanes beside it
+# With more features, one problem is quicker solved alone than with idle lanes beside it, which crowd the cache.
+_LONE_FEATURES = 64 if LANES > 4 else NARROW_COLUMNS
 _WORK_PER_THREAD = 1 << 17
 _KEYS_PER_TASK = 128
 _KEYS_PER_PIECE = 2048
