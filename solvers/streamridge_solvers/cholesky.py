@@ -6,28 +6,38 @@ from streamridge.plugin import Floats, Problem, Solution, SolverError, Stack, St
 
 
 def _factorise(matrix: Stack, p: int) -> None:
-    """A = L D L', which needs no square root. L goes below the diagonal, (L D)' above it, and 1 / D on it."""
-    for j in range(p):
-        pivot = matrix[j, j]
-        for q in range(j):
-            pivot = multiply_add(-matrix[j, q], matrix[q, j], pivot)
-        matrix[j, j] = inverse = 1.0 / pivot
-        i = j + 1
-        while i + 4 <= p:  # four rows at a time share each load, and hide each other's latency
-            a, b, c, d = matrix[i, j], matrix[i + 1, j], matrix[i + 2, j], matrix[i + 3, j]
+    """A = L D L', which needs no square root. L goes below the diagonal, (L D)' above it, and 1 / D on it.
+
+    It finds two columns at a time. An odd column out comes first, where it needs no sum.
+    """
+    if p % 2:
+        matrix[0, 0] = inverse = 1.0 / matrix[0, 0]
+        for i in range(1, p):
+            matrix[0, i], matrix[i, 0] = matrix[i, 0], matrix[i, 0] * inverse
+    for j in range(p % 2, p, 2):
+        k = j + 1
+        for top in range(j, p, 4):  # eight sums share each load, and hide each other's latency
+            a, b = top, top + 1
+            c, d = (top + 2, top + 3) if top + 2 < p else (a, b)
+            aj, bj, cj, dj = matrix[a, j], matrix[b, j], matrix[c, j], matrix[d, j]
+            ak, bk, ck, dk = matrix[a, k], matrix[b, k], matrix[c, k], matrix[d, k]  # [j, k] is summed in vain
             for q in range(j):
-                factor = -matrix[q, j]
-                a, b = multiply_add(factor, matrix[i, q], a), multiply_add(factor, matrix[i + 1, q], b)
-                c, d = multiply_add(factor, matrix[i + 2, q], c), multiply_add(factor, matrix[i + 3, q], d)
-            matrix[j, i], matrix[j, i + 1], matrix[j, i + 2], matrix[j, i + 3] = a, b, c, d
-            matrix[i, j], matrix[i + 1, j] = a * inverse, b * inverse
-            matrix[i + 2, j], matrix[i + 3, j] = c * inverse, d * inverse
-            i += 4
-        for row in range(i, p):
-            a = matrix[row, j]
-            for q in range(j):
-                a = multiply_add(-matrix[q, j], matrix[row, q], a)
-            matrix[j, row], matrix[row, j] = a, a * inverse
+                by_j, by_k = -matrix[q, j], -matrix[q, k]
+                aj, ak = multiply_add(by_j, matrix[a, q], aj), multiply_add(by_k, matrix[a, q], ak)
+                bj, bk = multiply_add(by_j, matrix[b, q], bj), multiply_add(by_k, matrix[b, q], bk)
+                cj, ck = multiply_add(by_j, matrix[c, q], cj), multiply_add(by_k, matrix[c, q], ck)
+                dj, dk = multiply_add(by_j, matrix[d, q], dj), multiply_add(by_k, matrix[d, q], dk)
+            matrix[a, j], matrix[b, j], matrix[c, j], matrix[d, j] = aj, bj, cj, dj
+            matrix[a, k], matrix[b, k], matrix[c, k], matrix[d, k] = ak, bk, ck, dk
+
+        matrix[j, j] = inverse_j = 1.0 / matrix[j, j]
+        matrix[j, k] = coupling = matrix[k, j]
+        matrix[k, j] = multiplier = coupling * inverse_j
+        matrix[k, k] = inverse_k = 1.0 / multiply_add(-multiplier, coupling, matrix[k, k])
+        for i in range(k + 1, p):
+            matrix[j, i] = first = matrix[i, j]
+            matrix[k, i] = second = multiply_add(-multiplier, first, matrix[i, k])
+            matrix[i, j], matrix[i, k] = first * inverse_j, second * inverse_k
 
 
 def _substitute(matrix: Stack, x: Stack, p: int) -> None:

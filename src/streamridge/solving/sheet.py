@@ -10,7 +10,7 @@ import numpy as np
 
 from streamridge.errors import ClockError, NoDataError, SolverError
 from streamridge.inputs.schema import Schema
-from streamridge.kernels.codegen.compiler import LANES, address_of_compiled
+from streamridge.kernels.codegen.compiler import address_of_compiled
 from streamridge.kernels.codegen.emit import ViewType, int64, vector
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.equations import Objective
@@ -32,8 +32,6 @@ from streamridge.solving.cohorts import CohortFit, Lines, fit_cohorts
 from streamridge.solving.fit import Fit
 from streamridge.solving.inverse import probes
 
-# With more features, one problem is quicker solved alone than with idle lanes beside it, which crowd the cache.
-_LONE_FEATURES = 64 if LANES > 4 else NARROW_COLUMNS
 _WORK_PER_THREAD = 1 << 17
 _KEYS_PER_TASK = 128
 _KEYS_PER_PIECE = 2048
@@ -103,8 +101,7 @@ class Sheet:
 
     def __init__(self, schema: Schema, options: Options, objective: Objective, store: Store, keyed: bool) -> None:
         self.schema, self.options, self.objective, self._store = schema, options, objective, store
-        is_worthwhile = keyed or schema.p <= _LONE_FEATURES
-        self._question = question_for(schema, options, objective, store.borrow) if is_worthwhile else None
+        self._question = question_for(schema, options, objective, store.borrow)
         self._store_question = _in_store_columns(self._question, store)
         self._places = np.arange(schema.p) if store.places is None else store.places
         self._is_tolerant = keyed and options.on_invalid == "skip"  # a stream's `fit` needs an answer for each target
