@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.backtest.kernels.checking import count_invalid_values
+from streamridge.backtest.kernels.checking import check_values
 from streamridge.backtest.kernels.ordering import LABELLED, REFUSED, UNLABELLED
 from streamridge.errors import Refusal
 from streamridge.inputs.batch import Batch, Rows
@@ -129,10 +129,10 @@ def _joined(blocks: Sequence[Block], width: int, length: int) -> Floats:
 
 def _are_valid(values: Floats, threads: int) -> bool:
     whole: Any = values if values.flags.c_contiguous else values.base  # the padding is zeros
-    invalid_counts, start = list[float](), address_of(whole)
+    verdicts, start = list[bool](), address_of(whole)
     run_tasks(
-        lambda counter: invalid_counts.append(count_invalid_values(start, whole.size, counter)),
+        lambda counter: verdicts.append(check_values(start, whole.size, counter)),
         whole.size // _VALUES_PER_THREAD,
         threads,
     )
-    return not any(invalid_counts)
+    return all(verdicts)

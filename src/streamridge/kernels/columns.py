@@ -13,9 +13,9 @@ from llvmlite import ir
 from numba import types
 from numpy.typing import NDArray
 
-from streamridge.kernels.codegen.compiler import LINE_BYTES, brief_kernel, helper
-from streamridge.kernels.codegen.emit import F64, I64, Variable, cases, emitted, widest
-from streamridge.kernels.codegen.simd import Number, if_below, load_integer, magnitude, smaller
+from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, brief_kernel, helper
+from streamridge.kernels.codegen.emit import F64, I64, VECTOR, Variable, cases, emitted
+from streamridge.kernels.codegen.simd import Number, load_integer, magnitude, smaller
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -65,10 +65,12 @@ def read_number(address: Any, type_number: Any) -> Any:
     return result.get()
 
 
-@emitted(widest)
-def count_invalid(count: Number, values: Number) -> Number:
-    """`count`, plus one in each lane whose value is out of range or not a number."""
-    return if_below(magnitude(values), LARGEST_VALUE, count, count + 1.0)
+@emitted(types.int64)
+def invalid_lanes(values: Number) -> Any:
+    """A bit for each lane whose value is out of range or not a number. A scalar is one lane."""
+    builder, lanes = values.builder, LANES if values.ir.type == VECTOR else 1
+    is_invalid = builder.fcmp_unordered(">=", *magnitude(values).matched(LARGEST_VALUE))
+    return values.new(builder.zext(builder.bitcast(is_invalid, ir.IntType(lanes)), I64))
 
 
 class ArrayLayout(NamedTuple):

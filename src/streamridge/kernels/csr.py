@@ -12,7 +12,7 @@ from streamridge.kernels.codegen.compiler import LANES, kernel
 from streamridge.kernels.codegen.emit import I32, I64, Variable, cases, emitted
 from streamridge.kernels.codegen.pairs import add, exact_product, subtract
 from streamridge.kernels.codegen.simd import at, claim, load_integer, load_scalar
-from streamridge.kernels.columns import ADDRESS, STEP, TYPE, Floats, Integers, column_table, count_invalid, read_number
+from streamridge.kernels.columns import ADDRESS, STEP, TYPE, Floats, Integers, column_table, invalid_lanes, read_number
 from streamridge.kernels.pack import row_at
 from streamridge.kernels.predict import FIRST, PLAN, STOP, coef_address, parts_of
 
@@ -44,7 +44,7 @@ def predict_sparse(
     counter: Integers, tasks: Integers, out: Floats, matrix: Integers, order: int, plans: Floats, p: int
 ) -> bool:
     """Like `predict_target`. Summing in pairs keeps the digits that centring keeps there."""
-    k, invalid = out.shape[1], 0.0
+    k, invalid = out.shape[1], 0
     while True:
         index = claim(counter)
         if index >= len(tasks):
@@ -64,4 +64,4 @@ def predict_sparse(
                     slope = load_scalar(coef + step * index_at(matrix, INDICES, entry))
                     result = add(result, exact_product(value_at(matrix, VALUES, entry), slope))
                 out[row, target] = result[0]
-                invalid = count_invalid(invalid, result[0])
+                invalid |= invalid_lanes(result[0])

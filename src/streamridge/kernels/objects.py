@@ -20,12 +20,10 @@ from streamridge.kernels.codegen.simd import (
     load_first,
     load_integer,
     load_scalar,
-    splat,
     store,
     store_first,
-    total,
 )
-from streamridge.kernels.columns import FLOAT64, Integers, count_invalid, layout, read_number
+from streamridge.kernels.columns import FLOAT64, Integers, invalid_lanes, layout, read_number
 
 _PLAIN_TYPES = (type(None), float, np.float64, int, np.int64, np.ndarray, dict, list, tuple, range)
 NONE, FLOAT, NUMPY_FLOAT, INT, NUMPY_INT, ARRAY, DICT, LIST, TUPLE, RANGE, CONVERTED = range(len(_PLAIN_TYPES) + 1)
@@ -203,7 +201,7 @@ def read_rows(
 @helper
 def are_valid(start: int, stop: int) -> bool:
     """Whether all the values between two addresses in a padded buffer are numbers within range."""
-    invalid = splat(0.0)
+    invalid = 0
     for address in range(start, stop, VECTOR_BYTES):
-        invalid += count_invalid(0.0, load(address))  # added apart, so that no turn waits for the last
-    return bool(total(invalid) == 0)
+        invalid |= invalid_lanes(load(address))
+    return invalid == 0

@@ -45,7 +45,7 @@ from streamridge.kernels.columns import (
     TYPE,
     Floats,
     Integers,
-    count_invalid,
+    invalid_lanes,
 )
 from streamridge.kernels.objects import Reader, are_valid, length_of, read_rows, read_values
 from streamridge.kernels.pack import list_lines, pack, row_at
@@ -174,7 +174,7 @@ def predict_target(
     _lines: Integers,
 ) -> bool:
     """Claim tasks until none is left. False if some prediction is out of range or not a number."""
-    invalid, block = 0.0, first_line(scratch)
+    invalid, block = 0, first_line(scratch)
     while True:
         index = claim(counter)
         if index >= len(tasks):
@@ -187,7 +187,7 @@ def predict_target(
             for r in range(length):
                 prediction = _dot_row(x + r * step, len(table), plan)
                 store(prediction, out, row_at(order, start + r))
-                invalid = count_invalid(invalid, prediction)
+                invalid |= invalid_lanes(prediction)
 
 
 @direct_kernel
@@ -239,14 +239,14 @@ def predict_targets(
     lines: Integers,
 ) -> bool:
     """Like `predict_target`, for several."""
-    p, k, invalid = len(table), out.shape[1], splat(0.0)
+    p, k, invalid = len(table), out.shape[1], 0
     strips, row_step, result_step = (k + LANES - 1) // LANES, _row_bytes(p), padded_bytes(k)
     results = first_line(scratch)
     block = results + LANES * result_step
     while True:
         index = claim(counter)
         if index >= len(tasks):
-            return bool(total(invalid) == 0)
+            return invalid == 0
         stop, plan = tasks[index, STOP], at(plans, tasks[index, PLAN])
         _, level, coef = parts_of(plan, p, k)
         for start in range(tasks[index, FIRST], stop, block_length):
@@ -275,5 +275,5 @@ def predict_targets(
                     target = at(out, row_at(order, start + top + r))
                     for j in range(0, k, LANES):
                         values = load(results + r * result_step + 8 * j)
-                        invalid = count_invalid(invalid, values)
+                        invalid |= invalid_lanes(values)
                         store_first(k - j, values, target + 8 * j)

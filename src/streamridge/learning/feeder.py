@@ -27,7 +27,7 @@ class Feeder:
     def __init__(self, store: Store, keyed: bool, policy: Policy, threads: int) -> None:
         self.store, self.policy, self.threads = store, policy, threads
         self._shape = shape = store.complete.shape
-        self._is_narrow = shape.columns <= NARROW_COLUMNS
+        self._is_narrow, self._shared_capacity = shape.columns <= NARROW_COLUMNS, shared_capacity(shape)
         self.stage = Stage(shape, usual_capacity(shape, store.ledger.folds, keyed))
         self.overflow: Stage | None = None
         """For one batch that the stage has no room for."""
@@ -41,7 +41,7 @@ class Feeder:
 
     def overflow_for(self, n: int) -> Stage | None:
         """An empty stage for n rows, if they are quicker added through one than summarised."""
-        shape, capacity = self._shape, shared_capacity(self._shape)
+        shape, capacity = self._shape, self._shared_capacity
         if self.overflow is not None or not self._is_narrow:
             return None
         if n <= capacity:
@@ -120,7 +120,7 @@ class Feeder:
     def release_overflow(self) -> None:
         """Let go of the overflow stage, which must be empty."""
         stage, self.overflow = self.overflow, None
-        if stage is not None and stage.capacity == shared_capacity(self._shape):
+        if stage is not None and stage.capacity == self._shared_capacity:
             idle_stages(self._shape).append(stage)
 
     def _empty_in_place(self, stage: Stage) -> bool:
