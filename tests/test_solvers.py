@@ -178,7 +178,7 @@ def test_a_named_solver_never_falls_back():
 def test_cholesky_factorises_once_per_distinct_alpha(monkeypatch, alpha, factorisations):
     calls, factorise = [], Problem.cholesky
     monkeypatch.setattr(Problem, "cholesky", lambda *given: calls.append(1) or factorise(*given))
-    X, y = make_rows(300, 70, k=5)  # too wide to be solved in a stack
+    X, y = make_rows(300, 130, k=5)  # too wide to be solved in a stack
 
     assert_fit(learned(X, y, alpha, solver="cholesky").solve(), batch_fit(X, y, alpha))
     assert len(calls) == factorisations
