@@ -11,8 +11,8 @@ import numpy as np
 from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
 
 from streamridge import InputError, KeyedRidge, NoDataError, Receipt, SolverError
-from streamridge.kafka.job import Job
-from streamridge.kafka.records import Learner, Record, field_of, learn_records, offset_of, predict_records
+from streamridge.kafka.job import LearningJob
+from streamridge.kafka.records import MessageRecord, Stream, field_of, learn_records, offset_of, predict_records
 
 Refuse = Callable[[Message, Exception], object]
 
@@ -33,15 +33,15 @@ def is_outage(error: BaseException) -> bool:
 
 
 @dataclass(frozen=True)
-class Batch:
+class MessageBatch:
     """Messages that hold a row, and their records."""
 
-    job: Job
+    job: LearningJob
     messages: list[Message]
-    records: list[Record]
+    records: list[MessageRecord]
 
     @classmethod
-    def decode(cls, job: Job, polled: Sequence[Message], refuse: Refuse) -> Self:
+    def decode(cls, job: LearningJob, polled: Sequence[Message], refuse: Refuse) -> Self:
         messages, records, decode = [], [], job.decode
         for message in polled:
             try:
@@ -61,15 +61,17 @@ class Batch:
     def __len__(self) -> int:
         return len(self.messages)
 
-    def without(self, offsets: Container[int]) -> "Batch":
+    def without(self, offsets: Container[int]) -> "MessageBatch":
         kept = [row for row, message in enumerate(self.messages) if message.offset() not in offsets]
-        return Batch(self.job, [self.messages[row] for row in kept], [self.records[row] for row in kept])
+        return MessageBatch(self.job, [self.messages[row] for row in kept], [self.records[row] for row in kept])
 
-    def _halves(self) -> list["Batch"]:
+    def _halves(self) -> list["MessageBatch"]:
         middle = len(self) // 2
-        return [Batch(self.job, self.messages[half], self.records[half]) for half in (np.s_[:middle], np.s_[middle:])]
+        return [
+            MessageBatch(self.job, self.messages[half], self.records[half]) for half in (np.s_[:middle], np.s_[middle:])
+        ]
 
-    def predict(self, state: Learner) -> np.ndarray[Any, Any]:
+    def predict(self, state: Stream) -> np.ndarray[Any, Any]:
         """What the state predicts for each row, or NaN where it cannot."""
         fields = self.job.fields
         if state.n_rows:
@@ -81,7 +83,7 @@ class Batch:
                 return np.concatenate([half.predict(state) for half in self._halves()])
         return np.full(len(self) if isinstance(fields.target, str) else (len(self), len(fields.targets)), np.nan)
 
-    def teach(self, state: Learner, refuse: Refuse, source: str | None = None) -> int:
+    def teach(self, state: Stream, refuse: Refuse, source: str | None = None) -> int:
         """Learn each row or refuse it, and count those that had expired. With a source, its position moves too."""
         if not self:
             return 0
@@ -100,7 +102,7 @@ class Batch:
             refuse(self.messages[row], InputError(reason))
         return self.without({offset_of(self.messages[row]) for row in reasons}).teach(state, refuse, source)
 
-    def _update(self, state: Learner, source: str | None) -> Receipt:
+    def _update(self, state: Stream, source: str | None) -> Receipt:
         keywords: dict[str, Any] = {}
         if self.job.uses_timestamps:
             keywords["time"] = np.array(list(map(_milliseconds_of, self.messages)), "datetime64[ms]")
@@ -112,7 +114,7 @@ class Batch:
             keywords |= {"source": source, "offsets": np.arange(first, first + len(self))}
         return learn_records(state, self.job.fields, self.records, **keywords)
 
-    def _novelties(self, state: Learner) -> str:
+    def _novelties(self, state: Stream) -> str:
         """What the first row would add to the state, as the start of a reason."""
         record, key = self.records[0], self.job.fields.key
         # A level's feature is called "column=level", and a cross joins such names with colons.

@@ -37,7 +37,7 @@ LASTING_ERRORS = {
 UNKNOWN_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 
 
-class Place(NamedTuple):
+class PartitionId(NamedTuple):
     topic: str
     partition: int
 
@@ -55,11 +55,11 @@ class Standing(NamedTuple):
 class OffsetMissing(Exception):
     """A partition's log lacks the offset that the client was to read next."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, partition_id: PartitionId) -> None:
+        self.partition_id = partition_id
 
 
-Rebalance = Callable[["Client", list[Place]], None]
+Rebalance = Callable[["Client", list[PartitionId]], None]
 
 
 class Client:
@@ -69,19 +69,21 @@ class Client:
         self._consumer = Consumer({**config, "auto.offset.reset": "error"})
         protocol, strategy = config.get("group.protocol", ""), config.get("partition.assignment.strategy", "")
         self._is_incremental = protocol.lower() == "consumer" or "cooperative" in strategy
-        self._delivered_to: defaultdict[Place, int] = defaultdict(int)
+        self._delivered_to: defaultdict[PartitionId, int] = defaultdict(int)
 
     def subscribe(self, topics: list[str], **callbacks: Rebalance) -> None:
         def wrapped(callback: Rebalance) -> Callable[[Consumer, list[TopicPartition]], None]:
-            return lambda _, partitions: callback(self, list(map(_place_of, partitions)))
+            return lambda _, partitions: callback(self, list(map(_id_of, partitions)))
 
         self._consumer.subscribe(topics, **{name: wrapped(callback) for name, callback in callbacks.items()})
 
-    def assign(self, starts: Mapping[Place, int]) -> None:
+    def assign(self, starts: Mapping[PartitionId, int]) -> None:
         """Answer a rebalance with the offsets to read from."""
-        for place, start in starts.items():
-            self._delivered_to[place] = max(self._delivered_to[place], start)
-        partitions = [TopicPartition(*place, start or OFFSET_BEGINNING) for place, start in starts.items()]
+        for partition_id, start in starts.items():
+            self._delivered_to[partition_id] = max(self._delivered_to[partition_id], start)
+        partitions = [
+            TopicPartition(*partition_id, start or OFFSET_BEGINNING) for partition_id, start in starts.items()
+        ]
         if not self._is_incremental:
             try:
                 self._consumer.assign(partitions)
@@ -92,16 +94,16 @@ class Client:
                 self._is_incremental = True
         self._consumer.incremental_assign(partitions)
 
-    def poll(self, most_messages: int, seconds: float) -> dict[Place, list[Message]]:
+    def poll(self, most_messages: int, seconds: float) -> dict[PartitionId, list[Message]]:
         batches: defaultdict[tuple[Any, Any], list[Message]] = defaultdict(list)
         for message in self._consumer.consume(most_messages, seconds):
             if (error := message.error()) is None:
                 batches[message.topic(), message.partition()].append(message)
             else:
                 self._raise_unless_passing(error, message)
-        polled = {Place(*place): messages for place, messages in batches.items()}
-        for place, messages in polled.items():
-            self._delivered_to[place] = max(self._delivered_to[place], max(map(offset_of, messages)) + 1)
+        polled = {PartitionId(*partition_id): messages for partition_id, messages in batches.items()}
+        for partition_id, messages in polled.items():
+            self._delivered_to[partition_id] = max(self._delivered_to[partition_id], max(map(offset_of, messages)) + 1)
         return polled
 
     def _raise_unless_passing(self, error: KafkaError, message: Message) -> None:
@@ -111,7 +113,7 @@ class Client:
         if code != KafkaError._PARTITION_EOF:
             logger.warning("%s", error.str())
         if code == KafkaError._AUTO_OFFSET_RESET:
-            raise OffsetMissing(Place(message.topic(), message.partition()))  # type: ignore[arg-type]
+            raise OffsetMissing(PartitionId(message.topic(), message.partition()))  # type: ignore[arg-type]
 
     def _is_unknown(self, topic: str | None) -> bool:
         """Ask the brokers, as the client also says so of a topic that is without leaders for a moment."""
@@ -124,29 +126,31 @@ class Client:
             return False
         return any(answer.error is not None and answer.error.code() in UNKNOWN_TOPIC for answer in answers)
 
-    def standings(self, places: Iterable[Place]) -> dict[Place, Standing]:
+    def standings(self, partition_ids: Iterable[PartitionId]) -> dict[PartitionId, Standing]:
         standings = {}
-        for partition in self._consumer.position([TopicPartition(*place) for place in places]):
-            place, (_, end) = _place_of(partition), self._consumer.get_watermark_offsets(partition, cached=True)
-            standings[place] = Standing(self._delivered_to[place], partition.offset, end if end >= 0 else None)
+        for partition in self._consumer.position([TopicPartition(*partition_id) for partition_id in partition_ids]):
+            partition_id, (_, end) = _id_of(partition), self._consumer.get_watermark_offsets(partition, cached=True)
+            standings[partition_id] = Standing(
+                self._delivered_to[partition_id], partition.offset, end if end >= 0 else None
+            )
         return standings
 
-    def ask_log_starts(self, places: list[Place]) -> dict[Place, int]:
+    def ask_log_starts(self, partition_ids: list[PartitionId]) -> dict[PartitionId, int]:
         """The oldest offset that each log keeps, for those whose brokers answer."""
-        if not places:
+        if not partition_ids:
             return {}
         try:
             # In place of a time, this offset asks for the start; and unlike watermarks, all go in one request.
-            starts = [TopicPartition(*place, OFFSET_BEGINNING) for place in places]
+            starts = [TopicPartition(*partition_id, OFFSET_BEGINNING) for partition_id in partition_ids]
             answers = self._consumer.offsets_for_times(starts, ASK_SECONDS)
         except KafkaException as error:
             logger.warning("%s", error)
             return {}
-        return {_place_of(answer): answer.offset for answer in answers if answer.error is None and answer.offset >= 0}
+        return {_id_of(answer): answer.offset for answer in answers if answer.error is None and answer.offset >= 0}
 
-    def ask_log_end(self, place: Place) -> int | None:
+    def ask_log_end(self, partition_id: PartitionId) -> int | None:
         try:
-            watermarks = self._consumer.get_watermark_offsets(TopicPartition(*place), ASK_SECONDS)
+            watermarks = self._consumer.get_watermark_offsets(TopicPartition(*partition_id), ASK_SECONDS)
         except KafkaException as error:
             logger.warning("%s", error)
             return None
@@ -156,5 +160,5 @@ class Client:
         self._consumer.close()
 
 
-def _place_of(partition: TopicPartition) -> Place:
-    return Place(partition.topic, partition.partition)
+def _id_of(partition: TopicPartition) -> PartitionId:
+    return PartitionId(partition.topic, partition.partition)

@@ -10,18 +10,18 @@ import numpy as np
 from confluent_kafka import Message
 
 from streamridge import CheckpointError, InputError, KeyedRidge, MergeError, StreamingRidge
-from streamridge.kafka.records import Decoder, Fields, Learner, Record, learn_records
+from streamridge.kafka.records import Decoder, Fields, MessageRecord, Stream, learn_records
 from streamridge.partitioned import blank_for_partition, counts_rows, term_columns
 
 PoisonHandler = Callable[[Message, Exception], object]
-PredictionHandler = Callable[[Sequence[Message], Sequence[Record], np.ndarray[Any, Any]], object]
+PredictionHandler = Callable[[Sequence[Message], Sequence[MessageRecord], np.ndarray[Any, Any]], object]
 
 logger = logging.getLogger("streamridge.kafka")
 
 
 @dataclass(frozen=True)
-class Job:
-    template: Learner
+class LearningJob:
+    template: Stream
     fields: Fields
     decode: Decoder
     on_poison: PoisonHandler | None
@@ -59,10 +59,10 @@ class Job:
         """Two partitions' rows have no common order to count in, though each key's may."""
         return not counts_rows(self.template) or self.fields.key is not None
 
-    def new_state(self) -> Learner:
+    def new_state(self) -> Stream:
         return blank_for_partition(self.template)  # type: ignore[type-var]
 
-    def adopt(self, saved: Learner, where: object) -> Learner:
+    def adopt(self, saved: Stream, where: object) -> Stream:
         """A saved state under the template's options, so that a restart can change alpha or the solver."""
         advice = "Restore the old settings, or relearn the topic into a new directory"
         expected = (set(self.columns), set(self.fields.targets))

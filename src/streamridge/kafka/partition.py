@@ -8,11 +8,11 @@ from typing import NamedTuple
 from confluent_kafka import Message
 
 from streamridge import CheckpointError, InputError, RunningError
-from streamridge.kafka.batch import Batch
+from streamridge.kafka.batch import MessageBatch
 from streamridge.kafka.checkpoints import Tenure, load_furthest
-from streamridge.kafka.client import Place
-from streamridge.kafka.job import Job, logger
-from streamridge.kafka.progress import Outcome, Progress
+from streamridge.kafka.client import PartitionId
+from streamridge.kafka.job import LearningJob, logger
+from streamridge.kafka.progress import Outcome, PartitionProgress
 from streamridge.kafka.records import offset_of
 
 BATCH_MESSAGES = 500  # more are slower: their records leave the cache, and they wake the garbage collector
@@ -35,10 +35,10 @@ class PartitionStats(NamedTuple):
 
 
 class Partition:
-    def __init__(self, job: Job, place: Place, directory: Path) -> None:
+    def __init__(self, job: LearningJob, partition_id: PartitionId, directory: Path) -> None:
         """Resume from the partition's furthest checkpoint."""
-        folder = directory / f"{place.topic}-{place.partition}"
-        self.job, self.source, self.tenure = job, f"{place.topic}/{place.partition}", Tenure(folder)
+        folder = directory / f"{partition_id.topic}-{partition_id.partition}"
+        self.job, self.source, self.tenure = job, f"{partition_id.topic}/{partition_id.partition}", Tenure(folder)
         self.log_end: int | None = None
         self.state, restart_offset = job.new_state(), 0
         if found := load_furthest(folder):
@@ -46,7 +46,7 @@ class Partition:
             self.state, restart_offset = job.adopt(saved, folder), checkpoint.position
         self._notes_key = f"kafka/{self.source}"
         notes = self.state.metadata.get(self._notes_key, {"passed_over": self.state.n_refused})
-        self.progress = Progress.resumed(restart_offset, self._rows_offered, notes)
+        self.progress = PartitionProgress.resumed(restart_offset, self._rows_offered, notes)
         self._saved_at = (restart_offset, self.position)
 
     def take_over(self, other: "Partition") -> None:
@@ -149,7 +149,7 @@ class Partition:
                 job.report(message, error)
             poison[offset_of(message)] = error
 
-        batch = Batch.decode(job, messages, refuse)
+        batch = MessageBatch.decode(job, messages, refuse)
         if is_retry:
             batch.teach(job.new_state(), refuse)  # a trial, so that the state does not count a refusal again
             batch = batch.without(poison)
@@ -161,7 +161,7 @@ class Partition:
         self.progress = self.progress.after(messages, Outcome(next(learned, None), poison, expired, self._rows_offered))
 
 
-def check_poison_limit(job: Job, partitions: Collection[Partition]) -> None:
+def check_poison_limit(job: LearningJob, partitions: Collection[Partition]) -> None:
     """A renamed field or a mistake in the settings makes every message poison, and must not use up the topic."""
     runs = {partition.source: run for partition in partitions if (run := partition.progress.poison_run)}
     count = sum(run.length for run in runs.values())

@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     rows_offered: int
 
 
-class Progress(NamedTuple):
+class PartitionProgress(NamedTuple):
     """Replaced in one step after each batch, so that an interrupt or another thread never finds half of one."""
 
     next_offset: int
@@ -52,7 +52,7 @@ class Progress(NamedTuple):
     poison_run: PoisonRun | None = None
 
     @classmethod
-    def resumed(cls, restart_offset: int, rows_offered: int, notes: dict[str, Any]) -> "Progress":
+    def resumed(cls, restart_offset: int, rows_offered: int, notes: dict[str, Any]) -> "PartitionProgress":
         landmark = Landmark(**notes["landmark"]) if notes.get("landmark") else None
         return cls(restart_offset, rows_offered, landmark, notes.get("passed_over", 0), notes.get("expired", 0))
 
@@ -73,7 +73,7 @@ class Progress(NamedTuple):
         is_known = self.landmark is not None and self.landmark.offset <= offset_of(message) < self.restart_offset
         return is_known and Landmark.of(message) != self.landmark
 
-    def after(self, messages: list[Message], outcome: Outcome) -> "Progress":
+    def after(self, messages: list[Message], outcome: Outcome) -> "PartitionProgress":
         """With these messages dealt with."""
         last_learned, poison = outcome.last_learned, outcome.poison
         landmark, passed_over, run, trailing = self.landmark, self.passed_over, self.poison_run, sorted(poison)
@@ -86,4 +86,4 @@ class Progress(NamedTuple):
         if settled := bisect_left(messages, run.first_offset, key=offset_of) if run else len(messages):
             landmark = Landmark.of(messages[settled - 1])
         next_offset, expired = offset_of(messages[-1]) + 1, self.expired + outcome.expired
-        return Progress(next_offset, outcome.rows_offered, landmark, passed_over, expired, run)
+        return PartitionProgress(next_offset, outcome.rows_offered, landmark, passed_over, expired, run)

@@ -12,9 +12,9 @@ from confluent_kafka import Message
 
 from streamridge import InputError, KeyedRidge, Receipt, StreamingRidge
 
-Record = Mapping[str, Any]
-Decoder = Callable[[Message], Record | None]
-Learner = StreamingRidge | KeyedRidge
+MessageRecord = Mapping[str, Any]
+Decoder = Callable[[Message], MessageRecord | None]
+Stream = StreamingRidge | KeyedRidge
 
 offset_of = cast(Callable[[Message], int], Message.offset)  # only an error lacks one
 _parse_json = json.JSONDecoder().decode
@@ -40,7 +40,7 @@ def field_of(record: Any, name: str) -> Any:
     return field_of(record.get(outer), inner) if dot and name not in record else record.get(name)
 
 
-def _column(records: Sequence[Record], name: str) -> np.ndarray[Any, Any]:
+def _column(records: Sequence[MessageRecord], name: str) -> np.ndarray[Any, Any]:
     if "." in name:
         return _vector([field_of(record, name) for record in records])
     return _vector([record.get(name) for record in records])
@@ -99,7 +99,7 @@ class Fields:
         return (self.target,) if isinstance(self.target, str) else tuple(self.target)
 
 
-def learn_records(model: Learner, fields: Fields, records: Sequence[Record], **keywords: Any) -> Receipt:
+def learn_records(model: Stream, fields: Fields, records: Sequence[MessageRecord], **keywords: Any) -> Receipt:
     """One `update` with these fields of the records."""
     X: object = records
     if not model.columns and not model.options.terms:  # the first batch sets the columns
@@ -116,7 +116,7 @@ def learn_records(model: Learner, fields: Fields, records: Sequence[Record], **k
     return model.update(X, y, **keywords)
 
 
-def predict_records(model: Learner, fields: Fields, records: Sequence[Record]) -> np.ndarray[Any, Any]:
+def predict_records(model: Stream, fields: Fields, records: Sequence[MessageRecord]) -> np.ndarray[Any, Any]:
     if isinstance(model, KeyedRidge):
         return model.predict(records, keys=_column(records, str(fields.key)))
     return model.predict(records)

@@ -12,8 +12,8 @@ from confluent_kafka import Message
 
 from streamridge import InputError
 from streamridge.kafka.checkpoints import check_keys_apart, load_partitions
-from streamridge.kafka.client import Client, OffsetMissing, Place
-from streamridge.kafka.job import Job, PoisonHandler, PredictionHandler
+from streamridge.kafka.client import Client, OffsetMissing, PartitionId
+from streamridge.kafka.job import LearningJob, PoisonHandler, PredictionHandler
 from streamridge.kafka.partition import Partition, PartitionStats, check_poison_limit
 from streamridge.kafka.records import Decoder, Fields, decode_json
 from streamridge.partitioned import Model, merged
@@ -55,7 +55,7 @@ class Runner(Generic[Model]):
         on_predictions: PredictionHandler | None = None,
         checkpoint_seconds: float = 5.0,
     ) -> None:
-        self._job = Job(template, fields, decode, on_poison, on_predictions, poison_limit)
+        self._job = LearningJob(template, fields, decode, on_poison, on_predictions, poison_limit)
         if missing := [name for name in ("bootstrap.servers", "group.id") if not config.get(name)]:
             raise InputError(f"config lacks {' and '.join(missing)}; expected a consumer's settings")
         if not isinstance(checkpoint_seconds, Real) or not checkpoint_seconds >= 0:
@@ -65,8 +65,8 @@ class Runner(Generic[Model]):
         self._topics: list[str] = [topics] if isinstance(topics, str) else list(topics)
         self._directory: Path = Path(directory).absolute()
         self._checkpoint_seconds: float = checkpoint_seconds
-        self._owned: dict[Place, Partition] = {}
-        self._released: dict[Place, Partition] = {}  # during the current poll
+        self._owned: dict[PartitionId, Partition] = {}
+        self._released: dict[PartitionId, Partition] = {}  # during the current poll
         self._final_stats: dict[str, PartitionStats] = {}
         self._stopping: bool = False
 
@@ -112,8 +112,8 @@ class Runner(Generic[Model]):
                     due = time.monotonic() + self._checkpoint_seconds
         except OffsetMissing as missing:
             # A client gives such a partition up for good. If the cause is retention, the next assignment judges it.
-            if missing.place in self._owned and (end := client.ask_log_end(missing.place)) is not None:
-                self._owned[missing.place].check_log_end(end)
+            if missing.partition_id in self._owned and (end := client.ask_log_end(missing.partition_id)) is not None:
+                self._owned[missing.partition_id].check_log_end(end)
         finally:
             try:
                 self._checkpoint()
@@ -121,18 +121,18 @@ class Runner(Generic[Model]):
                 self._final_stats = self.stats()
                 self._owned.clear()
 
-    def _learn(self, polled: Mapping[Place, list[Message]]) -> None:
+    def _learn(self, polled: Mapping[PartitionId, list[Message]]) -> None:
         self._released.clear()
-        for place, messages in polled.items():
-            if place in self._owned:
-                self._owned[place].learn(messages)
-                if self._owned[place].progress.poison_run:
+        for partition_id, messages in polled.items():
+            if partition_id in self._owned:
+                self._owned[partition_id].learn(messages)
+                if self._owned[partition_id].progress.poison_run:
                     check_poison_limit(self._job, self._owned.values())
 
     def _follow(self, client: Client) -> None:
         """Tell each partition what only the client sees: where the log ends, and the markers that end transactions."""
-        for place, standing in client.standings(self._owned).items():
-            partition = self._owned[place]
+        for partition_id, standing in client.standings(self._owned).items():
+            partition = self._owned[partition_id]
             partition.log_end = standing.log_end
             if partition.next_offset >= standing.delivered_to:
                 partition.pass_to(standing.read_to)
@@ -141,33 +141,40 @@ class Runner(Generic[Model]):
         for partition in self._owned.values():
             partition.checkpoint()
 
-    def _assign(self, client: Client, places: list[Place]) -> None:
-        gained = {place: self._resume(place) for place in places}
-        log_starts = client.ask_log_starts([place for place in places if gained[place].position])
-        for place, log_start in log_starts.items():
-            gained[place].accept_log_start(log_start, client.may_skip_deleted)
+    def _assign(self, client: Client, partition_ids: list[PartitionId]) -> None:
+        gained = {partition_id: self._resume(partition_id) for partition_id in partition_ids}
+        log_starts = client.ask_log_starts(
+            [partition_id for partition_id in partition_ids if gained[partition_id].position]
+        )
+        for partition_id, log_start in log_starts.items():
+            gained[partition_id].accept_log_start(log_start, client.may_skip_deleted)
         self._owned.update(gained)
-        client.assign({place: gained[place].start_offset(log_starts.get(place, 0)) for place in places})
+        client.assign(
+            {
+                partition_id: gained[partition_id].start_offset(log_starts.get(partition_id, 0))
+                for partition_id in partition_ids
+            }
+        )
 
-    def _resume(self, place: Place) -> Partition:
+    def _resume(self, partition_id: PartitionId) -> Partition:
         job = self._job
-        if not job.can_merge_partitions and (place.partition > 0 or len(self._topics) > 1):
+        if not job.can_merge_partitions and (partition_id.partition > 0 or len(self._topics) > 1):
             raise InputError(
                 f"{job.template.options.memory!r} counts rows, and the rows of several partitions have no common "
                 "order; expected a memory made with a timedelta, or one topic with one partition"
             )
-        partition = Partition(job, place, self._directory)
+        partition = Partition(job, partition_id, self._directory)
         # One poll can lose a partition, regain it, and still return messages fetched before the loss. Those follow
         # the state that was released: learned into an older one, they would carry its position over unread rows.
-        released = self._released.get(place)
+        released = self._released.get(partition_id)
         if released is not None and released.next_offset > partition.next_offset:
             partition.take_over(released)
         return partition
 
-    def _revoke(self, client: Client, places: list[Place]) -> None:
+    def _revoke(self, client: Client, partition_ids: list[PartitionId]) -> None:
         self._checkpoint()
-        self._release(client, places)
+        self._release(client, partition_ids)
 
-    def _release(self, client: Client, places: list[Place]) -> None:
-        for place in self._owned.keys() & places:
-            self._released[place] = self._owned.pop(place)
+    def _release(self, client: Client, partition_ids: list[PartitionId]) -> None:
+        for partition_id in self._owned.keys() & partition_ids:
+            self._released[partition_id] = self._owned.pop(partition_id)
