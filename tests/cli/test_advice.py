@@ -82,3 +82,10 @@ def test_a_level_that_looks_like_an_argument_keeps_its_name(cli):
 def test_empty_bounds_are_explained(cli, files):
     cli("fit a.csv --target y --features load --half-life 50 --out state")
     assert "no bounds" in cli("predict state b.csv --interval 0.9").err
+
+
+def test_a_resumed_run_does_not_advise_adding_a_column(cli, files):
+    assert "name it in --categorical" in cli("fit a.csv --target y --out state").err
+    report = cli("fit b.csv --resume --out state").err
+    assert "'region' is not among the state's columns" in report
+    assert "--categorical" not in report

@@ -101,3 +101,45 @@ def test_a_typed_time_of_day_is_the_level_that_csv_has(cli):
     table.to_csv("a.csv", index=False)
     table.to_parquet("b.parquet")
     assert cli.json("fit a.csv b.parquet --target y --categorical g")["features"] == ["g=15:00:00"]
+
+
+def save_with_text_levels(path, levels):
+    ridge = StreamingRidge(categorical=["g"])
+    ridge.update({"g": levels}, pd.Series(range(len(levels)), name="y"))
+    ridge.save(path)
+
+
+def test_a_model_with_dates_as_written_takes_new_ones_as_written(cli):
+    save_with_text_levels("state", ["13/05/2025", "01/05/2025"])
+    Path("a.csv").write_text("g,y\n13/05/2025,1\n02/05/2025,2\n")
+    assert "such as '02/05/2025'" in cli("predict state a.csv").err
+    assert cli.json("fit a.csv --resume --out state")["features"] == ["g=01/05/2025", "g=02/05/2025", "g=13/05/2025"]
+
+
+def test_a_cell_that_was_no_date_does_not_stop_later_dates_being_read(cli):
+    cli("fit - --target y --categorical g --out state", stdin=b"g,y\n13/05/2025,1\n31/02/2025,2\n")
+    result = cli.json("fit - --resume --out state", stdin=b"g,y\n13 May 2025,1\n")
+    assert result["features"] == ["g=2025-05-13", "g=31/02/2025"]
+
+
+@pytest.mark.parametrize("level", ["true", "2025-05-13 10:00:00.000000", "13/05/2025"])
+def test_states_that_spell_a_level_in_two_ways_are_not_merged(cli, level):
+    save_with_text_levels("text", [level, "other"])
+    Path("a.csv").write_text(f"g,y\n{level},1\nother,2\n")
+    cli("fit a.csv --target y --categorical g --out read")
+    for states in ("text read", "read text"):
+        assert repr(level) in cli.error(f"merge {states} --out both")
+    assert cli.json("fit a.csv --resume --out text")["features"] == [f"g={name}" for name in sorted([level, "other"])]
+
+
+def test_dates_that_swap_the_day_and_the_month_are_two_levels_in_a_merge(cli):
+    save_with_text_levels("a", ["01/02/2025"])
+    save_with_text_levels("b", ["02/01/2025"])
+    cli("merge a b --out both")
+    assert cli.json("show both")["features"] == ["g=01/02/2025", "g=02/01/2025"]
+
+
+def test_versions_that_are_equal_as_numbers_stay_apart_and_are_mentioned(cli):
+    result = cli.json("fit - --target y --categorical g", stdin=b"g,y\n1.1,1\n1.10,2\n1.2,4\n")
+    assert result["features"] == ["g=1.1", "g=1.10", "g=1.2"]
+    assert result["notes"] == ["'g=1.1' and 'g=1.10' look alike, but were fitted apart"]

@@ -96,3 +96,39 @@ def test_a_last_row_that_adds_up_stops_the_run_whatever_its_label(cli, sales, as
 
 def test_a_last_row_of_indicators_is_no_total(cli):
     assert cli.slope("fit -", stdin=b"x,y\n1,1\n" + b"0,0\n" * 9 + b"1,1\n") == pytest.approx(1)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize(
+    ("label", "summary", "digits"),
+    [("Average", "mean", 0), ("MEAN:", "mean", 2), ("Mittelwert", "mean", 8), ("", "mean", 8), ("Summe", "sum", 2)],
+)
+def test_a_footer_stops_the_run_though_the_rows_have_gaps(cli, sales, assert_batch_fit, label, summary, digits):
+    rows = sales[["region", "price", "y"]].assign(price=sales.price.mask(sales.y > 70))
+    table = rows.copy()
+    table.loc[600] = [label, *rows[["price", "y"]].agg(summary).round(digits)]
+    text = f"{table.to_csv(index=False)}Source: the office\n".encode()
+    message = cli.error("fit - --target y", stdin=text)
+    assert f"line 602 is the {summary} of the rows above it; give --lines 1-601" in message
+    whole = rows.dropna()
+    assert_batch_fit(cli.json("fit - --target y --lines 1-601", stdin=text), whole[["price"]], whole.y)
+    assert cli.json("fit - --target y --totals keep", stdin=text)["n_rows"] == len(whole) + 1
+
+
+def test_a_row_of_means_is_found_below_a_total(cli):
+    text = b"firm,x,y\nBP,1,2\nEni,2,5\nTotal,3,7\nAverage,1.5,3.5\n"
+    assert "line 5 is the mean" in cli.error("fit - --target y --totals drop", stdin=text)
+
+
+ORDINARY_ENDS = {
+    "a rating": "g,x,y\nPoor,1,1\nAverage,3,2\nGood,5,5\nGood,4,5\nPoor,2,2\nAverage,3,3\n",
+    "a name": "g,x,y\nHeat,10,20\nJaws,20,50\nMean Girls,40,70\n",
+    "a design's centre": "a,b,y\n" + "10,1,3.1\n10,3,4.2\n20,1,5.4\n20,3,7.9\n" * 2 + "15,2,5.6\n",
+    "columns that barely vary": "x,y\n" + "1013.1,288.01\n1013.3,288.04\n" * 3 + "1013.2,288.02\n",
+    "mostly zeros": "x,y\n" + "0,0\n" * 50 + "900,800\n-900,-800\n0,0\n",
+}
+
+
+@pytest.mark.parametrize("text", ORDINARY_ENDS.values(), ids=ORDINARY_ENDS)
+def test_a_last_row_that_only_resembles_the_means_is_learned(cli, text):
+    assert cli.json("fit - --target y", stdin=text.encode())["n_rows"] == text.count("\n") - 1

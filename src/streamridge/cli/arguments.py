@@ -214,7 +214,11 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
         "--lines", type=values.line_range, metavar="FIRST-LAST", help="read only these, such as 1-120 or 124-"
     )
     group.add_argument("--join-tables", action="store_true", help="read on past a new title and header")
-    group.add_argument("--totals", choices=["drop", "keep"], help="rows labelled Total (default: drop if they add up)")
+    group.add_argument(
+        "--totals",
+        choices=["drop", "keep"],
+        help="rows labelled Total (default: drop if they add up); keep also uses a last row of sums or means",
+    )
     group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook, or the file in a zip archive")
     group.add_argument(
         "--time-format",

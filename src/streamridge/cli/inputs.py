@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamridge import InputError
 from streamridge.cli.errors import CommandError
-from streamridge.cli.reading.labels import own_spellings
+from streamridge.cli.reading.labels import OwnSpellings
 from streamridge.cli.reading.reader import ParsedRows, Request
 from streamridge.cli.reading.table import Floats
 from streamridge.terms import Category, Number, Term, read_term
@@ -39,7 +39,7 @@ class Inputs:
 
     def with_levels(self, levels: Mapping[str, Iterable[str | None]]) -> Self:
         """For a model that already has these, by column."""
-        spellings = {name: own_spellings(of_column) for name, of_column in levels.items()}
+        spellings = {name: OwnSpellings.of(of_column) for name, of_column in levels.items()}
         return replace(self, request=replace(self.request, own_spellings=spellings))
 
     def columns(self, rows: ParsedRows, chosen: NDArray[Any] | slice) -> dict[str, NDArray[Any]]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamridge import KeyedModel
 from streamridge.cli.errors import CommandError
-from streamridge.cli.reading.labels import meaning, own_spellings, spelling
+from streamridge.cli.reading.labels import OwnSpellings, meaning, spelling
 from streamridge.cli.reading.reader import ParsedRows, Request
 from streamridge.cli.reading.table import Mask, Texts
 
@@ -20,7 +20,7 @@ class KeyColumns:
         self._columns = columns
         by_cells = {cells_of(key): key for key in known}
         self._by_cells = {_alone_or_together(cells): key for cells, key in by_cells.items()}
-        spellings = dict(zip(columns, map(own_spellings, zip(*by_cells, strict=False)), strict=False))
+        spellings = dict(zip(columns, map(OwnSpellings.of, zip(*by_cells, strict=False)), strict=False))
         self.request = Request(labels=columns, own_spellings=spellings)
 
     def of(self, rows: ParsedRows, chosen: NDArray[Any] | slice) -> Texts:

@@ -38,6 +38,7 @@ class FileLearner:
         self._keys: KeyColumns | None = None
         fixed, changeable = _model_arguments(options)
         self.ridge = _new_model(options, **fixed) if resumed is None else resumed
+        self._is_resumed = bool(self.ridge.n_rows)
         _check_unchanged(self.ridge, fixed, options)
         self._check_time()
         self._on_invalid = self.ridge.options.on_invalid
@@ -102,7 +103,7 @@ class FileLearner:
                 advance(len(rows.lines), rows.fraction_read)
         for column in unused_columns(table, selection, self._options):
             if reader.numbers_seen[column] or column not in self._omissions.columns:  # numbers are news that matters
-                self._omissions.columns[column] = why_unused(reader, column)
+                self._omissions.columns[column] = why_unused(reader, column, is_resumed=self._is_resumed)
 
     def _learn_rows(self, rows: ParsedRows, is_new: Mask, selection: ColumnRoles, table: FileTable) -> Mask:
         """Returns which were learned."""
@@ -166,10 +167,11 @@ def named(targets: dict[str, Floats]) -> _Series | dict[str, Floats]:
 
 
 def _look_alike_levels(ridge: Stream) -> Iterator[str]:
-    """They stay apart, since letter case can matter, but more often one is a slip."""
+    """They stay apart, since letter case can matter and version 1.10 is not 1.1, but often one is a slip."""
     first_spelling: dict[str, str] = {}
     for feature in ridge.features:
         key = re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", feature).casefold())
+        key = re.sub(r"(=-?\d+[.,]\d*[1-9])0+$", r"\1", key)
         if first_spelling.setdefault(key, feature) != feature:
             yield f"{first_spelling[key]!r} and {feature!r} look alike, but were fitted apart"
 

@@ -67,12 +67,11 @@ def select_columns(reader: FileReader, options: argparse.Namespace, terms: Seque
 def resumed_columns(ridge: Stream, table: FileTable, options: argparse.Namespace) -> ColumnRoles:
     """The columns of a saved model. Options that name columns may be repeated, but cannot change them."""
     weights, time, cluster = (name and table.find(name) for name in (options.weights, options.time, options.cluster))
-    declared = tuple(ridge.columns[key] if isinstance(key, int) else key for key in ridge.options.categorical)
-    terms = ridge.options.terms
-    inputs = Inputs.of_terms(terms) if terms else Inputs.of_columns(ridge.columns, declared)
-    inputs = inputs.with_levels({name: _levels(ridge, name) for name in inputs.request.labels})
+    inputs = _saved_inputs(ridge).with_levels(levels_of(ridge))
     key = named_columns(table, options.key)
-    saved = ColumnRoles(inputs, declared, ridge.targets, weights, time, key, cluster, bool(terms))
+    saved = ColumnRoles(
+        inputs, _categorical(ridge), ridge.targets, weights, time, key, cluster, bool(ridge.options.terms)
+    )
     targets, categorical, features, excluded = (
         set(named_columns(table, names))
         for names in (options.target, options.categorical, options.features, options.exclude)
@@ -95,6 +94,20 @@ def resumed_columns(ridge: Stream, table: FileTable, options: argparse.Namespace
                 f"--resume cannot change the {what} of {options.out}, which has {listing(names) or 'none'}"
             )
     return saved
+
+
+def _categorical(ridge: Stream) -> tuple[str, ...]:
+    return tuple(ridge.columns[key] if isinstance(key, int) else key for key in ridge.options.categorical)
+
+
+def _saved_inputs(ridge: Stream) -> Inputs:
+    terms = ridge.options.terms
+    return Inputs.of_terms(terms) if terms else Inputs.of_columns(ridge.columns, _categorical(ridge))
+
+
+def levels_of(ridge: Stream) -> dict[str, list[str]]:
+    """By column."""
+    return {name: _levels(ridge, name) for name in _saved_inputs(ridge).request.labels} if ridge.columns else {}
 
 
 def _levels(ridge: Stream, column: str) -> list[str]:
@@ -128,9 +141,11 @@ def unused_columns(table: FileTable, selection: ColumnRoles, options: argparse.N
     return [column for column in table.columns if column not in accounted_for]
 
 
-def why_unused(reader: FileReader, column: str) -> str:
+def why_unused(reader: FileReader, column: str, *, is_resumed: bool) -> str:
     """Call this after the whole file is read: a column may have turned to numbers too late for one pass to use it."""
     cells, numbers = reader.samples.get(column), counted(reader.numbers_seen[column], "number")
+    if is_resumed:  # no option can add it now
+        return "is not among the state's columns, which --resume cannot change"
     if cells is None:
         return f"first appears late in {reader.table.name}; name it in --features to learn from the rows that have it"
     if column in reader.numeric:

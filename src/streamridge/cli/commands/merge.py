@@ -10,7 +10,9 @@ from streamridge.cli.errors import CommandError
 from streamridge.cli.fixed_options import first_difference
 from streamridge.cli.memos import Stream
 from streamridge.cli.omissions import counted
+from streamridge.cli.reading.labels import spelled_two_ways
 from streamridge.cli.resuming.replays import check_apart, drop_partial_offsets
+from streamridge.cli.selection import levels_of
 from streamridge.cli.states import alone_with, check_outputs, check_state_output, open_stream
 
 
@@ -35,9 +37,21 @@ def _merged(options: argparse.Namespace) -> Stream:
         check_apart(merged, other, refusal, as_new=options.as_new)
         if difference := first_difference(merged, other):
             raise CommandError(f"{refusal}: they have {difference[0]}, and it has {difference[1]}; fit them alike")
+        _check_spellings(merged, other, refusal)
         drop_partial_offsets(merged, other)
         try:
             merged.merge(other)  # type: ignore[arg-type]  # they are of one kind
         except MergeError as error:
             raise CommandError(f"{refusal}: {error}") from error
     return merged
+
+
+def _check_spellings(merged: Stream, other: Stream, refusal: str) -> None:
+    """A state that was given `true` as text and one that read it as `True` would share its rows between two levels."""
+    their_levels = levels_of(other)
+    for column, levels in levels_of(merged).items():
+        if pair := spelled_two_ways(levels, their_levels.get(column, [])):
+            raise CommandError(
+                f"{refusal}: their {pair[0]!r} and its {pair[1]!r} may be one level of {column!r}; add the files of "
+                "one state to the other with `fit --resume`, or fit them all again"
+            )

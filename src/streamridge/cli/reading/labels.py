@@ -3,8 +3,9 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, time, timedelta
 from functools import lru_cache
 
@@ -16,7 +17,7 @@ from streamridge.cli.reading.arrays import distinct_cells, matching, text_cells
 from streamridge.cli.reading.cells import BOOLEANS
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.table import Texts
-from streamridge.cli.reading.times import TimeColumn
+from streamridge.cli.reading.times import TimeColumn, possible_seconds
 
 _UNSEEN = str.maketrans("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}", "  ", "\0\N{ZERO WIDTH SPACE}")
 _NEEDS_NO_TIDYING = r"^[\w-]+$"  # to Arrow, ASCII alone
@@ -43,11 +44,30 @@ _HAS_SEVERAL_SPELLINGS = re.compile(
 )
 
 
-class LabelColumn:
-    """Booleans, whole numbers and times are spelled as Python's are, unless the model has them in `own_spellings`."""
+@dataclass(frozen=True)
+class OwnSpellings:
+    """A model that Python or release 0.1.0 gave text has a column's labels as they were written."""
 
-    def __init__(self, times: TimeColumn, conventions: Conventions, own_spellings: Mapping[str, str]) -> None:
-        self._times, self._missing, self._own_spellings = times, conventions.missing, own_spellings
+    by_label: Mapping[str, str] = field(default_factory=dict)  # by Python's spelling, and by their own
+    has_dates_as_written: bool = False  # such as 13/05/2025, and none in ISO 8601
+
+    @classmethod
+    def of(cls, labels: Iterable[str | None]) -> "OwnSpellings":
+        """
+        >>> OwnSpellings.of(["north", "TRUE"]).by_label
+        {'True': 'TRUE', 'TRUE': 'TRUE'}
+        """
+        varying = [label for label in labels if label and _HAS_SEVERAL_SPELLINGS.match(label)]
+        by_label = {spelling(meaning(label)): label for label in varying} | {label: label for label in varying}
+        return cls(by_label, not any(map(_ISO_TIME.fullmatch, varying)) and any(map(_possible_dates, varying)))
+
+
+class LabelColumn:
+    """Booleans, whole numbers and times are spelled as Python's are, unless the model has its own spellings."""
+
+    def __init__(self, times: TimeColumn, conventions: Conventions, own: OwnSpellings) -> None:
+        self._times, self._missing = times, conventions.missing
+        self._own_spellings, self._reads_dates = own.by_label, not own.has_dates_as_written
 
     def labels(self, cells: pa.Array, lines: NDArray[np.int64]) -> Texts:
         """With "" for a missing one."""
@@ -69,26 +89,43 @@ class LabelColumn:
 
     def _respelled(self, labels: Texts, lines: NDArray[np.int64]) -> list[str]:
         values = [label if label in self._own_spellings else meaning(label) for label in labels]
-        dates = [place for place, value in enumerate(values) if self._is_new_date(value)]
+        dates = [place for place, value in enumerate(values) if self._reads_dates and self._is_new_date(value)]
         for place, seconds in zip(dates, self._times.of_texts(labels[dates], lines[dates]), strict=True):
             if math.isfinite(seconds):
-                values[place] = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+                values[place] = _moment(seconds)
         return [self._own_spellings.get(label, label) for label in map(spelling, values)]
 
     def _is_new_date(self, value: object) -> bool:
         return isinstance(value, str) and value not in self._own_spellings and bool(_DATE.fullmatch(value))
 
 
-def own_spellings(labels: Iterable[str | None]) -> dict[str, str]:
-    """Those of a model's labels that have several spellings, by Python's spelling and by their own.
+def spelled_two_ways(ours: Collection[str], theirs: Collection[str]) -> tuple[str, str] | None:
+    """A label that only we have and one that only they have, which may be the same value.
 
-    A model that Python or release 0.1.0 gave text has them as they were written.
-
-    >>> own_spellings(["north", "TRUE"])
-    {'True': 'TRUE', 'TRUE': 'TRUE'}
+    >>> spelled_two_ways(["north", "13/05/2025"], ["north", "2025-05-13"])
+    ('13/05/2025', '2025-05-13')
     """
-    varying = [label for label in labels if label and _HAS_SEVERAL_SPELLINGS.match(label)]
-    return {spelling(meaning(label)): label for label in varying} | {label: label for label in varying}
+    only_ours = {usual: label for label in sorted({*ours} - {*theirs}) for usual in _usual_spellings(label)}
+    only_theirs = {usual: label for label in sorted({*theirs} - {*ours}) for usual in _usual_spellings(label)}
+    for usual, label in only_ours.items():
+        # 01/02/2025 and 02/01/2025 share their readings, but are written alike and so are two dates.
+        if usual in only_theirs and not (_possible_dates(label) and _possible_dates(only_theirs[usual])):
+            return label, only_theirs[usual]
+    return None
+
+
+def _usual_spellings(label: str) -> list[str]:
+    return list(map(spelling, _possible_dates(label))) or [spelling(meaning(label))]
+
+
+def _possible_dates(label: str) -> list[datetime]:
+    """The readings of a date that is not in ISO 8601."""
+    is_written_date = _DATE.fullmatch(label) and not _ISO_TIME.fullmatch(label)
+    return list(map(_moment, possible_seconds(label))) if is_written_date else []
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime(1970, 1, 1) + timedelta(seconds=seconds)
 
 
 @lru_cache(maxsize=1 << 15)  # most labels come again in each block

@@ -13,10 +13,11 @@ from streamridge.cli.reading.arrays import count_numbers, plain_numbers, text_ce
 from streamridge.cli.reading.cells import POINT, mostly_numbers
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.decimals import DecimalMarks
-from streamridge.cli.reading.labels import LabelColumn
+from streamridge.cli.reading.labels import LabelColumn, OwnSpellings
+from streamridge.cli.reading.last_row import LastRow
 from streamridge.cli.reading.table import Block, FileTable, Floats, Mask, Texts
 from streamridge.cli.reading.times import TimeColumn
-from streamridge.cli.reading.totals import TOTAL, LastRow, Totals
+from streamridge.cli.reading.totals import TOTAL, Totals
 
 _SAMPLE_CELLS = 100
 _LARGEST = 1e120  # a model refuses values from here on
@@ -32,7 +33,7 @@ class Request:
     nullable: frozenset[str] = frozenset()  # of the numbers and labels: those in which a gap is no fault
     verbatim: Sequence[str] = ()
     watched: Sequence[str] = ()  # not read, but the numbers in them are counted
-    own_spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of the labels, by column
+    own_spellings: Mapping[str, OwnSpellings] = field(default_factory=dict)  # of the labels, by column
 
     @property
     def names(self) -> list[str]:
@@ -114,21 +115,23 @@ class FileReader:
         as_text = {columns[name] for name in [*request.labels, *request.times, *request.verbatim]}
         numeric = {columns[name] for name in request.numbers}
         self.table.bare_numbers.update(column for column in numeric - as_text if self._marks.of(column) == POINT)
-        return self._read_blocks(Totals(self.table, self._label_columns(numeric), self._conventions))
+        return self._read_blocks(self._label_columns(numeric))
 
-    def _read_blocks(self, totals: Totals) -> Iterator[ParsedRows]:
-        last_row = LastRow(self.table, self._conventions)
+    def _read_blocks(self, label_columns: set[str]) -> Iterator[ParsedRows]:
+        totals = Totals(self.table, label_columns, self._conventions)
+        last_row = LastRow(self.table, label_columns, self._conventions)
         for block in chain(filter(None, [self._first]), self.table.blocks):
             rows = self._read_block(block)
             numbers = list(rows.numbers.values())
-            rows.blame(TOTAL, totals.among(block, numbers, rows.faulty()))
-            last_row.see(rows.lines, numbers, ~rows.faulty())
+            is_total = totals.among(block, numbers, rows.faulty())
+            rows.blame(TOTAL, is_total)
+            last_row.see(block, numbers, is_total, usable=~rows.faulty())
             yield rows
         totals.finish()
         last_row.finish()
 
     def _label_columns(self, numbers: set[str]) -> set[str]:
-        """Where the word Total would stand: in the first column, or the first that holds text."""
+        """Where the word Total or Mean would stand: in the first column, or the first that holds text."""
         text = [column for column, cells in self.samples.items() if cells and column not in self.numeric]
         return {self.table.columns[0], *text[:1]} - numbers if self.table.separator else set()
 
@@ -176,7 +179,8 @@ class FileReader:
 
     def _read_labels(self, rows: ParsedRows, name: str, cells: pa.Array, sound: Mask) -> Texts:
         """Only the user's markers mean missing here: NA is also a country, and None a common level."""
-        times, own_spellings = self._time_column(self._columns[name]), self._request.own_spellings.get(name, {})
+        times = self._time_column(self._columns[name])
+        own_spellings = self._request.own_spellings.get(name, OwnSpellings())
         labels = LabelColumn(times, self._conventions, own_spellings).labels(cells, rows.lines)
         self._blame_gaps(rows, name, sound & (labels == ""))
         labels[~sound | (labels == "")] = None

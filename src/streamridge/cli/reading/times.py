@@ -107,6 +107,11 @@ def is_date(cell: str) -> bool:
     return not math.isnan(_seconds(cell.strip(), _MONTH_FIRST))
 
 
+def possible_seconds(text: str) -> list[float]:
+    """With the month first and with the day first, as far as those are dates."""
+    return [seconds for order in (_MONTH_FIRST, _DAY_FIRST) if not math.isnan(seconds := _seconds(text, order))]
+
+
 def _spells_an_hour(number: float) -> bool:
     """Weather services write 2025051310, which as seconds would be in 2034."""
     return 1900_00_00_00 < number < 2100_00_00_00 and not math.isnan(_formatted(f"{number:.15g}", "%Y%m%d%H"))

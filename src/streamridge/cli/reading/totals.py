@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.arrays import text_matching
@@ -15,8 +14,7 @@ TOTAL = "the row is a total"
 _LABEL = r"(?i)^\s*(grand |sub-?)?totals?\b"
 _BARE_LABEL = r"(?i)^\s*totals?\W*$"  # unlike "Total fat", it raises a doubt even if the row is no sum
 _LABEL_OF_NOTHING_ELSE = r"(?i)^\s*(grand |sub-?)total"
-_ROUNDING = 0.005  # published rows are rounded after they were added
-_FEWEST_ROWS_ADDED = 5  # in 1, 2, 3 the last is also the sum
+ROUNDING = 0.005  # published rows are rounded after they were added
 
 
 class Totals:
@@ -37,7 +35,7 @@ class Totals:
 
     def among(self, block: Block, numbers: list[Floats], faulty: Mask) -> Mask:
         """Which rows of the block are totals. `numbers` are its columns."""
-        is_total = self._labelled(block, _LABEL)
+        is_total = labelled(block, self._label_columns, _LABEL)
         if not self._label_columns or self._choice == "drop" or not numbers:
             return is_total
         values = np.array(numbers)
@@ -47,8 +45,8 @@ class Totals:
             self._first_line, self._last_line = self._first_line or lines[0], lines[-1]
         in_doubt = is_bare = is_total
         if is_total.any():
-            in_doubt = ~(faulty | self._labelled(block, _LABEL_OF_NOTHING_ELSE))
-            is_bare = self._labelled(block, _BARE_LABEL)
+            in_doubt = ~(faulty | labelled(block, self._label_columns, _LABEL_OF_NOTHING_ELSE))
+            is_bare = labelled(block, self._label_columns, _BARE_LABEL)
         start = 0
         for row in np.flatnonzero(is_total):
             self._sums = self._sums + values[:, start:row].sum(axis=1)
@@ -76,45 +74,16 @@ class Totals:
             "give --totals drop to leave such rows out, or --totals keep to use them"
         )
 
-    def _labelled(self, block: Block, pattern: str) -> Mask:
-        found = np.zeros(len(block.lines), dtype=bool)
-        for column in self._label_columns:
-            found |= text_matching(block.cells(column), pattern)
-        return found
-
     def _adds_up(self, row: Floats) -> bool:
         for sums in (self._sums, self._sums - self._sums_at_last_total):
-            agreeing = np.isclose(row, sums, rtol=_ROUNDING, atol=0) & (row != 0)
+            agreeing = np.isclose(row, sums, rtol=ROUNDING, atol=0) & (row != 0)
             if 2 * agreeing.sum() >= max(np.count_nonzero(row), 1):
                 return True
         return False
 
 
-class LastRow:
-    """Stops at a last row that adds up, though it has no label or one in another language.
-
-    It must be shown a table's blocks in order, and then be told to `finish`.
-    """
-
-    def __init__(self, table: FileTable, conventions: Conventions) -> None:
-        self._table, self._first_line = table, conventions.lines.first
-        self._is_wanted = table.separator is not None and conventions.totals != "keep"
-        self._rows = self._line = 0
-        self._last = self._sums = self._greatest = np.zeros(1)  # of each column: the last row, and those above it
-
-    def see(self, lines: NDArray[np.int64], numbers: list[Floats], usable: Mask) -> None:
-        if not (self._is_wanted and numbers and usable.any()):
-            return
-        values = np.array(numbers) if usable.all() else np.array(numbers)[:, usable]
-        self._sums = self._sums + self._last + values[:, :-1].sum(axis=1)
-        self._greatest = np.maximum(np.maximum(self._greatest, self._last), values[:, :-1].max(axis=1, initial=0))
-        self._last, self._line, self._rows = values[:, -1], lines[usable][-1], self._rows + values.shape[1]
-
-    def finish(self) -> None:
-        # Among small whole numbers a row can be the sum by chance, but then it is seldom also the greatest.
-        agreeing = np.count_nonzero(np.isclose(self._last, self._sums, _ROUNDING, 0) & (self._last > self._greatest))
-        if self._rows > _FEWEST_ROWS_ADDED and agreeing >= max(len(self._last) / 2, 2):
-            raise CommandError(
-                f"{self._table.place(self._line)} is the sum of the rows above it; give --lines "
-                f"{self._first_line}-{self._line - 1} if it is a total, or --totals keep to use it"
-            )
+def labelled(block: Block, label_columns: Collection[str], pattern: str) -> Mask:
+    found = np.zeros(len(block.lines), dtype=bool)
+    for column in label_columns:
+        found |= text_matching(block.cells(column), pattern)
+    return found
