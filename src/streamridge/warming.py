@@ -43,7 +43,7 @@ def warmup() -> None:
     keyed.tune([1.0]).model.predict({"a": y, "b": y}, keys=0)
 
     tracked = StreamingRidge(on_invalid="skip", track_error=True)
-    for targets in (X, X, X, np.where(X > 4, np.nan, X)):
+    for targets in (X, X, X, *[np.where(X > 4, np.nan, X)] * 2):
         tracked.update(X, targets)
     repr((tracked.solve(), tracked.running_error))
 

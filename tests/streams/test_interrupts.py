@@ -60,11 +60,12 @@ def view_of(model):
     with suppress(NoDataError):
         if isinstance(model, KeyedRidge):
             return model.to_bytes(), model.n_rows, model.solve().coef.tobytes()
-        return model.to_bytes(), model.n_rows, repr(model.predict_one(ROW | {"d": 0}))
+        row = list(ROW.values()) if model.columns == ("x0", "x1", "x2") else ROW | {"d": 0}
+        return model.to_bytes(), model.n_rows, repr(model.predict_one(row))
     return model.to_bytes(), model.n_rows
 
 
-def assert_all_or_nothing(new_model, action):
+def assert_all_or_nothing(new_model, action, least_undone=1 / 3):
     """Stop at each line that the action runs, on its first and its last visit: to look, and then to interrupt."""
     finished, lines = new_model(), []
     action(new_model())  # so that nothing is compiled while lines are counted
@@ -92,7 +93,7 @@ def assert_all_or_nothing(new_model, action):
             undone += now == before[0]
             if now == after[0]:
                 model = new_model()
-    assert undone > len(visits) / 3
+    assert undone > len(visits) * least_undone
     action(model)
     assert view_of(model) == after
 
@@ -116,6 +117,19 @@ def test_an_event_that_is_scored_and_lent(y, key, offset):
         return keyed
 
     assert_all_or_nothing(new_model, lambda keyed: keyed.update_one(ROW, y, key=key, source="log", offset=offset))
+
+
+@pytest.mark.parametrize("known_gaps", [0, 1, 2], ids=["no bank", "one of two banks", "both banks"])
+def test_a_batch_with_gaps_that_fills_the_stage(known_gaps):
+    X, Y = make_rows(40, 3, 2)
+    Y[[1, 11], 0] = Y[[2, 12], 1] = np.nan
+
+    def new_model():
+        ridge = StreamingRidge(on_invalid="skip")
+        ridge.update(X[: 1 + known_gaps], Y[: 1 + known_gaps])
+        return ridge.blank().merge(ridge)
+
+    assert_all_or_nothing(new_model, lambda ridge: ridge.update(X[10:], Y[10:]), least_undone=1 / 20)
 
 
 def test_the_first_update():

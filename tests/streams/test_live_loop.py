@@ -158,3 +158,41 @@ def test_a_wide_loop_leaves_earlier_models_as_they_were(p, memory):
         assert_allclose(ridge.predict_one(X[row]), predicted(X[:row], y[:row], X[row], weights=weights), rtol=1e-9)
         ridge.update_one(X[row], y[row])
     assert earlier.to_bytes() == stored
+
+
+@pytest.mark.parametrize("borrow", [0, 5])
+@pytest.mark.parametrize("memory", MEMORIES, ids=repr)
+@pytest.mark.parametrize("form", [dict, list, np.array], ids=["some keys", "with None", "with NaN"])
+def test_events_with_gaps_are_learned_and_scored_like_any_others(form, memory, borrow):
+    """A weight that is not plain has all the arguments converted. Some rows lack every target."""
+    (X, Y), rng = make_rows(90, 3, 3), np.random.default_rng(2)
+    Y[1:][rng.random((89, 3)) < 0.4] = np.nan
+    template = StreamingRidge(memory=memory, folds=2, track_error=True, on_invalid="skip")
+
+    def given(row):
+        present = {name: value for name, value in zip("abc", Y[row].tolist(), strict=True) if value == value}
+        return present if form is dict or row == 0 else [*map(present.get, "abc")] if form is list else Y[row]
+
+    def outcome(weight, solver):
+        keyed, predictions, receipts = KeyedRidge(template, borrow).configure(solver=solver), [], []
+        for row in range(90):
+            time = START + row if memory in MEMORIES[3:] else None
+            receipts.append(keyed.update_one(X[row], given(row), key=row % 2, weight=weight, time=time))
+            predictions.append(keyed.predict_one(X[0], key=row % 3))
+        return receipts, [predictions, keyed.solve().coef, *keyed.running_error]
+
+    (receipts, figures), (expected_receipts, expected_figures) = outcome(2.0, "auto"), outcome(Fraction(2), "qr")
+    assert receipts == expected_receipts
+    for figure, expected in zip(figures, expected_figures, strict=True):
+        assert_allclose(figure, expected, rtol=1e-9, atol=1e-13)
+
+
+@pytest.mark.parametrize("size", [1, 5, 300])
+def test_each_target_of_a_stream_with_gaps_is_the_fit_of_the_rows_that_have_it(size):
+    (X, Y), ridge = make_rows(900, 3, 3), StreamingRidge(on_invalid="skip")
+    Y[np.random.default_rng(3).random(Y.shape) < 0.3] = np.nan
+    for start in range(0, 900, size):
+        ridge.update(X[start : start + size], Y[start : start + size])
+    expected = [predicted(X[~np.isnan(y)], y[~np.isnan(y)], X[0]) for y in Y.T]
+    assert_allclose(ridge.predict_one(X[0]), expected, rtol=1e-12)
+    assert ridge.n_rows == np.count_nonzero(~np.isnan(Y).all(axis=1))

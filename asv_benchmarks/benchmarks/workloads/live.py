@@ -251,7 +251,7 @@ LIVE = [
             ("with a bool", {"flag": False}, 1.5),
             ("borrowing", {"borrow": 30}, 3),
             ("tracking the error", {"track_error": True}, 3),
-            ("after add_targets", {"late_target": True}, 20),
+            ("after add_targets", {"late_target": True}, 8),
         ]
     ),
     Race(

@@ -1,17 +1,69 @@
-"""Keys with rows that lack some targets. Each cohort of their targets is solved by itself, and the answers joined."""
+"""Rows that lack some targets: adding them to the banks of those they have, and solving each cohort by itself."""
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import direct_kernel
+from streamridge.kernels.codegen.compiler import direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.codegen.simd import at, load_scalar, store
-from streamridge.kernels.columns import Integers
+from streamridge.kernels.columns import Integers, invalid_lanes
 from streamridge.kernels.ledger import Books, first_pane, pane_of
+from streamridge.kernels.merge import clear, hold_one_row, merge, rearrange
 from streamridge.kernels.predict import DEFERRED, NO_DATA, SOLVED, coef_address, parts_of
-from streamridge.kernels.record import record_at
+from streamridge.kernels.record import Shape, record_at
 from streamridge.kernels.refine import LEVEL, OUTCOMES
-from streamridge.kernels.slots import Slots
+from streamridge.kernels.slots import ALL_FOLDS, Slots, add_row, total_of
 from streamridge.kernels.stacks import Answers
+from streamridge.kernels.staging import COUNT, FOLD, GAPS, KEY, POSITION, WEIGHT, Staged, copy_staged_row
+
+
+@helper
+def _count_targets(stage: Staged, shape: Shape, r: int) -> int:
+    """How many of its targets a staged row has."""
+    count = 0
+    for column in range(shape.p + 1, shape.p + 1 + shape.k):
+        count += not invalid_lanes(stage.values[r, column])
+    return count
+
+
+@direct_kernel
+def add_partial_rows(slots: Slots, books: Books, stage: Staged, shape: Shape, target: int, spare: int) -> None:
+    """Add to one target's bank the staged rows that have it and lack another. It is then NaN, so it counts once."""
+    new, p = record_at(slots.shape, spare), shape.p
+    for r in range(stage.status[COUNT]):
+        value = stage.values[r, p + 1 + target]
+        if not invalid_lanes(value) and _count_targets(stage, shape, r) < shape.k:
+            for j in range(new.span):
+                new.means[HIGH, j] = stage.values[r, j] if j < p else value if j == p + 1 else 0.0
+            hold_one_row(new, stage.numbers[WEIGHT, r], stage.numbers[POSITION, r])
+            add_row(slots, books, stage.labels[KEY, r], stage.labels[FOLD, r], new)
+            stage.values[r, p + 1 + target] = np.nan
+
+
+@direct_kernel
+def drop_spent_rows(stage: Staged, shape: Shape) -> None:
+    """Remove the staged rows that have no target left, and note whether any of the others has GAPS."""
+    kept, has_gaps = 0, False
+    for r in range(stage.status[COUNT]):
+        count = _count_targets(stage, shape, r)
+        if count > 0:
+            copy_staged_row(stage, r, kept)
+            kept, has_gaps = kept + 1, has_gaps or count < shape.k
+    stage.status[COUNT], stage.status[GAPS] = kept, has_gaps
+
+
+@direct_kernel
+def add_totals(
+    slots: Slots, books: Books, keys: Integers, origins: Integers, cohort: Slots, is_first: bool, scratch: int
+) -> None:
+    """Add some columns of each key's total in one bank to its record in a cohort's, which the first bank replaces."""
+    spare = record_at(slots.shape, scratch)
+    for index, key in enumerate(keys):
+        into = record_at(cohort.shape, cohort.records, index)
+        part = into if is_first else record_at(cohort.shape, scratch + 8 * spare.size)
+        clear(part)
+        rearrange(part, total_of(slots, books, key, ALL_FOLDS, spare), origins)
+        if not is_first:
+            merge(into, part, 0.0)
 
 
 @direct_kernel

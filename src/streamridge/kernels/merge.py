@@ -229,22 +229,26 @@ def uncentre_all(shape: Shape, records: Floats) -> None:
         uncentre(record_at(shape, records, index))
 
 
+@helper
+def rearrange(into: Record, source: Record, origins: Integers) -> None:
+    """Fill an empty record whose column j is the source's column `origins[j]`, or all zeros where that is negative."""
+    if source.rows == 0:
+        return
+    store_pair(pair_at(source.weight), into.weight)
+    into.rows, into.newest = source.rows, source.newest
+    into.decay_sum, into.decay_squares = source.decay_sum, source.decay_squares
+    for i in range(into.columns):
+        a = origins[i]
+        if a >= 0:
+            store_pair(pair_at(source.means, a), into.means, i)
+            store_pair(pair_at(source.squares, a), into.squares, i)
+            into.noise[i], into.exponents[i] = source.noise[a], source.exponents[a]
+            for j in range(smaller(i, into.p)):
+                if origins[j] >= 0:
+                    store_pair(product_of(source, a, origins[j]), into.products, i, j)
+
+
 @kernel
-def rearrange(shape: Shape, intos: Floats, source_shape: Shape, sources: Floats, origins: Integers) -> None:
-    """Fill empty records whose column j is the sources' column `origins[j]`, or all zeros where that is negative."""
+def rearrange_all(shape: Shape, intos: Floats, source_shape: Shape, sources: Floats, origins: Integers) -> None:
     for index in range(len(sources)):
-        into, source = record_at(shape, intos, index), record_at(source_shape, sources, index)
-        if source.rows == 0:
-            continue
-        store_pair(pair_at(source.weight), into.weight)
-        into.rows, into.newest = source.rows, source.newest
-        into.decay_sum, into.decay_squares = source.decay_sum, source.decay_squares
-        for i in range(into.columns):
-            a = origins[i]
-            if a >= 0:
-                store_pair(pair_at(source.means, a), into.means, i)
-                store_pair(pair_at(source.squares, a), into.squares, i)
-                into.noise[i], into.exponents[i] = source.noise[a], source.exponents[a]
-                for j in range(smaller(i, into.p)):
-                    if origins[j] >= 0:
-                        store_pair(product_of(source, a, origins[j]), into.products, i, j)
+        rearrange(record_at(shape, intos, index), record_at(source_shape, sources, index), origins)

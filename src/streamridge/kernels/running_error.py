@@ -6,30 +6,25 @@ from streamridge.kernels.codegen.compiler import brief_kernel, direct_kernel
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import magnitude
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
-from streamridge.kernels.ledger import EXPIRED, Books, slot_of
-from streamridge.kernels.merge import clear, hold_one_row, merge
+from streamridge.kernels.ledger import Books
+from streamridge.kernels.merge import clear, hold_one_row
 from streamridge.kernels.record import record_at
-from streamridge.kernels.slots import ALL_FOLDS, Slots, open_slot, total_of
+from streamridge.kernels.slots import ALL_FOLDS, Slots, add_row, total_of
 from streamridge.kernels.staging import FOLD, KEY, POSITION, WEIGHT, Staged
 
 
 @direct_kernel
 def add_errors(slots: Slots, books: Books, stage: Staged, p: int, predictions: Floats, target: int, spare: int) -> None:
     """Add one target's errors on a stage's first rows. Its predictions become NaN, so that none can count twice."""
-    timeline, new = books.timeline[0], record_at(slots.shape, spare)
+    new = record_at(slots.shape, spare)
     clear(new)
     for r in range(len(predictions)):
         size = magnitude(stage.values[r, p + 1 + target] - predictions[r, target])
         predictions[r, target] = np.nan
-        key, position = stage.labels[KEY, r], stage.numbers[POSITION, r]
-        slot = slot_of(timeline, key, books.accounts[key].clock, position, stage.labels[FOLD, r])
-        if slot != EXPIRED and size < LARGEST_VALUE:
-            stored = record_at(slots.shape, slots.records, slot)
-            if not open_slot(slots, timeline, slot, position):
-                clear(stored)
+        if size < LARGEST_VALUE:
             new.means[HIGH, 0] = size
-            hold_one_row(new, stage.numbers[WEIGHT, r], position)
-            merge(stored, new, timeline.rate)
+            hold_one_row(new, stage.numbers[WEIGHT, r], stage.numbers[POSITION, r])
+            add_row(slots, books, stage.labels[KEY, r], stage.labels[FOLD, r], new)
 
 
 @brief_kernel

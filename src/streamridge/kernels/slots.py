@@ -16,7 +16,7 @@ import numpy as np
 from streamridge.kernels.codegen.compiler import helper, kernel
 from streamridge.kernels.codegen.simd import decayed, larger, smaller
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.ledger import Books, Timeline, first_pane, pane_of
+from streamridge.kernels.ledger import EXPIRED, Books, Timeline, first_pane, pane_of, slot_of
 from streamridge.kernels.merge import clear, copy, merge, reweigh
 from streamridge.kernels.record import Record, Shape, record_at
 
@@ -50,6 +50,18 @@ def open_slot(slots: Slots, timeline: Timeline, slot: int, position: float) -> b
     else:
         queue.since = smaller(queue.since, pane - queue.boundary)
     return pane_of(timeline, record_at(slots.shape, slots.records, slot).newest) == pane
+
+
+@helper
+def add_row(slots: Slots, books: Books, key: int, fold: int, row: Record) -> None:
+    """Add a record of one row, which the ledger has counted, unless it is out of the window."""
+    timeline = books.timeline[0]
+    slot = slot_of(timeline, key, books.accounts[key].clock, row.newest, fold)
+    if slot != EXPIRED:
+        stored = record_at(slots.shape, slots.records, slot)
+        if not open_slot(slots, timeline, slot, row.newest):
+            clear(stored)
+        merge(stored, row, timeline.rate)
 
 
 @kernel

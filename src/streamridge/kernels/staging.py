@@ -9,7 +9,7 @@ from typing import NamedTuple
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, PythonObject, brief_kernel, direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import at, larger, load, magnitude, regain_gil, release_gil, store
-from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, LEVEL, STEP, TYPE, Floats, Integers
+from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, LEVEL, STEP, TYPE, Floats, Integers, invalid_lanes
 from streamridge.kernels.gram import Workspace, sum_cached
 from streamridge.kernels.ledger import (
     BY_ROW_NUMBER,
@@ -43,7 +43,7 @@ from streamridge.kernels.record import Record, Shape, record_at
 from streamridge.kernels.slots import POOL, Slots, open_slot
 from streamridge.kernels.weights import Fading
 
-COUNT, WEIGHTED = range(2)
+COUNT, WEIGHTED, GAPS = range(3)
 WEIGHT, POSITION = range(2)
 KEY, FOLD, SPARE = range(3)
 
@@ -60,7 +60,7 @@ class Staged(NamedTuple):
     """A stage's arrays. What lies past its COUNT of rows is scratch space."""
 
     status: Integers
-    """The COUNT, and whether any row is WEIGHTED."""
+    """The COUNT, and whether any row is WEIGHTED, or has GAPS among its targets."""
     values: Floats
     """A padded row of columns for each row, with zero in place of the ones."""
     numbers: Floats
@@ -77,6 +77,7 @@ class Intake(NamedTuple):
     books: Books
     copies: int
     """How often each row is staged: twice where the POOL learns it too."""
+    allows_gaps: bool
 
 
 @helper
@@ -127,15 +128,27 @@ def _accept_numbers(
 
 
 @helper
-def _copy_for_pool(stage: Staged, start: int, stop: int) -> None:
-    """Fill these rows from as many before them."""
-    for r in range(start, stop):
-        original = r - (stop - start)
-        for j in range(0, stage.values.shape[1], LANES):
-            store(load(stage.values, original, j), stage.values, r, j)
-        stage.numbers[WEIGHT, r] = stage.numbers[WEIGHT, original]
-        stage.numbers[POSITION, r] = stage.numbers[POSITION, original]
-        stage.labels[KEY, r] = POOL
+def _has_only_gaps(stage: Staged, shape: Shape, first: int, stop: int) -> bool:
+    """Whether each of these rows has all its features, and some target."""
+    for r in range(first, stop):
+        bad_features, has_target = 0, False
+        for j in range(shape.p):
+            bad_features |= invalid_lanes(stage.values[r, j])
+        for j in range(shape.p + 1, shape.p + 1 + shape.k):
+            has_target |= not invalid_lanes(stage.values[r, j])
+        if bad_features or not has_target:
+            return False
+    return True
+
+
+@helper
+def copy_staged_row(stage: Staged, source: int, target: int) -> None:
+    for j in range(0, stage.values.shape[1], LANES):
+        store(load(stage.values, source, j), stage.values, target, j)
+    for field in (WEIGHT, POSITION):
+        stage.numbers[field, target] = stage.numbers[field, source]
+    for field in (KEY, FOLD):
+        stage.labels[field, target] = stage.labels[field, source]
 
 
 @helper
@@ -191,7 +204,9 @@ def take(
     plain = read_rows(reader, at(X), one_row, n, (0, p), (rows, row_step))
     if not (k == 1 and read_values(reader, at(y), n, False, one_row, rows + 8 * (p + 1), row_step)):
         plain = plain and read_rows(reader, at(y), one_row, n, (p + 1, k), (rows, row_step))
-    plain = plain and are_valid(rows, rows + n * row_step)
+    has_gaps = plain and not are_valid(rows, rows + n * row_step)
+    if has_gaps:
+        plain = intake.allows_gaps and _has_only_gaps(stage, intake.shape, first, first + n)
 
     weighted, has_times = kind_of(reader, at(weights)) != NONE, kind_of(reader, at(times)) != NONE
     has_folds, has_offsets = kind_of(reader, at(folds)) != NONE, kind_of(reader, at(offsets)) != NONE
@@ -218,9 +233,12 @@ def take(
         if has_offsets and not _continue_ranges(ranges, stage.labels[SPARE], n, write):
             return REPLAYED if _were_seen(ranges, stage.labels[SPARE], n) else NOT_PLAIN
 
-    _copy_for_pool(stage, first + n, stop)
+    for r in range(first + n, stop):
+        copy_staged_row(stage, r - n, r)
+        stage.labels[KEY, r] = POOL
     expired = _count_rows(intake.books, stage, first, n, stop, has_folds)
     stage.status[COUNT], stage.status[WEIGHTED] = stop, stage.status[WEIGHTED] | weighted
+    stage.status[GAPS] |= has_gaps
     return int(n + (expired << EXPIRED_SHIFT) + FULL * (stop + n * intake.copies > len(stage.values)))
 
 

@@ -4,9 +4,10 @@ from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.screening import Suspect
 from streamridge.journal import Journal
 from streamridge.kernels.columns import Floats
+from streamridge.kernels.gaps import add_partial_rows, drop_spent_rows
 from streamridge.kernels.precision import Policy
 from streamridge.kernels.running_error import add_errors
-from streamridge.kernels.staging import COUNT, FEWEST_TILED_ROWS, NO_SLOT, add_staged
+from streamridge.kernels.staging import COUNT, FEWEST_TILED_ROWS, GAPS, NO_SLOT, add_staged
 from streamridge.learning.stage import SparseStage, Stage, idle_stages, shared_capacity, usual_capacity
 from streamridge.moments.bank import NARROW_COLUMNS
 from streamridge.moments.precision import restore_plain_sums
@@ -123,11 +124,22 @@ class Feeder:
         if stage is not None and stage.capacity == self._shared_capacity:
             idle_stages(self._shape).append(stage)
 
+    def _add_partial_rows(self, stage: Stage) -> bool:
+        """Take the rows that lack a target off the stage. Returns whether any is left, for want of a bank."""
+        books, spare = self.store.ledger.books, shared_scratch().address
+        for targets, bank in self.store.partial.items():
+            if len(targets) == 1:
+                add_partial_rows(bank.slots, books, stage.arrays, self._shape, targets[0], spare)
+        drop_spent_rows(stage.arrays, self._shape)
+        return stage.has_gaps
+
     def _empty_in_place(self, stage: Stage) -> bool:
         if not (count := stage.arrays.status.item(COUNT)):
             return True
+        if (has_gaps := stage.arrays.status.item(GAPS)) and self._is_narrow:
+            has_gaps = self._add_partial_rows(stage)
         is_brief = count <= _FEW_WIDE_ROWS and self._shape.columns <= _MOST_COLUMNS_IN_PLACE
-        if stage.has_gaps or not (self._is_narrow or is_brief):
+        if has_gaps or not (self._is_narrow or is_brief):
             return False
         bank, books, long = self.store.complete, self.store.ledger.books, count > _LONG_STAGE
         if not self._is_narrow:

@@ -14,6 +14,7 @@ import numpy as np
 from streamridge.inputs.folds import fold_number
 from streamridge.inputs.forms import PLAIN_ROWS, as_plain_row
 from streamridge.inputs.labels import Label, as_label
+from streamridge.inputs.names import Names
 from streamridge.inputs.screening import Suspect
 from streamridge.inputs.short import short_rows
 from streamridge.inputs.short_frames import as_plain_rows, as_plain_targets
@@ -27,6 +28,7 @@ from streamridge.learning.state import State
 from streamridge.terms.expansion import is_better_sparse
 
 _MOMENTS = (date, np.datetime64)
+_TEXT = frozenset({str})
 
 
 @lru_cache(maxsize=1024)
@@ -45,7 +47,8 @@ def _new_intake(state: State) -> Intake | None:
         reader = schema.reader
         if spare := shape.p - schema.p:  # the features are then not read by name, so the targets' names just move up
             reader = reader._replace(names=np.append(np.zeros(spare, np.int64), reader.names))
-        state.intake = Intake(shape, reader, state.ledger.books, 2 if state.borrow else 1)
+        allows_gaps = schema.k > 1 and state.options.on_invalid == "skip"
+        state.intake = Intake(shape, reader, state.ledger.books, 2 if state.borrow else 1, allows_gaps)
     return state.intake
 
 
@@ -67,6 +70,13 @@ def _as_plain(state: State, intake: Intake, one_row: bool, X: Any, y: Any) -> tu
     if schema.is_plain:
         return as_plain_rows(X, schema), targets
     return short_rows(X, schema, places, width) if type(targets) in (np.ndarray, list) else None, targets
+
+
+def _with_gaps_as_nan(y: Any, targets: Names) -> Any:
+    """One row's targets, of which a dict may leave some out, and any may be None."""
+    if type(y) is dict and targets.given and _TEXT.issuperset(map(type, y)):
+        y = list(map(y.get, targets.names))
+    return [np.nan if value is None else value for value in y] if type(y) in (list, tuple) else y
 
 
 def update(
@@ -92,6 +102,8 @@ def update(
             X, y = as_plain_row(X), as_plain_row(y)
         is_ready = state.schema.is_plain and (one_row or type(X) is type(y) is np.ndarray)
         rows, targets = (X, y) if is_ready else _as_plain(state, intake, one_row, X, y)
+        if intake.allows_gaps and one_row:
+            targets = _with_gaps_as_nan(y, state.schema.targets)
         numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)
         folds = fold if fold is None or type(fold) is int or not one_row else fold_number(fold)
         if time is None:

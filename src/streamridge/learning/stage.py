@@ -9,7 +9,7 @@ from streamridge.inputs.encoding import invalid
 from streamridge.journal import Journal
 from streamridge.kernels.columns import address_of, aligned_zeros
 from streamridge.kernels.record import Shape, record_size, shape_of
-from streamridge.kernels.staging import COUNT, FOLD, KEY, POSITION, WEIGHT, WEIGHTED, Staged, copy_rows
+from streamridge.kernels.staging import COUNT, FOLD, GAPS, KEY, POSITION, WEIGHT, WEIGHTED, Staged, copy_rows
 from streamridge.moments.bank import NARROW_COLUMNS
 from streamridge.moments.summarise import WORK_PER_THREAD, dense_row_work
 
@@ -44,14 +44,17 @@ class Stage:
 
     def __init__(self, shape: Shape, capacity: int) -> None:
         self.shape, self.capacity = shape, capacity
-        self.has_gaps = False
-        """Whether some row may lack a target."""
         values, labels = aligned_zeros(capacity, shape.span), np.empty((3, capacity), np.int64)
-        self.arrays = Staged(np.zeros(2, np.int64), values, np.empty((2, capacity)), labels)
+        self.arrays = Staged(np.zeros(3, np.int64), values, np.empty((2, capacity)), labels)
 
     @property
     def count(self) -> int:
         return int(self.arrays.status.item(COUNT))
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some row may lack a target."""
+        return bool(self.arrays.status.item(GAPS))
 
     def has_room_for(self, batch: Batch) -> bool:
         return self.count + batch.rows.count <= self.capacity
@@ -71,10 +74,9 @@ class Stage:
         numbers[WEIGHT, new] = 1.0 if rows.weights is None else rows.picked(rows.weights)
         labels[KEY, new] = 0 if rows.keys is None else rows.picked(rows.keys)
         numbers[POSITION, new], labels[FOLD, new] = rows.picked(rows.times), rows.picked(rows.folds)
-        if has_gaps:
-            journal.set(self, has_gaps=True)
         journal.keep(status, slice(None))
         status[COUNT], status[WEIGHTED] = new.stop, status[WEIGHTED] or rows.weights is not None
+        status[GAPS] |= has_gaps
         return valid
 
     def batch(self) -> Batch:
@@ -94,7 +96,6 @@ class Stage:
             (status, np.s_[:]),
         ):
             journal.keep(array, index)
-        journal.set(self, has_gaps=False)
         status[:] = 0
 
 

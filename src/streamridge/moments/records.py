@@ -10,9 +10,9 @@ import numpy as np
 
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
-from streamridge.kernels.merge import borrow_all, merge_all, rearrange, uncentre_all
+from streamridge.kernels.merge import borrow_all, merge_all, rearrange_all, uncentre_all
 from streamridge.kernels.record import Shape, fields_of, record_size, shape_of
-from streamridge.terms.layout import WAS_ONE
+from streamridge.terms.layout import WAS_ONE, WAS_ZERO
 
 _fields_of = cache(fields_of)
 
@@ -32,6 +32,11 @@ def data_columns(shape: Shape) -> Integers:
 def _entries_by_column(shape: Shape, name: str) -> Integers:
     start, lengths = _fields_of(shape)[name]
     return np.arange(start, start + math.prod(lengths)).reshape(lengths)[..., data_columns(shape)]
+
+
+def column_origins(source: Shape, features: Integers, targets: Sequence[int] | Integers) -> Integers:
+    """Where the columns of a record of these features and targets stand in one of the source's shape."""
+    return np.concatenate([features, [WAS_ZERO], np.add(targets, source.p + 1)]).astype(np.int64)
 
 
 def mirrored(matrix: Floats) -> Floats:
@@ -73,9 +78,9 @@ class Records:
     def rearranged(self, feature_origins: Integers, target_origins: Sequence[int] | Integers) -> "Records":
         """New records, given which of ours each of their columns is. A feature may be WAS_ZERO or WAS_ONE."""
         shape = shape_of(len(feature_origins), len(target_origins))
-        origins = np.concatenate([feature_origins, [-1], np.add(target_origins, self.shape.p + 1)]).astype(np.int64)
+        origins = column_origins(self.shape, feature_origins, target_origins)
         result = Records.empty(shape, len(self))
-        rearrange(shape, result.values, self.shape, self.values, origins)
+        rearrange_all(shape, result.values, self.shape, self.values, origins)
         for column in np.flatnonzero(origins == WAS_ONE):
             result.field("means")[np.flatnonzero(self.field("rows")), HIGH, column] = 1.0
         return result

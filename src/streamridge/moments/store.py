@@ -198,10 +198,8 @@ class Store:
                 borrow_all(records.shape, records.values, pool.values, self.borrow)
         return totals
 
-    def own_totals(self, keys: Integers, fold: int) -> list[tuple[list[int], Records]]:
-        complete = self.complete.totals(keys, fold)
-        if self.is_simple:
-            return [(list(range(self.k)), complete)]
+    def cohort_banks(self) -> list[tuple[list[int], list[Targets]]]:
+        """Each set of targets that were learned from the same rows, and the `partial` banks that hold some of those."""
         banks_of: defaultdict[int, list[Targets]] = defaultdict(list)
         for targets in sorted(self.partial):
             for target in targets:
@@ -209,14 +207,23 @@ class Store:
         cohorts: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
         for target in range(self.k):
             cohorts[tuple(map(id, banks_of[target]))].append(target)
+        return [(members, banks_of[members[0]]) for members in cohorts.values()]
 
-        features, totals = np.arange(self.p) if self.places is None else self.places, []
-        for members in cohorts.values():
+    @property
+    def features(self) -> Integers:
+        """Each feature's column in the records."""
+        return np.arange(self.p) if self.places is None else self.places
+
+    def own_totals(self, keys: Integers, fold: int) -> list[tuple[list[int], Records]]:
+        complete = self.complete.totals(keys, fold)
+        if self.is_simple:
+            return [(list(range(self.k)), complete)]
+        features, totals = self.features, []
+        for members, banks in self.cohort_banks():
             records = complete.rearranged(features, members)
-            for targets in banks_of[members[0]]:
-                records.merge(
-                    self.partial[targets].totals(keys, fold).rearranged(features, np.searchsorted(targets, members))
-                )
+            for targets in banks:
+                partial = self.partial[targets].totals(keys, fold)
+                records.merge(partial.rearranged(features, np.searchsorted(targets, members)))
             totals.append((members, records))
         return totals
 

@@ -4,6 +4,7 @@ Stale keys are solved side by side if the solver has a `stack_method`. Any that 
 another solver, are solved alone.
 """
 
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -14,27 +15,30 @@ from streamridge.kernels.codegen.compiler import address_of_compiled
 from streamridge.kernels.codegen.emit import ViewType, int64, vector
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.equations import Objective
-from streamridge.kernels.gaps import join_cohort, mark_holders
-from streamridge.kernels.ledger import MANY_EXPIRED, Books
-from streamridge.kernels.predict import DEFERRED, FAILED, NO_DATA, SOLVED, STAMP, make_plans, plan_length, read_plans
-from streamridge.kernels.record import padded
-from streamridge.kernels.refine import INTERCEPT, OUTCOMES
-from streamridge.kernels.slots import ALL_FOLDS, POOL, Slots
-from streamridge.kernels.stacks import Answers, Question, solve_keys
-from streamridge.kernels.threads import run_tasks
-from streamridge.moments.bank import NARROW_COLUMNS
-from streamridge.moments.ledger import Ledger
-from streamridge.moments.scratch import own_scratch, shared_scratch
+from streamridge.kernels.gaps import mark_holders
+from streamridge.kernels.ledger import MANY_EXPIRED
+from streamridge.kernels.predict import DEFERRED, FAILED, NO_DATA, SOLVED, make_plans, read_plans
+from streamridge.kernels.refine import INTERCEPT
+from streamridge.kernels.slots import ALL_FOLDS, POOL
+from streamridge.kernels.stacks import Question, solve_keys
+from streamridge.moments.bank import NARROW_COLUMNS, Bank
+from streamridge.moments.scratch import shared_scratch
 from streamridge.moments.store import Store
 from streamridge.options import Options
 from streamridge.plugin import Solver, StackMethod, find_solver
 from streamridge.solving.cohorts import CohortFit, Lines, fit_cohorts
 from streamridge.solving.fit import Fit
 from streamridge.solving.inverse import probes
+from streamridge.solving.stacked import (
+    MOST_COHORT_KEYS,
+    WORK_PER_THREAD,
+    CohortBank,
+    new_answers,
+    solve_slots,
+    work_per_key,
+)
 
-_WORK_PER_THREAD = 1 << 17
-_KEYS_PER_TASK = 128
-_KEYS_PER_PIECE = 2048
+_FEW_KEYS = 4
 
 
 @cache
@@ -79,23 +83,6 @@ def first_solver(options: Options) -> Solver:
     return find_solver("cholesky" if solver == "auto" else solver) if isinstance(solver, str) else solver
 
 
-@cache
-def _plain_books() -> Books:
-    """For totals, which are as of their keys' clocks already."""
-    return Ledger(None, 1, _KEYS_PER_PIECE).books
-
-
-def _new_answers(keys: int, p: int, k: int) -> Answers:
-    stamps = np.zeros(keys, STAMP)
-    stamps["version"] = -1
-    return Answers(
-        stamps,
-        np.zeros((keys, plan_length(p, k))),
-        np.zeros((min(keys, 1), k, 2, padded(p))),
-        np.zeros((keys, k, OUTCOMES)),
-    )
-
-
 class Sheet:
     """For one schema and one set of options. Nothing may be staged while it is used."""
 
@@ -103,16 +90,19 @@ class Sheet:
         self.schema, self.options, self.objective, self._store = schema, options, objective, store
         self._question = question_for(schema, options, objective, store.borrow)
         self._store_question = _in_store_columns(self._question, store)
-        self._places = np.arange(schema.p) if store.places is None else store.places
+        self._places, self._work_per_key = store.features, work_per_key(store.complete.shape)
         self._is_tolerant = keyed and options.on_invalid == "skip"  # a stream's `fit` needs an answer for each target
-        self.answers = _new_answers(0, schema.p, schema.k)
+        self.answers = new_answers(0, schema.p, schema.k)
         self.failures: dict[int, Exception] = {}
         """Why each key that FAILED did."""
+        self._kept_banks: list[CohortBank] = []
+        self._kept_for: list[Bank] | None = None
+        """The store's partial banks, when those were made."""
 
     def _make_room(self) -> None:
         old, capacity = self.answers, len(self._store.ledger.books.accounts)
         if len(old.stamps) < capacity:
-            new = _new_answers(capacity, self.schema.p, self.schema.k)
+            new = new_answers(capacity, self.schema.p, self.schema.k)
             for grown, array in zip(new, old, strict=True):
                 grown[: len(array)] = array
             self.answers = new
@@ -154,7 +144,7 @@ class Sheet:
 
     def refresh(self, keys: Integers) -> bool:
         """Bring any number of keys up to date, and return whether all of them are SOLVED."""
-        if len(keys) * self._work_per_key < 2 * _WORK_PER_THREAD and self.solve_stacked(keys):
+        if len(keys) * self._work_per_key < 2 * WORK_PER_THREAD and self.solve_stacked(keys):
             return True
         self._make_room()
         self._solve_stale(keys)
@@ -162,10 +152,6 @@ class Sheet:
         for key in np.unique(keys[stamps["state"][keys] == DEFERRED]).tolist():
             self._solve_alone(key)
         return bool((stamps["state"][keys] == SOLVED).all())
-
-    @property
-    def _work_per_key(self) -> int:
-        return (self.schema.p + 4) * (self.schema.p + 4 * self.schema.k)
 
     def _versions(self, keys: Integers) -> Integers:
         versions: Integers = self._store.ledger.accounts["version"]
@@ -180,40 +166,31 @@ class Sheet:
             if store.borrow:  # now, so that the threads only read the totals of the pool's window
                 store.complete.totals(np.array([POOL]), ALL_FOLDS)
             slots, books = store.complete.slots, store.ledger.books
-            self._solve_slots(slots, books, self._store_question, self._places, self.answers, stale[whole])
+            solve_slots(slots, books, self._store_question, self._places, self.answers, stale[whole])
             stale = stale[~whole]
         stamps["state"][stale] = DEFERRED
         stamps["version"][stale] = self._versions(stale)
-        for start in range(0, len(stale) if self._question else 0, _KEYS_PER_PIECE):
-            self._solve_by_cohort(stale[start : start + _KEYS_PER_PIECE])
+        for start in range(0, len(stale) if self._question else 0, MOST_COHORT_KEYS):
+            self._solve_by_cohort(stale[start : start + MOST_COHORT_KEYS])
 
-    def _solve_slots(
-        self, slots: Slots, books: Books, question: Question, places: Integers, answers: Answers, keys: Integers
-    ) -> None:
-        if len(keys) * self._work_per_key < _WORK_PER_THREAD:
-            solve_keys(slots, books, question, places, answers, keys, shared_scratch().address, False)
-            return
-        tasks = iter([keys[start : start + _KEYS_PER_TASK] for start in range(0, len(keys), _KEYS_PER_TASK)])
-
-        def work(_: Integers) -> None:
-            with own_scratch() as scratch:
-                for some in tasks:
-                    solve_keys(slots, books, question, places, answers, some, scratch.address, True)
-
-        run_tasks(work, len(keys) * self._work_per_key // _WORK_PER_THREAD, self.objective.threads)
+    def _cohort_banks(self, keys: int) -> Iterable[CohortBank]:
+        """Those for a few keys are kept, as the live loop would spend longer making them than using them."""
+        store, question = self._store, self._question
+        assert question is not None
+        if keys > _FEW_KEYS:
+            return (CohortBank(store, *cohort, question, keys) for cohort in store.cohort_banks())
+        if self._kept_for != (partial := list(store.partial.values())):
+            self._kept_banks = [CohortBank(store, *cohort, question, _FEW_KEYS) for cohort in store.cohort_banks()]
+            self._kept_for = partial
+        return self._kept_banks
 
     def _solve_by_cohort(self, keys: Integers) -> None:
-        """For keys with gaps: each cohort's totals are solved as a bank of their own."""
-        assert self._question is not None
-        p, store, books = self.schema.p, self._store, _plain_books()
-        places, numbers, expired = np.arange(p), np.arange(len(keys)), store.ledger.accounts["expired"]
-        states = np.where(expired[keys] + (expired[POOL] if store.borrow else 0) < MANY_EXPIRED, NO_DATA, DEFERRED)
-        for members, records in store.totals(keys):
-            targets, answers = np.array(members), _new_answers(len(keys), p, len(members))
-            question = self._question._replace(alphas=self._question.alphas[targets], borrow=0.0)
-            slots = Slots(records.shape, records.values, records.values[:0], store.complete.slots.queues[:0])
-            self._solve_slots(slots, books, question, places, answers, numbers)
-            join_cohort(answers, targets, p, self.answers, keys, self._is_tolerant, states)
+        """For keys that are DEFERRED. One whose clock may have stopped stays so."""
+        expired = self._store.ledger.accounts["expired"]
+        may_be_stopped = expired[keys] + (expired.item(POOL) if self._store.borrow else 0) >= MANY_EXPIRED
+        states = np.where(may_be_stopped, DEFERRED, NO_DATA)
+        for bank in self._cohort_banks(len(keys)):
+            bank.answer(keys, self.answers, self._is_tolerant, states)
         self.answers.stamps["state"][keys[states == SOLVED]] = SOLVED
 
     def _solve_alone(self, key: int) -> None:

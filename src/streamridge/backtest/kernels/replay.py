@@ -10,10 +10,10 @@ from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, ke
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import at, larger, load_integer, load_scalar, smaller, store
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.ledger import EXPIRED, Books, count_row, slot_of
-from streamridge.kernels.merge import borrow_from, clear, copy, hold_one_row, merge
+from streamridge.kernels.ledger import Books, count_row
+from streamridge.kernels.merge import borrow_from, copy, hold_one_row
 from streamridge.kernels.record import Record, bundle_at, record_at
-from streamridge.kernels.slots import ALL_FOLDS, POOL, Slots, open_slot, total_of
+from streamridge.kernels.slots import ALL_FOLDS, POOL, Slots, add_row, total_of
 from streamridge.kernels.stacks import gather
 
 NEXT_PREDICTED, NEXT_LEARNED = range(2)
@@ -50,15 +50,9 @@ def _read_row(feed: Feed, number: int, row: Record) -> float:
 
 @helper
 def _learn(replay: Replay, key: int, row: Record, weight: float, time: float) -> None:
-    slots, timeline, account = replay.slots, replay.books.timeline[0], replay.books.accounts[key]
-    position, _ = count_row(timeline, account, time)
-    slot = slot_of(timeline, key, account.clock, position, 0)
-    if slot != EXPIRED:
-        stored = record_at(slots.shape, slots.records, slot)
-        if not open_slot(slots, timeline, slot, position):
-            clear(stored)
-        hold_one_row(row, weight, position)
-        merge(stored, row, timeline.rate)
+    position, _ = count_row(replay.books.timeline[0], replay.books.accounts[key], time)
+    hold_one_row(row, weight, position)
+    add_row(replay.slots, replay.books, key, 0, row)
 
 
 @helper
