@@ -112,6 +112,17 @@ def test_batches_in_any_order_count_once_even_across_restarts(size, shuffle_rows
     assert_fit(ridge.solve(), batch_fit(X, Y))
 
 
+@pytest.mark.parametrize("disorder", [3, 40, 10_000])
+def test_single_events_that_come_late_or_again_count_once(disorder):
+    rng, ridge, seen = np.random.default_rng(disorder), StreamingRidge(), set()
+    offsets = np.abs(np.arange(3000) // 2 + rng.integers(-disorder, disorder, 3000) // 4).tolist()
+    for offset in [*offsets, *range(max(offsets) + 1)]:
+        receipt = ridge.update_one(X[0], Y[0], source="log", offset=offset)
+        assert receipt == (Receipt(replayed=1) if offset in seen else Receipt(1))
+        seen.add(offset)
+    assert (ridge.n_rows, ridge.positions) == (len(seen), {"log": len(seen)})
+
+
 def test_beyond_the_limit_the_narrowest_gaps_are_closed_first():
     n, ridge = 25_000, having(0, 10, "log")
     ridge.update(np.ones((n, 3)), np.ones(n), source="log", offsets=1000 + 2 * np.arange(n))

@@ -107,13 +107,13 @@ def started(setup, seed=0, **options):
     return model
 
 
-@pytest.mark.parametrize(("key", "offset"), [("a", 3), ("new", 3), ("new", 9)])
+@pytest.mark.parametrize(("key", "offset"), [("a", 4), ("new", 4), ("new", 9), ("new", 0)])
 @pytest.mark.parametrize("y", [2.0, np.nan], ids=["learned", "refused"])
 def test_an_event_that_is_scored_and_lent(y, key, offset):
     def new_model():
         keyed = KeyedRidge(StreamingRidge(track_error=True, on_invalid="skip"), borrow=3)
         for number, target in enumerate((1.0, 5.0, 3.0)):
-            keyed.update_one(ROW, target, key="a", source="log", offset=number)
+            keyed.update_one(ROW, target, key="a", source="log", offset=number + 1)
         return keyed
 
     assert_all_or_nothing(new_model, lambda keyed: keyed.update_one(ROW, y, key=key, source="log", offset=offset))

@@ -37,6 +37,7 @@ from streamridge.kernels.objects import (
     read_rows,
     read_values,
 )
+from streamridge.kernels.offsets import COVERED, SEEN, cover
 from streamridge.kernels.pack import pack
 from streamridge.kernels.precision import AUTO, EXTENDED, Policy, is_doubtful
 from streamridge.kernels.record import Record, Shape, record_at
@@ -78,33 +79,6 @@ class Intake(NamedTuple):
     copies: int
     """How often each row is staged: twice where the POOL learns it too."""
     allows_gaps: bool
-
-
-@helper
-def _continue_ranges(ranges: Integers, offsets: Integers, n: int, write: bool) -> bool:
-    """Whether all these offsets are new, and fit in what `learning.positions` calls a table of ranges."""
-    count = ranges[0, 0]
-    stop = lowest = ranges[count, 1]
-    for r in range(n):
-        offset = offsets[r]
-        count += offset > stop
-        if not lowest <= offset < 2**63 - 1 or count == len(ranges):
-            return False
-        if write:
-            if offset > stop:
-                ranges[count, 0] = offset
-            ranges[0, 0], ranges[count, 1] = count, offset + 1
-        lowest, stop = offset, offset + 1
-    return True
-
-
-@helper
-def _were_seen(ranges: Integers, offsets: Integers, n: int) -> bool:
-    """Whether all these offsets lie in the newest range, as those of a usual replay do."""
-    start, stop, seen = ranges[ranges[0, 0], 0], ranges[ranges[0, 0], 1], True
-    for r in range(n):
-        seen &= start <= offsets[r] < stop
-    return seen
 
 
 @helper
@@ -229,9 +203,9 @@ def take(
         plain = _accept_numbers(timeline, stage, (first, first + n), has_folds, units_per_second, wall_clock)
     if not plain or has_offsets != (len(ranges) > 0):
         return NOT_PLAIN
-    for write in (False, True):
-        if has_offsets and not _continue_ranges(ranges, stage.labels[SPARE], n, write):
-            return REPLAYED if _were_seen(ranges, stage.labels[SPARE], n) else NOT_PLAIN
+    verdict = cover(ranges, stage.labels[SPARE], n) if has_offsets else COVERED
+    if verdict != COVERED:
+        return REPLAYED if verdict == SEEN else NOT_PLAIN
 
     for r in range(first + n, stop):
         copy_staged_row(stage, r - n, r)

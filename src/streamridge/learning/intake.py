@@ -23,7 +23,7 @@ from streamridge.kernels.columns import Integers
 from streamridge.kernels.slots import POOL
 from streamridge.kernels.staging import EXPIRED_SHIFT, FULL, NO_ROOM, REPLAYED, Intake, take
 from streamridge.learning.admission import Receipt, Scorer, admit
-from streamridge.learning.positions import NO_SOURCE, keep_end
+from streamridge.learning.positions import NO_SOURCE, keep_table
 from streamridge.learning.state import State
 from streamridge.terms.expansion import is_better_sparse
 
@@ -153,7 +153,7 @@ def _take_for_new_key(state: State, label: Label, x: Any, y: Any, ranges: Intege
     number, stage, journal = state.keys.numbers[label], state.feeder.stage.arrays, state.journal
     state.ledger.touch(np.array([POOL, number] if state.borrow else [number]), journal)
     journal.keep(stage.status, slice(None))
-    keep_end(ranges, journal)
+    keep_table(ranges, journal)
     intake = _new_intake(state)  # the ledger may have grown
     assert intake is not None
     if (taken := take(intake, stage, True, x, y, number, *others)) < 0:

@@ -1,7 +1,7 @@
 """Which offsets of each source have been dealt with, so that a replay counts no row twice.
 
 A source's offsets are half-open ranges, in order and with gaps between them. They are kept in a table of ranges, which
-`kernels.staging` can extend in place: its first row holds their count, and it has rows to spare.
+`kernels.offsets` can change in place: its first row holds their count, and it has rows to spare.
 """
 
 import numpy as np
@@ -9,9 +9,7 @@ import numpy as np
 from streamridge.errors import InputError, MergeError
 from streamridge.journal import Journal
 from streamridge.kernels.columns import Integers
-
-MOST_GAPS = 10_000
-"""Of one source. Once there are twice as many, the narrowest are closed until this many are left."""
+from streamridge.kernels.offsets import MOST_GAPS
 
 NO_SOURCE: Integers = np.empty((0, 2), np.int64)
 """The table for rows that have no source."""
@@ -26,10 +24,10 @@ def runs_of(offsets: Integers) -> Integers:
     return np.column_stack([offsets[np.append(0, ends + 1)], offsets[np.append(ends, -1)] + 1])
 
 
-def keep_end(table: Integers, journal: Journal) -> None:
-    """Note all of a table that the kernel may change for one row."""
+def keep_table(table: Integers, journal: Journal) -> None:
+    """Note all of a table that the kernel may change."""
     if len(table):
-        journal.keep(table, np.array([0, table[0, 0]]))
+        journal.keep(table, slice(1 + table[0, 0]))
 
 
 def _united(ranges: Integers) -> Integers:
@@ -93,7 +91,7 @@ class Positions:
             old[-1, 1] = new[0, 1]
             return
         ranges = _united(np.concatenate([old, new]))
-        table = np.zeros((1 + min(2 * len(ranges), 2 * MOST_GAPS + 1), 2), np.int64)
+        table = np.zeros((1 + min(2 * len(ranges) + 1, 2 * MOST_GAPS + 1), 2), np.int64)
         table[0, 0], table[1 : len(ranges) + 1] = len(ranges), ranges
         journal.set(self, tables=self.tables | {source: table})
 
