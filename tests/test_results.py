@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from statsmodels.regression.linear_model import WLS
 
 from oracles import feed, make_rows
-from streamridge import Decay, InputError, NoDataError, RidgeModel, StreamingRidge, Window
+from streamridge import Decay, InputError, KeyedRidge, NoDataError, RidgeModel, StreamingRidge, Window
 from streamridge.terms import Category, Cross
 
 GROUPS = np.random.default_rng(0).integers(12, size=300)
@@ -169,7 +169,7 @@ def test_clustered_intervals_cover_where_classical_ones_do_not(case):
 
 def test_requests_that_cannot_be_served_say_what_would():
     X, y = make_rows(300, 6)
-    with pytest.raises(InputError, match="folds=40"):
+    with pytest.raises(InputError, match="folds=41"):
         learned(X, y).solve(errors="cluster")
     with pytest.raises(InputError, match="'classical' or 'cluster'"):
         learned(X, y).solve(errors="robust")
@@ -219,3 +219,41 @@ def test_levels_that_are_the_clusters_get_no_clustered_errors_and_spare_the_slop
     errors = ridge.solve(errors="cluster").to_frame().set_index("term").std_error.dropna()
     assert errors.to_dict() == {"x": pytest.approx(expected.bse[0], rel=1e-8)}
     assert ridge.solve(errors="cluster", features=["group"]).to_frame().p_value.isna().all()
+
+
+def few_treated(treated, jitter=0.0):
+    """50 shops of 40 rows. Some are treated in their second half, and nothing has any effect."""
+    rng, shop = np.random.default_rng(treated), np.arange(2000) // 40
+    X = {"age": rng.normal(size=2000), "treated": (shop < treated) * (np.arange(2000) % 40 >= 20)}
+    return X | {"treated": X["treated"] + jitter * rng.normal(size=2000)}, rng.normal(size=2000), shop
+
+
+@pytest.mark.parametrize("alpha", [0, 1])
+@pytest.mark.parametrize(("treated", "jitter", "is_withheld"), [(2, 0, True), (3, 0.01, True), (12, 0, False)])
+def test_an_estimate_that_rests_on_a_few_of_many_clusters_gets_no_error(treated, jitter, is_withheld, alpha):
+    (X, y, shop), keyed = few_treated(treated, jitter), KeyedRidge(StreamingRidge(alpha))
+    keyed.update(X, y, keys=shop)
+    ridge = StreamingRidge(alpha, folds=50)
+    ridge.update(X, y, fold=shop)
+    for model in (ridge.solve(errors="cluster"), keyed.solve_shared(errors="cluster")):
+        assert np.isnan(model.from_bytes(model.to_bytes()).std_errors).tolist() == [False, is_withheld]
+        assert ("one cluster or a few" in str(model.summary())) == is_withheld
+
+
+def test_a_sum_of_rare_levels_that_rests_on_many_clusters_keeps_its_error():
+    rng, shop = np.random.default_rng(5), np.arange(2000) // 50
+    arm, y = shop // 2, rng.normal(size=2000)
+    model = learned({"arm": arm}, y, fold=shop, folds=40, categorical=["arm"]).solve(errors="cluster")
+    weights = np.repeat([0.1, -0.1], 10)
+    expected = reference_fit(y, np.eye(20)[arm], 1.0, "cluster", shop).t_test(weights).sd.item()
+    assert model.contrast(dict(zip(model.features, weights, strict=True))).std_error == pytest.approx(expected)
+    with pytest.raises(InputError, match="one cluster or a few"):
+        model.contrast({"arm=1": 1, "arm=0": -1})
+
+
+def test_a_joint_test_is_refused_before_it_would_reject_noise_twice_as_often_as_it_claims():
+    rng = np.random.default_rng(6)
+    model = learned(rng.normal(size=(4100, 12)), rng.normal(size=(4100, 1000)), folds=41).solve(errors="cluster")
+    assert np.mean(model.contrast([{name: 1} for name in model.features[:7]]).p_value < 0.05) < 0.12
+    with pytest.raises(InputError, match="41 clusters cannot test these 9 sums together"):
+        model.contrast([{name: 1} for name in model.features[:9]])

@@ -29,8 +29,6 @@ from streamridge.solving.cohorts import CohortFit, Lines
 from streamridge.solving.fit import Fit
 from streamridge.solving.optimality import corner_of
 
-_CLUSTER_FACTS = ("number", "rows", "confined")
-
 
 def _settings(schema: Schema, options: Options) -> dict[str, Any]:
     solver = options.solver if isinstance(options.solver, str) else options.solver.name  # so loading needs no plugin
@@ -45,6 +43,8 @@ def write_model(schema: Schema, options: Options, cohorts: list[CohortFit]) -> C
         arrays |= {f"cohort{number}/coef": fit.pairs[:, :, : schema.p], f"cohort{number}/outcomes": fit.outcomes}
         if fit.clusters:
             arrays[f"cohort{number}/scores"] = fit.clusters.scores
+            arrays[f"cohort{number}/cluster_means"] = fit.clusters.means
+            arrays[f"cohort{number}/cluster_squares"] = fit.clusters.squares
         described.append(
             {
                 "targets": targets,
@@ -52,7 +52,7 @@ def write_model(schema: Schema, options: Options, cohorts: list[CohortFit]) -> C
                 "iterations": None if fit.iterations is None else int(fit.iterations),
                 "l1": list(fit.l1),
                 "nonnegative": fit.corner is not None and fit.corner.nonnegative,
-                "clusters": fit.clusters and {name: getattr(fit.clusters, name) for name in _CLUSTER_FACTS},
+                "clusters": fit.clusters and {"number": fit.clusters.number, "rows": fit.clusters.rows},
                 "keys": fit.keys,
             }
         )
@@ -79,16 +79,17 @@ def read_model(contents: Contents) -> tuple[Schema, Options, list[CohortFit]]:
         require(len(l1) == len(targets), "a fit's l1 does not suit its targets")
         fit.corner = corner_of(l1, stored["nonnegative"])
         if stored["clusters"] is not None:
-            fit.clusters = _read_clusters(f"cohort{number}/scores", arrays, moments, **stored["clusters"])
+            fit.clusters = _read_clusters(f"cohort{number}", arrays, moments, **stored["clusters"])
         cohorts.append(CohortFit(targets, fit))
     return schema, options, cohorts
 
 
-def _read_clusters(name: str, arrays: Arrays, moments: Moments, number: int, rows: float, confined: Any) -> Clusters:
+def _read_clusters(cohort: str, arrays: Arrays, moments: Moments, number: int, rows: float) -> Clusters:
     require(2 <= number <= moments.rows and math.isfinite(rows), "a fit has an impossible number of clusters")
     width = 1 + moments.p
-    scores = take_finite(arrays, name, (moments.k, min(len(arrays[name][0]), width), width))
-    return Clusters(number, rows, scores, [(int(feature), float(offset)) for feature, offset in confined])
+    scores = take_finite(arrays, f"{cohort}/scores", (moments.k, min(len(arrays[f"{cohort}/scores"][0]), width), width))
+    means = take_finite(arrays, f"{cohort}/cluster_means", (number, width))
+    return Clusters(number, rows, scores, means, take_finite(arrays, f"{cohort}/cluster_squares", (number, moments.p)))
 
 
 def write_shared(

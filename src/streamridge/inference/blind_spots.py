@@ -1,11 +1,8 @@
 """What clustered errors cannot see.
 
 A feature that varies in only one cluster fits that cluster's own error, so its score is zero in every cluster. The
-sandwich then leaves that error out, and finds large effects in pure noise. It does so, less often, for one that
-varies in only a few of many folds, as where a period in the data lines up with them.
+sandwich then leaves that error out, and finds large effects in pure noise.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,8 +13,8 @@ from streamridge.solving.fit import Fit
 _VANISHED = 1e-8  # of the size that independent errors would give a feature's scores
 
 
-def blind_spots(fit: Fit, scores: Floats, squared_error: float, confined: Sequence[tuple[int, float]]) -> Floats:
-    """(any, 1 + p): changes to the prediction at the means and the slopes, which one target's scores hardly show.
+def blind_spots(fit: Fit, scores: Floats, squared_error: float) -> Floats:
+    """(any, 1 + p): changes to the prediction at the means and the slopes, along which one target's scores vanish.
 
     They are scaled so that a row (1, x - means) whose product with one of them is over 1 in size depends on it.
     """
@@ -29,11 +26,7 @@ def blind_spots(fit: Fit, scores: Floats, squared_error: float, confined: Sequen
     sees_level = has_level and np.linalg.norm(level) > least
     # A feature that is constant in the other clusters has the level's scores, times its offset from its mean there.
     offsets = level @ slopes / (level @ level) if sees_level else np.zeros(len(varying))
-    is_unseen = np.linalg.norm(slopes - np.outer(level, offsets), axis=0) < least
-    for feature, offset in confined:
-        place = varying == feature
-        is_unseen[place], offsets[place] = True, offset / deviations[place]
-    unseen = np.flatnonzero(is_unseen)
+    unseen = np.flatnonzero(np.linalg.norm(slopes - np.outer(level, offsets), axis=0) < least)
     spots = np.zeros((len(unseen), 1 + moments.p))
     spots[:, 0], spots[np.arange(len(unseen)), 1 + varying[unseen]] = -offsets[unseen], 1 / deviations[unseen]
     if has_level and np.linalg.norm(level) < least:

@@ -106,6 +106,14 @@ def _independent(forms: Floats) -> Floats:
     return chosen
 
 
+def _are_too_many(sums: int, clusters: int) -> bool:
+    """Whether a joint test at 5% would in truth reject noise over twice as often, by Hotelling's distribution."""
+    from scipy.special import fdtrc, fdtri  # slow to import
+
+    critical, spare = fdtri(sums, clusters - 1, 0.95), clusters - sums
+    return spare < 1 or bool(fdtrc(sums, spare, critical * spare / (clusters - 1)) > 0.1)
+
+
 def joint_test(forms: Floats, found: Uncertainty) -> JointTest:
     """Each field is (targets,)."""
     from scipy.special import fdtrc  # slow to import
@@ -116,10 +124,10 @@ def joint_test(forms: Floats, found: Uncertainty) -> JointTest:
         errors = np.sqrt(cov.diagonal())
         if np.all(errors > 0):
             variances, axes = np.linalg.eigh(cov / np.outer(errors, errors))
-            if found.fit.clusters and (count > found.test_df or variances[0] < _SINGULAR):
+            if found.fit.clusters and (_are_too_many(count, found.fit.clusters.number) or variances[0] < _SINGULAR):
                 raise InputError(
                     f"{found.fit.clusters.number} clusters cannot test these {count} sums together; "
-                    "test fewer, or use more clusters"
+                    "test fewer, use five times as many clusters as sums, or use errors='classical'"
                 )
             if variances[0] >= _SINGULAR:
                 f[target] = np.mean((values / errors @ axes) ** 2 / variances)

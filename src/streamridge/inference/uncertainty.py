@@ -10,21 +10,23 @@ import numpy as np
 from streamridge.inference.blind_spots import blind_spots
 from streamridge.inference.influence import Influence, influences, spare_rows, squared_error_noise
 from streamridge.kernels.columns import Floats, Integers
+from streamridge.solving.clusters import FEWEST_CLUSTERS
 from streamridge.solving.fit import Fit
 
 _CLEAR_OF_NOISE = 10  # a squared error this many times its noise has a digit or two
 _EXACT_FIT = 1e-24  # of the target's sum of squares: residuals under 1e-12 of its SD count as zero
+_LEAST_SHARE = 0.25  # of the clusters, whose whole number gives a test its degrees of freedom
 
 SELECTED = "l1 chose and shrank the coefficients; solve with features= and no l1"
-DECAYED = "under decay only clustered errors can be had; learn with folds=40, say, and solve with errors='cluster'"
+DECAYED = "under decay only clustered errors can be had; learn with folds=41, say, and solve with errors='cluster'"
 BOUNDED = "some coefficients are held at their bound of zero; solve with features= for the others"
 NO_SPARE_ROWS = "no residual degrees of freedom are left"
 BELOW_NOISE = "the residuals are smaller than the summary's rounding; learn with precision='extended'"
 BLURRED = "the features are too nearly collinear for the digits that were kept; learn with precision='extended'"
 UNSEEN = (
-    "clustered errors cannot judge a feature that varies in only one cluster or a few, or that marks rows which are "
-    "fitted exactly; spread it over many clusters (if it has a period, by a prime number of folds, such as 41), "
-    "or use errors='classical'"
+    "clustered errors cannot judge an estimate that rests on only one cluster or a few, or on rows that are fitted "
+    "exactly; spread its rows over more clusters (if they have a period, by a prime number of folds, such as 41), "
+    "take a contrast of commoner levels, or use errors='classical'"
 )
 
 
@@ -65,15 +67,17 @@ class Uncertainty:
         self.blind_spots: list[Floats] = []
         """For each target, if its errors are clustered."""
         if clusters:
-            confined = () if self.is_penalised else clusters.confined
             for target, squared_error in zip(targets, squared_errors, strict=True):
-                self.blind_spots.append(blind_spots(fit, clusters.scores[target], squared_error, confined))
+                self.blind_spots.append(blind_spots(fit, clusters.scores[target], squared_error))
 
     def unseen(self, forms: Floats) -> np.ndarray:
-        """(targets, forms): which depend on a blind spot."""
+        """(targets, forms): which depend on a blind spot, or rest on too few of the clusters."""
         centred, depends = self.influence.about_means(forms), np.zeros((len(self.targets), len(forms)), bool)
         for place, spots in enumerate(self.blind_spots):
             depends[place] = (np.abs(centred @ spots.T) > np.abs(forms[:, :1])).any(axis=1)
+        if clusters := self.fit.clusters:
+            effective = clusters.effective_number(self.influence.shifts(centred))
+            depends |= (np.round(effective) <= FEWEST_CLUSTERS) & (effective < _LEAST_SHARE * clusters.number)
         return depends
 
     def cluster_shifts(self) -> Floats | None:

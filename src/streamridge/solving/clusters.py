@@ -3,6 +3,7 @@
 A cluster's score is the sum over its rows of weight * error * (1, x - centre). It follows from the cluster's moments.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,10 +17,6 @@ from streamridge.moments.records import Moments, Records, data_columns
 
 FEWEST_CLUSTERS = 5
 
-# A feature that varies in fewer folds than both of these has far fewer degrees of freedom than its test would claim.
-_FEWEST_VARYING, _LEAST_VARYING_SHARE = 10, 0.25
-_ROUNDING = 1e-14  # of a feature's sum of squares
-
 
 class Clusters(NamedTuple):
     number: int
@@ -27,8 +24,27 @@ class Clusters(NamedTuple):
     """As the small-sample factor counts them."""
     scores: Floats
     """(k, at most 1 + p, 1 + p): for each target, rows with the same cross-products as the clusters' scores."""
-    confined: Sequence[tuple[int, float]] = ()
-    """Each feature that varies in only a few folds, with its offset from its mean in all the others."""
+    means: Floats
+    """(number, 1 + p): each cluster's mean of (1, x - centre), times the root of its weight."""
+    squares: Floats
+    """(number, p): each feature's weighted sum of squares within each cluster."""
+
+    def effective_number(self, responses: Floats) -> Floats:
+        """How many even clusters each estimate rests on, given how it responds to a unit of each score.
+
+        A cluster's share of an estimate's variance follows from its features alone. Their correlations within it are
+        left out, which would take p times the memory.
+        """
+        numbers = np.empty(len(responses))
+        for place, response in enumerate(responses):
+            variances = (self.means @ response) ** 2 + self.squares @ response[1:] ** 2
+            numbers[place] = _effective_number(variances)
+        return numbers
+
+
+def _effective_number(sizes: Floats) -> float:
+    shares = sizes / (sizes.sum() or 1)
+    return 1 / float(shares @ shares) if shares.any() else math.nan
 
 
 def _gradients(records: Records, pairs: Floats) -> Floats:
@@ -38,19 +54,23 @@ def _gradients(records: Records, pairs: Floats) -> Floats:
     return out
 
 
-def _condensed(scores: Floats, weights: Floats, rows: float, unit: str, advice: str) -> Clusters:
+def _condensed(
+    scores: Floats, means: Floats, records: Records, weights: Floats, rows: float, unit: str, advice: str
+) -> Clusters:
     """Clusters of no weight do not count. `unit` says what a cluster is, and `advice` how to have more."""
-    number, shares = int(np.count_nonzero(weights)), weights / (weights.sum() or 1)
-    effective = 1 / float(shares @ shares) if number else 0.0
-    if round(effective) < FEWEST_CLUSTERS:
+    counted, effective = np.flatnonzero(weights), _effective_number(weights)
+    number = len(counted)
+    if number == 0 or round(effective) < FEWEST_CLUSTERS:
         uneven = f", so uneven in weight that they count as {effective:.1f}" if number >= FEWEST_CLUSTERS else ""
         raise NoDataError(
             f"too few clusters: the rows are in {number} {unit}{uneven}; errors='cluster' needs {FEWEST_CLUSTERS}, "
             f"and is best with 30 or more. {advice}"
         )
     # A penalty leaves the scores a sum that is not zero, and that is no part of their variation.
-    scores -= shares[:, None] * scores.sum(axis=1, keepdims=True)
-    return Clusters(number, rows, np.asarray(np.linalg.qr(scores, mode="r")))
+    scores -= (weights / weights.sum())[:, None] * scores.sum(axis=1, keepdims=True)
+    rooted_means = np.sqrt(weights[counted, None]) * means[counted]
+    squares = records.field("squares")[counted, HIGH, : records.shape.p]
+    return Clusters(number, rows, np.asarray(np.linalg.qr(scores, mode="r")), rooted_means, squares)
 
 
 def of_folds(folds: Sequence[Moments], fitted: Moments, pairs: Floats, rows: float) -> Clusters:
@@ -65,17 +85,8 @@ def of_folds(folds: Sequence[Moments], fitted: Moments, pairs: Floats, rows: flo
         f"Learn them with more folds, or with more values of fold=. Integers are taken modulo {len(folds)}, "
         "so give IDs that have a common factor, such as multiples of 10, as text"
     )
-    clusters, has_rows = _condensed(scores, weights, rows, "folds", advice), weights > 0
-    return clusters._replace(confined=_confined(records[has_rows], offsets[has_rows, :p], fitted))
-
-
-def _confined(folds: Records, offsets: Floats, fitted: Moments) -> list[tuple[int, float]]:
-    """`offsets` are those of each fold's means from the fitted ones."""
-    p, usual = fitted.p, np.median(offsets, axis=0)
-    departures = folds.field("squares")[:, HIGH, :p] + folds.field("weight")[:, HIGH, None] * (offsets - usual) ** 2
-    varying = np.count_nonzero(departures > _ROUNDING * fitted.squares[:p], axis=0)
-    is_confined = (varying > 0) & (varying < min(_FEWEST_VARYING, _LEAST_VARYING_SHARE * len(folds)))
-    return [(feature, usual.item(feature)) for feature in np.flatnonzero(is_confined).tolist()]
+    centred_means = np.column_stack([np.ones(len(folds)), offsets[:, :p]])
+    return _condensed(scores, centred_means, records, weights, rows, "folds", advice)
 
 
 def of_keys(records: Records, pairs: Floats, rows: float) -> Clusters:
@@ -84,4 +95,7 @@ def of_keys(records: Records, pairs: Floats, rows: float) -> Clusters:
     weights = np.where(is_lone, 0, records.field("weight")[:, HIGH])
     scores = np.pad(_gradients(records, pairs), [(0, 0), (0, 0), (1, 0)])
     advice = "Learn more keys, or use errors='classical'"
-    return _condensed(scores, weights, rows - int(is_lone.sum()), "keys of more than one row", advice)
+    centred_means = np.zeros(scores.shape[1:])  # each key is its own centre
+    return _condensed(
+        scores, centred_means, records, weights, rows - int(is_lone.sum()), "keys of more than one row", advice
+    )

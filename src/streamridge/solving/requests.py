@@ -50,7 +50,7 @@ def fit_stream(
         )
     if clustered and not options.folds:
         raise InputError(
-            "errors='cluster' takes the folds as its clusters, and this model has none; create it with folds=40, say"
+            "errors='cluster' takes the folds as its clusters, and this model has none; create it with folds=41, say"
         )
     if any(l1):
         l1_solver(options.solver)  # so that its refusal is not taken for the failure of a target
