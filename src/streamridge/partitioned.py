@@ -1,14 +1,27 @@
-"""Learning the partitions of a data set apart, and merging them: what the Dask, Spark and Kafka extras share."""
+"""Learning the partitions of a data set apart, and merging them: what the command, Dask, Spark and Kafka share."""
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar
+
+import numpy as np
 
 from streamridge import InputError, KeyedModel, KeyedRidge, StreamingRidge
 
 Model = TypeVar("Model", StreamingRidge, KeyedRidge)
 
 BEFORE_ANY_ROW = datetime(1700, 1, 1, tzinfo=UTC)
+
+
+class _NamedVector(np.ndarray[Any, Any]):
+    name: str
+
+
+def named_vector(values: np.ndarray[Any, Any], name: str) -> np.ndarray[Any, Any]:
+    """As the target, it gives a model that knows the name and whose `coef` is a vector too."""
+    vector = values.view(_NamedVector)
+    vector.name = name
+    return vector
 
 
 def counts_rows(ridge: StreamingRidge | KeyedRidge) -> bool:

@@ -24,6 +24,7 @@ from streamridge.cli.reading.table import FileTable, Floats, Mask
 from streamridge.cli.resuming.replays import FilePass, Replays
 from streamridge.cli.selection import ColumnRoles, resumed_columns, select_columns, unused_columns, why_unused
 from streamridge.cli.solving import solving_changes
+from streamridge.partitioned import named_vector
 from streamridge.plugin import find_solver
 
 _CLUSTER_FOLDS = 101  # a prime, so that round IDs spread over all of them
@@ -151,19 +152,11 @@ class FileLearner:
         return selection
 
 
-class _Series(np.ndarray):
-    """A vector with a name. As the target it gives a model whose `coef` is a vector too, and that knows the name."""
-
-    name: str
-
-
-def named(targets: dict[str, Floats]) -> _Series | dict[str, Floats]:
+def named(targets: dict[str, Floats]) -> Floats | dict[str, Floats]:
     if len(targets) > 1:
         return targets
     [(name, values)] = targets.items()
-    series = values.view(_Series)
-    series.name = name
-    return series
+    return named_vector(values, name)
 
 
 def _look_alike_levels(ridge: Stream) -> Iterator[str]:

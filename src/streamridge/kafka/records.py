@@ -11,6 +11,7 @@ import numpy as np
 from confluent_kafka import Message
 
 from streamridge import InputError, KeyedRidge, Receipt, StreamingRidge
+from streamridge.partitioned import named_vector
 
 MessageRecord = Mapping[str, Any]
 Decoder = Callable[[Message], MessageRecord | None]
@@ -24,12 +25,6 @@ def decode_json(message: Message) -> Any:
     """The default decoder: the value is one JSON object, in UTF-8. A tombstone or `null` holds no row."""
     value = message.value()
     return None if value is None else _parse_json(value.decode())
-
-
-class _Series(np.ndarray[Any, Any]):
-    """A vector with a name, which a model takes for its target's."""
-
-    name: str
 
 
 def field_of(record: Any, name: str) -> Any:
@@ -49,12 +44,6 @@ def _column(records: Sequence[MessageRecord], name: str) -> np.ndarray[Any, Any]
 def _vector(values: list[Any]) -> np.ndarray[Any, Any]:
     """Any but floats stay objects, so that a list or a text in one record cannot change how the others are read."""
     return np.fromiter(values, float if set(map(type, values)) == {float} else object, len(values))
-
-
-def _named(vector: np.ndarray[Any, Any], name: str) -> _Series:
-    series = vector.view(_Series)
-    series.name = name
-    return series
 
 
 def _moment(value: object) -> object:
@@ -106,7 +95,7 @@ def learn_records(model: Stream, fields: Fields, records: Sequence[MessageRecord
         X = {name: _vector([record.get(name) for record in records]) for name in fields.features}
     if isinstance(fields.target, str):
         labels = _column(records, fields.target)
-        y: object = labels if model.columns else _named(labels, fields.target)  # a plain array is read quicker
+        y: object = labels if model.columns else named_vector(labels, fields.target)  # a plain array is read quicker
     else:
         y = {name: _column(records, name) for name in fields.target}
     optional = {"weights": fields.weight, "time": fields.time, "keys": fields.key}
