@@ -7,7 +7,7 @@ import numpy as np
 
 from streamridge.inputs.batch import Batch, Rows, columns_of
 from streamridge.inputs.dicts import Dicts
-from streamridge.inputs.fields import Fields
+from streamridge.inputs.fields import NestedFields
 from streamridge.inputs.labels import VALID_LABEL, Labels
 from streamridge.inputs.readings import VALID_NUMBER, Column, fault, read_column, value_faults
 from streamridge.inputs.readings import Fault as Fault
@@ -71,7 +71,7 @@ class Features:
 
     def __init__(self, table: Table, schema: Schema) -> None:
         self._non_records = table.non_records() if schema.terms and isinstance(table, Dicts) else []
-        self._table = table = Fields(table, schema.columns.names) if schema.terms else table
+        self._table = table = NestedFields(table, schema.columns.names) if schema.terms else table
         self._matrix = table.matrix if isinstance(table, Sparse) else None
         self._columns: dict[tuple[str, Reading], Column] = {}
         self._schema = schema

@@ -17,7 +17,7 @@ from streamridge.kernels.columns import Integers
 _POSITION = re.compile(r"x(0|[1-9]\d{0,8})")
 
 
-class Fields(Table):
+class NestedFields(Table):
     """Some columns and nested fields of a table, under their names."""
 
     is_named = True
@@ -47,7 +47,7 @@ class Fields(Table):
         return super().numbers(keys)
 
     def slice(self, start: int, stop: int) -> Table:
-        return Fields(self.table.slice(start, stop), self.names)
+        return NestedFields(self.table.slice(start, stop), self.names)
 
 
 class _NestedDicts(Dicts):

@@ -5,7 +5,7 @@ from typing import Any
 
 from streamridge.errors import InputError
 from streamridge.inputs.dicts import Dicts
-from streamridge.inputs.fields import Fields
+from streamridge.inputs.fields import NestedFields
 from streamridge.inputs.forms import read_features
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats, Integers
@@ -40,7 +40,7 @@ def short_rows(X: Any, schema: Schema, columns: Integers | None, width: int) -> 
         if (table.is_named and not schema.columns.given) or (isinstance(table, Dicts) and table.non_records()):
             return None
         if schema.terms:
-            table = Fields(table, schema.columns.names)
+            table = NestedFields(table, schema.columns.names)
         keys = dict(zip(schema.columns.names, schema.columns.keys_in(table, "X"), strict=True))
         vectors = [table.column(keys[factor.name]) for factor in schema.encoder.factors]
     except InputError:
