@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import streamridge
 from oracles import batch_fit, make_rows
 from streamridge import InputError, KeyedRidge, NoDataError, SharedModel, StreamingRidge
+from streamridge.terms import Category
 
 KEYS = np.random.default_rng(0).integers(150, size=400)  # some have one row
 WEIGHTS = np.random.default_rng(1).uniform(0.2, 3, 400)
@@ -108,3 +109,27 @@ def test_what_it_cannot_serve():
         learned(X, y).solve_shared().predict(X[:1], keys=["new"])
     with pytest.raises(InputError, match="intercept"):
         learned(X, y).solve_shared().contrast({"(intercept)": 1})
+
+
+@pytest.mark.parametrize("name", ["predict_interval", "predict_sd", "intercept_std_error"])
+def test_a_member_that_it_lacks_says_what_has_it(name):
+    X, y = panel()
+    keyed = learned(X, y, keys=KEYS % 5)
+    for model in (keyed.solve_shared(), keyed.solve()):
+        with pytest.raises(InputError, match=rf"has no {name}: .* keyed\[key\].solve\(\).{name}$"):
+            getattr(model, name)
+        assert not hasattr(model, name)
+    assert hasattr(keyed[0].solve(), name)
+
+
+def test_the_models_that_those_errors_name_do_serve():
+    X, y = panel()
+    keyed, rows = learned(X, y, keys=KEYS % 5), pd.DataFrame(X).add_prefix("x").assign(key=KEYS % 5)
+    ridge = StreamingRidge(alpha=0, terms=["x0", "x1", "x2", Category("key")])
+    ridge.update(rows, y)
+    middles = np.mean(ridge.solve().predict_interval(rows), axis=0)
+    assert_allclose(middles, keyed.solve_shared().predict(X, keys=KEYS % 5), rtol=1e-9)
+    with pytest.raises(InputError, match=r"KeyedModel has no std_errors: .* keyed.solve_shared\(\).std_errors"):
+        _ = keyed.solve().std_errors
+    with pytest.raises(AttributeError, match="has no attribute 'ceof'"):
+        _ = keyed.solve_shared().ceof

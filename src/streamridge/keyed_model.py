@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from streamridge.checkpoint import Contents, Storable, read_table, write_table
 from streamridge.coefficients import Coefficients, FrozenLines, only_prediction
-from streamridge.errors import NoDataError
+from streamridge.errors import InputError, NoDataError
 from streamridge.export import KeyedExportable
+from streamridge.inference.results import Results
 from streamridge.inputs.batch import Rows
 from streamridge.inputs.encoding import label_faults
 from streamridge.inputs.forms import one_row, read_features
@@ -25,6 +26,13 @@ from streamridge.options import Options
 from streamridge.plugin import read_only
 from streamridge.predicting import predict_table
 from streamridge.solving.cohorts import Lines, blamed
+
+OF_ONE_INTERCEPT = ("intercept_std_error", "predict_interval", "predict_sd")
+"""What a `RidgeModel` has beyond its `Results`."""
+
+
+class UnservedError(InputError, AttributeError):
+    """A member that only another kind of model has. It is an `AttributeError` too, so that `hasattr` works."""
 
 
 class KeyedRows(NamedTuple):
@@ -105,6 +113,21 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
         label = as_label(key)
         plain = None if label is None else self._plain.one(x, self._numbers.get(label, len(self.keys)))
         return only_prediction(self.predict(one_row(x, "x"), keys=[key])) if plain is None else plain
+
+    def _what_serves(self, name: str) -> str | None:
+        """Why this model lacks a member of `RidgeModel`, and where to get it."""
+        is_shared_too = name in vars(Results) and not name.startswith("_")
+        if not (is_shared_too or name in OF_ONE_INTERCEPT):
+            return None
+        shared = f"; for slopes that all the keys share, keyed.solve_shared().{name}" if is_shared_too else ""
+        return f"it keeps only coefficients. For one key's own rows, use keyed[key].solve().{name}{shared}"
+
+    if not TYPE_CHECKING:  # which would take any name for a member
+
+        def __getattr__(self, name: str) -> Any:
+            if (remedy := self._what_serves(name)) is not None:
+                raise UnservedError(f"a {type(self).__name__} has no {name}: {remedy}")
+            return object.__getattribute__(self, name)
 
     def __getitem__(self, key: Label) -> Coefficients:
         if key not in self:

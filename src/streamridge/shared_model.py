@@ -1,14 +1,14 @@
 """The frozen fit of slopes that all the keys share, with an intercept for each."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from streamridge.checkpoint import Contents, read_shared, write_shared
 from streamridge.inference.results import Results
 from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
-from streamridge.keyed_model import KeyedModel
+from streamridge.keyed_model import OF_ONE_INTERCEPT, KeyedModel
 from streamridge.options import Options
 from streamridge.solving.cohorts import CohortFit, Lines
 
@@ -38,8 +38,14 @@ class SharedModel(KeyedModel, Results):
         coef: Floats = self._shaped(self._slopes)
         return coef
 
-    def _fits(self) -> tuple[list[Label], Any, Any]:
-        return list(self.keys), self._lines.intercepts[:-1], self._lines.coefs[:-1]
+    def _what_serves(self, name: str) -> str | None:
+        if name not in OF_ONE_INTERCEPT:
+            return None
+        return (
+            "shared slopes keep no uncertainty of the keys' intercepts. For the same fit with it, learn a "
+            "StreamingRidge(alpha=0) with Category(key) among its terms; for one key's own fit, use "
+            f"keyed[key].solve().{name}"
+        )
 
     def _contents(self) -> Contents:
         return write_shared(self._schema, self._options, self.keys, self._lines, self._cohorts)

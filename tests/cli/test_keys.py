@@ -123,9 +123,9 @@ def test_the_export_joins_rows_to_their_key_s_coefficients(cli, stores):
     cli(f"fit a.csv {FIT} --key store --out state")
     assert set(json.loads(cli("export state").out)["keys"]) == {0, 1, "2b"}
     assert "--table FILE" in cli.error("export state --sql duckdb")
-    expression = cli("export state --sql duckdb --table fits.parquet").out
-    joined = "read_csv('a.csv', nullstr='') JOIN 'fits.parquet' AS coefficients ON key = store"
-    predictions = duckdb.sql(f"SELECT {expression} FROM {joined} ORDER BY y").fetchall()
+    query = cli("export state --sql duckdb --table fits.parquet").out
+    tables = "events AS (FROM read_csv('a.csv', nullstr='')), coefficients AS (FROM 'fits.parquet')"
+    predictions = duckdb.sql(f"WITH {tables} SELECT prediction FROM ({query}) ORDER BY y").fetchall()
     np.testing.assert_allclose(np.ravel(predictions), own_predictions(stores, "store")[stores.y.argsort()], rtol=1e-9)
 
 

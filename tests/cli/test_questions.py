@@ -99,7 +99,8 @@ def test_shared_slopes_in_every_subcommand(cli, visits):
     assert "coef" in cli.json("show s --no-shared")["keys"][0]["targets"]["y"]
 
     sql = cli("export s --sql duckdb --table fits.parquet").out
-    query = f"select sum(({sql}) * y) from 'all.csv' join 'fits.parquet' coefficients on key = \"user\""
+    tables = "events as (from 'all.csv'), coefficients as (from 'fits.parquet')"
+    query = f"with {tables} select sum(prediction * y) from ({sql})"
     assert duckdb.sql(query).fetchall()[0][0] == pytest.approx(dummies.fittedvalues @ visits.y)
 
     load("s").solve_shared(errors="cluster").save("model")
@@ -117,6 +118,10 @@ def test_keys_borrow_and_an_unknown_key_gets_only_that(cli, visits):
     fits = (Ridge().fit(visits[FEATURES], visits.y, (visits.user == user) + 20 / 400) for user in new.user)
     expected = [fit.predict(new[FEATURES])[row] for row, fit in enumerate(fits)]
     assert predicted(cli("predict s new.csv")) == pytest.approx(expected)
+    sql = cli("export s --sql duckdb --table fits.parquet").out
+    tables = "events as (from 'new.csv'), coefficients as (from 'fits.parquet')"
+    exported = duckdb.sql(f'with {tables} select prediction from ({sql}) order by "user"').fetchall()
+    assert np.ravel(exported) == pytest.approx(expected)
 
 
 def test_l1_is_saved_and_can_be_changed(cli, visits):

@@ -3,14 +3,9 @@
 import json
 import re
 import sqlite3
-import subprocess
-import sys
-from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -21,6 +16,7 @@ from oracles import make_rows
 from streamridge import InputError, KeyedRidge, RidgeModel, StreamingRidge
 from streamridge.terms import Category, Cross, Cyclic, Filled, Hashed, Spline
 from terms.events import make_events, make_terms
+from terms.exports import RUN, by_the_documented_reader, each_database, in_duckdb, in_sqlite
 
 EVENTS, Y = make_events(200)
 UNSEEN = [event | {"region": "moon", "hour": 7, "sku": None} for event in EVENTS[:5]]
@@ -38,19 +34,12 @@ def solved(terms, X=EVENTS, y=Y, **options):
     return ridge.solve()
 
 
-def by_the_documented_reader(exported, events):
-    """In a process that can import nothing but the standard library."""
-    page = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
-    (reader,) = (block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "def predict(" in block)
-    script = f"{reader}\nexported = json.loads(input())\nprint([predict(exported, e) for e in json.loads(input())])"
-    given = f"{exported}\n{json.dumps(events, default=datetime.isoformat)}\n"
-    return json.loads(subprocess.check_output([sys.executable, "-I", "-S", "-c", script], input=given, text=True))
-
-
 def test_json_predicts_with_the_standard_library_alone():
     model = solved([*make_terms(8, "Europe/Paris"), *CROSSES], y={"up": Y, "down": -(Y**2)})
     events = EVENTS + UNSEEN
     np.testing.assert_allclose(by_the_documented_reader(model.to_json(), events), model.predict(events), atol=1e-9)
+    as_json = json.loads(json.dumps(events, default=datetime.isoformat))
+    np.testing.assert_allclose(by_the_documented_reader(model.to_json(), as_json), model.predict(events), atol=1e-9)
     assert json.loads(model.to_json())["targets"] == ["up", "down"]
 
 
@@ -63,25 +52,6 @@ def test_json_of_a_model_without_terms():
 def test_the_json_reader_takes_text_for_a_gap():
     model, events = solved([Filled("wind")]), [{"wind": ""}, {"wind": "n/a"}, {"wind": 2}]
     np.testing.assert_allclose(np.ravel(by_the_documented_reader(model.to_json(), events)), model.predict(events))
-
-
-def in_duckdb(sql, events, **tables):
-    with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as database:
-        database.execute("SET TimeZone = 'Asia/Tokyo'")
-        for name, table in {"events": events, **tables}.items():
-            database.register(name, table)
-        return np.array(database.execute(sql).fetchall(), float)[:, 0]
-
-
-def in_sqlite(sql, events, **tables):
-    with closing(sqlite3.connect(":memory:")) as database:
-        for name, table in {"events": events, **tables}.items():
-            table.to_sql(name, database, index=False)
-        return np.array(database.execute(sql).fetchall(), float)[:, 0]
-
-
-RUN = {"duckdb": in_duckdb, "sqlite": in_sqlite}
-each_database = pytest.mark.parametrize("dialect", RUN)
 
 
 def assert_sql(model, dialect, events, **arguments):
@@ -246,10 +216,7 @@ def keyed_model(y=Y, keys=KEYS[:200], **options):
 @each_database
 def test_a_keyed_model_is_a_table_to_join(dialect):
     model = keyed_model()
-    query = (
-        f"SELECT {model.to_sql(dialect, table='my fits')} FROM events "
-        'LEFT JOIN "my fits" ON key0 = hour AND key1 = workingday ORDER BY number'
-    )
+    query = f"""SELECT prediction FROM ({model.to_sql(dialect, table='"my fits"')}) ORDER BY number"""
     found = RUN[dialect](query, FLAT.assign(number=FLAT.index), **{"my fits": pd.DataFrame(model.to_table())})
     np.testing.assert_allclose(found, model.predict(FLAT, keys=KEYS), atol=1e-9)
     assert np.isnan(found[200:]).all() and not np.isnan(found[:200]).any()
@@ -266,20 +233,10 @@ def test_a_fitted_model_tells_its_terms():
     assert RidgeModel.from_bytes(ridge.solve().to_bytes()).terms == (DAILY, Filled("rain"))
 
 
-def test_a_keyed_models_json_holds_each_keys_fit():
-    days = [date(2025, 5, 13 + event["hour"]) for event in EVENTS]
-    model = keyed_model(keys=days)
-    exported = json.loads(model.to_json())
-    number = exported["keys"].index({"time": "2025-05-19T00:00:00"})
-    single = exported | {name: exported[name][number] for name in ("intercept", "coef")}
-    found = by_the_documented_reader(json.dumps(single), EVENTS)
-    np.testing.assert_allclose(np.ravel(found), model.predict(EVENTS, keys=date(2025, 5, 19)), atol=1e-9)
-
-
-def test_a_target_that_has_no_fit_exports_nulls_and_no_row():
+def test_a_target_that_has_no_fit_exports_nulls():
     hours = FLAT["hour"][:200]
     model = keyed_model({"up": Y, "down": np.where(hours == 6, np.nan, -Y)}, hours)
-    assert sorted(model.to_table(target="down")["key"]) == [0, 12]
+    assert sorted(pd.DataFrame(model.to_table(target="down")).dropna()["key"]) == [0, 12]
     exported = json.loads(model.to_json())
     assert exported["intercept"][exported["keys"].index(6)] == json.loads(model[6].to_json())["intercept"]
     assert [value is None for value in json.loads(model[6].to_json())["intercept"]] == [False, True]

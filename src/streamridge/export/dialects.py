@@ -15,11 +15,14 @@ class Recipes(NamedTuple):
     text: str | None = "CAST(:x AS TEXT)"
     """A label's text."""
     text_is_exact: bool = False
-    """Whether `text` spells floats, booleans and dates as levels do."""
-    float_text: str = "CAST(CAST(:x AS DOUBLE) AS TEXT)"
-    """What `text` gives for a float, since databases differ in their digits and exponents."""
+    """Whether `text` spells floats, booleans and times as levels do. If not, those are matched by value."""
+    is_loosely_typed: bool = False
+    """Whether each cell has a type of its own, with booleans held as numbers and times as text."""
+    boolean: str = "CAST(:x AS BOOLEAN)"
+    number_key: str = ":x"
+    """NULL for a NaN. It keeps its type, since a float does not hold every integer."""
     moment: str | None = None
-    """Where a time is held as text, a value that is the same for each way to write it."""
+    """A value that is the same for each way to hold one time, to the microsecond."""
     seconds: str | None = None
     """Epoch seconds, of a time or of a number of `:ticks` per second."""
     wall_clock: str | None = None
@@ -35,8 +38,16 @@ PORTABLE = Recipes()
 CASE_BLIND = Recipes(text=None)
 """For databases that by default take "north" and "North" to be equal."""
 
-WITH_NAN = Recipes(number="NULLIF(CAST(:x AS DOUBLE), CAST('NaN' AS DOUBLE))")
+WITH_NAN = Recipes(
+    number="NULLIF(CAST(:x AS DOUBLE), CAST('NaN' AS DOUBLE))",
+    number_key="CASE WHEN CAST(:x AS TEXT) <> CAST(CAST('NaN' AS DOUBLE) AS TEXT) THEN :x END",
+)
 """For databases that hold NaN, and take it to equal itself."""
+
+# A cast to TIMESTAMP drops an offset, and one to TIMESTAMPTZ takes the session's zone where there is none.
+_DUCKDB_HAS_ZONE = (
+    "TYPEOF(:x) LIKE '%ZONE' OR (TYPEOF(:x) = 'VARCHAR' AND REGEXP_MATCHES(CAST(:x AS TEXT), ':.*[-+Z]'))"
+)
 
 DUCKDB = Recipes(
     number="NULLIF(TRY_CAST(:x AS DOUBLE), CAST('NaN' AS DOUBLE))",
@@ -57,10 +68,11 @@ DUCKDB = Recipes(
         ELSE CAST(:x AS TEXT)
     END""",
     text_is_exact=True,
-    # A cast to TIMESTAMP drops an offset, and one to TIMESTAMPTZ takes the session's zone where there is none.
-    seconds="""CASE
-        WHEN TYPEOF(:x) LIKE '%ZONE' OR (TYPEOF(:x) = 'VARCHAR' AND REGEXP_MATCHES(CAST(:x AS TEXT), ':.*[-+Z]'))
-            THEN EPOCH(TRY_CAST(:x AS TIMESTAMPTZ))
+    number_key=WITH_NAN.number_key,
+    moment=f"CASE WHEN {_DUCKDB_HAS_ZONE} THEN EPOCH_US(TRY_CAST(:x AS TIMESTAMPTZ)) "
+    "ELSE EPOCH_US(TRY_CAST(:x AS TIMESTAMP)) END",
+    seconds=f"""CASE
+        WHEN {_DUCKDB_HAS_ZONE} THEN EPOCH(TRY_CAST(:x AS TIMESTAMPTZ))
         ELSE COALESCE(EPOCH(TRY_CAST(:x AS TIMESTAMP)), TRY_CAST(:x AS DOUBLE) / :ticks)
     END""",
     wall_clock="EPOCH(TIMEZONE(:zone, TO_TIMESTAMP(:x)))",
@@ -74,8 +86,13 @@ SQLITE = Recipes(
     number="CASE WHEN TYPEOF(:x) = 'integer' OR :x = CAST(:x AS REAL) THEN CAST(:x AS REAL) END",
     # A float stays one, as its text would keep only 15 digits.
     text="CASE WHEN TYPEOF(:x) = 'real' THEN :x ELSE CAST(:x AS TEXT) END",
-    float_text=":x",
-    moment="JULIANDAY(:x)",
+    is_loosely_typed=True,
+    boolean="CASE WHEN TYPEOF(:x) <> 'text' THEN :x END",
+    # Its time functions round to the millisecond, so the fraction of a second, at the 20th character, is read apart.
+    moment="""CASE WHEN :x GLOB '[0-9][0-9][0-9][0-9]-*' THEN
+        STRFTIME('%s', SUBSTR(:x, 1, 19) || LTRIM(SUBSTR(:x, 20), '.0123456789')) * 1000000
+        + CASE WHEN SUBSTR(:x, 20, 1) = '.' THEN CAST(ROUND(SUBSTR(:x, 20) * 1e6) AS INTEGER) ELSE 0 END
+    END""",
     seconds="""CASE
         WHEN TYPEOF(:x) = 'integer' OR :x = CAST(:x AS REAL) THEN CAST(:x AS REAL) / :ticks
         ELSE ROUND((JULIANDAY(:x) - 2440587.5) * 86400, 3)

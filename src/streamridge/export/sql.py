@@ -2,22 +2,19 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-
-try:
-    from sqlglot import Dialect, ErrorLevel, exp, parse_one
-    from sqlglot.dialects import TSQL, DuckDB, MySQL, Postgres, Spark, SQLite
-    from sqlglot.errors import SqlglotError
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("to_sql needs sqlglot; install streamridge[sql]", name=error.name) from error
+from sqlglot import Dialect, ErrorLevel, exp, parse_one
+from sqlglot.dialects import TSQL, DuckDB, MySQL, Postgres, Spark, SQLite
+from sqlglot.errors import SqlglotError
 
 from streamridge.errors import InputError
 from streamridge.export import dialects
-from streamridge.inputs.labels import as_label
+from streamridge.export.kinds import Kind, kind_of_level
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import UNITS_PER_SECOND
@@ -38,8 +35,7 @@ _RECIPES = {
     Postgres: dialects.WITH_NAN,
     Spark: dialects.WITH_NAN,
 }
-_NUMBER = re.compile(r"-?\d+(\.\d+)?(e-\d+)?")
-_TIME = re.compile(r"\d{4}-\d\d-\d\d( [\d:.]+)?")
+_SHIFT = 62  # 2**62 is the greatest power of two that is an integer in SQL
 
 
 def constant(value: float) -> Sql:
@@ -51,8 +47,14 @@ def constant(value: float) -> Sql:
     return exp.Paren(this=exp.Neg(this=literal)) if value < 0 else literal
 
 
-def column_of(table: str, name: str) -> Sql:
-    return exp.column(name, table=exp.to_identifier(table))
+def _exact_float(value: float) -> Sql:
+    """As a quotient of integers, since SQLite reads some decimals, such as 45.230518, as the float next to theirs."""
+    numerator, denominator = value.as_integer_ratio()
+    shifts, last_shift = divmod(denominator.bit_length() - 1, _SHIFT)
+    quotient: Sql = exp.cast(exp.Literal.number(numerator), "DOUBLE")
+    for shift in [*[_SHIFT] * shifts, last_shift]:
+        quotient = exp.Div(this=quotient, expression=exp.Literal.number(1 << shift), typed=True)
+    return quotient
 
 
 def _binary(operator: Any, left: Sql, right: Sql) -> Sql:
@@ -83,38 +85,46 @@ def _string(text: str) -> Sql:
     return reduce(partial(_binary, exp.DPipe), nodes or [exp.Literal.string("")])
 
 
-def _spells_float(level: str) -> bool:
-    return _NUMBER.fullmatch(level) is not None and str(as_label(float(level))) == level
-
-
 class Writer:
     """Writes the predictions of one schema in one dialect."""
 
-    def __init__(self, schema: Schema, dialect: str, columns: Mapping[str, str]) -> None:
-        self.schema, self.dialect_name = schema, dialect
+    def __init__(
+        self,
+        schema: Schema,
+        dialect: str,
+        columns: Mapping[str, str],
+        key_columns: Sequence[str] = (),
+        alias: str | None = None,
+    ) -> None:
+        """`alias` is that of the rows' table, in a query that has other tables too."""
+        self.schema, self.dialect_name, self.alias = schema, dialect, alias
         try:
             self.dialect = Dialect.get_or_raise(dialect)
         except ValueError as error:
             raise InputError(f"dialect is {dialect!r}; expected one of sqlglot's, such as 'duckdb'") from error
         own_recipes = (recipes for kind, recipes in _RECIPES.items() if isinstance(self.dialect, kind))
         self.recipes = next(own_recipes, dialects.PORTABLE)
-        if unknown := [name for name in columns if name not in schema.columns.names]:
-            raise InputError(f"columns names {listed(unknown)}; expected some of {listed(schema.columns.names)}")
+        names = dict.fromkeys([*schema.columns.names, *key_columns])
+        if unknown := [name for name in columns if name not in names]:
+            raise InputError(f"columns names {listed(unknown)}; expected some of {listed(names)}")
         try:
             self.sources = {name: parse_one(sql, dialect=self.dialect) for name, sql in columns.items()}
         except SqlglotError as error:
             raise InputError(f"columns holds SQL that {dialect} cannot read: {error}") from error
         self._parsed: dict[str, Sql] = {}
 
-    def prediction(self, intercept: Sql, coef: Sequence[Sql]) -> str:
+    def prediction(self, intercept: Sql, coef: Sequence[Sql]) -> Sql:
         """NULL for a row that lacks a value it needs."""
         layout = self.schema.layout
         parts = [intercept, *(self._term(place, coef) for place in layout.places)]
         for factor in layout.derived:
             if factor.reads == "label":
-                parts.append(_case([(_is_null(self._text(factor)), exp.Null())], constant(0)))
+                parts.append(_case([(self._lacks_level(factor), exp.Null())], constant(0)))
+        return _total(parts)
+
+    def written(self, node: Sql) -> str:
         try:
-            return self.dialect.generate(_total(parts), copy=False, unsupported_level=ErrorLevel.RAISE)
+            return self.dialect.generate(node, copy=False, unsupported_level=ErrorLevel.RAISE)
         except SqlglotError as error:
             raise InputError(f"{self.dialect_name} cannot express this model: {error}") from error
 
@@ -149,42 +159,66 @@ class Writer:
     def _by_level(self, factor: Category, slopes: Sequence[Sql]) -> Sql:
         by_level: dict[Any, Sql] = dict(zip(self.schema.levels[factor.name], slopes, strict=True))
         for_null = by_level.pop(None, None)
-        branches = [(_string(level), slope) for level, slope in by_level.items()]
-        if not self.recipes.text_is_exact:
-            for level, slope in by_level.items():
-                branches += [(spelling, slope.copy()) for spelling in self._other_spellings(factor, level)]
-        if not branches:
+        if not by_level:
             chosen = constant(0)
-        elif self.recipes.lookup is None:
-            chosen = _case(branches, self._by_moment(factor, by_level), self._text(factor))
+        elif self.recipes.lookup is not None:
+            levels = exp.Array(expressions=list(map(_string, by_level)))
+            lists = {"levels": levels, "slopes": exp.Array(expressions=list(by_level.values()))}
+            chosen = self.follow(self.recipes.lookup, factor, x=self._text(factor), **lists)
+        elif self.recipes.is_loosely_typed:
+            chosen = self._by_cell(factor, by_level)
         else:
-            levels, listed_slopes = (exp.Array(expressions=list(nodes)) for nodes in zip(*branches, strict=True))
-            lists = {"levels": levels, "slopes": listed_slopes}
-            chosen = self._follow(self.recipes.lookup, factor, x=self._text(factor), **lists)
-        return chosen if for_null is None else _case([(_is_null(self._text(factor)), for_null)], chosen)
+            chosen = self._by_kind(factor, self._kind_of_column(factor), by_level, constant(0))
+        return chosen if for_null is None else _case([(self._lacks_level(factor), for_null)], chosen)
 
-    def _other_spellings(self, factor: Category, level: str) -> list[Sql]:
-        """What the database makes of the same label, when it is held as a float, a timestamp or a boolean."""
-        if _spells_float(level):
-            return [self._follow(self.recipes.float_text, factor, x=constant(float(level)))]
-        if _TIME.fullmatch(level):
-            moment = level if " " in level else f"{level} 00:00:00"
-            return [_string(moment), _string(moment.replace(" ", "T"))]
-        return list(map(_string, {"True": ["true", "1"], "False": ["false", "0"]}.get(level, [])))
+    def _kind_of_column(self, factor: Factor) -> Kind:
+        """Only a column of text can hold levels of several kinds. A dialect without `text` is refused any."""
+        kinds = {kind_of_level(level) for level in self.schema.levels[factor.name] if level is not None}
+        return kinds.pop() if len(kinds) == 1 and self.recipes.text is not None else "text"
 
-    def _by_moment(self, factor: Category, by_level: Mapping[str, Sql]) -> Sql:
-        """The slope of a time that is written in some other way, such as with an offset, or else 0."""
-        times = list(filter(_TIME.fullmatch, by_level))
-        if self.recipes.moment is None or not times:
-            return constant(0)
-        moment = partial(self._follow, self.recipes.moment, factor)
-        branches = [(moment(x=_string(time)), by_level[time].copy()) for time in times]
-        return _case(branches, constant(0), moment(x=self._column(factor)))
+    def _lacks_level(self, factor: Factor) -> Sql:
+        """A NaN is a null too, which only `number` and an exact `text` know."""
+        has_own_test = self.recipes.text_is_exact or self.recipes.is_loosely_typed
+        is_number = not has_own_test and self._kind_of_column(factor) == "number"
+        return _is_null(self._number(factor) if is_number else self._text(factor))
+
+    def _by_kind(self, factor: Category, kind: Kind, by_level: Mapping[str, Sql], default: Sql) -> Sql:
+        """Values are compared, since each database has its own text for all but text."""
+        recipes, level_values = self.recipes, list[Sql]()
+        recipe = {"text": recipes.text, "number": recipes.number, "boolean": recipes.boolean, "time": recipes.moment}
+        needed_by = f"{factor!r}, whose levels are times," if kind == "time" else factor
+        subject = self.follow(recipe[kind], needed_by, x=self.column(factor.name))
+        for level in by_level:
+            if kind == "number":
+                level_values.append(constant(float(level)))
+            elif kind == "boolean":
+                level_values.append(exp.Boolean(this=level == "True"))
+            elif kind == "time":
+                level_values.append(self.follow(recipes.moment, factor, x=_string(level)))
+            else:
+                level_values.append(_string(level))
+        return _case(list(zip(level_values, by_level.values(), strict=True)), default, subject)
+
+    def _by_cell(self, factor: Category, by_level: Mapping[str, Sql]) -> Sql:
+        """Text and floats first, and then whatever stands in for a boolean or a time."""
+        of_kind: dict[Kind, dict[str, Sql]] = defaultdict(dict)
+        for level, slope in by_level.items():
+            of_kind[kind_of_level(level)][level] = slope.copy()
+        otherwise = constant(0)
+        for kind in ("boolean", "time"):
+            if of_kind[kind]:
+                otherwise = self._by_kind(factor, kind, of_kind[kind], otherwise)
+        branches = [(_string(level), slope) for level, slope in by_level.items()]
+        floats = [(float(level), slope) for level, slope in of_kind["number"].items()]
+        # A float that was bound is exact, and one that was read from text is only as near as a constant is.
+        branches += [(_exact_float(value), slope.copy()) for value, slope in floats if not value.is_integer()]
+        branches += [(constant(value), slope) for value, slope in floats]
+        return _case(branches, otherwise, self._text(factor))
 
     def _by_bucket(self, factor: Hashed, slopes: Sequence[Sql]) -> Sql:
         text = exp.Coalesce(this=self._text(factor), expressions=[exp.Literal.string("")])
         buckets, listed_slopes = exp.Literal.number(factor.n), exp.Array(expressions=slopes)
-        return self._follow(self.recipes.hashed, factor, x=text, buckets=buckets, slopes=listed_slopes)
+        return self.follow(self.recipes.hashed, factor, x=text, buckets=buckets, slopes=listed_slopes)
 
     def _spline_feature(self, spline: Spline, number: int) -> Sql:
         knots, value = spline.knots, self._number(spline)
@@ -205,11 +239,11 @@ class Writer:
     def _waves(self, cyclic: Cyclic) -> list[Sql]:
         if cyclic.reads == "time":
             ticks = constant(UNITS_PER_SECOND[self.schema.time_unit])
-            value = self._follow(self.recipes.seconds, cyclic, x=self._column(cyclic), ticks=ticks)
+            value = self.follow(self.recipes.seconds, cyclic, x=self.column(cyclic.name), ticks=ticks)
         else:
             value = self._number(cyclic)
         if cyclic.time_zone is not None:
-            value = self._follow(self.recipes.wall_clock, cyclic, x=value, zone=exp.Literal.string(cyclic.time_zone))
+            value = self.follow(self.recipes.wall_clock, cyclic, x=value, zone=exp.Literal.string(cyclic.time_zone))
         turns = _binary(exp.Div, value, constant(cyclic.length))
         phase = _binary(exp.Sub, turns, exp.Floor(this=turns.copy()))
         return [
@@ -219,22 +253,23 @@ class Writer:
         ]
 
     def _number(self, factor: Factor) -> Sql:
-        return self._follow(self.recipes.number, factor, x=self._column(factor))
+        return self.follow(self.recipes.number, factor, x=self.column(factor.name))
 
     def _text(self, factor: Factor) -> Sql:
-        return self._follow(self.recipes.text, factor, x=self._column(factor))
+        return self.follow(self.recipes.text, factor, x=self.column(factor.name))
 
-    def _column(self, factor: Factor) -> Sql:
-        if factor.name in self.sources:
-            return exp.Paren(this=self.sources[factor.name].copy())
-        if isinstance(self.dialect, SQLite):  # it takes an unknown name in double quotes for a string
-            return exp.Var(this="`" + factor.name.replace("`", "``") + "`")
-        return exp.column(factor.name, quoted=True)
+    def column(self, name: str) -> Sql:
+        if name in self.sources:
+            return exp.Paren(this=self.sources[name].copy())
+        if self.alias is None and isinstance(self.dialect, SQLite):  # an unknown name in double quotes is a string
+            return exp.Var(this="`" + name.replace("`", "``") + "`")
+        return exp.column(exp.to_identifier(name, quoted=True), table=self.alias)
 
-    def _follow(self, recipe: str | None, factor: Factor, **values: Sql) -> Sql:
+    def follow(self, recipe: str | None, subject: object, **values: Sql) -> Sql:
+        """The `subject` is named in the error, if the dialect lacks the recipe."""
         if recipe is None:
             raise InputError(
-                f"{factor!r} cannot be expressed in {self.dialect_name}; export to duckdb, which has every term, or "
+                f"{subject} cannot be expressed in {self.dialect_name}; export to duckdb, which has every term, or "
                 "use to_json"
             )
         if recipe not in self._parsed:

@@ -1,0 +1,31 @@
+"""The kinds of value that a database keeps apart, and which of them a label is."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Literal
+
+from streamridge.inputs.labels import Label, as_label, level_text
+
+Kind = Literal["text", "number", "boolean", "time"]
+
+
+def kind_of_level(level: str) -> Kind:
+    """Of the value that has exactly this text. A model does not know whether it was given the value or the text.
+
+    >>> [kind_of_level(level) for level in ("1.5", "1.50", "True", "2025-05-13", "2025-05-13T09:30:00")]
+    ['number', 'text', 'boolean', 'time', 'text']
+    """
+    with suppress(ValueError):
+        if level_text(as_label(float(level))) == level:
+            return "number"
+    with suppress(ValueError, OverflowError):
+        if level_text(as_label(datetime.fromisoformat(level))) == level:
+            return "time"
+    return "boolean" if level in ("True", "False") else "text"
+
+
+def kind_of_key(key: Label) -> Kind:
+    """As keys, True and 1 are the same."""
+    if isinstance(key, datetime):
+        return "time"
+    return "number" if isinstance(key, int | float) else "text"

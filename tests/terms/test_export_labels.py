@@ -1,0 +1,208 @@
+"""Exports know each kind of level and key as `predict` does, seen or not."""
+
+import json
+import sqlite3
+from contextlib import closing
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import sqlglot
+from numpy.testing import assert_allclose
+
+from streamridge import InputError, KeyedRidge, StreamingRidge
+from streamridge.terms import Category, Hashed
+from terms.exports import RUN, by_the_documented_reader, each_database, in_duckdb, in_sqlite
+
+TEN, PARIS = datetime(2020, 1, 2, 10), timezone(timedelta(hours=1))
+TICK = timedelta(microseconds=1)
+
+# The last of each is never learned.
+LABELS = {
+    "text": ["north", "North", "south"],
+    "text like booleans": ["True", "False", "true"],
+    "text like booleans and digits": ["True", "False", "1"],
+    "text like a time": ["2020-01-02T10:00:00", "north", "2020-01-02 10:00:00"],
+    "integers": [3, -4, 0],
+    "long integers": [2**60, 2**60 + 1, 2**60 + 2],
+    "floats": [0.3, 2.0, 45.230518, -2.5e-5, 9.334215690263731e-293, 5e-324, 0.1 + 0.2],
+    "decimals": [Decimal("1.50"), Decimal("20.00"), Decimal("0.25")],
+    "booleans": [True, False, True],
+    "one boolean": [True, False],
+    "dates": [date(2020, 1, 2), date(1969, 12, 31), date(2020, 1, 3)],
+    "times": [TEN, datetime(2020, 1, 2), TEN + 250_000 * TICK, TEN - TICK, datetime(1969, 1, 1) + TICK, TEN + TICK],
+    "times with a zone": [
+        moment.replace(tzinfo=PARIS) for moment in (TEN, datetime(2020, 1, 2, 1), TEN + 29 * TICK, TEN + 30 * TICK)
+    ],
+}
+each_kind = pytest.mark.parametrize("kind", LABELS)
+
+
+def events_of(labels):
+    return [{"a": label, "x": float(number**2), "number": number} for number, label in enumerate(labels)]
+
+
+def by_level(labels, *more_terms):
+    ridge = StreamingRidge(terms=[Category("a"), *more_terms], on_invalid="skip")
+    ridge.update(events_of([*labels[:-1], None]), 3.0 ** np.arange(len(labels)))
+    return ridge.solve()
+
+
+def by_key(keys, borrow=2):
+    keyed = KeyedRidge(StreamingRidge(terms=["x"], on_invalid="skip"), borrow=borrow)
+    keyed.update(events_of(keys[:-1] * 2), np.sqrt(np.arange(2 * len(keys) - 2)), keys=keys[:-1] * 2)
+    return keyed.solve()
+
+
+def stored(events, dialect):
+    """SQLite gets a time with a T, which is neither how a level is spelled nor how pandas stores a key."""
+    if dialect == "duckdb":
+        return pa.Table.from_pylist(events)
+
+    def cell(value):
+        return value.isoformat() if isinstance(value, date) else float(value) if isinstance(value, Decimal) else value
+
+    return pd.DataFrame(events, dtype=object).assign(a=pd.Series([cell(event["a"]) for event in events], dtype=object))
+
+
+def joined(model, dialect, events, target=None, **arguments):
+    query = f"SELECT prediction FROM ({model.to_sql(dialect, target=target, **arguments)}) ORDER BY number"
+    return RUN[dialect](query, events, coefficients=pd.DataFrame(model.to_table(target=target)))
+
+
+def test_the_reader_spells_every_level():
+    labels = [label for some in LABELS.values() for label in some] + [("north", 3.0, TEN.date()), float("nan"), "new"]
+    model, events = by_level(labels, Hashed("a", 64)), events_of([*labels, "2020-01-02T09:00:00", "2020-01-02"])
+    assert_allclose(by_the_documented_reader(model.to_json(), events)[:, 0], model.predict(events), rtol=1e-6)
+
+
+def test_text_is_a_time_only_in_the_spelling_of_a_level():
+    model, events = by_level(LABELS["times"]), events_of([TEN, str(TEN), TEN.isoformat(), "unseen"])
+    found = by_the_documented_reader(model.to_json(), events)[:, 0]
+    assert_allclose(found, model.predict(events))
+    assert found[0] == found[1] != found[2] == found[3]
+
+
+@each_database
+@each_kind
+def test_levels_in_sql(kind, dialect):
+    model, events = by_level(LABELS[kind], *[Hashed("a", 64)] * (dialect == "duckdb")), events_of([*LABELS[kind], None])
+    found = RUN[dialect](f"SELECT {model.to_sql(dialect)} FROM events", stored(events, dialect))
+    assert_allclose(found, model.predict(events), atol=1e-9)
+
+
+def test_a_float_that_sqlite_read_from_text_has_its_level():
+    model = by_level(LABELS["floats"])
+    with closing(sqlite3.connect(":memory:")) as database:
+        (found,) = database.execute(f"SELECT {model.to_sql('sqlite')} FROM (SELECT 45.230518 AS a)").fetchone()
+    assert found == pytest.approx(model.predict_one({"a": 45.230518}))
+
+
+def test_sqlite_takes_no_number_for_a_time():
+    model, events = by_level(LABELS["dates"]), pd.DataFrame({"a": [2458850.5]})  # the first one's Julian day
+    assert_allclose(in_sqlite(f"SELECT {model.to_sql('sqlite')} FROM events", events), model.predict(events))
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "bigquery", "spark"])
+@each_kind
+def test_other_dialects_compare_values_or_refuse(kind, dialect):
+    labels = LABELS[kind]
+    model, events = by_level(labels), events_of([*labels, None])
+    if isinstance(labels[0], date):
+        with pytest.raises(InputError, match=f"whose levels are times, cannot be expressed in {dialect}"):
+            model.to_sql(dialect)
+        with pytest.raises(InputError, match=f"which holds times, cannot be expressed in {dialect}"):
+            by_key(labels).to_sql(dialect)
+    elif not kind.startswith("text like booleans"):  # such text is cast to a boolean
+        (translated,) = sqlglot.transpile(model.to_sql(dialect), read=dialect, write="duckdb")
+        assert_allclose(in_duckdb(f"SELECT {translated} FROM events", stored(events, "duckdb")), model.predict(events))
+        assert isinstance(labels[0], str) or kind == "long integers" or "WHEN '" not in translated
+
+
+@pytest.mark.parametrize("borrow", [0, 2])
+def test_the_reader_finds_every_key(borrow):
+    keys = [key for some in LABELS.values() for key in some] + [("north", TEN.replace(tzinfo=UTC)), "new"]
+    model, asked = by_key(keys, borrow), [*keys, 1, "3", ("north", TEN), "2020-01-02"]
+    expected = model.predict(events_of(asked), keys=asked)
+    assert_allclose(by_the_documented_reader(model.to_json(), events_of(asked), asked)[:, 0], expected)
+    assert np.isfinite(expected).all() == bool(borrow)
+
+
+@each_database
+@pytest.mark.parametrize("borrow", [0, 2])
+@each_kind
+def test_keys_in_sql(kind, borrow, dialect):
+    keys = [*LABELS[kind], None]
+    model, events = by_key(LABELS[kind], borrow), events_of(keys)
+    expected = model.predict(events, keys=keys)
+    assert_allclose(joined(model, dialect, stored(events, dialect), keys="a"), expected, atol=1e-9)
+    assert np.isfinite(expected[-2]) == (bool(borrow) or keys[-2] in model)
+
+
+@each_database
+def test_a_nan_is_no_key_and_a_boolean_is_a_number(dialect):
+    model = by_key([1, 2.5, 7])
+    for keys in ([1.0, 7.0, np.nan], [True, False]):
+        events = events_of(keys)
+        assert_allclose(joined(model, dialect, stored(events, dialect), keys="a"), model.predict(events, keys=keys))
+
+
+@each_database
+def test_keys_of_several_parts_borrow_for_each_target(dialect):
+    rows = pd.DataFrame({"key": [*"aabbca"], "intercept": [1, 2, 1, 1, 1, None], "x": [1.0, 2, 3, 5, 8, 9]})
+    keys, keyed = rows[["key", "intercept"]], KeyedRidge(StreamingRidge(terms=["x"], on_invalid="skip"), borrow=2)
+    keyed.update(rows[:4], {"up": [1, 2, 4, 9], "down": [7, np.nan, 2, 1]}, keys=keys[:4])
+    model = keyed.solve()
+    expected = model.predict(rows, keys=keys)
+    assert np.isfinite(expected[:5]).all()
+    for number, target in enumerate(model.targets):
+        assert_allclose(joined(model, dialect, rows.assign(number=range(6)), target), expected[:, number])
+
+
+@each_database
+def test_a_key_that_cannot_be_solved_does_not_get_the_borrowed_fit(dialect):
+    model, keys = by_key(["a", "b", "new"]), ["a", "b", "new"]
+    for figures in model._lines[1:]:
+        figures[1] = np.nan  # as `solve` leaves it
+    events = events_of(keys)
+    expected = model.predict(events, keys=keys)
+    assert np.isnan(expected).tolist() == [False, True, False]
+    assert_allclose(joined(model, dialect, stored(events, dialect), keys="a"), expected)
+    assert_allclose(by_the_documented_reader(model.to_json(), events, keys)[:, 0], expected)
+
+
+@each_database
+def test_shared_slopes_lend_nothing(dialect):
+    keys, keyed = ["a", "b", "a", "b", "new"], KeyedRidge(StreamingRidge(terms=["x"], on_invalid="skip"), borrow=2)
+    events = events_of(keys)
+    keyed.update(events[:4], [1, 2, 4, 9], keys=keys[:4])
+    model = keyed.solve_shared()
+    assert_allclose(joined(model, dialect, stored(events, dialect), keys="a"), model.predict(events, keys=keys))
+    assert json.loads(model.to_json())["other_keys"] == {"intercept": [None], "coef": [[None]]}
+
+
+@each_database
+def test_keys_of_several_types_are_text(dialect):
+    keys = [7, "7b", *([TEN, True, 0.5] if dialect == "duckdb" else []), "new"]
+    model, events = by_key(keys), events_of(list(map(str, keys)))
+    assert_allclose(joined(model, dialect, stored(events, dialect), keys="a"), model.predict(events, keys=keys))
+
+
+@pytest.mark.parametrize(
+    ("keys", "arguments", "message"),
+    [
+        ([7, "7"], {}, "would be the same in a column of text"),
+        (["a", ("a", 1)], {}, "do not fit the same columns"),
+        ([("a", (1, 2))], {}, "a tuple among its parts"),
+        (["a", TEN], {}, "several types, cannot be expressed in sqlite"),
+        (["a"], {"dialect": "mysql"}, "holds text, cannot be expressed in mysql"),
+        (["a"], {"rows": ""}, "a table's name is ''"),
+        (["a"], {"keys": ["a", "b"]}, "expected 1: a column for each part"),
+    ],
+)
+def test_keys_that_sql_cannot_serve(keys, arguments, message):
+    with pytest.raises(InputError, match=message):
+        by_key([*keys, "new"]).to_sql(**{"dialect": "sqlite"} | arguments)
