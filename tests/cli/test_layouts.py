@@ -120,6 +120,11 @@ def test_a_row_of_means_is_found_below_a_total(cli):
     assert "line 5 is the mean" in cli.error("fit - --target y --totals drop", stdin=text)
 
 
+def test_a_row_of_means_is_found_above_other_figures(cli):
+    text = b"firm,x,y\nBP,1,2\nEni,2,5\nOMV,6,5\nAverage,3,4\nMax,6,5\nMin,1,2\n"
+    assert "line 5 is the mean of the rows above it; give --lines 1-4" in cli.error("fit - --target y", stdin=text)
+
+
 ORDINARY_ENDS = {
     "a rating": "g,x,y\nPoor,1,1\nAverage,3,2\nGood,5,5\nGood,4,5\nPoor,2,2\nAverage,3,3\n",
     "a name": "g,x,y\nHeat,10,20\nJaws,20,50\nMean Girls,40,70\n",

@@ -40,7 +40,10 @@ class _ColumnTally:
 
 
 class LastRow:
-    """Judges the last usable row. It must be shown a table's blocks in order, and then be told to `finish`."""
+    """Judges the last usable row, and a row labelled as a mean, which others such as Max may follow.
+
+    It must be shown a table's blocks in order, and then be told to `finish`.
+    """
 
     def __init__(self, table: FileTable, label_columns: Collection[str], conventions: Conventions) -> None:
         self._table, self._label_columns, self._first_line = table, label_columns, conventions.lines.first
@@ -49,14 +52,18 @@ class LastRow:
         self._row = np.zeros(0)
         self._above = self._all = _ColumnTally()
         self._lines_labelled_mean: list[int] = []  # the first two
+        self._first_is_mean = False
 
     def see(self, block: Block, numbers: list[Floats], is_total: Mask, usable: Mask) -> None:
         if not (self._is_wanted and numbers):
             return
-        if len(self._lines_labelled_mean) < 2:
-            self._lines_labelled_mean += block.lines[labelled(block, self._label_columns, _MEAN_LABEL)][:2].tolist()
         columns, last = np.array(numbers), 0
         columns[:, is_total] = np.nan
+        if len(self._lines_labelled_mean) < 2:
+            rows = np.flatnonzero(labelled(block, self._label_columns, _MEAN_LABEL))[:2]
+            if len(rows) and not self._lines_labelled_mean:
+                self._first_is_mean = _is_rounded_mean(columns[:, rows[0]], self._all.including(columns[:, : rows[0]]))
+            self._lines_labelled_mean += block.lines[rows].tolist()
         if usable.any():
             last = np.flatnonzero(usable)[-1]
             self._above = self._all = self._all.including(columns[:, :last])
@@ -64,18 +71,18 @@ class LastRow:
         self._all = self._all.including(columns[:, last:])
 
     def finish(self) -> None:
-        rows_above = np.max(self._above.counts)
-        needs_no_label = rows_above >= _FEWEST_ROWS_UNLABELLED
-        has_mean_label = self._lines_labelled_mean == [self._line]  # a label that comes twice is a level, as a rating
-        if needs_no_label and self._is_sum():
+        line, needs_no_label = self._line, np.max(self._above.counts) >= _FEWEST_ROWS_UNLABELLED
+        if self._first_is_mean and len(self._lines_labelled_mean) == 1:  # a label that comes twice is a level
+            line, kind = self._lines_labelled_mean[0], "mean"
+        elif needs_no_label and self._is_sum():
             kind = "sum"
-        elif (needs_no_label and self._is_exact_mean()) or (has_mean_label and rows_above and self._is_rounded_mean()):
+        elif needs_no_label and self._is_exact_mean():
             kind = "mean"
         else:
             return
         raise CommandError(
-            f"{self._table.place(self._line)} is the {kind} of the rows above it; give --lines "
-            f"{self._first_line}-{self._line - 1} if it is a footer, or --totals keep to use it"
+            f"{self._table.place(line)} is the {kind} of the rows above it; give --lines "
+            f"{self._first_line}-{line - 1} if it is a footer, or --totals keep to use it"
         )
 
     def _is_sum(self) -> bool:
@@ -94,9 +101,10 @@ class LastRow:
         has_fractions = (telling % 1).any()  # small whole numbers often equal their means
         return bool((agreeing | tells_nothing).all() and len(telling) >= 2 and has_fractions)
 
-    def _is_rounded_mean(self) -> bool:
-        agreeing = abs(self._row - self._above.means) <= list(map(_last_digit, self._row))
-        return bool(2 * agreeing.sum() >= len(self._row))
+
+def _is_rounded_mean(row: Floats, above: _ColumnTally) -> bool:
+    agreeing = abs(row - above.means) <= list(map(_last_digit, row))
+    return bool(np.any(above.counts) and 2 * agreeing.sum() >= len(row))
 
 
 def _last_digit(number: float) -> float:
