@@ -15,6 +15,7 @@ from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import one_row
 from streamridge.inputs.keys import read_keys
 from streamridge.inputs.labels import Label, as_label, as_labels
+from streamridge.inputs.short_frames import as_plain_vector
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.predict import SOLVED
@@ -114,6 +115,7 @@ class KeyedRidge(Learner):
         return self._predict(KeyedRows(delivery.X, delivery.vectors["keys"]), tolerant=True)
 
     def _predict_plain(self, one_row: bool, X: Any, keys: Any) -> Any:
+        keys = keys if one_row else as_plain_vector(keys, X)
         if not self._state.has_columns or (numbers := self._keys.look_up(keys, one_row, NOBODY)) is None:
             return None
         sheet, listed = self._flushed_sheet(), np.array(numbers, np.int64, ndmin=1)

@@ -10,6 +10,7 @@ from streamridge.inputs.forms import PLAIN_ROWS, as_plain_row
 from streamridge.inputs.pieces import features_in_pieces
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import refusals
+from streamridge.inputs.short import short_rows
 from streamridge.inputs.short_frames import as_plain_rows
 from streamridge.inputs.tables import Table
 from streamridge.kernels import predict as kernels
@@ -92,9 +93,12 @@ class PlainPredictor:
 
     def many(self, X: Any, keys: Any = 0) -> Floats | None:
         schema = self._schema
-        X = X if type(X) is np.ndarray else as_plain_rows(X, schema)
+        if not schema.is_plain:
+            X = short_rows(X, schema, None, schema.p)
+        elif type(X) is not np.ndarray:
+            X = as_plain_rows(X, schema)
         is_plain = (type(X) is np.ndarray and X.ndim == 2) or type(X) is list
-        if not (is_plain and schema.is_plain and len(X) * schema.p <= MOST_PLAIN_VALUES and schema.k <= _FEW_TARGETS):
+        if not (is_plain and len(X) * schema.p <= MOST_PLAIN_VALUES and schema.k <= _FEW_TARGETS):
             return None
         out = np.empty(len(X) * schema.k)
         first = predict_plain(self.arguments, False, X, keys, out)

@@ -4,6 +4,7 @@ from collections import OrderedDict, UserList, namedtuple
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,8 @@ import polars as pl
 import pytest
 
 from oracles import make_rows
-from streamridge import Decay, InputError, StreamingRidge
+from streamridge import Decay, InputError, KeyedRidge, StreamingRidge
+from streamridge.terms import Category
 
 X, Y = make_rows(12, 3)
 NAMES, NOW = ("a", "b", "c"), 1_700_000_000
@@ -114,7 +116,10 @@ FRAMES = {
 }
 
 
-@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+PLAIN_PYTHON = SimpleNamespace(DataFrame=dict, Series=list)
+
+
+@pytest.mark.parametrize("library", [pd, pl, PLAIN_PYTHON], ids=["pandas", "polars", "dict"])
 @pytest.mark.parametrize("make", FRAMES.values(), ids=FRAMES)
 def test_a_short_frame_means_the_same_as_its_columns(library, make):
     frame = make(library, dict(zip(NAMES, X.T, strict=True)))
@@ -124,3 +129,57 @@ def test_a_short_frame_means_the_same_as_its_columns(library, make):
         return ridge.update(frame, y, time=NOW), ridge.predict(frame).tolist()
 
     assert outcome(call, True) == outcome(call, False)
+
+
+LABELS = {
+    "text": ["p", "q", "p"] * 4,
+    "integers": [1, 2**60 + 1, 3] * 4,
+    "integers and a null": [1, 2**60 + 1, None] * 4,
+    "floats": [0.1, 2.0, np.nan] * 4,
+    "booleans": [True, False] * 6,
+    "text and a null": ["p", None] * 6,
+    "dates": [date(2025, 5, 13), date(2025, 5, 14)] * 6,
+    "times": [datetime(2025, 5, 13, hour, tzinfo=UTC) for hour in (1, 2)] * 6,
+}
+TABLES = {
+    "pandas": pd.DataFrame,
+    "nullable pandas": lambda columns: pd.DataFrame({name: pd.array(list(values)) for name, values in columns.items()}),
+    "categorical pandas": lambda columns: pd.DataFrame(columns).astype({"label": "category"}),
+    "polars": pl.DataFrame,
+    "dicts": lambda columns: [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
+}
+
+
+@pytest.mark.parametrize("make", TABLES.values(), ids=TABLES)
+@pytest.mark.parametrize("labels", LABELS.values(), ids=LABELS)
+@pytest.mark.parametrize("terms", [["a", Category("label")], ["a"]], ids=["levels", "keys"])
+def test_a_short_poll_with_labels_means_the_same_as_a_long_one(make, labels, terms):
+    """The long one is the same rows, over and over, with no weight after the first."""
+    moments = [datetime.fromtimestamp(NOW + 3600 * row, UTC) for row in range(12)]
+    columns = {"a": X[:, 0].tolist(), "label": labels, "at": moments}
+
+    def poll(keyed, copies):
+        table = make({name: values * copies for name, values in columns.items()})
+        key, time = ([row[name] for row in table] if type(table) is list else table[name] for name in ("label", "at"))
+        key = key if len(terms) == 1 else "all"
+        weights = np.append(np.ones(12), np.zeros(12 * copies - 12))
+        refused = keyed.update(table, np.tile(Y, copies), keys=key, time=time, weights=weights).refused
+        return [row for row, _ in refused if row < 12], keyed.predict(table, keys=key)[:12]
+
+    def outcome(copies):
+        keyed = KeyedRidge(StreamingRidge(terms=terms, memory=Decay(timedelta(hours=5)), on_invalid="skip"))
+        poll(keyed, 400)  # so that every key and level is known
+        return *poll(keyed, copies), keyed.features, keyed.keys()
+
+    (refused, predictions, *names), (long_refused, long_predictions, *long_names) = outcome(1), outcome(400)
+    assert (refused, names) == (long_refused, long_names)
+    np.testing.assert_allclose(predictions, long_predictions, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["keys", "weights", "offsets"])
+def test_a_short_series_in_another_order_is_refused(name):
+    frame, keyed = pd.DataFrame(X, columns=NAMES), KeyedRidge(StreamingRidge())
+    given = {"keys": pd.Series(np.arange(12) % 2), "weights": pd.Series(np.ones(12)), "offsets": pd.Series(range(12))}
+    keyed.update(frame, Y, source="log", **given)
+    with pytest.raises(InputError, match="same labels in another order"):
+        keyed.update(frame, Y, source="log", **given | {name: given[name][::-1]})

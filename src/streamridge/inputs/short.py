@@ -1,17 +1,21 @@
-"""A short batch for a model with levels or terms, as dense rows that can go straight onto the stage."""
+"""A short batch for a model with levels or terms, as dense rows that a kernel can stage or predict."""
 
 from collections.abc import Sized
 from typing import Any
+
+import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.inputs.dicts import Dicts
 from streamridge.inputs.fields import NestedFields
 from streamridge.inputs.forms import read_features
 from streamridge.inputs.schema import Schema
+from streamridge.inputs.short_frames import as_columns
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.terms.expansion import is_better_sparse
 
 _MOST_ROWS = 256
+_FEW_EVENTS = 32  # which are quicker read one by one than by column
 
 
 def _length_of(X: Any) -> int:
@@ -33,16 +37,22 @@ def _length_of(X: Any) -> int:
 def short_rows(X: Any, schema: Schema, columns: Integers | None, width: int) -> Floats | None:
     """The rows as `RowEncoder` gives them, or None if they are for the general path to learn or to explain."""
     length = _length_of(X)
-    if not 0 < length <= _MOST_ROWS or is_better_sparse(schema.layout, schema.k, length) or schema.encoder.reads_times:
+    if not 0 < length <= _MOST_ROWS or is_better_sparse(schema.layout, schema.k, length):
+        return None
+    encoder = schema.encoder
+    if type(X) is list and length <= _FEW_EVENTS and schema.columns.given:
+        events = [encoder.event(event, columns, width) for event in X]
+        return None if any(event is None for event in events) else np.array(events)
+    if encoder.reads_times:
         return None
     try:
-        table = read_features(X)
+        table = read_features(as_columns(X))
         if (table.is_named and not schema.columns.given) or (isinstance(table, Dicts) and table.non_records()):
             return None
         if schema.terms:
             table = NestedFields(table, schema.columns.names)
         keys = dict(zip(schema.columns.names, schema.columns.keys_in(table, "X"), strict=True))
-        vectors = [table.column(keys[factor.name]) for factor in schema.encoder.factors]
+        vectors = [table.column(keys[factor.name]) for factor in encoder.factors]
     except InputError:
         return None
-    return schema.encoder.rows(vectors, columns, width)
+    return encoder.rows(vectors, columns, width)

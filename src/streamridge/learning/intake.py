@@ -4,8 +4,9 @@ If it cannot, or finds anything amiss, it changes nothing, and `admission` conve
 """
 
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 from functools import lru_cache
+from itertools import repeat
 from time import time as wall_clock
 from typing import Any
 
@@ -17,8 +18,8 @@ from streamridge.inputs.labels import Label, as_label
 from streamridge.inputs.names import Names
 from streamridge.inputs.screening import Suspect
 from streamridge.inputs.short import short_rows
-from streamridge.inputs.short_frames import as_plain_rows, as_plain_targets
-from streamridge.inputs.times import UNITS_PER_SECOND, seconds_of
+from streamridge.inputs.short_frames import as_plain_rows, as_plain_targets, as_plain_vector
+from streamridge.inputs.times import UNITS_PER_SECOND, as_seconds, seconds_of
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.slots import POOL
 from streamridge.kernels.staging import EXPIRED_SHIFT, FULL, NO_ROOM, REPLAYED, Intake, take
@@ -28,6 +29,7 @@ from streamridge.learning.state import State
 from streamridge.terms.expansion import is_better_sparse
 
 _MOMENTS = (date, np.datetime64)
+_FEW_DATES = 4096
 _TEXT = frozenset({str})
 
 
@@ -61,15 +63,24 @@ def _predicted_ahead(state: State, scorer: Scorer, one_row: bool, X: Any, keys: 
     return predictions is not None
 
 
-def _as_plain(state: State, intake: Intake, one_row: bool, X: Any, y: Any) -> tuple[Any, Any]:
+def _as_plain_batch(state: State, intake: Intake, X: Any, y: Any) -> tuple[Any, Any]:
     """Frames, categories and terms as the kernel can read them, where that is quick. Otherwise it turns them down."""
     schema, places, width = state.schema, state.store.places, intake.shape.p  # some of the columns may be spare
-    if one_row:
-        return schema.encoder.event(X, places, width), y
     targets = as_plain_targets(y, X, schema)
     if schema.is_plain:
         return as_plain_rows(X, schema), targets
     return short_rows(X, schema, places, width) if type(targets) in (np.ndarray, list) else None, targets
+
+
+def _seconds_if_dates(time: Any, unit: str) -> Any:
+    """For a date or a time, or a few of them. None for numbers and anything else."""
+    if isinstance(time, _MOMENTS):
+        return seconds_of(time)
+    if type(time) is np.ndarray and time.ndim == 1 and time.dtype.kind in "MO" and len(time) <= _FEW_DATES:
+        return as_seconds(time, unit)
+    if type(time) is list and 0 < len(time) <= _FEW_DATES and type(time[0]) is datetime:
+        return list(map(seconds_of, time, repeat(unit)))
+    return None
 
 
 def _with_gaps_as_nan(y: Any, targets: Names) -> Any:
@@ -92,46 +103,56 @@ def update(
     fold: Any,
     scorer: Scorer,
 ) -> Receipt:
+    as_given = X, y, keys, weights, time, source, offsets, fold
     with state.changing():
         intake = state.intake or _new_intake(state)
         ranges = NO_SOURCE if source is None else state.positions.tables.get(source) if type(source) is str else None
         if intake is None or ranges is None:
-            return admit(state, one_row, X, y, keys, weights, time, source, offsets, fold, scorer)
+            return admit(state, one_row, *as_given, scorer)
 
-        if one_row and type(X) not in PLAIN_ROWS:
-            X, y = as_plain_row(X), as_plain_row(y)
-        is_ready = state.schema.is_plain and (one_row or type(X) is type(y) is np.ndarray)
-        rows, targets = (X, y) if is_ready else _as_plain(state, intake, one_row, X, y)
-        if intake.allows_gaps and one_row:
-            targets = _with_gaps_as_nan(y, state.schema.targets)
+        # Make plain whatever is quick to make so.
+        rows = X
+        if one_row:
+            if type(X) not in PLAIN_ROWS:
+                X = rows = as_plain_row(X)
+                y = as_plain_row(y)
+            if not state.schema.is_plain:
+                rows = state.schema.encoder.event(X, state.store.places, intake.shape.p)
+            if intake.allows_gaps:
+                y = _with_gaps_as_nan(y, state.schema.targets)
+            if fold is not None and type(fold) is not int:
+                fold = fold_number(fold)
+        elif not (type(X) is type(y) is np.ndarray and state.schema.is_plain):
+            rows, y = _as_plain_batch(state, intake, X, y)
+            keys, weights, time, offsets = map(as_plain_vector, (keys, weights, time, offsets), repeat(X))
         numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row)
-        folds = fold if fold is None or type(fold) is int or not one_row else fold_number(fold)
         if time is None:
-            times, unit, now = None, 0.0, 0.0
-        elif type(time) is not float and isinstance(time, _MOMENTS):
-            times, unit, now = seconds_of(time), 1.0, wall_clock()
+            unit = now = 0.0
+        elif type(time) is not float and (seconds := _seconds_if_dates(time, state.options.time_unit)) is not None:
+            time, unit, now = seconds, 1.0, wall_clock()
         else:
-            times, unit, now = time, UNITS_PER_SECOND[state.options.time_unit], wall_clock()
+            unit, now = UNITS_PER_SECOND[state.options.time_unit], wall_clock()
         if state.options.track_error and not _predicted_ahead(state, scorer, one_row, X, keys):
             rows = None
 
         feeder = state.feeder
-        stage = feeder.stage.arrays
-        taken = take(intake, stage, one_row, rows, targets, numbers, weights, times, folds, offsets, ranges, unit, now)
+        taken = take(
+            intake, feeder.stage.arrays, one_row, rows, y, numbers, weights, time, fold, offsets, ranges, unit, now
+        )
         if taken < 0 and rows is not None:
-            others = (weights, times, folds, offsets, ranges, unit, now)
+            others = (weights, time, fold, offsets, ranges, unit, now)
             if taken == NO_ROOM:
-                taken = _take_into_overflow(state, intake, one_row, rows, targets, numbers, others)
+                taken = _take_into_overflow(state, intake, one_row, rows, y, numbers, others)
             elif one_row and numbers is None and (label := as_label(keys)) is not None:
                 with suppress(Suspect):
-                    taken = state.atomically(_take_for_new_key, state, label, rows, targets, ranges, others)
+                    taken = state.atomically(_take_for_new_key, state, label, rows, y, ranges, others)
         if taken > 0:
             if taken >= FULL or feeder.overflow:
                 state.flush()
             return _receipt_for(taken)
         if taken == REPLAYED:
             return Receipt(replayed=1 if one_row else len(rows))
-        return admit(state, one_row, X, y, keys, weights, time, source, offsets, fold, scorer)
+        return admit(state, one_row, *as_given, scorer)
 
 
 def _take_into_overflow(

@@ -16,6 +16,7 @@ FIRST_KEY = NOBODY + 1
 
 _PLAIN_TYPES = frozenset({str, int})
 _FEW_KEYS = 4096
+_FEW_OTHER_KEYS = 256  # such as tuples and dates, of which a longer batch converts only the distinct ones
 
 
 class Keys:
@@ -47,9 +48,13 @@ class Keys:
             return None if label is None else self.numbers.get(label, unknown)
         if type(keys) is np.ndarray and keys.ndim == 1 and len(keys) <= _FEW_KEYS and keys.dtype.kind in "iuUO":
             keys = keys.tolist()
-        if type(keys) is list and len(keys) <= _FEW_KEYS and _PLAIN_TYPES.issuperset(map(type, keys)):
-            return list(map(self.numbers.get, keys, repeat(unknown)))
-        return None
+        if type(keys) is not list or len(keys) > _FEW_KEYS:
+            return None
+        if not _PLAIN_TYPES.issuperset(map(type, keys)):
+            keys = list(map(as_label, keys)) if len(keys) <= _FEW_OTHER_KEYS else [None]
+            if None in keys:
+                return None
+        return list(map(self.numbers.get, keys, repeat(unknown)))
 
     def add(self, labels: list[Label], journal: Journal) -> bool:
         """Number those that are new, and return whether any is."""
