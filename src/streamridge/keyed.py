@@ -240,10 +240,14 @@ class KeyedRidge(Learner):
         return iter(self.keys())
 
     def __len__(self) -> int:
-        return len(self._keys.numbers)
+        whole = self._whole()
+        with whole._state.lock:
+            return len(whole._keys.numbers)
 
     def __contains__(self, key: object) -> bool:
-        return as_label(key) in self._keys.numbers
+        whole = self._whole()
+        with whole._state.lock:
+            return as_label(key) in whole._keys.numbers
 
     def __getitem__(self, key: Label) -> StreamingRidge:
         """A copy of one key's own rows as a model, without positions and without what it borrows."""

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 
 import streamridge
 from oracles import assert_fit, batch_fit, make_rows
-from streamridge import BusyError, KeyedRidge, NoDataError, StreamingRidge
+from streamridge import BusyError, KeyedRidge, NoDataError, StreamingRidge, Window
 from streams.ledger import MEMORIES, START, Setup, Source
 
 PACKAGE = str(Path(streamridge.__file__).parent)
@@ -59,7 +59,7 @@ def view_of(model):
     """What a handler might read."""
     with suppress(NoDataError):
         if isinstance(model, KeyedRidge):
-            return model.to_bytes(), model.n_rows, model.solve().coef.tobytes()
+            return model.to_bytes(), model.n_rows, model.solve().coef.tobytes(), len(model), "new" in model
         row = list(ROW.values()) if model.columns == ("x0", "x1", "x2") else ROW | {"d": 0}
         return model.to_bytes(), model.n_rows, repr(model.predict_one(row))
     return model.to_bytes(), model.n_rows
@@ -130,6 +130,25 @@ def test_a_batch_with_gaps_that_fills_the_stage(known_gaps):
         return ridge.blank().merge(ridge)
 
     assert_all_or_nothing(new_model, lambda ridge: ridge.update(X[10:], Y[10:]), least_undone=1 / 20)
+
+
+@pytest.mark.parametrize("change", ["a new level", "a new column"])
+@pytest.mark.parametrize("options", [{"folds": 2}, {"memory": Window(100, 50)}, {"keyed": True}], ids=str)
+def test_a_change_that_empties_the_stage_and_then_replaces_the_bank(options, change):
+    key = {"key": "only"} if "keyed" in options else {}
+
+    def new_model():
+        model = StreamingRidge(categorical=["c"], **({} if key else options))
+        model = KeyedRidge(model) if key else model
+        for row in range(20):
+            model.update_one(ROW | {"a": row}, row % 3, **key)
+        return model
+
+    actions = {
+        "a new level": lambda model: model.update_one(ROW | {"c": 4}, 1.0, **key),
+        "a new column": lambda model: model.add_columns(["d"]),
+    }
+    assert_all_or_nothing(new_model, actions[change])
 
 
 def test_the_first_update():

@@ -51,8 +51,11 @@ class Bank:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Bank":
         copy = memo[id(self)] = object.__new__(Bank)
-        slots = self._copied()
-        memo[id(self.slots.records)] = slots.records
+        if (records := memo.get(id(self.slots.records))) is None:
+            slots = self._copied()
+            memo[id(self.slots.records)] = slots.records
+        else:  # by way of a journal, which will undo its change in that copy
+            slots = _new_slots(Records(self.shape, records), self._ledger)
         vars(copy).update(vars(self), slots=slots, _ledger=memo[id(self._ledger)])
         return copy
 
