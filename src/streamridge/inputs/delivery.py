@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.folds import read_fold_labels
 from streamridge.inputs.forms import read_features, table_or_vector
 from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.keys import key_columns_of, read_keys
@@ -74,9 +73,9 @@ class Delivery(NamedTuple):
 
 
 def _read_vector(given: Any, length: int, what: str, key_columns: tuple[str, ...]) -> Vector:
-    if what == "keys":
-        return read_keys(given, length, key_columns)
-    return read_fold_labels(given, length) if what == "fold" else as_vector(given, length, what)
+    if what in ("keys", "fold"):
+        return read_keys(given, length, key_columns if what == "keys" else (), what)
+    return as_vector(given, length, what)
 
 
 def read_offsets(source: object, offsets: Any, length: int) -> Integers:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from streamridge.inputs.keys import read_keys
 from streamridge.inputs.labels import Label, as_label, as_labels, level_text
 from streamridge.inputs.vectors import Vector
 from streamridge.kernels.columns import Integers
@@ -12,12 +11,6 @@ from streamridge.terms.categories import Hashed
 
 _LARGEST_NUMBER = 2**63 - 1
 _WHOLE_HASH = Hashed("fold", 2**32)  # a bucket for each value that the hash can have
-
-
-def read_fold_labels(given: Any, length: int) -> Vector:
-    """One label per row. A tuple lists the rows' labels, except that a lone row's label may itself be a tuple."""
-    is_one_label = length == 1 and isinstance(given, tuple) and len(given) > 1
-    return read_keys([given] if is_one_label else given, length, what="fold")
 
 
 def fold_numbers(labels: Vector) -> Integers:
@@ -34,8 +27,8 @@ def fold_numbers(labels: Vector) -> Integers:
 
 
 def fold_number(given: Any) -> int:
-    """For one row, or -1 unless it is a usable label. A tuple may be a list of labels, and gives -1 too."""
-    return -1 if isinstance(given, tuple) or (label := as_label(given)) is None else _number_of(label)
+    """Like `fold_numbers`, for one row."""
+    return -1 if (label := as_label(given)) is None else _number_of(label)
 
 
 def _number_of(label: Label) -> int:

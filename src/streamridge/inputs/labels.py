@@ -14,7 +14,7 @@ from streamridge.inputs.vectors import EXACT_INTEGERS, Vector
 from streamridge.kernels.columns import Integers
 
 Label = str | int | float | bool | datetime | tuple["Label", ...]
-VALID_LABEL = "a string, a number, a boolean, a date or a tuple of them"
+VALID_LABEL = "a string, a number (an int, from 2**53 on), a boolean, a date or a tuple of them"
 
 _PLAIN_TYPES = frozenset({str, int, bool})
 _SHORT_VECTOR = 100  # up to here a dict numbers the values faster than NumPy does

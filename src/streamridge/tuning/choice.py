@@ -132,7 +132,10 @@ def _errors(cohorts: list[Cohort], loans: Loans, search: Search, k: int) -> Floa
 
 def _lack_of_rows(target: int, cohorts: list[Cohort], schema: Schema) -> NoDataError:
     if any(target in targets and fold.weight > 0 for targets, folds in cohorts for fold in folds):
-        return NoDataError("only one fold has rows; cross-validation needs two. Learn more rows, or vary fold=")
+        return NoDataError(
+            "only one fold has rows; cross-validation needs two. Learn more rows, of each key if there are keys, "
+            "or vary fold="
+        )
     return NoDataError(f"no data to tune {schema.targets.names[target]!r} on; update with more rows")
 
 
