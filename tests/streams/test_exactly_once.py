@@ -123,23 +123,53 @@ def test_single_events_that_come_late_or_again_count_once(disorder):
     assert (ridge.n_rows, ridge.positions) == (len(seen), {"log": len(seen)})
 
 
-def test_beyond_the_limit_the_narrowest_gaps_are_closed_first():
+def test_beyond_the_limit_the_widest_old_gaps_are_kept():
     n, ridge = 25_000, having(0, 10, "log")
     ridge.update(np.ones((n, 3)), np.ones(n), source="log", offsets=1000 + 2 * np.arange(n))
     for offset in range(60_000, 90_000, 2):
         ridge.update_one(X[0], Y[0], source="log", offset=offset)
     assert len(ridge.to_bytes()) < 400_000
-    assert learn(ridge, 10, 60, "log") == Receipt(50)
     assert ridge.update_one(X[0], Y[0], source="log", offset=1000) == Receipt(replayed=1)
+    assert learn(ridge, 10, 60, "log") == Receipt(50)
 
 
-@pytest.mark.parametrize("order", ["evens, then odds", "shuffled"])
-def test_a_source_with_too_many_gaps_to_fill_is_refused_before_it_loses_a_row(order):
-    rng, ridge = np.random.default_rng(0), StreamingRidge()
-    offsets = rng.permutation(200_000) if order == "shuffled" else np.r_[0:60_000:2, 1:60_000:2]
-    with pytest.raises(InputError, match="over 10,000"):
-        for batch in np.split(offsets, len(offsets) // 50):
+@pytest.mark.parametrize("order", ["evens, then odds", "evens, then odds backwards", "shuffled"])
+def test_a_source_with_too_many_gaps_to_fill_is_refused_and_loses_no_row(order):
+    evens, ridge, refused = np.arange(0, 60_000, 2), StreamingRidge(), 0
+    offsets = {
+        "evens, then odds": np.append(evens, evens + 1),
+        "evens, then odds backwards": np.append(evens, evens[::-1] + 1),
+        "shuffled": np.random.default_rng(0).permutation(200_000)[:40_000],
+    }[order]
+    for number, batch in enumerate(np.split(offsets, len(offsets) // 50)):
+        ridge = ridge.blank().merge(ridge.from_bytes(ridge.to_bytes())) if number % 200 == 0 else ridge
+        try:
             assert ridge.update(X[:50], Y[:50], source="log", offsets=batch) == Receipt(50)
+        except InputError as error:
+            assert "over 10,000 gaps" in str(error)
+            refused += 50
+    assert 0 < refused == len(offsets) - ridge.n_rows
+
+
+def test_in_a_log_that_skips_a_late_event_is_learned_and_then_a_very_old_one_is_in_doubt():
+    log, ridge = [offset for offset in range(100_100) if offset % 5 < 4 and offset != 100_001], StreamingRidge()
+    for offset in log:
+        ridge.update_one(X[0], Y[0], source="log", offset=offset)
+    receipts = [ridge.update_one(X[0], Y[0], source="log", offset=offset) for offset in (5, 100_001, 100_001)]
+    assert receipts == [Receipt(replayed=1), Receipt(1), Receipt(replayed=1)]
+    with pytest.raises(InputError, match="offset 5 of 'log' may be a replay or a late row"):
+        ridge.update_one(X[0], Y[0], source="log", offset=5)
+    ridge.reset_source("log")
+    receipts = [ridge.update_one(X[0], Y[0], source="log", offset=offset) for offset in (7, 5, 5)]
+    assert receipts == [Receipt(1), Receipt(1), Receipt(replayed=1)]
+
+
+def test_workers_whose_offsets_interleave_past_the_limit_are_told_so():
+    (rows, targets), workers = make_rows(25_000, 2), [StreamingRidge(), StreamingRidge()]
+    for first, worker in enumerate(workers):
+        worker.update(rows, targets, source="log", offsets=range(first, 50_000, 2))
+    with pytest.raises(MergeError, match="give each worker a source of its own"):
+        workers[0].merge(workers[1])
 
 
 def test_a_source_can_start_again():

@@ -78,7 +78,7 @@ def _upgrade_model(manifest: dict[str, Any], arrays: Arrays, decays: bool) -> No
 
 def _upgrade_stream(manifest: dict[str, Any], arrays: Arrays, decays: bool) -> None:
     old_banks, old_arrays = manifest.get("banks", []), dict(arrays)
-    manifest |= {"borrow": 0, "metadata": {}, "banks": []}
+    manifest |= {"borrow": 0, "metadata": {}, "banks": [], "out_of_order": [], "closed_below": {}}
     if manifest["schema"] is None:
         return
     schema, keys = read_schema(manifest["schema"]), 1 if manifest["keys"] is None else len(manifest["keys"])

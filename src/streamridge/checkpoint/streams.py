@@ -45,6 +45,8 @@ def write_state(state: State) -> Contents:
         "keys": None if state.keys is None else list(map(write_label, state.keys.listed())),
         "borrow": state.borrow,
         "positions": {source: state.positions.ranges(source).tolist() for source in sorted(state.positions.tables)},
+        "out_of_order": sorted(filter(state.positions.has_filled, state.positions.tables)),
+        "closed_below": dict(sorted(state.positions.closed_below.items())),
         "n_refused": state.n_refused,
         "clock": None if state.ledger.clock == -np.inf else state.ledger.clock,
         "metadata": _as_json(state.metadata),
@@ -87,6 +89,8 @@ def _read_positions_and_rows(state: State, contents: Contents) -> None:
         ranges = np.array(stored, np.int64).reshape(len(stored), 2)
         require(np.diff(ranges.ravel(), prepend=0) >= 0, f"the offsets of {source!r} are out of order")
         state.positions.cover(source, ranges, state.journal)
+        closed_below = int(manifest["closed_below"].get(source, 0))
+        state.positions.note_past(source, source in manifest["out_of_order"], closed_below, state.journal)
     clock = -np.inf if manifest["clock"] is None else float(manifest["clock"])
     require(clock == -np.inf or (state.ledger.timed and abs(clock) < LATEST_TIME), "its clock is impossible")
     if manifest["schema"] is None:

@@ -66,6 +66,7 @@ def admit(
     if one_row:
         X, y = as_batch(X, "x"), as_batch(y, "y")
         keys, offsets = None if state.keys is None else [keys], None if offsets is None else [offsets]
+        fold = [fold] if isinstance(fold, tuple) else fold
     elif hasattr(offsets, "iloc"):
         check_row_order({"X": X, "offsets": offsets})
     time = time if state.ledger.forgets else None
@@ -111,7 +112,7 @@ class _Admission:
     def run(self, delivery: Delivery, source: str, offsets: Integers | None) -> Receipt:
         state, options, fresh = self.state, self.state.options, None
         if offsets is not None:
-            fresh = state.positions.unseen(source, offsets)
+            fresh = state.positions.unseen(source, offsets, state.journal)
             state.positions.cover(source, runs_of(offsets), state.journal)
         longest = _GROUPED_PIECE_ROWS if state.keys is not None or options.folds is not None else None
         for start, piece in delivery.pieces(

@@ -1,7 +1,11 @@
 """Which offsets of each source have been dealt with, so that a replay counts no row twice.
 
 A source's offsets are half-open ranges, in order and with gaps between them. They are kept in a table of ranges, which
-`kernels.offsets` can change in place: its first row holds their count, and it has rows to spare.
+`kernels.offsets` can change in place: its first row holds their COUNT and whether the source HAS_FILLED a gap, and
+it has rows to spare.
+
+Old gaps must be closed, or a log whose offsets skip would take ever more memory. An offset among those may be a replay
+or a row that is very late. It is a replay if its source has only ever come in order, and is otherwise refused.
 """
 
 import numpy as np
@@ -9,7 +13,9 @@ import numpy as np
 from streamridge.errors import InputError, MergeError
 from streamridge.journal import Journal
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.offsets import MOST_GAPS
+from streamridge.kernels.offsets import COUNT, HAS_FILLED, MOST_GAPS
+
+_WIDEST_KEPT = MOST_GAPS // 2  # of the gaps before the newest MOST_GAPS
 
 NO_SOURCE: Integers = np.empty((0, 2), np.int64)
 """The table for rows that have no source."""
@@ -27,42 +33,48 @@ def runs_of(offsets: Integers) -> Integers:
 def keep_table(table: Integers, journal: Journal) -> None:
     """Note all of a table that the kernel may change."""
     if len(table):
-        journal.keep(table, slice(1 + table[0, 0]))
+        journal.keep(table, slice(1 + table[0, COUNT]))
 
 
-def _united(ranges: Integers) -> Integers:
-    """Ranges in any order, joined where they touch."""
+def _united(ranges: Integers) -> tuple[Integers, int]:
+    """Ranges in any order, joined where they touch. If that leaves too many, also the offset below which some are."""
     starts, stops = ranges[np.argsort(ranges[:, 0], kind="stable")].T
     reached = np.maximum.accumulate(stops)
-    gaps = np.flatnonzero(starts[1:] > reached[:-1])
+    gaps, closed_below = np.flatnonzero(starts[1:] > reached[:-1]), 0
     if len(gaps) > 2 * MOST_GAPS:
-        widths = starts[gaps + 1] - reached[gaps]
-        gaps = np.sort(gaps[np.argsort(-widths, kind="stable")[:MOST_GAPS]])
-    return np.column_stack([starts[np.append(0, gaps + 1)], reached[np.append(gaps, -1)]])
-
-
-def _may_fall_in_closed_gaps(ranges: Integers, offsets: Integers, fresh: np.ndarray) -> bool:
-    """Only gaps that will never be filled may be closed. Filling a narrow one shows that this source's are not such."""
-    following = np.searchsorted(ranges[:, 0], offsets[fresh & (offsets < ranges[-1, 1])])
-    if len(following) == 0:
-        return False
-    widths = ranges[1:, 0] - ranges[:-1, 1]
-    filled_widths = widths[following[following > 0] - 1]
-    return bool(not fresh.all() or (filled_widths <= np.median(widths)).any())
+        older, newest = gaps[:-MOST_GAPS], gaps[-MOST_GAPS:]
+        # Among equals, those kept are spread evenly, so that a source that goes back to fill them soon meets one.
+        spacing = np.arange(len(older)) % (len(older) // _WIDEST_KEPT)
+        widest = older[np.lexsort([spacing, reached[older] - starts[older + 1]])[:_WIDEST_KEPT]]
+        gaps, closed_below = np.append(np.sort(widest), newest), int(starts[older[-1] + 1])
+    return np.column_stack([starts[np.append(0, gaps + 1)], reached[np.append(gaps, -1)]]), closed_below
 
 
 class Positions:
     def __init__(self) -> None:
         self.tables: dict[str, Integers] = {}
+        self.closed_below: dict[str, int] = {}
+        """For each source that has had gaps closed, an offset above them all."""
 
     def ranges(self, source: str) -> Integers:
         table = self.tables.get(source, NO_SOURCE)
-        return table[1 : table[0, 0] + 1] if len(table) else table
+        return table[1 : table[0, COUNT] + 1] if len(table) else table
+
+    def has_filled(self, source: str) -> bool:
+        return source in self.tables and bool(self.tables[source][0, HAS_FILLED])
+
+    def note_past(self, source: str, has_filled: bool, closed_below: int, journal: Journal) -> None:
+        """Add to what is known of the gaps of a source that has a table."""
+        if has_filled:
+            journal.keep(self.tables[source], (0, HAS_FILLED))
+            self.tables[source][0, HAS_FILLED] = True
+        if closed_below > self.closed_below.get(source, 0):
+            journal.set(self, closed_below=self.closed_below | {source: closed_below})
 
     def next_offsets(self) -> dict[str, int]:
         return {source: self.ranges(source).item(-1) for source in sorted(self.tables)}
 
-    def unseen(self, source: str, offsets: Integers) -> np.ndarray | None:
+    def unseen(self, source: str, offsets: Integers, journal: Journal) -> np.ndarray | None:
         """Which rows are new, or None if all are.
 
         Rows in a row that share an offset are one message. If it comes again after another, it is a replay.
@@ -71,11 +83,13 @@ class Positions:
         if rising and (len(ranges) == 0 or offsets[0] >= ranges[-1, 1]):
             return None
         fresh: np.ndarray = np.searchsorted(ranges.ravel(), offsets, "right") % 2 == 0
-        if len(ranges) > MOST_GAPS and _may_fall_in_closed_gaps(ranges, offsets, fresh):
+        if len(ranges) and (offsets[fresh] < ranges[-1, 1]).any():
+            self.note_past(source, True, 0, journal)
+        if self.has_filled(source) and len(doubtful := offsets[~fresh & (offsets < self.closed_below.get(source, 0))]):
             raise InputError(
-                f"these offsets of {source!r} fill gaps, but with over {MOST_GAPS:,} gaps the narrowest are closed, "
-                "and their rows would be taken for replays; expected batches nearer to their order, or a source for "
-                "each ordered log"
+                f"offset {doubtful[0]} of {source!r} may be a replay or a late row: the source comes out of order, and "
+                f"with over {MOST_GAPS:,} gaps, those below {self.closed_below[source]} are no longer all known; "
+                "expected offsets from there on. Give a row that is surely new another source"
             )
         if not rising:
             message = np.cumsum(np.append(0, offsets[1:] != offsets[:-1]))
@@ -90,10 +104,11 @@ class Positions:
             journal.keep(self.tables[source], (len(old), 1))
             old[-1, 1] = new[0, 1]
             return
-        ranges = _united(np.concatenate([old, new]))
+        ranges, closed_below = _united(np.concatenate([old, new]))
         table = np.zeros((1 + min(2 * len(ranges) + 1, 2 * MOST_GAPS + 1), 2), np.int64)
-        table[0, 0], table[1 : len(ranges) + 1] = len(ranges), ranges
+        table[0, COUNT], table[0, HAS_FILLED], table[1 : len(ranges) + 1] = len(ranges), self.has_filled(source), ranges
         journal.set(self, tables=self.tables | {source: table})
+        self.note_past(source, False, closed_below, journal)
 
     def advance(self, source: str, position: int, journal: Journal) -> None:
         """Cover the offset before a position, and all from the source's own position up to it."""
@@ -103,6 +118,7 @@ class Positions:
 
     def forget(self, source: str, journal: Journal) -> None:
         journal.set(self, tables={name: table for name, table in self.tables.items() if name != source})
+        journal.set(self, closed_below={name: offset for name, offset in self.closed_below.items() if name != source})
 
     def merge(self, other: "Positions", journal: Journal) -> None:
         for source in other.tables:
@@ -110,9 +126,16 @@ class Positions:
             both = np.concatenate([self.ranges(source), theirs])
             starts, stops = both[np.lexsort(both.T[::-1])].T
             shared_stops = np.minimum(stops[1:], np.maximum.accumulate(stops)[:-1])
+            closed_below = max(side.closed_below.get(source, 0) for side in (self, other))
             for clash in np.flatnonzero(starts[1:] < shared_stops)[:1]:
+                if starts[clash + 1] < closed_below:
+                    raise MergeError(
+                        f"the offsets of source {source!r} interleave, with over {MOST_GAPS:,} gaps, so rows that both "
+                        "models have learned cannot be ruled out; give each worker a source of its own"
+                    )
                 raise MergeError(
                     f"both models have learned offsets {starts[clash + 1]} to {shared_stops[clash] - 1} of source "
                     f"{source!r}, which would count twice; merge only models of different sources or offsets"
                 )
             self.cover(source, theirs, journal)
+            self.note_past(source, other.has_filled(source), closed_below, journal)
