@@ -9,6 +9,7 @@ from .estimators import ESTIMATORS
 from .growth import GROWTH, SIZES
 from .inference import INFERENCE
 from .inputs import INPUTS
+from .irregular import IRREGULAR
 from .kafka import KAFKA
 from .live import LIVE
 from .predicting import PREDICTING
@@ -23,6 +24,7 @@ RACES = {
     "Other arrays": VARIANTS,
     "Precision and threads": OPTIONS,
     "The live loop": LIVE,
+    "Irregular input": IRREGULAR,
     "Small calls": CALLS,
     "Predicting": PREDICTING,
     "Solving and tuning": SOLVING,

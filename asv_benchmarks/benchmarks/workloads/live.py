@@ -239,6 +239,13 @@ LIVE = [
         (Rival(Side(RIVER.name, river_event_loop), 1.5),),
         calls=lambda rows: len(rows) - 1,
     ),
+    Race(
+        "predict_one and update_one, p=100",
+        partial(some_rows, scaled(1000, at_least=200), 100),
+        event_loop,
+        (Rival(Side(RIVER.name, river_event_loop)),),
+        calls=lambda rows: len(rows) - 1,
+    ),
     *(
         Race(
             f"keyed predict_one and update_one, {name}",
