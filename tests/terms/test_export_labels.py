@@ -115,7 +115,7 @@ def test_other_dialects_compare_values_or_refuse(kind, dialect):
         with pytest.raises(InputError, match=f"whose levels are times, cannot be expressed in {dialect}"):
             model.to_sql(dialect)
         with pytest.raises(InputError, match=f"which holds times, cannot be expressed in {dialect}"):
-            by_key(labels).to_sql(dialect)
+            by_key(labels).to_sql(dialect, keys="key")
     elif not kind.startswith("text like booleans"):  # such text is cast to a boolean
         (translated,) = sqlglot.transpile(model.to_sql(dialect), read=dialect, write="duckdb")
         assert_allclose(in_duckdb(f"SELECT {translated} FROM events", stored(events, "duckdb")), model.predict(events))
@@ -199,10 +199,11 @@ def test_keys_of_several_types_are_text(dialect):
         ([("a", (1, 2))], {}, "a tuple among its parts"),
         (["a", TEN], {}, "several types, cannot be expressed in sqlite"),
         (["a"], {"dialect": "mysql"}, "holds text, cannot be expressed in mysql"),
+        (["a"], {"keys": None}, "name it with keys="),
         (["a"], {"rows": ""}, "a table's name is ''"),
         (["a"], {"keys": ["a", "b"]}, "expected 1: a column for each part"),
     ],
 )
 def test_keys_that_sql_cannot_serve(keys, arguments, message):
     with pytest.raises(InputError, match=message):
-        by_key([*keys, "new"]).to_sql(**{"dialect": "sqlite"} | arguments)
+        by_key([*keys, "new"]).to_sql(**{"dialect": "sqlite", "keys": "key"} | arguments)

@@ -7,6 +7,7 @@ _IN_OPTIONS = {
     r"more folds, or with more values of fold=.* as text": "more --folds, or a --cluster that has more values",
     r"\bfold=(?![\w'])": "--cluster NAME",
     r"\bfeatures=(?![\w'])": "--features NAMES",
+    r"name it with keys=": "name it with --key",
     r"\bno l1\b": "--l1 0",
     r"\b(create it|learn( the rows again)?) with (?=\w+=)": "fit the files again with ",
     r"(?<=try )(solver='\w+') or '(\w+)'": r"\1 or \2",

@@ -86,6 +86,7 @@ def _build_parser() -> argparse.ArgumentParser:
     export.add_argument("state", metavar="STATE", help="a saved stream or fitted model")
     export.add_argument("--sql", metavar="DIALECT", help="one SQL expression, such as for duckdb or sqlite")
     export.add_argument("--table", metavar="FILE", help="for a keyed model's SQL: write its coefficients as Parquet")
+    _add_names(export, "--key", "for a keyed model's SQL: the columns that hold the key (default: as in fitting)")
     export.add_argument("--target", metavar="NAME", help="the one that the SQL predicts, if there are several")
     export.add_argument("--out", metavar="FILE", help="write here instead of standard output")
     _add_solving(export, tuning=False)

@@ -85,8 +85,8 @@ class KeyedExportable:
         """A query that gives each row with its `prediction`. Other arguments are as in `RidgeModel.to_sql`.
 
         Args:
-            keys: The rows' column that holds the key, or one for each part of it. By default, the names that the
-                parts were learned under, or else those in `to_table`.
+            keys: The rows' column that holds the key, or one for each part of it. It is needed unless the keys
+                were learned from a frame of several columns.
             rows: The SQL name of the table to predict.
             table: The SQL name of the table that holds `to_table(target=target)`.
         """
@@ -94,8 +94,8 @@ class KeyedExportable:
         from streamridge.export.keyed_sql import keyed_query
 
         number, parts = _target_number(self._schema, target), key_columns(self.keys)
-        if keys is None:
-            keys = self._schema.key_columns or [part.name for part in parts]
+        if not (keys := keys or self._schema.key_columns):
+            raise InputError("the model does not know which column holds the key; name it with keys=")
         names = [keys] if isinstance(keys, str) else list(keys)
         if len(names) != len(parts):
             raise InputError(f"keys names {listed(names)}; expected {len(parts)}: a column for each part of the key")

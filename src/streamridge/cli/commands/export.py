@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> None:
         text = model.to_json()
     elif isinstance(model, KeyedModel):
         saved_keys = recall(state, "key") if isinstance(state, Stream) else []
-        text = model.to_sql(options.sql, keys=next(iter(saved_keys), None), target=options.target)
+        text = model.to_sql(options.sql, keys=options.key or next(iter(saved_keys), None), target=options.target)
         table = model.to_table(target=options.target)
         columns = {name: pa.array(cells, from_pandas=True) for name, cells in table.items()}  # NaN becomes null
         with replacing(options.table) as file:
