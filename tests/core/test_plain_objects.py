@@ -183,3 +183,32 @@ def test_a_short_series_in_another_order_is_refused(name):
     keyed.update(frame, Y, source="log", **given)
     with pytest.raises(InputError, match="same labels in another order"):
         keyed.update(frame, Y, source="log", **given | {name: given[name][::-1]})
+
+
+@pytest.mark.parametrize("categorical", [[], ["b"]])
+def test_a_short_dict_of_series_in_another_order_is_refused(categorical):
+    columns, ridge = {"a": pd.Series(Y), "b": pd.Series(np.arange(12) % 2)}, StreamingRidge(categorical=categorical)
+    ridge.update(columns, pd.Series(Y))
+    for call in (
+        lambda: ridge.update(columns, pd.Series(Y)[::-1]),
+        lambda: ridge.update(columns | {"b": columns["b"][::-1]}, Y),
+        lambda: ridge.predict(columns | {"b": columns["b"][::-1]}),
+    ):
+        with pytest.raises(InputError, match="same labels in another order"):
+            call()
+
+
+def test_keys_that_numpy_has_no_type_for():
+    keyed, keys = KeyedRidge(StreamingRidge()), pl.Series([2**70, 1] * 6, dtype=pl.Int128)
+    for _ in range(2):
+        keyed.update(pl.DataFrame(X, schema=NAMES), Y, keys=keys)
+    assert {key: keyed[key].n_rows for key in keyed} == {2**70: 12, 1: 12}
+
+
+def test_tuples_are_levels_in_a_dict_of_lists_as_in_records():
+    labels, fits = [("north", 1), ("south", 2), None] * 4, []
+    for rows in ({"a": Y, "c": labels}, [{"a": a, "c": c} for a, c in zip(Y, labels, strict=True)]):
+        ridge = StreamingRidge(categorical=["c"], on_invalid="skip")
+        fits.append((ridge.update(rows, X[:, 0]).learned, ridge.features, ridge.solve().coef.tolist()))
+    assert fits[0] == fits[1]
+    assert fits[0][0] == 8

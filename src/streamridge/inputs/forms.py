@@ -9,6 +9,7 @@ import numpy as np
 from streamridge.errors import InputError
 from streamridge.inputs.dicts import Dicts
 from streamridge.inputs.frames import read_frame
+from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Columns, Matrix, Table
 from streamridge.inputs.vectors import Vector, as_array, objects
@@ -52,7 +53,14 @@ def _read_columns(given: Mapping[Any, Any], what: str) -> Table:
             f"{what} is a dict of dicts; expected a list of dicts, or a dict of lists. From pandas, pass the frame "
             "itself or to_dict('records')"
         )
-    return Columns({str(name): _cells(column, what) for name, column in given.items()}, what)
+    check_row_order({what: given})
+    return Columns({str(name): _column(column, what) for name, column in given.items()}, what)
+
+
+def _column(given: Any, what: str) -> Vector:
+    """A tuple in a list is a label, where NumPy would make it a row."""
+    has_tuples = type(given) is list and any(issubclass(kind, tuple) for kind in set(map(type, given)))
+    return objects(given) if has_tuples else _cells(given, what)
 
 
 def read_features(given: Any) -> Table:

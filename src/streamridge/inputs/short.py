@@ -19,8 +19,10 @@ _FEW_EVENTS = 32  # which are quicker read one by one than by column
 
 
 def _length_of(X: Any) -> int:
-    """0 for a form that may not be read twice, or that is sparse."""
+    """0 for a form that may not be read twice, that is sparse, or whose columns have indexes to be checked."""
     if type(X) is dict:
+        if any(hasattr(column, "iloc") for column in X.values()):
+            return 0
         first = next(iter(X.values()), None)
         is_plain = isinstance(first, Sized) and getattr(first, "ndim", 1) == 1
         return len(first) if is_plain else 0  # type: ignore[arg-type]

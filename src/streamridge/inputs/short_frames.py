@@ -79,7 +79,9 @@ def _is_short_series(given: Any, X: Any) -> bool:
     """And it has no index that must be checked against another."""
     if _is_a(given, "pandas", "Series"):
         return len(given) <= _SHORT_FRAME_CELLS and (given.index.equals(X.index) if hasattr(X, "iloc") else True)
-    return _is_a(given, "polars", "Series") and len(given) <= _SHORT_FRAME_CELLS
+    if not _is_a(given, "polars", "Series") or len(given) > _SHORT_FRAME_CELLS:
+        return False
+    return not (given.dtype.is_nested() or str(given.dtype).endswith("Int128"))  # NumPy has no type for those
 
 
 def as_plain_targets(y: Any, X: Any, schema: Schema) -> Any:
