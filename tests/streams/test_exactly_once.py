@@ -1,5 +1,8 @@
 """Offsets, replays and positions."""
 
+from contextlib import suppress
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
@@ -162,6 +165,20 @@ def test_in_a_log_that_skips_a_late_event_is_learned_and_then_a_very_old_one_is_
     ridge.reset_source("log")
     receipts = [ridge.update_one(X[0], Y[0], source="log", offset=offset) for offset in (7, 5, 5)]
     assert receipts == [Receipt(1), Receipt(1), Receipt(replayed=1)]
+
+
+@pytest.mark.parametrize("disorder", ["a merge", "a shuffled batch"])
+def test_any_disorder_puts_the_offsets_among_closed_gaps_in_doubt(disorder):
+    (rows, targets), ridge = make_rows(30_000, 3), StreamingRidge()
+    evens = 2 * np.arange(30_000)
+    ridge.update(rows, targets, source="log", offsets=evens if disorder == "a merge" else evens[::-1])
+    if disorder == "a merge":
+        later = StreamingRidge()
+        later.update_one(X[0], Y[0], source="log", offset=100_000)
+        ridge = later.merge(ridge)
+    for offset in range(101, 131, 2):
+        with suppress(InputError):
+            assert deepcopy(ridge).update_one(X[0], Y[0], source="log", offset=offset) == Receipt(1)
 
 
 def test_workers_whose_offsets_interleave_past_the_limit_are_told_so():

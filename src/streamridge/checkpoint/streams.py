@@ -45,7 +45,7 @@ def write_state(state: State) -> Contents:
         "keys": None if state.keys is None else list(map(write_label, state.keys.listed())),
         "borrow": state.borrow,
         "positions": {source: state.positions.ranges(source).tolist() for source in sorted(state.positions.tables)},
-        "out_of_order": sorted(filter(state.positions.has_filled, state.positions.tables)),
+        "out_of_order": sorted(filter(state.positions.is_out_of_order, state.positions.tables)),
         "closed_below": dict(sorted(state.positions.closed_below.items())),
         "n_refused": state.n_refused,
         "clock": None if state.ledger.clock == -np.inf else state.ledger.clock,

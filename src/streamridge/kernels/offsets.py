@@ -6,7 +6,7 @@ from streamridge.kernels.columns import Integers
 MOST_GAPS = 10_000
 """The newest gaps of a source that are always remembered. Older ones are closed once there are twice as many."""
 
-COUNT, HAS_FILLED = range(2)
+COUNT, OUT_OF_ORDER = range(2)
 COVERED, SEEN, UNUSUAL = range(3)
 
 
@@ -40,7 +40,7 @@ def _range_before(ranges: Integers, offset: int) -> int:
 @helper
 def _fill_gap(ranges: Integers, before: int, offset: int) -> None:
     """Cover an offset between a range and the next. The table must have a row to spare."""
-    count, after, ranges[0, HAS_FILLED] = ranges[0, COUNT], before + 1, True
+    count, after, ranges[0, OUT_OF_ORDER] = ranges[0, COUNT], before + 1, True
     joins_before, joins_after = before > 0 and ranges[before, 1] == offset, ranges[after, 0] == offset + 1
     if joins_before and joins_after:
         ranges[0, COUNT], ranges[before, 1] = count - 1, ranges[after, 1]
@@ -67,7 +67,7 @@ def cover(ranges: Integers, offsets: Integers, n: int) -> int:
     for r in range(n):
         seen = seen and ranges[before, 0] <= offsets[r] < ranges[before, 1]
     if seen:
-        return UNUSUAL if ranges[0, HAS_FILLED] else SEEN
+        return UNUSUAL if ranges[0, OUT_OF_ORDER] else SEEN
     if n == 1 and offsets[0] >= 0 and before < count and count + 1 < len(ranges):
         _fill_gap(ranges, before, offsets[0])
         return COVERED

@@ -20,7 +20,6 @@ from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.screening import Parsed, Suspect, refusals
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.slots import POOL
-from streamridge.learning.positions import runs_of
 from streamridge.learning.state import State
 from streamridge.moments.ledger import as_datetime
 
@@ -112,8 +111,7 @@ class _Admission:
     def run(self, delivery: Delivery, source: str, offsets: Integers | None) -> Receipt:
         state, options, fresh = self.state, self.state.options, None
         if offsets is not None:
-            fresh = state.positions.unseen(source, offsets, state.journal)
-            state.positions.cover(source, runs_of(offsets), state.journal)
+            fresh = state.positions.admit(source, offsets, state.journal)
         longest = _GROUPED_PIECE_ROWS if state.keys is not None or options.folds is not None else None
         for start, piece in delivery.pieces(
             longest, state.schema_for if options.terms or options.categorical else None

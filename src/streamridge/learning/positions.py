@@ -1,7 +1,7 @@
 """Which offsets of each source have been dealt with, so that a replay counts no row twice.
 
 A source's offsets are half-open ranges, in order and with gaps between them. They are kept in a table of ranges, which
-`kernels.offsets` can change in place: its first row holds their COUNT and whether the source HAS_FILLED a gap, and
+`kernels.offsets` can change in place: its first row holds their COUNT and whether the source came OUT_OF_ORDER, and
 it has rows to spare.
 
 Old gaps must be closed, or a log whose offsets skip would take ever more memory. An offset among those may be a replay
@@ -13,7 +13,7 @@ import numpy as np
 from streamridge.errors import InputError, MergeError
 from streamridge.journal import Journal
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.offsets import COUNT, HAS_FILLED, MOST_GAPS
+from streamridge.kernels.offsets import COUNT, MOST_GAPS, OUT_OF_ORDER
 
 _WIDEST_KEPT = MOST_GAPS // 2  # of the gaps before the newest MOST_GAPS
 
@@ -60,41 +60,44 @@ class Positions:
         table = self.tables.get(source, NO_SOURCE)
         return table[1 : table[0, COUNT] + 1] if len(table) else table
 
-    def has_filled(self, source: str) -> bool:
-        return source in self.tables and bool(self.tables[source][0, HAS_FILLED])
+    def is_out_of_order(self, source: str) -> bool:
+        return source in self.tables and bool(self.tables[source][0, OUT_OF_ORDER])
 
-    def note_past(self, source: str, has_filled: bool, closed_below: int, journal: Journal) -> None:
+    def note_past(self, source: str, is_out_of_order: bool, closed_below: int, journal: Journal) -> None:
         """Add to what is known of the gaps of a source that has a table."""
-        if has_filled:
-            journal.keep(self.tables[source], (0, HAS_FILLED))
-            self.tables[source][0, HAS_FILLED] = True
+        if is_out_of_order:
+            journal.keep(self.tables[source], (0, OUT_OF_ORDER))
+            self.tables[source][0, OUT_OF_ORDER] = True
         if closed_below > self.closed_below.get(source, 0):
             journal.set(self, closed_below=self.closed_below | {source: closed_below})
 
     def next_offsets(self) -> dict[str, int]:
         return {source: self.ranges(source).item(-1) for source in sorted(self.tables)}
 
-    def unseen(self, source: str, offsets: Integers, journal: Journal) -> np.ndarray | None:
-        """Which rows are new, or None if all are.
+    def admit(self, source: str, offsets: Integers, journal: Journal) -> np.ndarray | None:
+        """Cover a batch's offsets. Returns which of its rows were new, or None if all were.
 
         Rows in a row that share an offset are one message. If it comes again after another, it is a replay.
         """
         ranges, rising = self.ranges(source), bool((offsets[1:] >= offsets[:-1]).all())
         if rising and (len(ranges) == 0 or offsets[0] >= ranges[-1, 1]):
+            self.cover(source, runs_of(offsets), journal)
             return None
         fresh: np.ndarray = np.searchsorted(ranges.ravel(), offsets, "right") % 2 == 0
-        if len(ranges) and (offsets[fresh] < ranges[-1, 1]).any():
-            self.note_past(source, True, 0, journal)
-        if self.has_filled(source) and len(doubtful := offsets[~fresh & (offsets < self.closed_below.get(source, 0))]):
+        doubtful = offsets[~fresh & (offsets < self.closed_below.get(source, 0))]
+        if not rising:
+            message = np.cumsum(np.append(0, offsets[1:] != offsets[:-1]))
+            _, first_rows, distinct = np.unique(offsets, return_index=True, return_inverse=True)
+            fresh &= message == message[first_rows][distinct]
+        goes_back = bool((np.diff(offsets[fresh], prepend=ranges[-1, 1] if len(ranges) else 0) < 0).any())
+        if len(doubtful) and (goes_back or self.is_out_of_order(source)):
             raise InputError(
                 f"offset {doubtful[0]} of {source!r} may be a replay or a late row: the source comes out of order, and "
                 f"with over {MOST_GAPS:,} gaps, those below {self.closed_below[source]} are no longer all known; "
                 "expected offsets from there on. Give a row that is surely new another source"
             )
-        if not rising:
-            message = np.cumsum(np.append(0, offsets[1:] != offsets[:-1]))
-            _, first_rows, distinct = np.unique(offsets, return_index=True, return_inverse=True)
-            fresh &= message == message[first_rows][distinct]
+        self.cover(source, runs_of(offsets), journal)
+        self.note_past(source, goes_back, 0, journal)
         return fresh
 
     def cover(self, source: str, new: Integers, journal: Journal) -> None:
@@ -106,7 +109,11 @@ class Positions:
             return
         ranges, closed_below = _united(np.concatenate([old, new]))
         table = np.zeros((1 + min(2 * len(ranges) + 1, 2 * MOST_GAPS + 1), 2), np.int64)
-        table[0, COUNT], table[0, HAS_FILLED], table[1 : len(ranges) + 1] = len(ranges), self.has_filled(source), ranges
+        table[0, COUNT], table[0, OUT_OF_ORDER], table[1 : len(ranges) + 1] = (
+            len(ranges),
+            self.is_out_of_order(source),
+            ranges,
+        )
         journal.set(self, tables=self.tables | {source: table})
         self.note_past(source, False, closed_below, journal)
 
@@ -137,5 +144,6 @@ class Positions:
                     f"both models have learned offsets {starts[clash + 1]} to {shared_stops[clash] - 1} of source "
                     f"{source!r}, which would count twice; merge only models of different sources or offsets"
                 )
+            goes_back = source in self.tables and theirs[0, 0] < self.ranges(source)[-1, 1]
             self.cover(source, theirs, journal)
-            self.note_past(source, other.has_filled(source), closed_below, journal)
+            self.note_past(source, goes_back or other.is_out_of_order(source), closed_below, journal)
