@@ -35,6 +35,7 @@ from streamridge.kernels.codegen.simd import (
 
 VECTORS = 3
 COMPENSATED_HEIGHT = max(2, LANES // 2)
+_MOST_COMPENSATED_SUMS = 12 if LANES == 8 else 4
 AHEAD_SHIFT = 16
 
 
@@ -193,6 +194,22 @@ def _compensated(cells: Cells, plane_step: Value, reach: tuple[Value, Value]) ->
     return {cell: _CompensatedSum(low, low - plane_step, partial(bias, *cell)) for cell, low in cells.items()}
 
 
+def _emit_compensated(
+    cells: Cells, depth: Value, left: Left, right: Right, ahead: Ahead | None, plane_step: Value, reach: Any
+) -> None:
+    """Each sum takes two registers. Where they would spill, the rows go one after the other."""
+    if len(cells) <= _MOST_COMPENSATED_SUMS:
+        _emit_tile(_compensated(cells, plane_step, reach), depth, left, right, ahead)
+        return
+    for row in sorted({i for i, _ in cells}):
+        own = {(0, j): address for (i, j), address in cells.items() if i == row}
+        own_left, own_reach = (
+            left._replace(address=left.address + left.height_step * row),
+            (reach[0] + 8 * row, reach[1]),
+        )
+        _emit_tile(_compensated(own, plane_step, own_reach), depth, own_left, right, ahead)
+
+
 @emitted(types.void)
 def tile(size: Any, out: Any, left: Any, right: Any, ahead: Any) -> None:
     """Run a plain tile. Plain tuples may stand for the named ones."""
@@ -216,7 +233,7 @@ def compensated_tile(size: Size, out: Out, left: Left, right: Right, ahead: Ahea
     exceed a quarter of their product.
     """
     for cells in _each_size(size, out, range(2, COMPENSATED_HEIGHT + 1, 2)):
-        _emit_tile(_compensated(cells, plane_step, reach), size.depth, left, right, ahead)
+        _emit_compensated(cells, size.depth, left, right, ahead, plane_step, reach)
 
 
 @emitted(types.void)
@@ -227,4 +244,4 @@ def full_tile(depth: Any, out: Out, left: Left, right: Right) -> None:
 
 @emitted(types.void)
 def full_compensated_tile(depth: Any, out: Out, left: Left, right: Right, plane_step: Any, reach: Any) -> None:
-    _emit_tile(_compensated(_cells(out, COMPENSATED_HEIGHT, VECTORS), plane_step, reach), depth, left, right, None)
+    _emit_compensated(_cells(out, COMPENSATED_HEIGHT, VECTORS), depth, left, right, None, plane_step, reach)
