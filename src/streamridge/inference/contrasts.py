@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inference.intervals import t_quantile
+from streamridge.inference.intervals import check_level, t_quantile
 from streamridge.inference.uncertainty import UNSEEN, Uncertainty
 from streamridge.inputs.names import listed
 from streamridge.inputs.vectors import shown
@@ -93,8 +93,11 @@ def why_untestable(forms: Floats, found: Uncertainty) -> str:
 
 def estimate(forms: Floats, found: Uncertainty, level: float) -> Contrast:
     """Each field is (targets, forms)."""
-    test_df = np.nan if found.is_penalised else found.test_df
-    return Contrast.of(values_of(forms, found), found.std_errors(forms), test_df, level)
+    values, errors = values_of(forms, found), found.std_errors(forms)
+    if found.is_penalised:  # there are no tests, and so no need to import their distribution
+        check_level(level)
+        return Contrast(values, errors, *np.full((5, *values.shape), np.nan))
+    return Contrast.of(values, errors, found.test_df, level)
 
 
 def _independent(forms: Floats) -> Floats:

@@ -24,6 +24,7 @@ OPEN_COMPONENT = 1e-7
 # nothing refines it here. Beyond this mean, the factor comes from the extended-precision square root instead.
 _CHOLESKY_INFLATION = 1e3
 _FEWEST_SPARE_ROWS = 1e-8  # of all the rows; fewer would be rounding
+_FEW_FEATURES = 64
 _ANY_CHANGE = 2.0**100
 
 
@@ -41,10 +42,13 @@ def spare_rows(rows: float, effective_df: Any) -> Any:
 
 def inverse_of_factor(inverse: Inverse, p: int) -> Floats:
     """L^-T, which whitens: A^-1 is its cross-product."""
-    from scipy.linalg.lapack import dtrtri  # slow to import, and learning does not need it
+    upper = np.triu(inverse.factor[:p, :p].T)
+    if p <= _FEW_FEATURES and upper.diagonal().all():  # on a triangle it does no pivoting, and only substitutes
+        return np.triu(np.linalg.inv(upper))
+    from scipy.linalg.lapack import dtrtri  # importing it takes longer than a narrow fit of a million rows
 
-    upper: Floats = dtrtri(inverse.factor[:p, :p].T, lower=False)[0]
-    return np.triu(upper)
+    whitening: Floats = dtrtri(upper, lower=False)[0]
+    return whitening
 
 
 class Influence:

@@ -92,10 +92,14 @@ def error_variances(weights: Any, rows: int) -> Floats | float:
     return 1 / values[:, None]
 
 
+def check_level(level: float) -> None:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise InputError(f"level is {shown(level)}; expected a probability between 0 and 1, such as 0.95")
+
+
 def t_quantile(level: float, residual_df: Any) -> Any:
     """How many standard errors either side hold this share of Student's distribution."""
     from scipy.special import stdtrit  # slow to import
 
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise InputError(f"level is {shown(level)}; expected a probability between 0 and 1, such as 0.95")
+    check_level(level)
     return -stdtrit(residual_df, (1 - level) / 2)
