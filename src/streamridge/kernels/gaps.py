@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import direct_kernel, helper
+from streamridge.kernels.codegen.compiler import direct_kernel
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.codegen.simd import at, load_scalar, store
 from streamridge.kernels.columns import Integers, invalid_lanes
@@ -13,16 +13,7 @@ from streamridge.kernels.record import Shape, record_at
 from streamridge.kernels.refine import LEVEL, OUTCOMES
 from streamridge.kernels.slots import ALL_FOLDS, Slots, add_row, total_of
 from streamridge.kernels.stacks import Answers
-from streamridge.kernels.staging import COUNT, FOLD, GAPS, KEY, POSITION, WEIGHT, Staged, copy_staged_row
-
-
-@helper
-def _count_targets(stage: Staged, shape: Shape, r: int) -> int:
-    """How many of its targets a staged row has."""
-    count = 0
-    for column in range(shape.p + 1, shape.p + 1 + shape.k):
-        count += not invalid_lanes(stage.values[r, column])
-    return count
+from streamridge.kernels.staging import COUNT, FOLD, GAPS, KEY, POSITION, WEIGHT, Staged, copy_staged_row, count_targets
 
 
 @direct_kernel
@@ -31,7 +22,7 @@ def add_partial_rows(slots: Slots, books: Books, stage: Staged, shape: Shape, ta
     new, p = record_at(slots.shape, spare), shape.p
     for r in range(stage.status[COUNT]):
         value = stage.values[r, p + 1 + target]
-        if not invalid_lanes(value) and _count_targets(stage, shape, r) < shape.k:
+        if not invalid_lanes(value) and count_targets(stage, shape, r) < shape.k:
             for j in range(new.span):
                 new.means[HIGH, j] = stage.values[r, j] if j < p else value if j == p + 1 else 0.0
             hold_one_row(new, stage.numbers[WEIGHT, r], stage.numbers[POSITION, r])
@@ -44,7 +35,7 @@ def drop_spent_rows(stage: Staged, shape: Shape) -> None:
     """Remove the staged rows that have no target left, and note whether any of the others has GAPS."""
     kept, has_gaps = 0, False
     for r in range(stage.status[COUNT]):
-        count = _count_targets(stage, shape, r)
+        count = count_targets(stage, shape, r)
         if count > 0:
             copy_staged_row(stage, r, kept)
             kept, has_gaps = kept + 1, has_gaps or count < shape.k

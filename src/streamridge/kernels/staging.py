@@ -102,15 +102,22 @@ def _accept_numbers(
 
 
 @helper
+def count_targets(stage: Staged, shape: Shape, r: int) -> int:
+    """How many of its targets a staged row has."""
+    count = 0
+    for column in range(shape.p + 1, shape.p + 1 + shape.k):
+        count += not invalid_lanes(stage.values[r, column])
+    return count
+
+
+@helper
 def _has_only_gaps(stage: Staged, shape: Shape, first: int, stop: int) -> bool:
     """Whether each of these rows has all its features, and some target."""
     for r in range(first, stop):
-        bad_features, has_target = 0, False
+        bad_features = 0
         for j in range(shape.p):
             bad_features |= invalid_lanes(stage.values[r, j])
-        for j in range(shape.p + 1, shape.p + 1 + shape.k):
-            has_target |= not invalid_lanes(stage.values[r, j])
-        if bad_features or not has_target:
+        if bad_features or count_targets(stage, shape, r) == 0:
             return False
     return True
 

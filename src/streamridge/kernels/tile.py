@@ -203,10 +203,8 @@ def _emit_compensated(
         return
     for row in sorted({i for i, _ in cells}):
         own = {(0, j): address for (i, j), address in cells.items() if i == row}
-        own_left, own_reach = (
-            left._replace(address=left.address + left.height_step * row),
-            (reach[0] + 8 * row, reach[1]),
-        )
+        own_left = left._replace(address=left.address + left.height_step * row)
+        own_reach = reach[0] + 8 * row, reach[1]
         _emit_tile(_compensated(own, plane_step, own_reach), depth, own_left, right, ahead)
 
 

@@ -1,8 +1,8 @@
 """Which offsets of each source have been dealt with, so that a replay counts no row twice.
 
 A source's offsets are half-open ranges, in order and with gaps between them. They are kept in a table of ranges, which
-`kernels.offsets` can change in place: its first row holds their COUNT and whether the source came OUT_OF_ORDER, and
-it has rows to spare.
+`kernels.offsets` can change in place. Its first row says how many ranges are IN_USE and whether the source came
+OUT_OF_ORDER, and it has rows to spare.
 
 Old gaps must be closed, or a log whose offsets skip would take ever more memory. An offset among those may be a replay
 or a row that is very late. It is a replay if its source has only ever come in order, and is otherwise refused.
@@ -13,7 +13,7 @@ import numpy as np
 from streamridge.errors import InputError, MergeError
 from streamridge.journal import Journal
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.offsets import COUNT, MOST_GAPS, OUT_OF_ORDER
+from streamridge.kernels.offsets import IN_USE, MOST_GAPS, OUT_OF_ORDER
 
 _WIDEST_KEPT = MOST_GAPS // 2  # of the gaps before the newest MOST_GAPS
 
@@ -33,7 +33,7 @@ def runs_of(offsets: Integers) -> Integers:
 def keep_table(table: Integers, journal: Journal) -> None:
     """Note all of a table that the kernel may change."""
     if len(table):
-        journal.keep(table, slice(1 + table[0, COUNT]))
+        journal.keep(table, slice(1 + table[0, IN_USE]))
 
 
 def _united(ranges: Integers) -> tuple[Integers, int]:
@@ -58,7 +58,7 @@ class Positions:
 
     def ranges(self, source: str) -> Integers:
         table = self.tables.get(source, NO_SOURCE)
-        return table[1 : table[0, COUNT] + 1] if len(table) else table
+        return table[1 : table[0, IN_USE] + 1] if len(table) else table
 
     def is_out_of_order(self, source: str) -> bool:
         return source in self.tables and bool(self.tables[source][0, OUT_OF_ORDER])
@@ -109,11 +109,8 @@ class Positions:
             return
         ranges, closed_below = _united(np.concatenate([old, new]))
         table = np.zeros((1 + min(2 * len(ranges) + 1, 2 * MOST_GAPS + 1), 2), np.int64)
-        table[0, COUNT], table[0, OUT_OF_ORDER], table[1 : len(ranges) + 1] = (
-            len(ranges),
-            self.is_out_of_order(source),
-            ranges,
-        )
+        table[0, IN_USE], table[0, OUT_OF_ORDER] = len(ranges), self.is_out_of_order(source)
+        table[1 : len(ranges) + 1] = ranges
         journal.set(self, tables=self.tables | {source: table})
         self.note_past(source, False, closed_below, journal)
 
