@@ -40,7 +40,9 @@ def tiny(monkeypatch):
 
 
 @pytest.mark.parametrize(("benchmark", "index"), ASV_CASES)
-def test_asv_benchmark_runs(benchmark, index):
+def test_asv_benchmark_runs(benchmark, index, request):
+    if "NIST" in request.node.name:
+        request.getfixturevalue("shared_data")
     benchmark = copy(benchmark)  # it remembers having been set up
     benchmark.set_param_idx(index)
     benchmark.set_cache(benchmark.do_setup_cache())
