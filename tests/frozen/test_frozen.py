@@ -112,3 +112,13 @@ def test_shared_slopes():
     stored, made = streamridge.load(path_of("shared", 2)), models()["shared"]
     np.testing.assert_allclose(stored.coef, made.coef, atol=1e-12)
     np.testing.assert_allclose(stored.intercept, made.intercept, atol=1e-12)
+
+
+def test_a_model_whose_accounts_stood_still_opens_with_all_its_rows():
+    """0.2.0 learned ten rows, was loaded, refused an event for a new key, and learned the rest."""
+    row = np.arange(1010)
+    x, times = row * 7 % 11 / 4, 1_700_000_000.0 + row
+    keyed = streamridge.load(path_of("stale-ledger", 2))
+    assert (keyed.n_rows, keyed.clock.timestamp()) == (1010, times[-1])
+    weights = remembered(keyed.options.memory, times)
+    assert_fit(keyed["a"].solve(), batch_fit(x[:, None], 2 * x + row % 4, weights=weights))

@@ -83,7 +83,7 @@ def test_every_way_of_copying_goes_through_the_one_format(saved, tmp_path):
 
 def test_it_holds_only_json_and_plain_arrays(saved):
     files = members(saved.to_bytes())
-    assert json.loads(files.pop("manifest.json"))["version"] == 2
+    assert json.loads(files.pop("manifest.json"))["version"] == 3
     assert {np.load(io.BytesIO(file), allow_pickle=False).dtype.str for file in files.values()} <= {"<f8", "<i8"}
 
 
@@ -137,7 +137,7 @@ def test_each_refusal_says_what_is_wrong(saved):
         (data[:-1], "truncated or damaged"),
         (data + b"\n", "checksum"),
         (pickle.dumps(1), "not a streamridge checkpoint"),
-        (with_manifest(data, version=3), "format version 3.*upgrade"),
+        (with_manifest(data, version=4), "format version 4.*upgrade"),
         (sealed(members(data) | {"bomb.npy": bytes(10**6)}, zipfile.ZIP_DEFLATED), "past the limit"),
         ("state.ridge", "For a file, use load"),
     ]:

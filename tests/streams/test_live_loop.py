@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from oracles import batch_fit, make_rows
+from oracles import assert_fit, batch_fit, make_rows
 from streamridge import Decay, InputError, KeyedRidge, StreamingRidge, Window
 
 START, SECOND = 1_700_000_000.0, timedelta(seconds=1)
@@ -196,3 +196,15 @@ def test_each_target_of_a_stream_with_gaps_is_the_fit_of_the_rows_that_have_it(s
     expected = [predicted(X[~np.isnan(y)], y[~np.isnan(y)], X[0]) for y in Y.T]
     assert_allclose(ridge.predict_one(X[0]), expected, rtol=1e-12)
     assert ridge.n_rows == np.count_nonzero(~np.isnan(Y).all(axis=1))
+
+
+def test_a_refused_event_for_a_new_key_leaves_a_loaded_model_learning():
+    keyed, x = KeyedRidge(StreamingRidge()), np.arange(1010) % 7.0
+    keyed.update(x[:10, None], x[:10], keys=["a"] * 10)
+    keyed = KeyedRidge.from_bytes(keyed.to_bytes())
+    with pytest.raises(InputError):
+        keyed.update_one([1.0], 1.0, key="b", offset=3)
+    for value in x[10:]:
+        keyed.update_one([value], 3 * value, key="a")
+    assert KeyedRidge.from_bytes(keyed.to_bytes()).n_rows == 1010
+    assert_fit(keyed.solve()["a"], batch_fit(x[:, None], np.append(x[:10], 3 * x[10:])))

@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from streamridge.errors import CheckpointError
 from streamridge.files import replace_file
 
-VERSION = 2
+VERSION = 3
 MOST_BYTES = 20 << 30
 _MOST_MANIFEST_BYTES = 256 << 20
 _MANIFEST = "manifest.json"

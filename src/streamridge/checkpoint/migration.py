@@ -1,4 +1,4 @@
-"""From format 1, which 0.1.0 wrote, to the present one.
+"""From formats 1 and 2, which 0.1.0 and 0.2.0 wrote, to the present one.
 
 `upgraded` renames and reshapes. What format 1 kept outside its records, raw rows and the sums of a running error,
 passes through under its old names, for `learn_leftovers`.
@@ -11,7 +11,7 @@ import numpy as np
 
 from streamridge.checkpoint.arrays import Arrays, require, take, take_finite, take_indices
 from streamridge.checkpoint.container import Contents
-from streamridge.checkpoint.settings import read_schema
+from streamridge.checkpoint.settings import read_options, read_schema
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.encoding import invalid
 from streamridge.inputs.sparse import Sparse
@@ -24,21 +24,44 @@ from streamridge.moments.records import Records
 from streamridge.moments.store import ERROR_SHAPE, Holding
 
 _COMPLETE = -1
-_NEWEST = 3  # among a record's facts
+_ROWS, _NEWEST = 2, 3  # among a record's facts
 _RESIDUAL_LEVEL_INTERCEPT = [0, 2, 3]
 
 
 def upgraded(contents: Contents) -> Contents:
-    if contents.manifest["version"] != 1:
-        return contents
     manifest, arrays = dict(contents.manifest), dict(contents.arrays)
+    for step in (_from_format_1, _from_format_2)[manifest["version"] - 1 :]:
+        step(manifest, arrays)
+    return Contents(manifest, arrays)
+
+
+def _from_format_2(manifest: dict[str, Any], arrays: Arrays) -> None:
+    if manifest["kind"] == "keyed" and manifest["schema"] is not None:
+        _catch_up_with_records(manifest, arrays)
+
+
+def _catch_up_with_records(manifest: dict[str, Any], arrays: Arrays) -> None:
+    """After a refused event, 0.2.0 could go on adding rows to its records and not to their keys' accounts."""
+    ledger = State(read_options(manifest["options"])).ledger
+    clocks, by_target = arrays["clock"].copy(), np.zeros((read_schema(manifest["schema"]).k, len(arrays["rows"])))
+    for number, bank in enumerate(manifest["banks"]):
+        if not bank["errors"]:
+            keys, facts = arrays[f"bank{number}/slots"] // ledger.slots_per_key, arrays[f"bank{number}/facts"]
+            by_target[bank["targets"] or slice(None)] += np.bincount(keys, facts[:, _ROWS], len(clocks))
+            if ledger.forgets:
+                np.maximum.at(clocks, keys, facts[:, _NEWEST])
+    rows = np.maximum(arrays["rows"], by_target.max(axis=0).astype(np.int64))
+    arrays["rows"] = rows if ledger.timed else np.maximum(rows, clocks + 1).astype(np.int64)
+    arrays["clock"] = clocks
+
+
+def _from_format_1(manifest: dict[str, Any], arrays: Arrays) -> None:
     manifest["options"] = manifest["options"] | {"time_unit": "s"}
     decays = "half_life" in (manifest["options"]["memory"] or {})
     if manifest["kind"] == "model":
         _upgrade_model(manifest, arrays, decays)
     else:
         _upgrade_stream(manifest, arrays, decays)
-    return Contents(manifest, arrays)
 
 
 def _upgrade_records(old: str, new: str, arrays: Arrays, p: int, k: int, decays: bool) -> Arrays:

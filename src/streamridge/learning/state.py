@@ -108,6 +108,7 @@ class State:
             raise
 
     def _undo(self) -> None:
+        self.intake = None  # a step may have made one, of arrays that are now discarded
         self.journal.undo()
         self.journal = Journal()
 
