@@ -1,6 +1,10 @@
 """Exact ridge regression on streams: one pass, constant memory, SIMD kernels on all cores."""
 
-from streamridge.backtest import Backtest, Steps
+from streamridge.analysis.backtest import Backtest, Steps
+from streamridge.analysis.inference.contrasts import Contrast, JointTest
+from streamridge.analysis.inference.intervals import Interval
+from streamridge.analysis.inference.report import Report
+from streamridge.analysis.tuning import Tuning
 from streamridge.coefficients import Coefficients
 from streamridge.errors import (
     BusyError,
@@ -15,20 +19,18 @@ from streamridge.errors import (
     SolverError,
     StreamridgeError,
 )
-from streamridge.inference.contrasts import Contrast, JointTest
-from streamridge.inference.intervals import Interval
-from streamridge.inference.report import Report
 from streamridge.keyed import KeyedRidge
 from streamridge.keyed_model import KeyedModel
 from streamridge.learning.admission import Receipt
-from streamridge.learning.running_error import RunningError
 from streamridge.loading import load
 from streamridge.memory import Decay, Window
 from streamridge.model import RidgeModel
 from streamridge.shared_model import SharedModel
+from streamridge.store.running_error import RunningError
 from streamridge.stream import StreamingRidge
-from streamridge.tuning import Tuning
 from streamridge.warming import warmup
+
+__version__ = "0.3.0"
 
 __all__ = [
     "Backtest",

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.export import Exportable
+from streamridge.formats.export import Exportable
 from streamridge.inputs.forms import one_row, read_features
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.predict import make_plans
+from streamridge.kernels.predicting.predict import make_plans
 from streamridge.options import Options
 from streamridge.plugin import read_only
-from streamridge.predicting import PlainPredictor, predict_table
+from streamridge.predicting.rows import PlainPredictor, predict_table
 from streamridge.solving.cohorts import Lines
 from streamridge.terms import Term
 

@@ -12,7 +12,7 @@ import pandas as pd
 from dask.delayed import delayed
 
 from streamridge import InputError
-from streamridge.partitioned import (
+from streamridge.distributed.partitioned import (
     Model,
     check_mergeable,
     feature_columns,

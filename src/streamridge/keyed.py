@@ -8,7 +8,7 @@ from typing import Any, Never
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamridge.base import NO_ROWS_YET, Learner
+from streamridge.analysis.tuning import Tuning, tune
 from streamridge.coefficients import only_prediction
 from streamridge.errors import ClockError, InputError, NoDataError
 from streamridge.inputs.delivery import Delivery
@@ -18,22 +18,22 @@ from streamridge.inputs.labels import Label, as_label, as_labels
 from streamridge.inputs.short_frames import as_plain_vector
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.predict import SOLVED
-from streamridge.kernels.slots import ALL_FOLDS
+from streamridge.kernels.predicting.predict import SOLVED
+from streamridge.kernels.storing.slots import ALL_FOLDS
 from streamridge.keyed_model import KeyedModel, KeyedRows, for_key
 from streamridge.learning import intake
 from streamridge.learning.admission import Receipt
-from streamridge.learning.keys import NOBODY, Keys
-from streamridge.learning.merging import take_key
-from streamridge.learning.state import State
+from streamridge.learning.learner import NO_ROWS_YET, Learner
 from streamridge.plugin import Solver
-from streamridge.predicting import PlainPredictor, predict_table
+from streamridge.predicting.rows import PlainPredictor, predict_table
 from streamridge.shared_model import SharedModel
 from streamridge.solving.requests import Errors, fit_shared, is_clustered
 from streamridge.solving.selection import Wanted, select
 from streamridge.solving.sheet import Sheet
+from streamridge.store.keys import NOBODY, Keys
+from streamridge.store.merging import take_key
+from streamridge.store.state import State
 from streamridge.stream import StreamingRidge
-from streamridge.tuning import Tuning, tune
 
 _MOST_BORROWED = 1e12
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from streamridge.checkpoint import Contents, Storable, read_table, write_table
+from streamridge.analysis.inference.results import Results
 from streamridge.coefficients import Coefficients, FrozenLines, only_prediction
 from streamridge.errors import InputError, NoDataError
-from streamridge.export import KeyedExportable
-from streamridge.inference.results import Results
+from streamridge.formats.checkpoint import Contents, Storable, read_table, write_table
+from streamridge.formats.export import KeyedExportable
 from streamridge.inputs.batch import Rows
 from streamridge.inputs.encoding import label_faults
 from streamridge.inputs.forms import one_row, read_features
@@ -24,7 +24,7 @@ from streamridge.inputs.vectors import Vector, shown
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.options import Options
 from streamridge.plugin import read_only
-from streamridge.predicting import predict_table
+from streamridge.predicting.rows import predict_table
 from streamridge.solving.cohorts import Lines, blamed
 
 OF_ONE_INTERCEPT = ("intercept_std_error", "predict_interval", "predict_sd")

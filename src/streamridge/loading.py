@@ -2,7 +2,7 @@
 
 import os
 
-from streamridge.checkpoint import read_file, unpack
+from streamridge.formats.checkpoint import read_file, unpack
 from streamridge.keyed import KeyedRidge
 from streamridge.keyed_model import KeyedModel
 from streamridge.model import RidgeModel

@@ -5,16 +5,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamridge.checkpoint import Contents, Storable, read_model, write_model
+from streamridge.analysis.inference.intervals import (
+    Interval,
+    Leverage,
+    error_variances,
+    fitted_variances,
+    leverages,
+    t_quantile,
+)
+from streamridge.analysis.inference.results import Results
 from streamridge.coefficients import Coefficients
-from streamridge.inference.intervals import Interval, Leverage, error_variances, fitted_variances, leverages, t_quantile
-from streamridge.inference.results import Results
+from streamridge.formats.checkpoint import Contents, Storable, read_model, write_model
 from streamridge.inputs.forms import read_features
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.tables import Table
 from streamridge.kernels.columns import Floats
 from streamridge.options import Options
-from streamridge.predicting import predict_table
+from streamridge.predicting.rows import predict_table
 from streamridge.solving.cohorts import CohortFit, Lines
 
 

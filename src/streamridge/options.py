@@ -11,7 +11,7 @@ from streamridge.errors import InputError
 from streamridge.inputs.declared import Declared, checked_terms
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import UNITS_PER_SECOND
-from streamridge.kernels.equations import Objective
+from streamridge.kernels.solving.equations import Objective
 from streamridge.kernels.threads import available_cores
 from streamridge.memory import Decay, Window
 from streamridge.plugin import Solver

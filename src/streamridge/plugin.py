@@ -15,7 +15,7 @@ from streamridge.kernels.codegen.compiler import compiled
 from streamridge.kernels.codegen.simd import View, multiply_add, square_root
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import padded
-from streamridge.kernels.substitution import solve_rows
+from streamridge.kernels.solving.substitution import solve_rows
 
 __all__ = [
     "Factor",

@@ -3,8 +3,8 @@
 from functools import cached_property
 from typing import Self
 
-from streamridge.checkpoint import Contents, read_shared, write_shared
-from streamridge.inference.results import Results
+from streamridge.analysis.inference.results import Results
+from streamridge.formats.checkpoint import Contents, read_shared, write_shared
 from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats

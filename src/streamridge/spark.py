@@ -27,7 +27,7 @@ from streamridge import (
     StreamingRidge,
     load,
 )
-from streamridge.partitioned import (
+from streamridge.distributed.partitioned import (
     Model,
     check_columns,
     check_keys,

@@ -9,26 +9,26 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamridge.base import Learner
+from streamridge.analysis.tuning import L1s, Tuning, tune
 from streamridge.errors import ClockError, NoDataError, SolverError
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import read_features
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.predict import SOLVED, STAMP
+from streamridge.kernels.predicting.predict import SOLVED, STAMP
 from streamridge.learning import intake
 from streamridge.learning.admission import Receipt
-from streamridge.learning.state import ONLY_KEY, State
+from streamridge.learning.learner import Learner
 from streamridge.memory import Decay, Window
 from streamridge.model import RidgeModel
 from streamridge.options import Options
 from streamridge.plugin import Solver
-from streamridge.predicting import PlainPredictor, predict_table
+from streamridge.predicting.rows import PlainPredictor, predict_table
 from streamridge.solving.cohorts import CohortFit
 from streamridge.solving.requests import Errors, fit_stream, is_clustered
 from streamridge.solving.selection import select
 from streamridge.solving.sheet import Sheet
+from streamridge.store.state import ONLY_KEY, State
 from streamridge.terms import Term
-from streamridge.tuning import L1s, Tuning, tune
 
 _NO_L1 = 0.0
 

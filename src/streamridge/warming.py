@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from streamridge.backtest import Backtest
+from streamridge.analysis.backtest import Backtest
 from streamridge.keyed import KeyedRidge
 from streamridge.memory import Decay, Window
 from streamridge.stream import StreamingRidge

@@ -10,7 +10,7 @@ import pytest
 
 from backtest.replays import assert_close, batch_fits, in_chunks, rows_of, times_of
 from streamridge import Backtest, Decay, KeyedRidge, StreamingRidge, Window
-from streamridge.backtest import progress
+from streamridge.analysis.backtest import progress
 
 MINUTE = timedelta(minutes=1)
 MEMORIES = [Decay(15), Window(30, 3), Window(8, 1), Window(120, 40), Decay(MINUTE), None]

@@ -164,7 +164,7 @@ def package_copy():
 SURVEY = """
 import numpy as np
 from streamridge.kernels.columns import address_of
-from streamridge.kernels.weights import survey
+from streamridge.kernels.summing.weights import survey
 values = np.array([3.0, 1.0, 2.0])
 print(survey(address_of(values), 3)[0], len(survey.stats.cache_hits))
 """

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from streamridge import StreamingRidge
-from streamridge.files import replacing
+from streamridge.support.files import replacing
 
 OWNER, COLLEAGUE, TEAM = 60_001, 60_002, 60_003
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another user's file")

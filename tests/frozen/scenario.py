@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from streamridge import KeyedRidge, StreamingRidge, Window
-from streamridge.checkpoint.container import VERSION
+from streamridge.formats.checkpoint.container import VERSION
 
 ALPHA = [0.5, 2.0]
 WINDOW = Window(timedelta(minutes=20), timedelta(minutes=5))

@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 import streamridge
 from frozen.scenario import ALPHA, KEYS, LAST_TIME, ROW, SHOP, TEMP, TIME, WEIGHTS, WINDOW, Y, models, path_of
 from oracles import assert_fit, batch_fit
-from streamridge.checkpoint.container import VERSION
-from streamridge.moments import ledger
+from streamridge.formats.checkpoint.container import VERSION
+from streamridge.store import ledger
 from streams.ledger import remembered
 
 FEATURES = ("temp", "shop=lyon", "shop=oslo", "shop=rome")

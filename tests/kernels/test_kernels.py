@@ -14,9 +14,9 @@ from streamridge import Decay, KeyedRidge, StreamingRidge
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.kernels.codegen.compiler import LANES
 from streamridge.kernels.record import shape_of
-from streamridge.moments.ledger import Ledger
-from streamridge.moments.placement import place
-from streamridge.moments.summarise import summarise
+from streamridge.store.ledger import Ledger
+from streamridge.store.placement import place
+from streamridge.store.summarise import summarise
 
 
 def test_the_width_is_the_one_asked_for():

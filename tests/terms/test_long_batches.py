@@ -8,7 +8,7 @@ import pytest
 
 from oracles import assert_fit, batch_fit, correct_digits, exact_fit, exact_products
 from streamridge import Decay, InputError, KeyedRidge, StreamingRidge, Window
-from streamridge.moments import bank
+from streamridge.store import bank
 from streamridge.terms import Category, Cross, Spline
 from terms.events import design_of, make_events, make_terms, products, splines
 

@@ -24,7 +24,7 @@ from streamridge.cli.reading.table import FileTable, Floats, Mask
 from streamridge.cli.resuming.replays import FilePass, Replays
 from streamridge.cli.selection import ColumnRoles, resumed_columns, select_columns, unused_columns, why_unused
 from streamridge.cli.solving import solving_changes
-from streamridge.partitioned import named_vector
+from streamridge.distributed.partitioned import named_vector
 from streamridge.plugin import find_solver
 
 _CLUSTER_FOLDS = 101  # a prime, so that round IDs spread over all of them

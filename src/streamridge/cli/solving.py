@@ -16,7 +16,7 @@ from streamridge.cli.questions import FitQuestion
 from streamridge.cli.reading.table import Floats
 from streamridge.cli.results import ClusterColumn, Result
 from streamridge.cli.states import Model, open_state
-from streamridge.files import replacing
+from streamridge.support.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

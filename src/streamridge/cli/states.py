@@ -13,7 +13,7 @@ from streamridge.cli.errors import CommandError
 from streamridge.cli.memos import Stream
 from streamridge.cli.reading.containers import is_hidden
 from streamridge.cli.resuming.migration import migrate
-from streamridge.files import replacing
+from streamridge.support.files import replacing
 
 Model = RidgeModel | KeyedModel
 

@@ -18,7 +18,7 @@ from streamridge.kernels.columns import (
     column_table,
     width_of,
 )
-from streamridge.kernels.weights import survey
+from streamridge.kernels.summing.weights import survey
 from streamridge.terms.coding import Coding
 
 

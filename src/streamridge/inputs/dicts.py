@@ -15,7 +15,7 @@ from streamridge.inputs.vectors import ABSENT, Vector, as_numbers, objects
 from streamridge.kernels.codegen.compiler import PythonObject, direct_kernel
 from streamridge.kernels.codegen.simd import at
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.objects import Reader, read_rows, reader_of
+from streamridge.kernels.reading.objects import Reader, read_rows, reader_of
 
 
 class Dicts(Table):

@@ -12,8 +12,8 @@ from streamridge.inputs.labels import as_label, level_text
 from streamridge.inputs.readings import event_time, is_missing_number
 from streamridge.inputs.times import seconds_of
 from streamridge.inputs.vectors import ABSENT, Vector, as_number, is_null
+from streamridge.kernels.admitting.ledger import LATEST_TIME
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
-from streamridge.kernels.ledger import LATEST_TIME
 from streamridge.terms.base import Factor, Level
 from streamridge.terms.categories import Category, Hashed, Indicators
 from streamridge.terms.cyclic import Cyclic

@@ -10,9 +10,9 @@ from streamridge.inputs.labels import VALID_LABEL, Labels
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.times import as_seconds, seconds_of
 from streamridge.inputs.vectors import ABSENT, Vector, as_floats, is_null, shown
+from streamridge.kernels.admitting.ledger import LATEST_TIME
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
-from streamridge.kernels.ledger import LATEST_TIME
-from streamridge.missing import MISSING_MARKERS
+from streamridge.support.missing import MISSING_MARKERS
 from streamridge.terms.base import Reading
 
 Fault = tuple[int, str]

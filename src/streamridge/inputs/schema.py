@@ -18,7 +18,7 @@ from streamridge.inputs.penalties import factors_by_feature
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.objects import Reader, reader_of
+from streamridge.kernels.reading.objects import Reader, reader_of
 from streamridge.terms.base import Level, Number, Term, as_term
 from streamridge.terms.categories import Category
 from streamridge.terms.filled import Filled

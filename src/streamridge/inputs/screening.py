@@ -18,8 +18,8 @@ from streamridge.inputs.labels import as_labels
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import as_seconds
 from streamridge.inputs.vectors import as_floats, shown
+from streamridge.kernels.admitting.ledger import LARGEST_WEIGHT, LATEST_TIME
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.ledger import LARGEST_WEIGHT, LATEST_TIME
 
 _LISTED_IN_ERRORS = 100
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from streamridge.errors import InputError
 from streamridge.kernels.columns import Floats, Integers, is_readable
-from streamridge.missing import MISSING_MARKERS
+from streamridge.support.missing import MISSING_MARKERS
 
 Vector = NDArray[Any]
 

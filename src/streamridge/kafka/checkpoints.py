@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamridge import CheckpointError, KeyedRidge, MergeError, NoDataError, StreamingRidge, load
-from streamridge.partitioned import counts_rows
+from streamridge.distributed.partitioned import counts_rows
 
 NAME = re.compile(r"(?P<position>[0-9]+)-(?P<assigned_at>[0-9]+)\.ridge")
 ABANDONED_AFTER_SECONDS = 3600

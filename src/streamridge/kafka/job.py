@@ -10,8 +10,8 @@ import numpy as np
 from confluent_kafka import Message
 
 from streamridge import CheckpointError, InputError, KeyedRidge, MergeError, StreamingRidge
+from streamridge.distributed.partitioned import blank_for_partition, counts_rows, term_columns
 from streamridge.kafka.records import Decoder, Fields, MessageRecord, Stream, learn_records
-from streamridge.partitioned import blank_for_partition, counts_rows, term_columns
 
 PoisonHandler = Callable[[Message, Exception], object]
 PredictionHandler = Callable[[Sequence[Message], Sequence[MessageRecord], np.ndarray[Any, Any]], object]

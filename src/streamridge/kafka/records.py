@@ -11,7 +11,7 @@ import numpy as np
 from confluent_kafka import Message
 
 from streamridge import InputError, KeyedRidge, Receipt, StreamingRidge
-from streamridge.partitioned import named_vector
+from streamridge.distributed.partitioned import named_vector
 
 MessageRecord = Mapping[str, Any]
 Decoder = Callable[[Message], MessageRecord | None]

@@ -11,12 +11,12 @@ from typing import Any, Generic
 from confluent_kafka import Message
 
 from streamridge import InputError
+from streamridge.distributed.partitioned import Model, merged
 from streamridge.kafka.checkpoints import check_keys_apart, load_partitions
 from streamridge.kafka.client import Client, OffsetMissing, PartitionId
 from streamridge.kafka.job import LearningJob, PoisonHandler, PredictionHandler
 from streamridge.kafka.partition import Partition, PartitionStats, check_poison_limit
 from streamridge.kafka.records import Decoder, Fields, decode_json
-from streamridge.partitioned import Model, merged
 
 POLL_MESSAGES = 4000  # a poll mixes partitions, and each one's share costs an update
 POLL_SECONDS = 0.1

@@ -1,1 +1,1 @@
-"""From a batch to the store: each row exactly once, and each change all or nothing."""
+"""One update, from its arguments to its receipt, and what the two learners have in common."""

@@ -19,9 +19,9 @@ from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.screening import Parsed, Suspect, refusals
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.slots import POOL
-from streamridge.learning.state import State
-from streamridge.moments.ledger import as_datetime
+from streamridge.kernels.storing.slots import POOL
+from streamridge.store.ledger import as_datetime
+from streamridge.store.state import State
 
 # Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
 _GROUPED_PIECE_ROWS = 1 << 20

@@ -20,12 +20,12 @@ from streamridge.inputs.screening import Suspect
 from streamridge.inputs.short import short_rows
 from streamridge.inputs.short_frames import as_plain_rows, as_plain_targets, as_plain_vector
 from streamridge.inputs.times import UNITS_PER_SECOND, as_seconds, seconds_of
+from streamridge.kernels.admitting.staging import EXPIRED_SHIFT, FULL, NO_ROOM, REPLAYED, Intake, take
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.slots import POOL
-from streamridge.kernels.staging import EXPIRED_SHIFT, FULL, NO_ROOM, REPLAYED, Intake, take
+from streamridge.kernels.storing.slots import POOL
 from streamridge.learning.admission import Receipt, Scorer, admit
-from streamridge.learning.positions import NO_SOURCE, keep_table
-from streamridge.learning.state import State
+from streamridge.store.positions import NO_SOURCE, keep_table
+from streamridge.store.state import State
 from streamridge.terms.expansion import is_better_sparse
 
 _MOMENTS = (date, np.datetime64)

@@ -12,8 +12,8 @@ import numpy as np
 from streamridge.errors import NoDataError
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.gradients import write_gradients
-from streamridge.moments.records import Moments, Records, data_columns
+from streamridge.kernels.solving.gradients import write_gradients
+from streamridge.store.records import Moments, Records, data_columns
 
 FEWEST_CLUSTERS = 5
 

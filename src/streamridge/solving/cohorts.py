@@ -9,12 +9,12 @@ from streamridge.errors import NoDataError, PrecisionError, SolverError
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.equations import Objective
-from streamridge.kernels.refine import INTERCEPT, LEVEL
-from streamridge.moments.records import Cohort, Moments
+from streamridge.kernels.solving.equations import Objective
+from streamridge.kernels.solving.refine import INTERCEPT, LEVEL
 from streamridge.options import Options
 from streamridge.solving.fit import Fit, fit
 from streamridge.solving.system import System
+from streamridge.store.records import Cohort, Moments
 
 
 class CohortFit(NamedTuple):

@@ -10,9 +10,9 @@ import numpy as np
 from streamridge.errors import PrecisionError, SolverError
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.equations import Objective, find_vanished
 from streamridge.kernels.record import padded
-from streamridge.kernels.refine import (
+from streamridge.kernels.solving.equations import Objective, find_vanished
+from streamridge.kernels.solving.refine import (
     ERROR,
     EXPOSURE,
     FIRST_ERROR,
@@ -24,14 +24,14 @@ from streamridge.kernels.refine import (
     SQUARED_ERROR,
     Equations,
 )
-from streamridge.kernels.refine_many import refine_targets
-from streamridge.moments.records import Moments
+from streamridge.kernels.solving.refine_many import refine_targets
 from streamridge.plugin import Problem, Solver, find_solver
 from streamridge.solving.asking import ask, l1_solver
 from streamridge.solving.clusters import Clusters
 from streamridge.solving.inverse import NO_TIES, Inverse, by_cholesky, invert
 from streamridge.solving.optimality import Corner, corner_of
 from streamridge.solving.system import System
+from streamridge.store.records import Moments
 
 _LARGEST_ERROR = 0.1
 _ROUNDING_RESIDUAL = 1e-13

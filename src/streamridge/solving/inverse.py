@@ -7,7 +7,7 @@ import numpy as np
 
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.record import padded
-from streamridge.kernels.refine import CHOLESKY_CONDITION, amplify
+from streamridge.kernels.solving.refine import CHOLESKY_CONDITION, amplify
 from streamridge.solving.system import System
 
 _PROBES = 5

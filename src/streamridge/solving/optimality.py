@@ -15,10 +15,10 @@ import numpy as np
 from streamridge.errors import SolverError
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.refine import LARGEST_RESIDUAL
-from streamridge.moments.records import Moments, Records
+from streamridge.kernels.solving.refine import LARGEST_RESIDUAL
 from streamridge.plugin import Problem
 from streamridge.solving.system import System
+from streamridge.store.records import Moments, Records
 
 
 class Corner(NamedTuple):

@@ -10,12 +10,12 @@ from streamridge.inputs.schema import Schema
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats
-from streamridge.moments.records import Cohort, Moments, Records
 from streamridge.options import Options, checked_penalties
 from streamridge.solving import clusters
 from streamridge.solving.asking import l1_solver
 from streamridge.solving.cohorts import CohortFit, Lines, fit_cohorts
 from streamridge.solving.shared import lines_through_means, within
+from streamridge.store.records import Cohort, Moments, Records
 
 Errors = Literal["classical", "cluster"]
 

@@ -13,8 +13,8 @@ from streamridge.inputs.names import Names, listed
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Integers
-from streamridge.moments.records import Cohort, Records
 from streamridge.options import Options
+from streamridge.store.records import Cohort, Records
 from streamridge.terms.base import Factor, Level, Term
 from streamridge.terms.categories import Category
 

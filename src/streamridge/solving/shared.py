@@ -5,8 +5,8 @@ import numpy as np
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.merge import merge_all
-from streamridge.moments.records import Moments, Records, data_columns
 from streamridge.solving.cohorts import Lines
+from streamridge.store.records import Moments, Records, data_columns
 
 
 def within(records: Records) -> Moments:

@@ -11,19 +11,16 @@ import numpy as np
 
 from streamridge.errors import ClockError, NoDataError, SolverError
 from streamridge.inputs.schema import Schema
+from streamridge.kernels.admitting.ledger import MANY_EXPIRED
 from streamridge.kernels.codegen.compiler import address_of_compiled
 from streamridge.kernels.codegen.emit import ViewType, int64, vector
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.equations import Objective
-from streamridge.kernels.gaps import mark_holders
-from streamridge.kernels.ledger import MANY_EXPIRED
-from streamridge.kernels.predict import DEFERRED, FAILED, NO_DATA, SOLVED, make_plans, read_plans
-from streamridge.kernels.refine import INTERCEPT
-from streamridge.kernels.slots import ALL_FOLDS, POOL
-from streamridge.kernels.stacks import Question, solve_keys
-from streamridge.moments.bank import NARROW_COLUMNS, Bank
-from streamridge.moments.scratch import shared_scratch
-from streamridge.moments.store import Store
+from streamridge.kernels.predicting.predict import DEFERRED, FAILED, NO_DATA, SOLVED, make_plans, read_plans
+from streamridge.kernels.solving.equations import Objective
+from streamridge.kernels.solving.refine import INTERCEPT
+from streamridge.kernels.solving.stacks import Question, solve_keys
+from streamridge.kernels.storing.gaps import mark_holders
+from streamridge.kernels.storing.slots import ALL_FOLDS, POOL
 from streamridge.options import Options
 from streamridge.plugin import Solver, StackMethod, find_solver
 from streamridge.solving.cohorts import CohortFit, Lines, fit_cohorts
@@ -37,6 +34,9 @@ from streamridge.solving.stacked import (
     solve_slots,
     work_per_key,
 )
+from streamridge.store.bank import NARROW_COLUMNS, Bank
+from streamridge.store.scratch import shared_scratch
+from streamridge.store.store import Store
 
 _FEW_KEYS = 4
 

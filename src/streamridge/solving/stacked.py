@@ -4,19 +4,19 @@ from functools import cache
 
 import numpy as np
 
+from streamridge.kernels.admitting.ledger import Books
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.gaps import add_totals, join_cohort
-from streamridge.kernels.ledger import Books
-from streamridge.kernels.predict import STAMP, plan_length
+from streamridge.kernels.predicting.predict import STAMP, plan_length
 from streamridge.kernels.record import Shape, padded, shape_of
-from streamridge.kernels.refine import OUTCOMES
-from streamridge.kernels.slots import POOL, Slots
-from streamridge.kernels.stacks import Answers, Question, solve_keys
+from streamridge.kernels.solving.refine import OUTCOMES
+from streamridge.kernels.solving.stacks import Answers, Question, solve_keys
+from streamridge.kernels.storing.gaps import add_totals, join_cohort
+from streamridge.kernels.storing.slots import POOL, Slots
 from streamridge.kernels.threads import run_tasks
-from streamridge.moments.ledger import Ledger
-from streamridge.moments.records import Records, column_origins
-from streamridge.moments.scratch import own_scratch, shared_scratch
-from streamridge.moments.store import Store, Targets
+from streamridge.store.ledger import Ledger
+from streamridge.store.records import Records, column_origins
+from streamridge.store.scratch import own_scratch, shared_scratch
+from streamridge.store.store import Store, Targets
 
 WORK_PER_THREAD = 1 << 17
 MOST_COHORT_KEYS = 2048

@@ -6,17 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from streamridge.errors import PrecisionError
-from streamridge.kernels.cholesky import factorise, new_matrix
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import EXPONENT_BIAS
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
-from streamridge.kernels.equations import Objective, multiply_gram, scale_equations, square_root_of, write_triangle
 from streamridge.kernels.record import padded
-from streamridge.kernels.refine import Equations
+from streamridge.kernels.solving.cholesky import factorise, new_matrix
+from streamridge.kernels.solving.equations import (
+    Objective,
+    multiply_gram,
+    scale_equations,
+    square_root_of,
+    write_triangle,
+)
+from streamridge.kernels.solving.refine import Equations
+from streamridge.kernels.summing.triangle import bands
 from streamridge.kernels.threads import run_tasks
-from streamridge.kernels.triangle import bands
-from streamridge.moments.records import Moments, data_columns, mirrored
 from streamridge.plugin import Factor, Root, read_only
+from streamridge.store.records import Moments, data_columns, mirrored
 
 # Columns that agree but for the rounding of their own float64 values are collinear. That rounding grows with a
 # column's offset, but counts only up to a point: further out, it would pass for collinearity in sound data.

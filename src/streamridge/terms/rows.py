@@ -12,7 +12,7 @@ import numpy as np
 from streamridge.kernels.codegen.compiler import PythonObject, direct_kernel, helper
 from streamridge.kernels.codegen.simd import at, load_integer, splat
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
-from streamridge.kernels.objects import (
+from streamridge.kernels.reading.objects import (
     ARRAY,
     INT,
     NONE,

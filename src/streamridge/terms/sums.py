@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.blocks import SAMPLE_ROWS, sample_rows
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
 from streamridge.kernels.codegen.pairs import (
     HIGH,
@@ -38,9 +37,10 @@ from streamridge.kernels.codegen.simd import (
     store,
 )
 from streamridge.kernels.columns import ADDRESS, Floats, Integers, aligned_zeros
-from streamridge.kernels.pack import list_lines, pack, row_at
+from streamridge.kernels.reading.pack import list_lines, pack, row_at
 from streamridge.kernels.record import EXTENDED_ROUNDOFF, Record, Shape, record_at
-from streamridge.kernels.weights import Fading, fill_weights, newest_time
+from streamridge.kernels.summing.blocks import SAMPLE_ROWS, sample_rows
+from streamridge.kernels.summing.weights import Fading, fill_weights, newest_time
 
 ENTRY = np.dtype([(name, np.int64) for name in ("codes", "values", "first", "start", "stop")])
 """One of a row's nonzeros: the addresses of its codes and values, the feature of code 0, and its term's features.

@@ -10,7 +10,7 @@ from streamridge.cli.errors import CommandError
 from streamridge.cli.memos import Stream, recall
 from streamridge.cli.solving import fitted, open_for_solving
 from streamridge.cli.states import check_outputs, text_output
-from streamridge.files import replacing
+from streamridge.support.files import replacing
 
 
 def run(options: argparse.Namespace) -> None:

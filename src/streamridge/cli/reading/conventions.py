@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from streamridge.cli.reading.cells import readings
-from streamridge.missing import MISSING_MARKERS
+from streamridge.support.missing import MISSING_MARKERS
 
 
 @dataclass(frozen=True)

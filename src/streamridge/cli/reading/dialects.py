@@ -7,7 +7,7 @@ from itertools import islice
 from streamridge.cli.reading.cells import readings
 from streamridge.cli.reading.lines import Dialect
 from streamridge.cli.reading.table import TOP_ROWS
-from streamridge.missing import MISSING_MARKERS
+from streamridge.support.missing import MISSING_MARKERS
 
 SPACES = " "  # as a separator: any number of spaces and tabs
 LONGEST_CELL = 1 << 24  # also as far as a quote that is never closed is followed

@@ -1,0 +1,138 @@
+"""Rows of any input form as plain arrays, checked as `update` checks them, except that a label may be missing."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamridge.analysis.backtest.kernels.checking import check_values
+from streamridge.analysis.backtest.kernels.ordering import LABELLED, REFUSED, UNLABELLED
+from streamridge.errors import Refusal
+from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.delivery import Delivery
+from streamridge.inputs.encoding import Fault, Numbers, invalid
+from streamridge.inputs.readings import VALID_NUMBER, value_faults
+from streamridge.inputs.schema import Schema
+from streamridge.inputs.screening import Parsed, refusals
+from streamridge.kernels.columns import Block, Floats, Integers, OneHot, address_of, column_table
+from streamridge.kernels.record import padded
+from streamridge.kernels.stage import copy_rows
+from streamridge.kernels.threads import available_cores, run_tasks
+from streamridge.store.state import State
+
+_VALUES_PER_THREAD = 1 << 18
+_FAR_AHEAD = "the time is far in the future, beyond both the wall clock and the earlier rows; expected a true time"
+
+
+class Examples(NamedTuple):
+    features: Floats
+    """(rows, p), contiguous along each row."""
+    targets: Floats
+    """(rows, k), contiguous, with NaN where there is no label."""
+    weights: Floats | None
+    times: Floats | None
+    keys: Integers | None
+    kinds: np.ndarray
+    """LABELLED and so on."""
+
+    @property
+    def length(self) -> int:
+        return len(self.kinds)
+
+    def taken(self, rows: Integers) -> "Examples":
+        return Examples._make(None if array is None else np.take(array, rows, axis=0) for array in self)
+
+    def followed_by(self, later: "Examples") -> "Examples":
+        parts = [self, later]
+        if (self.weights is None) != (later.weights is None):
+            parts = [part._replace(weights=np.ones(part.length)) if part.weights is None else part for part in parts]
+        return Examples._make(None if pair[0] is None else np.concatenate(pair) for pair in zip(*parts, strict=True))
+
+    def batch(self, chosen: Integers, timed: bool) -> Batch:
+        rows = Rows(self.length, self.weights, self.times if timed else None, keys=self.keys, chosen=chosen)
+        return Batch([self.features], None, [self.targets], rows)
+
+
+def widened(by_feature: Floats, old: Schema, new: Schema) -> Floats:
+    """Values with the features on their last axis, for a schema that has more levels: zero, or NaN beside NaN."""
+    if old.p == new.p:
+        return by_feature
+    origins = np.array(new.layout.origins_in(old.layout), np.int64)
+    wider = np.zeros((*by_feature.shape[:-1], new.p))
+    wider[..., origins >= 0] = by_feature[..., origins[origins >= 0]]
+    wider[np.isnan(by_feature).any(axis=-1)] = np.nan
+    return wider
+
+
+class _Labels(Numbers):
+    """Targets, in which a null is a missing label and no fault."""
+
+    def faults(self) -> Iterator[Fault]:
+        for key, column in zip(self.keys, self.columns(), strict=True):
+            rows, given = np.flatnonzero(invalid(column)), self.table.column(key)
+            is_null = np.isnan(column[rows]) if given.dtype.kind == "f" else self.table.nulls(key, rows)
+            subject = "y" if len(self.keys) == 1 else f"target {key!r}"
+            yield from value_faults(rows[~is_null], given, subject, f"{VALID_NUMBER}, or a null for no label")
+
+
+def read_examples(piece: Delivery, start: int, states: Sequence[State]) -> tuple[Examples, list[Refusal]]:
+    """Read a piece that starts at this row of a run, and give every state its new levels and keys."""
+    first, options = states[0], states[0].options
+    schema, threads = first.schema_for(piece), options.threads or available_cores()
+    parsed = Parsed(piece, schema, None, options.time_unit)
+    parsed.targets = _Labels(piece.y, parsed.targets.keys, "target")
+    rows, targets = parsed.rows, np.ascontiguousarray(_joined(parsed.targets.blocks, schema.k, piece.X.length))
+    has_all_labels, tolerant = _are_valid(targets, threads), options.on_invalid == "skip"
+
+    features = _features(parsed, schema, piece.X.length) if schema.is_plain else None
+    is_clean = features is not None and parsed.looks_clean() and _are_valid(features, threads)
+    faults = parsed.faults(allow_gaps=False) if not is_clean else () if has_all_labels else parsed.targets.faults()
+    refused = refusals(faults, rows, start, tolerant)
+    for state in states:
+        rows = rows.without([refusal.row - start for refusal in refused]) if refused else rows
+        if state.ledger.timed and rows.times is not None and rows.count:
+            far_ahead = ((row, _FAR_AHEAD) for row in state.ledger.unbelieved(rows).tolist())
+            refused += refusals(far_ahead, rows, start, tolerant)
+    refused_rows = [refusal.row - start for refusal in refused]
+    rows = rows.without(refused_rows) if refused else rows
+
+    schema = schema.with_levels(parsed.features.levels(rows.chosen)) if schema.levels else schema
+    for state in states:
+        state.atomically(state.reshape, schema)
+        if parsed.keys is not None:
+            state.atomically(state.add_keys, parsed.keys.used(rows.chosen))
+    keys = None if parsed.keys is None or first.keys is None else parsed.keys.recoded(first.keys.numbers)
+    kinds = np.full(rows.length, LABELLED, np.int8)
+    if not has_all_labels:
+        kinds[np.isnan(targets).all(axis=1)] = UNLABELLED
+    kinds[refused_rows] = REFUSED
+    features = _features(parsed, first.schema, rows.length) if features is None else features
+    return Examples(features, targets, rows.weights, rows.times, keys, kinds), sorted(refused)
+
+
+def _features(parsed: Parsed, schema: Schema, length: int) -> Floats:
+    blocks = parsed.features.blocks(schema)
+    sparse = parsed.features.sparse
+    return _joined(blocks if sparse is None else [sparse.toarray()], schema.p, length)
+
+
+def _joined(blocks: Sequence[Block], width: int, length: int) -> Floats:
+    """Blocks side by side. One that is already laid out so is not copied."""
+    only = blocks[0] if len(blocks) == 1 else None
+    if only is not None and not isinstance(only, OneHot) and only.dtype == np.float64 and only.flags.c_contiguous:
+        return only.reshape(length, width)
+    values = np.empty((length, padded(width)))
+    if width:
+        copy_rows(values, 0, column_table(blocks, width), 0, length, np.zeros(padded(width)))
+    return values[:, :width]
+
+
+def _are_valid(values: Floats, threads: int) -> bool:
+    whole: Any = values if values.flags.c_contiguous else values.base  # the padding is zeros
+    verdicts, start = list[bool](), address_of(whole)
+    run_tasks(
+        lambda counter: verdicts.append(check_values(start, whole.size, counter)),
+        whole.size // _VALUES_PER_THREAD,
+        threads,
+    )
+    return all(verdicts)

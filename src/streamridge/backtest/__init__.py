@@ -1,5 +1,0 @@
-"""Replaying history: each row is predicted from the rows before it, and then learned."""
-
-from streamridge.backtest.backtest import Backtest, Steps
-
-__all__ = ["Backtest", "Steps"]

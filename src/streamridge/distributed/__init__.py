@@ -1,0 +1,1 @@
+"""What the Dask and Spark integrations share."""

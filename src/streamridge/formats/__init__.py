@@ -1,0 +1,1 @@
+"""What leaves the process: checkpoints and their migrations, JSON and SQL."""

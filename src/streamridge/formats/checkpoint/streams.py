@@ -1,0 +1,135 @@
+"""What the checkpoint of a stream holds, keyed or not.
+
+Its accounts are numbered without gaps: the keys in their order, and last the pool if they borrow.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from streamridge.errors import InputError
+from streamridge.formats.checkpoint.arrays import Arrays, read_records, require, take, take_indices, write_records
+from streamridge.formats.checkpoint.container import Contents
+from streamridge.formats.checkpoint.migration import learn_leftovers, upgraded
+from streamridge.formats.checkpoint.settings import (
+    read_label,
+    read_options,
+    read_schema,
+    write_label,
+    write_options,
+    write_schema,
+)
+from streamridge.kernels.admitting.ledger import ACCOUNT, LATEST_TIME
+from streamridge.kernels.columns import Integers
+from streamridge.kernels.record import shape_of
+from streamridge.kernels.storing.slots import POOL
+from streamridge.store.state import ONLY_KEY, State
+from streamridge.store.store import ERROR_SHAPE, Holding
+
+_ACCOUNT_FIELDS = ("rows", "clock", "expired", "expired_since")
+
+
+def _numbers(state: State) -> Integers:
+    """What the store calls each of the checkpoint's accounts."""
+    if state.keys is None:
+        return ONLY_KEY
+    return np.append(state.keys.used_numbers(), np.full(int(state.borrow > 0), POOL))
+
+
+def write_state(state: State) -> Contents:
+    """Nothing may be staged."""
+    manifest: dict[str, Any] = {
+        "options": write_options(state.options),
+        "schema": write_schema(state.schema) if state.has_columns else None,
+        "keys": None if state.keys is None else list(map(write_label, state.keys.listed())),
+        "borrow": state.borrow,
+        "positions": {source: state.positions.ranges(source).tolist() for source in sorted(state.positions.tables)},
+        "out_of_order": sorted(filter(state.positions.is_out_of_order, state.positions.tables)),
+        "closed_below": dict(sorted(state.positions.closed_below.items())),
+        "n_refused": state.n_refused,
+        "clock": None if state.ledger.clock == -np.inf else state.ledger.clock,
+        "metadata": _as_json(state.metadata),
+        "banks": [],
+    }
+    if not state.has_columns:
+        return Contents(manifest, {})
+    numbers = _numbers(state)
+    arrays: Arrays = {name: state.ledger.accounts[name][numbers] for name in _ACCOUNT_FIELDS}
+    for number, holding in enumerate(state.store.holdings()):
+        slots = holding.renumbered(np.sort(numbers), np.argsort(numbers), state.ledger.slots_per_key).slots
+        arrays |= {f"bank{number}/slots": slots, **write_records(f"bank{number}", holding.records)}
+        is_complete = len(holding.targets) == state.schema.k and not holding.of_errors
+        manifest["banks"].append({"targets": None if is_complete else holding.targets, "errors": holding.of_errors})
+    return Contents(manifest, arrays)
+
+
+def _as_json(metadata: dict[str, Any]) -> Any:
+    try:
+        return json.loads(json.dumps(metadata, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"metadata cannot be saved ({error}); expected text, finite numbers, lists and dicts"
+        ) from error
+
+
+def read_state(contents: Contents) -> State:
+    contents = upgraded(contents)
+    manifest = contents.manifest
+    require(0 <= manifest["borrow"] < np.inf and manifest["n_refused"] >= 0, "it has a negative count")
+    state = State(read_options(manifest["options"]), manifest["kind"] == "keyed", float(manifest["borrow"]))
+    state.n_refused, state.metadata = int(manifest["n_refused"]), dict(manifest["metadata"])
+    state.atomically(_read_positions_and_rows, state, contents)
+    return state
+
+
+def _read_positions_and_rows(state: State, contents: Contents) -> None:
+    manifest, arrays = contents
+    for source, stored in manifest["positions"].items():
+        ranges = np.array(stored, np.int64).reshape(len(stored), 2)
+        require(np.diff(ranges.ravel(), prepend=0) >= 0, f"the offsets of {source!r} are out of order")
+        state.positions.cover(source, ranges, state.journal)
+        closed_below = int(manifest["closed_below"].get(source, 0))
+        state.positions.note_past(source, source in manifest["out_of_order"], closed_below, state.journal)
+    clock = -np.inf if manifest["clock"] is None else float(manifest["clock"])
+    require(clock == -np.inf or (state.ledger.timed and abs(clock) < LATEST_TIME), "its clock is impossible")
+    if manifest["schema"] is None:
+        state.advance_clock(clock)
+        return
+    state.reshape(read_schema(manifest["schema"]))
+    if state.keys is not None:
+        state.add_keys(list(map(read_label, manifest["keys"])))
+    numbers = _numbers(state)
+    state.ledger.absorb(numbers, _read_accounts(arrays, len(numbers), state), clock, state.journal)
+    for number, bank in enumerate(manifest["banks"]):
+        state.store.absorb(_read_holding(f"bank{number}", bank, arrays, numbers, state), state.journal)
+    learn_leftovers(state, arrays, numbers)
+
+
+def _read_accounts(arrays: Arrays, count: int, state: State) -> np.ndarray:
+    accounts = np.zeros(count, ACCOUNT)
+    for name in ("rows", "expired"):
+        accounts[name] = take_indices(arrays, name, count, 0, 2**62)
+    accounts["clock"], accounts["expired_since"] = (take(arrays, name, (count,)) for name in ("clock", "expired_since"))
+    clocks, latest = accounts["clock"], LATEST_TIME if state.ledger.timed else np.maximum(accounts["rows"], 1)
+    require((clocks == -np.inf) | (np.abs(clocks) <= latest), "a key's clock is impossible")
+    require(np.abs(accounts["expired_since"]) <= latest, "a time is impossible")
+    return accounts
+
+
+def _read_holding(prefix: str, bank: dict[str, Any], arrays: Arrays, numbers: Integers, state: State) -> Holding:
+    ledger, k, count = state.ledger, state.schema.k, len(arrays[f"{prefix}/slots"])
+    targets = tuple(range(k) if bank["targets"] is None else bank["targets"])
+    require(list(targets) == sorted(set(targets) & set(range(k))) and len(targets) > 0, f"{prefix} has unknown targets")
+    require(len(targets) == 1 or not bank["errors"], f"{prefix} holds the errors of several targets")
+    slots = take_indices(arrays, f"{prefix}/slots", count, 0, len(numbers) * ledger.slots_per_key)
+    require(len(np.unique(slots)) == count, f"{prefix} has a slot twice")
+    records = read_records(
+        prefix, arrays, count, ERROR_SHAPE if bank["errors"] else shape_of(state.schema.p, len(targets))
+    )
+    holding = Holding(targets, bool(bank["errors"]), slots, records)
+    holding = holding.renumbered(np.arange(len(numbers)), numbers, ledger.slots_per_key)
+    if ledger.forgets:
+        newest, clocks = records.field("newest"), ledger.accounts["clock"][holding.slots // ledger.slots_per_key]
+        require((newest > -LATEST_TIME) & (newest <= clocks), f"{prefix} has rows from after its clock")
+    return holding

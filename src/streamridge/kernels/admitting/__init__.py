@@ -1,0 +1,1 @@
+"""The rules about rows: which are new, valid and believed, and where they belong."""

@@ -1,0 +1,1 @@
+"""From a user's memory to rows of float64."""

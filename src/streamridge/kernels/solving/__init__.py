@@ -1,0 +1,1 @@
+"""From a record to checked coefficients."""

@@ -1,0 +1,281 @@
+"""Solve and check many small problems side by side, one in each lane of a vector.
+
+A plugin factorises and substitutes. Its answer is refined against the record, and accepted only where that shows it
+to be good to the last digit. Any other problem is DEFERRED, to be solved alone and judged by `solving.fit`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamridge.kernels.admitting.ledger import MANY_EXPIRED, Account, Books
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, direct_kernel, helper
+from streamridge.kernels.codegen.emit import call_compiled
+from streamridge.kernels.codegen.pairs import HIGH, LOW, add, pair_at, pair_if_below, store_pair
+from streamridge.kernels.codegen.simd import (
+    Number,
+    View,
+    at,
+    greatest,
+    if_below,
+    interleave,
+    larger,
+    least,
+    load_integer,
+    load_scalar,
+    magnitude,
+    multiply_add,
+    regain_gil,
+    release_gil,
+    smaller,
+    splat,
+    square_root,
+    store,
+    vectors_at,
+)
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.merge import borrow_from, copy, fetch, uncentre
+from streamridge.kernels.predicting.predict import DEFERRED, NO_DATA, SOLVED, coef_address, parts_of
+from streamridge.kernels.record import Record, Shape, bundle_at, record_at, record_size
+from streamridge.kernels.solving.equations import Objective, find_factors, find_scales, has_vanished
+from streamridge.kernels.solving.refine import (
+    CHOLESKY_CONDITION,
+    INTERCEPT,
+    LARGEST_RESIDUAL,
+    LEVEL,
+    OUTCOMES,
+    RESIDUAL,
+    find_level,
+    first_gradient,
+    gradient,
+    scaled_residual,
+)
+from streamridge.kernels.storing.slots import ALL_FOLDS, POOL, Slots, total_of
+
+_MOST_STEPS = 3
+# A step leaves about the square of its own relative size behind. Its residual is measured without the plugin.
+_LAST_STEP, _LAST_RESIDUAL = 1e-10, 1e-12
+_LARGEST_NOISE = 1e-5  # far enough below what `solving.fit` refuses to cover the luck of a single probe
+_PROVEN_INVERSE = 1e6  # a penalty that bounds the inverse by this spares the probe
+_WORK_VECTORS = 7
+
+
+class Question(NamedTuple):
+    """What is to be solved, whatever the rows."""
+
+    objective: Objective
+    alphas: Floats
+    """One for each target."""
+    factorise: int
+    """The addresses of a plugin's `StackMethod`."""
+    substitute: int
+    probe: Floats
+    """A random direction among the features."""
+    borrow: float
+    """The weight that each key takes from the POOL."""
+
+
+class Answers(NamedTuple):
+    """The arrays have an entry for each key."""
+
+    stamps: np.ndarray
+    plans: Floats
+    pairs: Floats
+    """(1, k, 2, padded p): a stream's coefficients to all their digits. Keys need no more than their plans."""
+    outcomes: Floats
+    """(keys, k, OUTCOMES)"""
+
+
+def scratch_length(shape: Shape) -> int:
+    """The float64 values that `solve_keys` works in."""
+    p, k = shape.p, shape.k
+    return (3 * LANES + 1) * record_size(shape) + LANES * (p * (p + _WORK_VECTORS + 2 * k) + OUTCOMES * k + 10)
+
+
+@helper
+def _norm(values: View, count: int) -> Number:
+    squares = splat(0.0)
+    for j in range(count):
+        squares = multiply_add(values[j], values[j], squares)
+    return square_root(squares)
+
+
+@helper
+def _factorise(
+    bundle: Record, question: Question, alpha: float, scales: View, factors: View, matrix: View, x: View
+) -> Number:
+    """Have the plugin factorise the scaled equations. Returns a bound or an estimate of the norm of their inverse."""
+    p, least_penalty = bundle.p, splat(np.inf)
+    for i in range(p):
+        own = scales[i]
+        for j in range(i):
+            matrix[i, j] = bundle.products[HIGH, i, j] * own * scales[j]
+        penalty = alpha * factors[i] * own * own
+        matrix[i, i] = if_below(0.0, own, bundle.squares[HIGH, i] * own * own + penalty, 1.0)
+        least_penalty = smaller(least_penalty, if_below(0.0, own, penalty, np.inf))
+    call_compiled(question.factorise, matrix, p)
+    bound = 1.0 / least_penalty
+    if greatest(bound) < _PROVEN_INVERSE:
+        return bound
+    for j in range(p):
+        x[j] = question.probe[j]
+    call_compiled(question.substitute, matrix, x, p)
+    return if_below(bound, _PROVEN_INVERSE, bound, _norm(x, p))
+
+
+@helper
+def solve_bundle(centred: Record, spare: Record, question: Question, pairs: View, outcomes: View, work: int) -> Number:
+    """Fill (k, 2, p) `pairs` and (k, OUTCOMES) `outcomes`. Returns 1 in each lane whose answers are accepted, or 0.
+
+    `work` is room for p + _WORK_VECTORS rows of p vectors.
+    """
+    p, rows = centred.p, vectors_at(work, centred.p)
+    scales, factors, x, pull, matrix = rows[0], rows[1], rows[2], vectors_at(at(rows, 3), p), vectors_at(at(rows, 5), p)
+    find_factors(centred, question.objective, factors)
+    bundle = centred
+    if not question.objective.fit_intercept:
+        bundle = spare
+        copy(bundle, centred)
+        uncentre(bundle)
+    find_scales(bundle, scales)
+    accepted, noise, inverse = if_below(0.0, bundle.weight[HIGH], 1.0, 0.0), splat(0.0), splat(0.0)
+    for j in range(p):
+        noise = multiply_add(magnitude(bundle.noise[j]) * scales[j], scales[j], noise)
+
+    for target in range(bundle.k):
+        y, alpha, b = p + 1 + target, question.alphas[target], pairs[target]
+        if target == 0 or alpha != question.alphas[target - 1]:
+            inverse = _factorise(bundle, question, alpha, scales, factors, matrix, x)
+        for j in range(p):
+            x[j] = bundle.products[HIGH, y, j] * scales[j]
+            accepted *= 1.0 - has_vanished(
+                bundle.products[HIGH, y, j], bundle.weight[HIGH], scales[j], alpha * factors[j]
+            )
+        call_compiled(question.substitute, matrix, x, p)
+        size, reach, converged = _norm(x, p), splat(0.0), splat(0.0)
+        for j in range(p):
+            store_pair((x[j] * scales[j], 0.0), b, j)
+            reach = reach + magnitude(x[j])
+        first_gradient(bundle, y, b, scales, reach, pull)
+        for step in range(_MOST_STEPS):
+            if step > 0:
+                gradient(bundle, y, b, pull)
+            residual = scaled_residual(bundle, y, alpha, scales, factors, b, pull, x, size)
+            if step == 0:
+                outcomes[target, RESIDUAL] = residual
+                accepted = if_below(residual, LARGEST_RESIDUAL, accepted, 0.0)
+            call_compiled(question.substitute, matrix, x, p)
+            for j in range(p):  # a lane that has converged stays as it is, so that no lane depends on another
+                store_pair(
+                    pair_if_below(0.0, converged, pair_at(b, j), add(pair_at(b, j), (x[j] * scales[j], 0.0))), b, j
+                )
+            is_last = if_below(_LAST_STEP * size, _norm(x, p), 0.0, if_below(residual, _LAST_RESIDUAL, 1.0, 0.0))
+            converged = larger(converged, is_last)
+            if least(converged + (1.0 - accepted)) > 0:
+                break
+        outcomes[target, LEVEL], outcomes[target, INTERCEPT], exposure = find_level(bundle, y, b)
+        error = inverse * square_root(noise) * exposure + outcomes[target, INTERCEPT] * 0.0  # NaN unless all is finite
+        accepted = if_below(error, _LARGEST_NOISE * size + 1e-300, accepted * converged, 0.0)
+        accepted = if_below(inverse, CHOLESKY_CONDITION, accepted, 0.0)
+    return accepted
+
+
+@helper
+def gather(bundle: Record, addresses: int) -> None:
+    """Fill a bundle with what solving needs of the records whose addresses are listed, one for each lane."""
+    fields, products = (at(bundle.offset) - bundle.address) // VECTOR_BYTES, bundle.products
+    for entry in range(0, fields, LANES):
+        interleave(addresses, 8 * entry, bundle.address + entry * VECTOR_BYTES)
+    for plane in (HIGH, LOW):
+        for i in range(bundle.columns):
+            for j in range(0, smaller(i, bundle.p) if i != bundle.p else 0, LANES):
+                interleave(addresses, (at(products, plane, i, j) - bundle.address) // LANES, at(products, plane, i, j))
+
+
+@helper
+def _publish(
+    bundle: Record, centred: bool, pairs: View, outcomes: View, lane: int, places: Integers, answers: Answers, key: int
+) -> None:
+    p, k, plan = len(places), bundle.k, at(answers.plans, key)
+    _, levels, _ = parts_of(plan, p, k)
+    for j in range(p):
+        store(load_scalar(at(bundle.means, HIGH, places[j]) + 8 * lane) if centred else 0.0, plan + 8 * j)
+    for target in range(k):
+        for j in range(p):
+            store(load_scalar(at(pairs, target, HIGH, places[j]) + 8 * lane), coef_address(plan, p, k, target, j))
+        for plane in range(2 if key < len(answers.pairs) else 0):
+            for j in range(p):
+                store(load_scalar(at(pairs, target, plane, places[j]) + 8 * lane), answers.pairs, key, target, plane, j)
+        for outcome in range(OUTCOMES):
+            store(load_scalar(at(outcomes, target, outcome) + 8 * lane), answers.outcomes, key, target, outcome)
+        store(load_scalar(at(outcomes, target, LEVEL) + 8 * lane), levels + 8 * target)
+
+
+@helper
+def _may_have_stopped_clock(total: Record, account: Account) -> bool:
+    has_few_rows = total.decay_sum * total.decay_sum < (total.p + 1) * total.decay_squares
+    return bool(has_few_rows and account.expired >= MANY_EXPIRED)
+
+
+@direct_kernel
+def solve_keys(
+    slots: Slots,
+    books: Books,
+    question: Question,
+    places: Integers,
+    answers: Answers,
+    keys: Integers,
+    scratch: int,
+    long: bool,
+) -> int:
+    """Bring these keys' answers up to date, and count those not SOLVED. A `long` call lets other threads run.
+
+    The question is about the slots' columns, and the answers leave out those that are not among the `places`.
+    """
+    saved, shape = release_gil(long), slots.shape
+    record_bytes = 8 * record_at(shape, 0).size
+    centred, spare = bundle_at(shape, scratch), bundle_at(shape, scratch + LANES * record_bytes)
+    totals, pool = scratch + 2 * LANES * record_bytes, record_at(shape, scratch + 3 * LANES * record_bytes)
+    addresses = pool.address + record_bytes
+    waiting_keys, accepted = addresses + VECTOR_BYTES, addresses + 2 * VECTOR_BYTES
+    outcomes = vectors_at(addresses + 3 * VECTOR_BYTES, OUTCOMES)
+    pairs = vectors_at(at(outcomes, shape.k), 2, shape.p)
+
+    waiting = 0
+    for index in range(len(keys)):
+        key = keys[index]
+        account, stamp = books.accounts[key], answers.stamps[key]
+        version = account.version + (books.accounts[POOL].version if question.borrow > 0 else 0)
+        if index + LANES < len(keys) and books.timeline[0].panes * books.timeline[0].folds == 1:
+            fetch(record_at(shape, slots.records, keys[index + LANES]))
+        if stamp.version != version:
+            own = record_at(shape, totals + waiting * record_bytes)
+            total = total_of(slots, books, key, ALL_FOLDS, own)
+            clock_may_be_stopped = _may_have_stopped_clock(total, account)
+            if question.borrow > 0:
+                copy(own, total)
+                copy(pool, total_of(slots, books, POOL, ALL_FOLDS, pool))
+                clock_may_be_stopped |= _may_have_stopped_clock(pool, books.accounts[POOL])
+                borrow_from(own, pool, question.borrow)
+                total = own
+            stamp.version, stamp.state = version, DEFERRED if total.weight[HIGH] > 0 else NO_DATA
+            if stamp.state == DEFERRED and not clock_may_be_stopped:
+                for lane in range(waiting, LANES):  # idle lanes repeat the last problem
+                    store(total.address, addresses + 8 * lane)
+                store(key, waiting_keys + 8 * waiting)
+                waiting += 1
+        if waiting == LANES or (waiting > 0 and index == len(keys) - 1):
+            gather(centred, addresses)
+            store(solve_bundle(centred, spare, question, pairs, outcomes, at(pairs, shape.k)), accepted)
+            for lane in range(waiting):
+                if load_scalar(accepted + 8 * lane) > 0:
+                    key = load_integer(waiting_keys + 8 * lane)
+                    _publish(centred, question.objective.fit_intercept, pairs, outcomes, lane, places, answers, key)
+                    answers.stamps[key].state = SOLVED
+            waiting = 0
+
+    unsolved = 0
+    for key in keys:
+        unsolved += answers.stamps[key].state != SOLVED
+    regain_gil(saved)
+    return unsolved

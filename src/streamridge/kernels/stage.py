@@ -1,0 +1,56 @@
+"""The stage, where small updates wait: summing has a cost per slot, which many rows should share."""
+
+from typing import NamedTuple
+
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, brief_kernel, helper
+from streamridge.kernels.codegen.simd import at, load, store
+from streamridge.kernels.columns import Floats, Integers, invalid_lanes
+from streamridge.kernels.reading.objects import (
+    are_valid,
+)
+from streamridge.kernels.reading.pack import pack
+from streamridge.kernels.record import Shape
+
+COUNT, WEIGHTED, GAPS = range(3)
+WEIGHT, POSITION = range(2)
+KEY, FOLD, SPARE = range(3)
+
+
+class Staged(NamedTuple):
+    """A stage's arrays. What lies past its COUNT of rows is scratch space."""
+
+    status: Integers
+    """The COUNT, and whether any row is WEIGHTED, or has GAPS among its targets."""
+    values: Floats
+    """A padded row of columns for each row, with zero in place of the ones."""
+    numbers: Floats
+    """Each row's WEIGHT and POSITION."""
+    labels: Integers
+    """Each row's KEY and FOLD, and SPARE room to sort them in."""
+
+
+@helper
+def count_targets(stage: Staged, shape: Shape, r: int) -> int:
+    """How many of its targets a staged row has."""
+    count = 0
+    for column in range(shape.p + 1, shape.p + 1 + shape.k):
+        count += not invalid_lanes(stage.values[r, column])
+    return count
+
+
+@helper
+def copy_staged_row(stage: Staged, source: int, target: int) -> None:
+    for j in range(0, stage.values.shape[1], LANES):
+        store(load(stage.values, source, j), stage.values, target, j)
+    for field in (WEIGHT, POSITION):
+        stage.numbers[field, target] = stage.numbers[field, source]
+    for field in (KEY, FOLD):
+        stage.labels[field, target] = stage.labels[field, source]
+
+
+@brief_kernel
+def copy_rows(values: Floats, first: int, table: Integers, order: int, n: int, zeros: Floats) -> bool:
+    """Copy the rows that a column table describes to a stage's values. False if some value is invalid."""
+    start, row_step = at(values, first), values.strides[0]
+    pack(table, (len(table), values.shape[1]), (order, 0, n), at(zeros), (start, row_step, VECTOR_BYTES))
+    return are_valid(start, start + n * row_step)

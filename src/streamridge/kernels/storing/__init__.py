@@ -1,0 +1,1 @@
+"""Adding to the records in slots, and totalling them."""

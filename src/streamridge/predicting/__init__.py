@@ -1,0 +1,1 @@
+"""From coefficients and rows to predictions."""

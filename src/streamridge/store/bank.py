@@ -1,0 +1,147 @@
+"""A bank: a record for each slot, of the rows that have the same targets."""
+
+from typing import Any
+
+import numpy as np
+
+from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.screening import Suspect
+from streamridge.kernels.admitting.ledger import EXPIRED, find_slots
+from streamridge.kernels.columns import Integers
+from streamridge.kernels.record import Shape
+from streamridge.kernels.storing.slots import QUEUE, Slots, add_stored, write_totals
+from streamridge.kernels.summing.precision import AUTO, EXTENDED, Policy
+from streamridge.store.coded import is_dearer_to_prove, summarise_coded
+from streamridge.store.journal import Journal
+from streamridge.store.ledger import Ledger, facts_of
+from streamridge.store.placement import Placement
+from streamridge.store.precision import cheap_to_extend, precise_enough
+from streamridge.store.records import Records
+from streamridge.store.summarise import summarise
+
+NARROW_COLUMNS = 128
+"""Up to this many columns, the live loop's kernels work on records in place, and on several side by side."""
+
+
+def _new_slots(records: Records, ledger: Ledger) -> Slots:
+    queues = len(records) // ledger.slots_per_key if ledger.step else 0
+    pane_totals = Records.empty(records.shape, queues * ledger.panes)
+    return Slots(records.shape, records.values, pane_totals.values, np.zeros(queues, QUEUE))
+
+
+class Bank:
+    def __init__(self, shape: Shape, ledger: Ledger, records: Records | None = None) -> None:
+        self.shape, self._ledger = shape, ledger
+        self.slots = _new_slots(records or self._empty_records(), ledger)
+        self._careful = False  # whether the last look found plain sums too coarse
+
+    @property
+    def records(self) -> Records:
+        return Records(self.shape, self.slots.records)
+
+    def _empty_records(self) -> Records:
+        return Records.empty(self.shape, len(self._ledger.accounts) * self._ledger.slots_per_key)
+
+    def _copied(self) -> Slots:
+        """With room for all the ledger's keys. The pages of empty slots stay untouched."""
+        old, new = self.records, self._empty_records()
+        used = old.field("rows") > 0
+        np.copyto(new.values[: len(old)], old.values, where=used[:, None])
+        return _new_slots(new, self._ledger)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Bank":
+        copy = memo[id(self)] = object.__new__(Bank)
+        if (records := memo.get(id(self.slots.records))) is None:
+            slots = self._copied()
+            memo[id(self.slots.records)] = slots.records
+        else:  # by way of a journal, which will undo its change in that copy
+            slots = _new_slots(Records(self.shape, records), self._ledger)
+        vars(copy).update(vars(self), slots=slots, _ledger=memo[id(self._ledger)])
+        return copy
+
+    def grow(self, journal: Journal) -> None:
+        journal.set(self, slots=self._copied())
+
+    def learn(
+        self, batch: Batch, placement: Placement, policy: Policy, threads: int, screened: bool, journal: Journal
+    ) -> None:
+        """Add rows. Unless they were `screened`, an invalid value raises `Suspect`."""
+        if len(placement.slots) == 0:
+            return
+        expired = int(placement.slots.item(0) == EXPIRED)
+        sum_up = summarise if batch.coding is None else summarise_coded
+        always_extended = batch.sparse is not None or is_dearer_to_prove(batch, placement, self.shape)
+        slots, precision = placement.slots[expired:], EXTENDED if always_extended else policy.precision
+        cheap = cheap_to_extend(placement.bounds, self.shape) if precision == AUTO else precision == EXTENDED
+        for extended in (True if self._careful and precision == AUTO else cheap, True):
+            records, plausible = sum_up(batch, placement, extended, self.shape, threads)
+            if not plausible and not screened:
+                raise Suspect
+            records = records[expired:]
+            add_stored(self.slots, self._ledger.books, slots, records.values)
+            if precision != AUTO or cheap is True:
+                break
+            plain = np.arange(len(records)) if cheap is False else np.flatnonzero(~cheap[expired:])
+            journal.set(self, _careful=not precise_enough(records, plain, policy, threads, extended is True))
+            if extended is True or not self._careful:
+                break
+        self._put(slots, records, journal)
+
+    def absorb(self, slots: Integers, records: Records, journal: Journal) -> None:
+        """Merge in records, which are used up. Those that are out of the window are left out."""
+        if not (live := self._are_live(slots, records.field("newest"))).all():
+            slots, records = slots[live], records[live]
+        records.field("allowance")[:] = 0  # it holds only under the penalty that earned it
+        add_stored(self.slots, self._ledger.books, slots, records.values)
+        self._put(slots, records, journal)
+
+    def clear(self, slots: Integers, journal: Journal) -> None:
+        slots = slots[self.records.field("rows")[slots] > 0]
+        self._put(slots, Records.empty(self.shape, len(slots)), journal)
+        if self._ledger.step:
+            self.slots.queues[slots // self._ledger.slots_per_key] = 0
+
+    def revoke_allowances(self) -> None:
+        """For a change of penalty. It needs no undoing, as they are only a short cut."""
+        records = self.records
+        records.field("allowance")[np.flatnonzero(records.field("rows"))] = 0
+
+    def _put(self, slots: Integers, records: Records, journal: Journal) -> None:
+        if len(self.slots.records) == len(slots) == 1:  # replaced, so that a model may go on using the old record
+            journal.set(self, slots=self.slots._replace(records=records.values))
+        else:
+            journal.keep(self.slots.records, slots)
+            self.slots.records[slots] = records.values
+
+    def live_slots(self, keys: Integers | None = None) -> Integers:
+        """The slots that hold rows still remembered, of some keys or of all."""
+        rows, newest = self.records.field("rows"), self.records.field("newest")
+        slots = np.arange(len(rows)) if keys is None else self._ledger.slots_of(keys)
+        slots = slots[rows[slots] > 0]
+        return np.compress(self._are_live(slots, newest[slots]), slots)
+
+    def _are_live(self, slots: Integers, newest: np.ndarray) -> np.ndarray:
+        if not self._ledger.step:
+            return np.ones(len(slots), bool)
+        rows = Rows(len(slots), times=np.ascontiguousarray(newest), keys=slots // self._ledger.slots_per_key)
+        places = np.empty(len(slots), np.int64)
+        find_slots(self._ledger.books, facts_of(rows), places)
+        return np.asarray(places != EXPIRED)
+
+    def take_back(self) -> None:
+        """Get ready to change a wide record in place. `totals` may have lent it to a model, which keeps the old one."""
+        if len(self.slots.records) == 1:
+            own = Records.empty(self.shape, 1)
+            own.values[:] = self.slots.records
+            self.slots = self.slots._replace(records=own.values)
+
+    def totals(self, keys: Integers, fold: int) -> Records:
+        """Each key's rows in one fold or in ALL_FOLDS, as of its clock. They are safe to keep, but not to change."""
+        ledger = self._ledger
+        if self.shape.columns > NARROW_COLUMNS and len(self.slots.records) == 1 and not ledger.step:
+            records = self.records
+            if not ledger.rate or records.field("newest")[0] == ledger.accounts["clock"][0]:
+                return records
+        totals = Records.empty(self.shape, len(keys))
+        write_totals(self.slots, ledger.books, keys, fold, totals.values)
+        return totals

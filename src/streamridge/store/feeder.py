@@ -1,0 +1,152 @@
+"""Getting admitted rows into the store: many at once on all threads, and few by way of a stage."""
+
+from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.screening import Suspect
+from streamridge.kernels.columns import Floats
+from streamridge.kernels.stage import COUNT, GAPS
+from streamridge.kernels.storing.gaps import add_partial_rows, drop_spent_rows
+from streamridge.kernels.storing.running_error import add_errors
+from streamridge.kernels.storing.staged import FEWEST_TILED_ROWS, NO_SLOT, add_staged
+from streamridge.kernels.summing.precision import Policy
+from streamridge.store.bank import NARROW_COLUMNS
+from streamridge.store.journal import Journal
+from streamridge.store.precision import restore_plain_sums
+from streamridge.store.scratch import Scratch, shared_scratch
+from streamridge.store.stage import SparseStage, Stage, idle_stages, shared_capacity, usual_capacity
+from streamridge.store.store import Store
+
+_MOST_SCATTERED_BYTES = 64 << 20
+_LONG_STAGE = 8192  # rows that take long enough to add for other threads to be let in
+_FEW_WIDE_ROWS, _MOST_COLUMNS_IN_PLACE = 3, 512  # within these, merging wide rows one by one beats summarising them
+
+
+class Feeder:
+    """Staged rows are already in the ledger. Their order does not matter, so they need not be flushed before others.
+
+    Stages are flushed after an update that fills them, never before one, so that a refused update changes no bit.
+    """
+
+    def __init__(self, store: Store, keyed: bool, policy: Policy, threads: int) -> None:
+        self.store, self.policy, self.threads = store, policy, threads
+        self._shape = shape = store.complete.shape
+        self._is_narrow, self._shared_capacity = shape.columns <= NARROW_COLUMNS, shared_capacity(shape)
+        self.stage = Stage(shape, usual_capacity(shape, store.ledger.folds, keyed))
+        self.overflow: Stage | None = None
+        """For one batch that the stage has no room for."""
+        self._sparse_stage: SparseStage | None = None
+        self.predictions: Floats | None = None
+        """(rows, targets), set while nothing is staged. If rows are staged before the next flush, these are theirs."""
+
+    @property
+    def has_staged_rows(self) -> bool:
+        return any(stage.count for stage in (self.stage, self.overflow, self._sparse_stage) if stage)
+
+    def overflow_for(self, n: int) -> Stage | None:
+        """An empty stage for n rows, if they are quicker added through one than summarised."""
+        shape, capacity = self._shape, self._shared_capacity
+        if self.overflow is not None or not self._is_narrow:
+            return None
+        if n <= capacity:
+            try:
+                return idle_stages(shape).pop()
+            except IndexError:
+                return Stage(shape, capacity)
+        is_scattered = n < FEWEST_TILED_ROWS * self.store.keys and 8 * n * shape.span <= _MOST_SCATTERED_BYTES
+        return Stage(shape, n) if is_scattered else None
+
+    def _stage_for(self, batch: Batch, journal: Journal) -> Stage | None:
+        if batch.sparse is not None and self._sparse_stage is None:
+            journal.set(self, _sparse_stage=SparseStage(self._shape))
+        stage = self.stage if batch.sparse is None else self._sparse_stage
+        assert stage is not None
+        if stage.has_room_for(batch):
+            return stage
+        if batch.sparse is None:
+            if self.overflow is None:
+                journal.set(self, overflow=self.overflow_for(batch.rows.count))
+            if self.overflow is not None and self.overflow.has_room_for(batch):
+                return self.overflow
+        if not stage.could_hold(batch):
+            return None
+        self._flush_stage(stage, journal)
+        return stage
+
+    def add(
+        self, batch: Batch, has_gaps: bool, screened: bool, may_stage: bool, by_row: bool, journal: Journal
+    ) -> tuple[Rows, int]:
+        """Like `Ledger.count`, and learn the rows too. Unless they are `screened`, a bad value raises `Suspect`."""
+        batch = batch.placed(self.store.places, self._shape.p)
+        stage = self._stage_for(batch, journal) if may_stage else None
+        rows, expired = self.store.ledger.count(batch.rows, by_row or has_gaps or stage is not None, journal)
+        batch = batch._replace(rows=rows)
+        if stage is None:
+            self.store.learn(batch, has_gaps, self.policy, self.threads, screened, journal)
+        elif not stage.put(batch, has_gaps, journal) and not screened:
+            raise Suspect
+        return rows, expired
+
+    def is_full_after(self, n: int) -> bool:
+        """Whether to flush after an update of n rows."""
+        return self.overflow is not None or self.stage.count + n > self.stage.capacity >= n
+
+    def _flush_stage(self, stage: Stage, journal: Journal) -> None:
+        if stage.count:
+            self.store.learn(stage.batch(), stage.has_gaps, self.policy, self.threads, True, journal)
+            stage.clear(journal)
+
+    def _add_errors(self, predictions: Floats) -> None:
+        stage, books, spare = self.overflow or self.stage, self.store.ledger.books, shared_scratch().address
+        for (target,), bank in self.store.errors.items() if stage.count else ():
+            add_errors(bank.slots, books, stage.arrays, self._shape.p, predictions, target, spare)
+        self.predictions = None
+
+    def flush(self, journal: Journal) -> None:
+        if self.predictions is not None:
+            self._add_errors(self.predictions)
+        for stage in filter(None, (self.stage, self.overflow, self._sparse_stage)):
+            self._flush_stage(stage, journal)
+        journal.set(self, overflow=None)
+
+    def flush_in_place(self) -> bool:
+        """The quick way, which cannot be undone, and so is no part of a larger change. False if some rows remain."""
+        if self.predictions is not None:
+            self._add_errors(self.predictions)
+        if not self._empty_in_place(self.stage):
+            return False
+        if self.overflow is not None:
+            if not self._empty_in_place(self.overflow):
+                return False
+            self.release_overflow()
+        return self._sparse_stage is None or self._sparse_stage.count == 0
+
+    def release_overflow(self) -> None:
+        """Let go of the overflow stage, which must be empty."""
+        stage, self.overflow = self.overflow, None
+        if stage is not None and stage.capacity == self._shared_capacity:
+            idle_stages(self._shape).append(stage)
+
+    def _add_partial_rows(self, stage: Stage) -> bool:
+        """Take the rows that lack a target off the stage. Returns whether any is left, for want of a bank."""
+        books, spare = self.store.ledger.books, shared_scratch().address
+        for targets, bank in self.store.partial.items():
+            if len(targets) == 1:
+                add_partial_rows(bank.slots, books, stage.arrays, self._shape, targets[0], spare)
+        drop_spent_rows(stage.arrays, self._shape)
+        return stage.has_gaps
+
+    def _empty_in_place(self, stage: Stage) -> bool:
+        if not (count := stage.arrays.status.item(COUNT)):
+            return True
+        if (has_gaps := stage.arrays.status.item(GAPS)) and self._is_narrow:
+            has_gaps = self._add_partial_rows(stage)
+        is_brief = count <= _FEW_WIDE_ROWS and self._shape.columns <= _MOST_COLUMNS_IN_PLACE
+        if has_gaps or not (self._is_narrow or is_brief):
+            return False
+        bank, books, long = self.store.complete, self.store.ledger.books, count > _LONG_STAGE
+        if not self._is_narrow:
+            bank.take_back()
+        scratch = Scratch() if long else shared_scratch()
+        slot = add_staged(bank.slots, books, self.policy, stage.arrays, scratch.workspace, scratch.address, long)
+        if slot != NO_SLOT:
+            restore_plain_sums(bank.records, slot, self.policy)
+        return True

@@ -1,0 +1,74 @@
+"""Moving what one state has learned into another, as steps for `State.atomically`."""
+
+import numpy as np
+
+from streamridge.errors import InputError, MergeError
+from streamridge.kernels.columns import Integers
+from streamridge.kernels.storing.slots import POOL
+from streamridge.options import STRUCTURAL
+from streamridge.store.ledger import as_datetime
+from streamridge.store.state import ONLY_KEY, State
+
+
+def merge(state: State, other: State) -> None:
+    """Add the rows of a `copy`, which is used up."""
+    _check_merge(state, other)
+    state.positions.merge(other.positions, state.journal)
+    state.journal.set(state, n_refused=state.n_refused + other.n_refused, metadata=other.metadata | state.metadata)
+    if not other.has_columns:
+        if other.ledger.clock > -np.inf:
+            state.advance_clock(other.ledger.clock)
+        return
+    try:
+        state.reshape(state.schema.named_like(other.schema) if state.has_columns else other.schema)
+        other.schema = other.schema.named_like(state.schema)
+        state.reshape(state.schema.union(other.schema))
+        other.options = state.options
+        other.reshape(state.schema)
+        ours = ONLY_KEY
+        if state.keys is not None and other.keys is not None:
+            state.add_keys(labels := other.keys.listed())
+            ours = np.array([POOL, *map(state.keys.numbers.__getitem__, labels)])
+        _absorb(state, ours, other, other.key_numbers(), other.ledger.clock)
+    except InputError as error:
+        raise MergeError(f"the merged model would be too large: {error}") from error
+
+
+def take_key(single: State, keyed: State, number: int) -> None:
+    """Give a blank, unkeyed state a copy of one key's rows. Nothing may be staged."""
+    single.reshape(keyed.schema)
+    clock = keyed.ledger.accounts["clock"][number] if keyed.ledger.timed else -np.inf
+    _absorb(single, ONLY_KEY, keyed, np.array([number]), clock)
+
+
+def _absorb(state: State, ours: Integers, other: State, theirs: Integers, clock: float) -> None:
+    """Their keys' numbers rise, and ours are those of the same keys here."""
+    state.ledger.absorb(ours, other.ledger.accounts[theirs], clock, state.journal)
+    for holding in other.store.holdings(theirs):
+        state.store.absorb(holding.renumbered(theirs, ours, state.ledger.slots_per_key), state.journal)
+
+
+def _check_merge(state: State, other: State) -> None:
+    for name in STRUCTURAL:
+        ours, theirs = getattr(state.options, name), getattr(other.options, name)
+        if ours != theirs and not (name in ("categorical", "terms") and set(ours) == set(theirs)):
+            raise MergeError(f"this model has {name}={ours!r} and the other {name}={theirs!r}; expected the same")
+    if bool(state.borrow) != bool(other.borrow):
+        raise MergeError(
+            f"this model has borrow={state.borrow:g} and the other {other.borrow:g}; expected both or neither"
+        )
+
+    ledger = state.ledger
+    if ledger.forgets and not ledger.timed and state.n_rows and other.n_rows:
+        are_apart = state.keys and other.keys and state.keys.numbers.keys().isdisjoint(other.keys.numbers)
+        if state.borrow or not are_apart:
+            raise MergeError(
+                f"{state.options.memory!r} counts rows, and two models' rows have no common order; "
+                "to merge models that forget, give their memory a timedelta"
+            )
+    earlier, later = sorted([ledger.clock, other.ledger.clock])
+    if ledger.is_far_ahead(later, of=earlier) and not ledger.is_in_future(earlier):
+        raise MergeError(
+            f"one model's clock stands at {as_datetime(later).isoformat()}, far in the future, and would age all the "
+            "other's rows. If that time is wrong, call reset_clock on that model; if not, advance_clock on the other"
+        )

@@ -1,0 +1,195 @@
+"""All that a stream holds, and how it changes all at once.
+
+A change is either one call of a kernel, or a step that `State.atomically` runs and that notes in the journal whatever
+it overwrites. So an error or an interrupt can undo it, and a signal handler can be shown the state from before it.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streamridge.errors import BusyError
+from streamridge.inputs.delivery import Delivery
+from streamridge.inputs.labels import Label
+from streamridge.inputs.schema import Schema
+from streamridge.kernels.admitting.staging import Intake
+from streamridge.kernels.columns import Integers
+from streamridge.kernels.solving.equations import Objective
+from streamridge.kernels.storing.slots import POOL
+from streamridge.kernels.summing.precision import PRECISIONS, Policy
+from streamridge.options import Options
+from streamridge.store.feeder import Feeder
+from streamridge.store.journal import Journal
+from streamridge.store.keys import FIRST_KEY, Keys
+from streamridge.store.ledger import Ledger
+from streamridge.store.locks import Lock, new_lock
+from streamridge.store.positions import Positions
+from streamridge.store.store import Store
+
+Result = TypeVar("Result")
+
+ONLY_KEY: Integers = np.zeros(1, np.int64)
+"""A stream is a store with one key."""
+
+
+class State:
+    """Whoever reads or changes it holds its lock. The attributes declared here are None until it `has_columns`."""
+
+    schema: Schema
+    store: Store
+    feeder: Feeder
+    objective: Objective
+
+    def __init__(self, options: Options, keyed: bool = False, borrow: float = 0.0) -> None:
+        self.lock = new_lock()
+        self.options, self.borrow = options, borrow
+        self.keys = Keys() if keyed else None
+        self.ledger = Ledger(options.memory, options.folds or 1, FIRST_KEY if keyed else 1)
+        self.positions = Positions()
+        self.n_refused = 0
+        self.metadata: dict[str, Any] = {}
+        vars(self).update(schema=None, store=None, feeder=None, objective=None)
+        self.journal = Journal()
+        self.intake: Intake | None = None
+        """Made from the rest on demand, by `admission`."""
+
+    @property
+    def has_columns(self) -> bool:
+        return self.schema is not None
+
+    @property
+    def n_rows(self) -> int:
+        return self.ledger.n_rows - (0 if self.keys is None else int(self.ledger.accounts["rows"][POOL]))
+
+    def schema_for(self, piece: Delivery) -> Schema:
+        """The schema to read a piece by: the state's own, or the one that the piece gives it."""
+        X, y, options = piece.X, piece.y, self.options
+        schema = self.schema or Schema.of(X, y, piece.flat, options.declared, options.on_invalid == "skip")
+        schema = schema.keyed_by(piece.key_columns)
+        if schema.columns.given and schema.targets.given:
+            return schema
+        return schema.adopting(X.names_to_adopt(), [piece.target_name] if piece.target_name else y.names_to_adopt())
+
+    def key_numbers(self) -> Integers:
+        """Of every key that has an account, the pool among them."""
+        return ONLY_KEY if self.keys is None else np.append(POOL, self.keys.used_numbers())
+
+    def changing(self) -> Lock:
+        """The lock, for a change. A thread that holds it already has been interrupted by a signal handler."""
+        if self.lock._is_owned():
+            raise BusyError(
+                "the model was changed from inside one of its own calls, as by a signal handler; "
+                "a handler may save, solve and predict, and should leave changes to the main loop"
+            )
+        return self.lock
+
+    def change(self, step: Callable[..., Result], *arguments: Any) -> Result:
+        """Take the lock, and run a step `atomically` with nothing staged."""
+        with self.changing():
+            self.flush()
+            return self.atomically(step, *arguments)
+
+    def atomically(self, step: Callable[..., Result], *arguments: Any) -> Result:
+        """Run a step, and undo all of it if anything is raised, even KeyboardInterrupt."""
+        self.intake = None
+        try:
+            try:
+                result = step(*arguments)
+                self.journal = Journal()
+                return result
+            except Exception:
+                self._undo()
+                raise
+        except BaseException:  # an interrupt may also come while an error is being undone
+            self._undo()
+            raise
+
+    def _undo(self) -> None:
+        self.intake = None  # a step may have made one, of arrays that are now discarded
+        self.journal.undo()
+        self.journal = Journal()
+
+    def copy(self) -> "State":
+        """An independent copy, without any change that is under way and with nothing staged."""
+        shared = {id(part): part for part in (self.options, self.schema)}
+        copy = deepcopy(self, shared | {id(self.lock): new_lock(), id(self.intake): None})
+        copy._undo()
+        copy.flush()
+        return copy
+
+    def flush(self) -> None:
+        """Move all staged rows into the store, as a change of its own."""
+        if self.feeder is not None and not self.feeder.flush_in_place():
+            self.atomically(lambda: self.feeder.flush(self.journal))
+
+    # The rest are steps, for `atomically`.
+
+    def configure(self, options: Options) -> None:
+        """Take new options that leave the store's shape as it is. Nothing may be staged."""
+        self.journal.set(self, options=options)
+        if self.has_columns:
+            for bank in self.store.banks:
+                bank.revoke_allowances()
+            self._adopt(replace(self.schema, time_unit=options.time_unit), new_stage=False)
+
+    def reshape(self, schema: Schema) -> None:
+        """Take a first schema, or one with other names, or with more features or targets."""
+        if schema is self.schema:
+            return
+        if not self.has_columns:
+            self.journal.set(self, store=Store(self.ledger, schema.p, schema.k, self.borrow))
+            self._adopt(replace(schema, time_unit=self.options.time_unit), new_stage=True)
+            return
+        origins = schema.origins_in(self.schema.adopting(schema.columns.names, schema.targets.names))
+        features, targets = origins[: schema.p], origins[schema.p :] - self.schema.p
+        moves = not np.array_equal(origins, np.arange(self.schema.p + self.schema.k))
+        rearranges = moves and not self.store.take_spare_columns(features, targets, self.journal)
+        if rearranges:
+            self.feeder.flush(self.journal)
+            self.store.rearrange(features, targets, self.journal)
+        self._adopt(schema, new_stage=rearranges)
+
+    def _adopt(self, schema: Schema, new_stage: bool) -> None:
+        """Take a schema that suits the store, with all that follows from it and the options."""
+        options, store = self.options, self.store
+        if schema.terms and set(schema.terms) != set(options.terms):
+            options = replace(options, terms=schema.terms, categorical=())
+        objective = options.objective(schema)
+        penalty = np.zeros(store.complete.shape.p)
+        share = min(schema.alphas(options.alpha)) / self.ledger.slots_per_key
+        penalty[slice(None) if store.places is None else store.places] = share * objective.factors
+        policy = Policy(PRECISIONS[options.precision], penalty, options.standardize, options.fit_intercept)
+        self.journal.set(self, schema=schema, options=options, objective=objective)
+        if new_stage:
+            self.journal.set(self, feeder=Feeder(store, self.keys is not None, policy, objective.threads))
+        else:
+            self.journal.set(self.feeder, policy=policy, threads=objective.threads)
+        self.ledger.touch(ONLY_KEY, self.journal)
+
+    def add_keys(self, labels: list[Label]) -> None:
+        assert self.keys is not None
+        if self.keys.add(labels, self.journal):
+            self.store.make_room(len(self.keys.numbers), len(self.keys.labels), self.journal)
+
+    def drop_keys(self, labels: set[Label | None]) -> None:
+        """Nothing may be staged."""
+        assert self.keys is not None
+        if len(numbers := self.keys.remove(labels, self.journal)):
+            for bank in self.store.banks:
+                bank.clear(self.ledger.slots_of(numbers), self.journal)
+            self.ledger.close(numbers, self.journal)
+
+    def advance_clock(self, time: float) -> None:
+        self.ledger.move_clocks(self.key_numbers(), time, False, self.journal)
+
+    def reset_clock(self, time: float) -> None:
+        """Give up every slot that has a later row. Nothing may be staged."""
+        for bank in self.store.banks if self.has_columns else ():
+            kept = bank.live_slots()  # steps that have left the window do not come back
+            kept = kept[bank.records.field("newest")[kept] <= time]
+            bank.clear(np.setdiff1d(np.flatnonzero(bank.records.field("rows")), kept), self.journal)
+            bank.slots.queues[:] = 0
+        self.ledger.move_clocks(self.key_numbers(), time, True, self.journal)

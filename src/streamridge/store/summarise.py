@@ -1,0 +1,129 @@
+"""Summarise groups of a batch's rows into records, on all threads.
+
+How a group is split into stretches of rows depends on the data's shape alone, and stretches are merged in order. Only
+the patches of the output follow the number of threads, so that number changes no bit of the result.
+"""
+
+import math
+from enum import Enum
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from streamridge.inputs.batch import Batch
+from streamridge.kernels.columns import Integers, address_of, column_table
+from streamridge.kernels.merge import merge_all
+from streamridge.kernels.predicting.csr import matrix_table
+from streamridge.kernels.record import Shape, padded, record_size
+from streamridge.kernels.summing import gram, sparse, unpacked
+from streamridge.kernels.summing.triangle import Patch, bands, patches
+from streamridge.kernels.threads import run_tasks
+from streamridge.store.placement import Placement
+from streamridge.store.records import Records
+
+WORK_PER_THREAD = 3 << 20
+"""In multiply-adds of the whole square, padding included: several times the cost of waking one."""
+
+_WORK_PER_STRETCH = 1 << 22
+_WORK_PER_SPARSE_PAIR = 64
+_ROWS_PER_STRETCH = 2048  # clearing, centring and merging a stretch costs as much as a few hundred rows
+_MOST_STRETCHES = 64
+_STRETCHES_BYTES = 4 << 20
+
+
+def dense_row_work(shape: Shape) -> int:
+    return (shape.p + 9) * (shape.p + 7 + 2 * shape.k)
+
+
+class _Method(Enum):
+    PACKED, UNPACKED, SPARSE = range(3)
+
+
+class _Schedule(NamedTuple):
+    tasks: np.ndarray
+    records: int
+    groups_of_extras: Integers
+    """For each record past the groups' own, the group it is a stretch of."""
+    threads: int
+    packed_columns: int
+    """The most that any task packs."""
+
+
+def _patches_of(shape: Shape, method: _Method, threads: int) -> list[Patch]:
+    """How so many threads share one record."""
+    width = padded(shape.p + 1)
+    if method is _Method.SPARSE:
+        cuts = bands(shape.columns, min(threads, 1 + shape.columns // 32), width).tolist()
+        return [Patch(top, bottom, 0, width) for top, bottom in pairwise(cuts)][::-1]
+    return patches(shape.columns, width, threads if method is _Method.PACKED else 1)
+
+
+def _schedule(
+    bounds: Integers, extended: np.ndarray, shape: Shape, row_work: int, method: _Method, threads: int
+) -> _Schedule:
+    sizes, total = np.diff(bounds), int(bounds[-1] - bounds[0])
+    affordable = _STRETCHES_BYTES // (8 * record_size(shape))
+    worthwhile = min(total // _ROWS_PER_STRETCH, total * row_work // _WORK_PER_STRETCH)
+    stretches = 1 << max(1, min(_MOST_STRETCHES, affordable, worthwhile)).bit_length() - 1
+    counts = -(-sizes * stretches // total)
+    group = np.repeat(np.arange(len(sizes)), counts)
+    stretch = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
+
+    threads = max(1, min(threads, total * row_work // WORK_PER_THREAD))
+    sharing = threads // math.gcd(threads, len(group)) if len(group) < 2 * threads else 1
+    parts = _patches_of(shape, method, sharing)
+
+    tasks = np.empty((len(parts), len(group)), gram.TASK)
+    tasks["first"] = bounds[group] + sizes[group] * stretch // counts[group]
+    tasks["stop"] = bounds[group] + sizes[group] * (stretch + 1) // counts[group]
+    tasks["record"] = np.where(stretch == 0, group, len(sizes) - 1 + np.cumsum(stretch > 0))
+    tasks["extended"] = extended[group]
+    for name, edges in zip(Patch._fields, np.transpose(parts), strict=True):
+        tasks[name] = edges[:, None]
+    packed = max(patch.columns for patch in parts)
+    return _Schedule(tasks.ravel(), len(group), group[stretch > 0], min(threads, tasks.size), packed)
+
+
+@lru_cache(maxsize=256)
+def _single_schedule(n: int, extended: bool, shape: Shape, row_work: int, method: _Method, threads: int) -> _Schedule:
+    return _schedule(np.array([0, n]), np.array([extended]), shape, row_work, method, threads)
+
+
+def summarise(
+    batch: Batch, placement: Placement, extended: bool | np.ndarray, shape: Shape, threads: int
+) -> tuple[Records, bool]:
+    """One record for each group, and whether every value summed was surely valid. No group may be empty."""
+    count, matrix, fading = len(placement.slots), batch.sparse, placement.fading
+    weights_and_times = [batch.rows.weights, batch.rows.times]
+    if matrix is None:
+        row_work, table = dense_row_work(shape), batch.column_table(shape.p, shape.k, weights_and_times)
+        as_they_lie = extended is False and placement.order is None and unpacked.can_sum_unpacked(shape, table)
+        method = _Method.UNPACKED if as_they_lie else _Method.PACKED
+    else:
+        method, entries = _Method.SPARSE, matrix.nnz // matrix.shape[0] + 2
+        row_work = _WORK_PER_SPARSE_PAIR * entries * (entries // 2 + shape.k)
+        table = column_table([*batch.targets, *weights_and_times], shape.k + 2)
+    if count == 1 and isinstance(extended, bool):
+        schedule = _single_schedule(placement.bounds.item(1), extended, shape, row_work, method, threads)
+    else:
+        schedule = _schedule(placement.bounds, np.broadcast_to(extended, count), shape, row_work, method, threads)
+    records = Records.empty(shape, schedule.records)
+
+    def work(counter: Integers) -> None:
+        common = (counter, schedule.tasks, shape, records.values, table, address_of(placement.order), fading)
+        if batch.sparse is None:  # naming the batch keeps its memory alive
+            summer = unpacked.sum_unpacked if method is _Method.UNPACKED else gram.sum_dense
+            summer(*common, gram.new_workspace(shape, schedule.packed_columns))
+        else:
+            sparse.sum_sparse(*common, matrix_table(matrix), sparse.new_sparse_workspace(shape))
+
+    run_tasks(work, schedule.threads, threads)
+    plausible = gram.centre_all(shape, records.values)
+    if schedule.records > count:
+        merge_all(shape, records.values, schedule.groups_of_extras, records.values[count:], fading.rate)
+        groups = Records.empty(shape, count)
+        groups.values[:] = records.values[:count]
+        records = groups
+    return records, plausible

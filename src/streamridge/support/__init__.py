@@ -1,0 +1,1 @@
+"""What the library and its command both need, and that knows nothing of regression."""

@@ -1,5 +1,0 @@
-"""Choosing alpha and l1 from the summary alone, by K-fold or generalised cross-validation."""
-
-from streamridge.tuning.choice import L1s, Tuning, tune
-
-__all__ = ["L1s", "Tuning", "tune"]
