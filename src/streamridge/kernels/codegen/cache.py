@@ -6,6 +6,7 @@ machine code. This one keeps a checksummed file per kernel and CPU, and treats a
 
 import hashlib
 import pickle
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property
@@ -17,28 +18,40 @@ import numba
 from numba.core.caching import CompileResultCacheImpl, NullCache
 from numba.core.serialize import dumps
 
-from streamridge.files import replace_file
+from streamridge.support.files import replace_file
 
 _DIGEST_BYTES = 32
-_KERNELS = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
+_IMPORT = re.compile(rb"^from streamridge\.([\w.]+) import (\w*)", re.MULTILINE)
 
 
 @cache
-def _source_digest(folder: Path) -> bytes:
-    """Of all the code that may be compiled into a function in this folder."""
-    digest = hashlib.sha256(f"{numba.__version__} {llvmlite.__version__}".encode())
-    for source in sorted({*folder.glob("*.py"), *_KERNELS.rglob("*.py")}):
-        digest.update(source.read_bytes())
-    return digest.digest()
+def _read(source: Path) -> tuple[bytes, list[Path]]:
+    """A file's digest, and the files of this package that it imports from."""
+    text, imported = source.read_bytes(), list[Path]()
+    for module, name in _IMPORT.findall(text):
+        path = _PACKAGE.joinpath(*module.decode().split("."))
+        imported += filter(Path.is_file, [path.with_suffix(".py"), path / "__init__.py", path / f"{name.decode()}.py"])
+    return hashlib.sha256(text).digest(), imported
+
+
+@cache
+def _source_digest(source: Path) -> bytes:
+    """Of all the code that may be compiled into a function in this file. A plugin may use any file in its folder."""
+    sources = [source] if source.is_relative_to(_PACKAGE) else sorted(source.parent.glob("*.py"))
+    for known in sources:  # the list grows as it is gone through
+        sources += [imported for imported in dict.fromkeys(_read(known)[1]) if imported not in sources]
+    versions = f"{numba.__version__} {llvmlite.__version__}".encode()
+    return hashlib.sha256(versions + b"".join(_read(known)[0] for known in sources)).digest()
 
 
 class KernelCache(NullCache):  # type: ignore[misc]
-    """Stores one function's machine code where Numba would, valid until a kernel or a file in its folder changes."""
+    """Stores one function's machine code where Numba would, valid until its file or one that it imports changes."""
 
     def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
         self._function, self._allocates = function, allocates
         # Taken now, since the files may be upgraded under a running process before its first compile.
-        self._sources = _source_digest(Path(function.__code__.co_filename).parent)
+        self._sources = _source_digest(Path(function.__code__.co_filename))
 
     @cached_property
     def _numba(self) -> Any:
