@@ -13,9 +13,10 @@ from llvmlite import ir
 from numba import types
 from numpy.typing import NDArray
 
+from streamridge.kernels import abi
 from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, brief_kernel, helper
 from streamridge.kernels.codegen.emit import F64, I64, VECTOR, Variable, cases, emitted
-from streamridge.kernels.codegen.simd import Number, load_integer, magnitude, smaller
+from streamridge.kernels.codegen.simd import Number, magnitude, smaller
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -32,20 +33,10 @@ _READABLE_BITS = sum(1 << number for number in _READABLE)
 _BYTE = ir.IntType(8)
 _SWAPPED = ord(np.dtype("d").newbyteorder().byteorder)
 
-# Offsets into NumPy's array and dtype structs, which its ABI fixes. Reading them through `id(array)` takes
-# nanoseconds where `array.ctypes` takes a microsecond, and spares a compilation per dtype and layout.
-_DATA, _NDIM, _SHAPE, _STRIDES, _, _DTYPE = (object.__basicsize__ + 8 * field for field in range(6))
-_BYTE_ORDER, _TYPE_NUMBER = object.__basicsize__ + 10, object.__basicsize__ + 12
-
 
 def is_readable(dtype: np.dtype[Any]) -> bool:
     """Whether kernels can read this dtype in place."""
     return dtype.num in _READABLE and dtype.isnative
-
-
-@emitted(types.int64)
-def _small_field(address: Any) -> Any:
-    return address.new(address.builder.zext(address.read(_BYTE).ir, I64))
 
 
 @emitted(types.float64)
@@ -88,18 +79,14 @@ class ArrayLayout(NamedTuple):
 
 @helper
 def layout(array_id: int) -> ArrayLayout:
-    dtype, dimensions = load_integer(array_id + _DTYPE), _small_field(array_id + _NDIM)
-    type_number = load_integer(dtype + _TYPE_NUMBER) & 0xFFFFFFFF
-    readable = _READABLE_BITS >> smaller(type_number, 62) & 1 and _small_field(dtype + _BYTE_ORDER) != _SWAPPED
+    dtype, dimensions = abi.array_dtype(array_id), abi.array_dimensions(array_id)
+    type_number = abi.dtype_number(dtype)
+    readable = _READABLE_BITS >> smaller(type_number, 62) & 1 and abi.dtype_byte_order(dtype) != _SWAPPED
     if not readable or not 1 <= dimensions <= 2:
         return ArrayLayout(-1, 0, 0, 0, 0, 0, 0)
-    start, shape, steps = (
-        load_integer(array_id + _DATA),
-        load_integer(array_id + _SHAPE),
-        load_integer(array_id + _STRIDES),
-    )
-    columns, across = (load_integer(shape + 8), load_integer(steps + 8)) if dimensions == 2 else (1, 0)
-    return ArrayLayout(dimensions, start, type_number, load_integer(shape), load_integer(steps), columns, across)
+    rows, down = abi.array_axis(array_id, 0)
+    columns, across = abi.array_axis(array_id, 1) if dimensions == 2 else (1, 0)
+    return ArrayLayout(dimensions, abi.array_data(array_id), type_number, rows, down, columns, across)
 
 
 @brief_kernel
@@ -119,7 +106,7 @@ def describe(table: Integers, first: int, count: int, array_id: int, one_hot: bo
 
 @brief_kernel
 def _data_address(array_id: int) -> int:
-    return load_integer(array_id + _DATA)
+    return abi.array_data(array_id)
 
 
 def address_of(array: NDArray[Any] | None) -> int:

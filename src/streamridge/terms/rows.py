@@ -9,17 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamridge.kernels import abi
 from streamridge.kernels.codegen.compiler import PythonObject, direct_kernel, helper
-from streamridge.kernels.codegen.simd import at, load_integer, splat
+from streamridge.kernels.codegen.simd import at, splat
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
 from streamridge.kernels.reading.objects import (
     ARRAY,
     INT,
     NONE,
-    TUPLE_ITEMS,
-    TYPE_FIELD,
     Reader,
-    dict_item,
     kind_of,
     read_values,
     reader_of,
@@ -132,14 +130,14 @@ def _expand(program: Program, inputs: Floats, columns: Integers, row: Floats) ->
 @helper
 def _read_field(program: Program, event: int, source: Integers, out: Floats) -> bool:
     """Read a plain number or None, or else the number of a known level, if that is what the event has."""
-    value = dict_item(event, source[_NAME])
+    value = abi.dict_item(event, source[_NAME])
     if value == 0:
         return False
     kind = kind_of(program.reader, value)
     if source[_BY_TEXT] != 0:
-        if kind != INT and load_integer(value + TYPE_FIELD) != program.text_type:
+        if kind != INT and abi.type_of(value) != program.text_type:
             return False
-        value = dict_item(source[_BY_INTEGER if kind == INT else _BY_TEXT], value)
+        value = abi.dict_item(source[_BY_INTEGER if kind == INT else _BY_TEXT], value)
     elif kind == NONE or value == program.true or value == program.false:
         out[0] = np.nan if kind == NONE else 1.0 if value == program.true else 0.0
         return True
@@ -165,7 +163,7 @@ def expand_columns(program: Program, given: PythonObject, inputs: Floats, column
     """Likewise from a tuple with a list or a vector for each input. `inputs` has room for them, row by row."""
     valid, row_step = True, 8 * len(program.sources)
     for number in range(len(program.sources)):
-        column = load_integer(at(given) + TUPLE_ITEMS + 8 * number)
+        column = abi.tuple_item(at(given), number)
         valid = valid and read_values(program.reader, column, len(rows), False, False, at(inputs, 0, number), row_step)
     for r in range(len(rows)):
         valid = valid and _expand(program, inputs[r], columns, rows[r])

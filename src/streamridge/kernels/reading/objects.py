@@ -2,27 +2,18 @@
 
 Plain objects are the usual numbers, ndarrays, ranges, and lists, tuples and dicts of them, of exactly those types.
 Each reader returns False for anything else, and leaves it to `inputs` to convert or to explain. Objects are known by
-their addresses, and may only be read while the GIL is held.
+their addresses, and may not be read by a kernel that has released the GIL.
 """
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
+from streamridge.kernels import abi
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
-from streamridge.kernels.codegen.emit import emitted
-from streamridge.kernels.codegen.simd import (
-    call_python,
-    load,
-    load_first,
-    load_integer,
-    load_scalar,
-    store,
-    store_first,
-)
+from streamridge.kernels.codegen.simd import load, load_first, load_integer, store, store_first
 from streamridge.kernels.columns import FLOAT64, Integers, invalid_lanes, layout, read_number
 
 _PLAIN_TYPES = (type(None), float, np.float64, int, np.int64, np.ndarray, dict, list, tuple, range)
@@ -31,7 +22,6 @@ _CONVERTED_TYPES = (np.float32, bool, np.bool_, Decimal, np.int32, np.int16, np.
 """Numbers that Python is asked to make floats of. Their kinds run from CONVERTED on."""
 OTHER = CONVERTED + len(_CONVERTED_TYPES)
 
-TYPE_FIELD, _BODY, TUPLE_ITEMS = object.__basicsize__ - 8, object.__basicsize__, tuple.__basicsize__
 _INT64 = np.dtype(np.int64).num
 _MOST_SCATTERED_VALUES = 1 << 14  # `pack` reads a larger array quicker, unless its rows are contiguous float64
 
@@ -50,75 +40,59 @@ def reader_of(names: Sequence[str | None]) -> Reader:
     return Reader(_TYPE_ADDRESSES, np.array([0 if name is None else id(name) for name in names], np.int64))
 
 
-def _python_function(name: str) -> Any:
-    return emitted(types.int64)(lambda *arguments: call_python(arguments[0], name, *arguments))
-
-
-_as_long, _new_float, _let_go = map(_python_function, ("PyLong_AsLongLong", "PyNumber_Float", "Py_DecRef"))
-dict_item, _size, _sequence_item = map(_python_function, ("PyDict_GetItem", "PySequence_Size", "PySequence_GetItem"))
-
-
-@emitted(types.int64)
-def _error_occurred(anywhere: Any) -> Any:
-    """Whether the last call into Python failed. The error is cleared."""
-    error = call_python(anywhere, "PyErr_Occurred")
-    call_python(anywhere, "PyErr_Clear")
-    return error
-
-
 @helper
 def kind_of(reader: Reader, given: int) -> int:
-    address, kind = load_integer(given + TYPE_FIELD), 0
+    address, kind = abi.type_of(given), 0
     while kind < OTHER and load_integer(reader.types, kind) != address:
         kind += 1
     return kind
 
 
 @helper
-def _items(kind: int, sequence: int) -> int:
-    """The address of a list's or a tuple's pointers to its items."""
-    return int(load_integer(sequence + _BODY + 8)) if kind == LIST else sequence + TUPLE_ITEMS
+def _item(kind: int, sequence: int, position: int) -> int:
+    """Of a list or a tuple."""
+    return abi.list_item(sequence, position) if kind == LIST else abi.tuple_item(sequence, position)
 
 
 @helper
 def length_of(reader: Reader, given: int) -> int:
     """Of an ndarray, a list or a tuple, and otherwise 0."""
     kind = kind_of(reader, given)
-    return layout(given).rows if kind == ARRAY else load_integer(given + _BODY) if kind in (LIST, TUPLE) else 0
+    return layout(given).rows if kind == ARRAY else abi.item_count(given) if kind in (LIST, TUPLE) else 0
 
 
 @helper
 def _read_scalar(reader: Reader, given: int, as_integer: bool, out: int) -> bool:
     kind = kind_of(reader, given)
     if kind in (FLOAT, NUMPY_FLOAT):
-        store(load_scalar(given + _BODY), out)
+        store(abi.float_value(given), out)
         return not as_integer
     if CONVERTED <= kind < OTHER and not as_integer:
-        widened = _new_float(given)
+        widened = abi.new_float(given)
         if widened == 0:
-            return not _error_occurred(given)
-        store(load_scalar(widened + _BODY), out)
-        _let_go(widened)
+            return not abi.error_occurred(given)
+        store(abi.float_value(widened), out)
+        abi.let_go(widened)
         return True
     if kind not in (INT, NUMPY_INT):
         return False
-    whole = _as_long(given) if kind == INT else load_integer(given + _BODY)
+    whole = abi.integer_value(given) if kind == INT else abi.numpy_integer(given)
     if as_integer:
         store(whole, out)
     else:
         store(np.float64(whole), out)
-    return not (whole == -1 and _error_occurred(given))
+    return not (whole == -1 and abi.error_occurred(given))
 
 
 @helper
 def _read_range(reader: Reader, given: int, count: int, out: int, step: int) -> bool:
-    valid = _size(given) == count
+    valid = abi.sequence_length(given) == count
     for place in (0, count - 1):
         if valid:
-            item = _sequence_item(given, place)
+            item = abi.new_sequence_item(given, place)
             valid = _read_scalar(reader, item, True, out + place * step) and load_integer(out + place * step) >= 0
-            _let_go(item)
-    if _error_occurred(given) or not valid:
+            abi.let_go(item)
+    if abi.error_occurred(given) or not valid:
         return False
     first = load_integer(out)
     stride = (load_integer(out + (count - 1) * step) - first) // (count - 1) if count > 1 else 0
@@ -144,9 +118,9 @@ def read_values(reader: Reader, given: int, count: int, as_integers: bool, repea
     if kind == RANGE:
         return as_integers and _read_range(reader, given, count, out, step)
     if kind in (LIST, TUPLE):
-        items, valid = _items(kind, given), load_integer(given + _BODY) == count
+        valid = abi.item_count(given) == count
         for place in range(count):
-            valid = valid and _read_scalar(reader, load_integer(items + 8 * place), as_integers, out + place * step)
+            valid = valid and _read_scalar(reader, _item(kind, given, place), as_integers, out + place * step)
         return bool(valid)
     if not (repeat and _read_scalar(reader, given, as_integers, out)):
         return False
@@ -185,14 +159,14 @@ def read_rows(
     if not one_row and length_of(reader, given) != n:
         return False
     for r in range(n):
-        source, row = given if one_row else load_integer(_items(kind, given) + 8 * r), target + r * row_step
+        source, row = given if one_row else _item(kind, given, r), target + r * row_step
         if kind_of(reader, source) != DICT:
             if not read_values(reader, source, count, False, False, row, 8):
                 return False
             continue
         for j in range(count):
             name = load_integer(reader.names, first + j)
-            value = dict_item(source, name) if name != 0 else 0
+            value = abi.dict_item(source, name) if name != 0 else 0
             if value == 0 or not _read_scalar(reader, value, False, row + 8 * j):
                 return False
     return True
