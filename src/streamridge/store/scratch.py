@@ -1,11 +1,13 @@
-"""Scratch space for the live loop's kernels.
+"""Scratch space for the live loop's kernels. It belongs to a thread, so that models stay small.
 
-A brief call keeps the GIL from start to end, so all models and threads can share one space, and stay small.
+A signal handler runs on the thread that it interrupts, but only while that runs Python. So a thread's scratch space is
+good for one call of a kernel that runs no Python, and holds nothing from one call to the next. Space that is needed
+for longer is popped from a list of idle ones, which makes it the caller's alone until it is put back.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 
 from streamridge.kernels.columns import Floats, address_of, aligned_zeros
 from streamridge.kernels.record import shape_of
@@ -14,6 +16,7 @@ from streamridge.kernels.summing.gram import Workspace, new_workspace
 from streamridge.store.bank import NARROW_COLUMNS
 
 _WIDEST = shape_of(NARROW_COLUMNS - 2, 1)
+_of_thread = threading.local()
 
 
 class Scratch:
@@ -25,16 +28,18 @@ class Scratch:
         self.address = address_of(self._values)
 
 
-shared_scratch = cache(Scratch)
-_idle: list[Scratch] = []
+def thread_scratch() -> Scratch:
+    """Ask for it at each call: it goes when its thread does."""
+    try:
+        scratch: Scratch = _of_thread.scratch
+    except AttributeError:
+        scratch = vars(_of_thread).setdefault("scratch", Scratch())  # a signal handler may have made one meanwhile
+    return scratch
+
+
+shared_scratch = thread_scratch
 
 
 @contextmanager
 def own_scratch() -> Iterator[Scratch]:
-    """For a long call, which lets go of the GIL."""
-    try:
-        scratch = _idle.pop()
-    except IndexError:
-        scratch = Scratch()
-    yield scratch
-    _idle.append(scratch)
+    yield thread_scratch()
