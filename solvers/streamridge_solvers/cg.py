@@ -18,6 +18,7 @@ class ConjugateGradient:
     tolerance: float = 1e-13
     max_iterations: int | None = None
     name = "cg"
+    nonnegative = False
 
     def solve(self, problem: Problem) -> Solution:
         cross, warm_start = problem.cross.T.copy(), problem.warm_start

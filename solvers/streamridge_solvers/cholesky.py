@@ -66,6 +66,7 @@ class Cholesky:
     """
 
     name = "cholesky"
+    nonnegative = False
     stack_method = StackMethod(_factorise, _substitute)
 
     def solve(self, problem: Problem) -> Solution:

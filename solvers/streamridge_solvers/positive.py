@@ -13,6 +13,7 @@ class Positive:
     """
 
     name = "positive"
+    nonnegative = True
     takes_l1 = True
 
     def solve(self, problem: Problem) -> Solution:

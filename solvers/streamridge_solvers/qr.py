@@ -12,6 +12,7 @@ class QR:
     """
 
     name = "qr"
+    nonnegative = False
 
     def solve(self, problem: Problem) -> Solution:
         from scipy.linalg import qr_multiply, solve_triangular  # slow to import, and all plugins are imported

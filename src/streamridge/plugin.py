@@ -67,7 +67,7 @@ class Factor(NamedTuple):
         return rows[:, :p].T
 
 
-class Equations(Protocol):
+class ProblemSource(Protocol):
     """What a problem is made from."""
 
     scales: Floats
@@ -111,7 +111,7 @@ class Problem:
 
     def __init__(
         self,
-        equations: Equations,
+        equations: ProblemSource,
         alpha: Sequence[float],
         last_coef: Floats | None,
         l1: Sequence[float] | None = None,

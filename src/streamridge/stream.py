@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streamridge.analysis.inference.intervals import Interval
 from streamridge.analysis.tuning import L1s, Tuning, tune
 from streamridge.errors import ClockError, NoDataError, SolverError
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import read_features
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.predicting.predict import SOLVED, STAMP
 from streamridge.learning import intake
 from streamridge.learning.admission import Receipt
 from streamridge.learning.learner import Learner
@@ -23,10 +23,8 @@ from streamridge.model import RidgeModel
 from streamridge.options import Options
 from streamridge.plugin import Solver
 from streamridge.predicting.rows import PlainPredictor, predict_table
-from streamridge.solving.cohorts import CohortFit
 from streamridge.solving.requests import Errors, fit_stream, is_clustered
 from streamridge.solving.selection import select
-from streamridge.solving.sheet import Sheet
 from streamridge.store.state import ONLY_KEY, State
 from streamridge.terms import Term
 
@@ -63,9 +61,8 @@ class StreamingRidge(Learner):
 
     _kind = "stream"
     _model: Callable[[], RidgeModel | None] = staticmethod(lambda: None)
-    """Gives the fit of `_model_version` of the state. One that is quick to make again is held only weakly."""
+    """Gives the fit of `_model_version` of the state, for as long as anyone else holds it."""
     _model_version = -1
-    _last_coef: Floats | None = None
     _predictor: PlainPredictor | None = None
     _first_try: PlainPredictor | None = None
     """A predictor knows when it is stale, so it is tried without the lock. `update_one` spares the next call that."""
@@ -172,39 +169,28 @@ class StreamingRidge(Learner):
             chosen = select(features, schema, options)
             schema, options, cohorts = chosen.schema, chosen.options, list(map(chosen.of_cohort, cohorts))
             return RidgeModel(schema, options, fit_stream(cohorts, schema, options, l1, clustered, None))
-        return self._model_of(sheet, fit_stream(cohorts, schema, options, l1, clustered, self._warm_start(sheet)))
-
-    def _warm_start(self, sheet: Sheet) -> Floats | None:
-        last_coef = self._last_coef
-        return last_coef if last_coef is not None and last_coef.shape == (sheet.schema.k, sheet.schema.p) else None
-
-    def _model_of(self, sheet: Sheet, fits: list[CohortFit]) -> RidgeModel:
-        """The next solve starts from it."""
-        model = RidgeModel(sheet.schema, sheet.options, fits)
-        is_whole = len(fits[0].targets) == sheet.schema.k
-        self._last_coef = model._lines.coefs[0] if is_whole else np.nan_to_num(model._lines.coefs[0])
-        return model
+        fits = fit_stream(cohorts, schema, options, l1, clustered, sheet.warm_start.coef(schema))
+        sheet.warm_start.keep(fits)
+        return RidgeModel(schema, options, fits)
 
     def _solved(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> RidgeModel:
         usual, version = alpha is None and solver is None, self._state.ledger.version(0)
         if usual and self._model_version == version and (latest := self._model()) is not None:
             return latest
         sheet = self._flushed_sheet(alpha, solver)
-        model = self._model_of(sheet, sheet.fit(ONLY_KEY, self._warm_start(sheet)))
+        model = RidgeModel(sheet.schema, sheet.options, sheet.fit(ONLY_KEY))
         if usual:
-            self._model = weakref.ref(model) if sheet.solve_stacked(ONLY_KEY) else lambda: model
-            self._model_version = version
+            self._model, self._model_version = weakref.ref(model), version
         return model
 
     def _fresh_predictor(self) -> PlainPredictor:
-        """Under the lock. It makes no model if it can do without."""
-        state, sheet, predictor = self._state, self._flushed_sheet(), self._predictor
-        if sheet.solve_stacked(ONLY_KEY):
-            plans, stamps = sheet.answers.plans, sheet.answers.stamps
-        else:
-            plans, stamps = self._solved()._plans, np.array([(state.ledger.version(0), SOLVED)], STAMP)
+        """Under the lock."""
+        (sheet, is_solved), predictor = self._answered(ONLY_KEY), self._predictor
+        if not is_solved:
+            raise sheet.why_unsolved(0)
+        plans, stamps = sheet.answers.plans, sheet.answers.stamps
         if predictor is None or predictor.arguments.plans is not plans:
-            self._predictor = predictor = PlainPredictor(state.schema, plans, stamps, state.ledger.accounts)
+            self._predictor = predictor = PlainPredictor(sheet.schema, plans, stamps, self._state.ledger.accounts)
         return predictor
 
     def predict(self, X: Any) -> Floats:
@@ -229,6 +215,14 @@ class StreamingRidge(Learner):
             whole._first_try = predictor = whole._fresh_predictor()
             prediction = predictor.one(x)
         return self.solve().predict_one(x) if prediction is None else prediction
+
+    def predict_sd(self, X: Any) -> Floats:
+        """`solve().predict_sd(X)`: how uncertain each prediction is as the mean of such rows."""
+        return self.solve().predict_sd(X)
+
+    def predict_interval(self, X: Any, level: float = 0.95, *, weights: Any = None) -> Interval:
+        """`solve().predict_interval(...)`: bounds that should hold each row's actual value."""
+        return self.solve().predict_interval(X, level, weights=weights)
 
     def tune(self, alphas: ArrayLike | None = None, per_target: bool = False, *, l1s: L1s = None) -> Tuning:
         """Find the alpha that should predict best: by cross-validation on the `folds`, or its generalised form.

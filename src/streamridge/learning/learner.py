@@ -15,6 +15,7 @@ from streamridge.inputs.screening import valid_time
 from streamridge.inputs.times import as_seconds
 from streamridge.inputs.vectors import as_vector, shown
 from streamridge.kernels.admitting.ledger import LATEST_TIME
+from streamridge.kernels.columns import Integers
 from streamridge.options import STRUCTURAL, Options
 from streamridge.plugin import Solver
 from streamridge.solving.sheet import Sheet
@@ -54,22 +55,28 @@ class Learner(Storable):
             raise NoDataError(NO_ROWS_YET)
         return self._of(copy)
 
-    def _flushed_sheet(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> Sheet:
-        """Get ready to solve, under the lock: by the model's own sheet, or by a new one for other settings."""
+    def _own_sheet(self) -> Sheet:
         state, sheet = self._state, self._sheet
-        if not state.has_columns:
-            raise NoDataError(NO_ROWS_YET)
-        state.flush()
-        if alpha is not None or solver is not None:
-            overrides: dict[str, Any] = {"alpha": alpha, "solver": solver}
-            return self._new_sheet(replace(state.options, **{k: v for k, v in overrides.items() if v is not None}))
         if sheet is None or sheet.schema is not state.schema or sheet.options is not state.options:
-            self._sheet = sheet = self._new_sheet(state.options)
+            if not state.has_columns:
+                raise NoDataError(NO_ROWS_YET)
+            self._sheet = sheet = Sheet(state, state.options, sheet and sheet.warm_start)
         return sheet
 
-    def _new_sheet(self, options: Options) -> Sheet:
-        state = self._state
-        return Sheet(state.schema, options, state.objective, state.store, keyed=state.keys is not None)
+    def _answered(self, keys: Integers) -> tuple[Sheet, bool]:
+        """Get ready to predict, under the lock. Returns too whether all these keys are SOLVED."""
+        sheet = self._own_sheet()
+        return sheet, sheet.answer(keys)
+
+    def _flushed_sheet(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> Sheet:
+        """Get ready to solve, under the lock: by the model's own sheet, or by a new one for other settings."""
+        sheet = self._own_sheet()
+        sheet.flush()
+        if alpha is None and solver is None:
+            return sheet
+        overrides: dict[str, Any] = {"alpha": alpha, "solver": solver}
+        options = replace(sheet.options, **{name: value for name, value in overrides.items() if value is not None})
+        return Sheet(self._state, options, sheet.warm_start)
 
     @property
     def options(self) -> Options:

@@ -13,6 +13,13 @@ def _takes_l1(solver: Solver) -> bool:
     return bool(getattr(solver, "takes_l1", False))
 
 
+def is_bounded(solver: str | Solver) -> bool:
+    """Whether its answers may differ from the plain ridge fit. One that does not say may bound them."""
+    if isinstance(solver, str):
+        return solver != "auto" and is_bounded(find_solver(solver))
+    return bool(getattr(solver, "nonnegative", True))
+
+
 def l1_solver(solver: str | Solver) -> Solver:
     if isinstance(solver, str):
         solver = find_solver("cd" if solver == "auto" else solver)

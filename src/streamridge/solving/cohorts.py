@@ -16,6 +16,8 @@ from streamridge.solving.fit import Fit, fit
 from streamridge.solving.system import System
 from streamridge.store.records import Cohort, Moments
 
+ALL_FORGOTTEN = "no data: every row has been forgotten or has no weight; update with more rows"
+
 
 class CohortFit(NamedTuple):
     targets: list[int]
@@ -76,7 +78,7 @@ def fit_cohorts(
 
     def fit_of(targets: list[int], moments: Moments) -> CohortFit:
         if not moments.weight > 0:
-            raise NoDataError("no data: every row has been forgotten or has no weight; update with more rows")
+            raise NoDataError(ALL_FORGOTTEN)
         start = last_coef if last_coef is None or len(targets) == schema.k else last_coef[targets]
         own_alphas, own_l1 = [alphas[t] for t in targets], [l1[t] for t in targets] if l1 else ()
         return CohortFit(targets, fit(System(moments, objective), own_alphas, options.solver, start, own_l1))

@@ -4,7 +4,7 @@ Stale keys are solved side by side if the solver has a `stack_method`. Any that 
 another solver, are solved alone.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
@@ -23,7 +23,7 @@ from streamridge.kernels.storing.gaps import mark_holders
 from streamridge.kernels.storing.slots import ALL_FOLDS, POOL
 from streamridge.options import Options
 from streamridge.plugin import Solver, StackMethod, find_solver
-from streamridge.solving.cohorts import CohortFit, Lines, fit_cohorts
+from streamridge.solving.cohorts import ALL_FORGOTTEN, CohortFit, Lines, fit_cohorts
 from streamridge.solving.fit import Fit
 from streamridge.solving.inverse import probes
 from streamridge.solving.stacked import (
@@ -35,7 +35,8 @@ from streamridge.solving.stacked import (
     work_per_key,
 )
 from streamridge.store.bank import NARROW_COLUMNS, Bank
-from streamridge.store.scratch import shared_scratch
+from streamridge.store.scratch import thread_scratch
+from streamridge.store.state import State
 from streamridge.store.store import Store
 
 _FEW_KEYS = 4
@@ -83,15 +84,40 @@ def first_solver(options: Options) -> Solver:
     return find_solver("cholesky" if solver == "auto" else solver) if isinstance(solver, str) else solver
 
 
-class Sheet:
-    """For one schema and one set of options. Nothing may be staged while it is used."""
+class WarmStart:
+    """A stream's last coefficients, whichever solver and alpha gave them."""
 
-    def __init__(self, schema: Schema, options: Options, objective: Objective, store: Store, keyed: bool) -> None:
-        self.schema, self.options, self.objective, self._store = schema, options, objective, store
+    _fits: Sequence[tuple[list[int], Floats]] = ()
+
+    def keep(self, fits: list[CohortFit]) -> None:
+        self._fits = [(targets, fit.coef) for targets, fit in fits]
+
+    def coef(self, schema: Schema) -> Floats | None:
+        """(k, p), unless the features have changed since."""
+        if not self._fits or self._fits[0][1].shape[1] != schema.p:
+            return None
+        if len(self._fits[0][0]) == schema.k:
+            return self._fits[0][1]
+        coef = np.zeros((schema.k, schema.p))
+        for targets, own in self._fits:
+            coef[targets] = own
+        return coef
+
+
+class Sheet:
+    """For a state's present schema, and one set of options. Only `answer` may be called while rows are staged."""
+
+    def __init__(self, state: State, options: Options, warm_start: WarmStart | None = None) -> None:
+        schema, objective, store = state.schema, state.objective, state.store
+        self.schema, self.options, self.objective, self._state, self._store = schema, options, objective, state, store
+        self.warm_start = warm_start or WarmStart()
         self._question = question_for(schema, options, objective, store.borrow)
         self._store_question = _in_store_columns(self._question, store)
         self._places, self._work_per_key = store.features, work_per_key(store.complete.shape)
-        self._is_tolerant = keyed and options.on_invalid == "skip"  # a stream's `fit` needs an answer for each target
+        self._is_keyed = state.keys is not None
+        self._is_tolerant = self._is_keyed and options.on_invalid == "skip"  # `fit` needs an answer for each target
+        self._latest_fits: tuple[int, list[CohortFit]] = -1, []
+        """A stream's, if they were found alone, with their version."""
         self.answers = new_answers(0, schema.p, schema.k)
         self.failures: dict[int, Exception] = {}
         """Why each key that FAILED did."""
@@ -116,7 +142,7 @@ class Sheet:
                 mark_holders(bank.slots, store.ledger.books, np.full(len(keys), POOL), marks)
         return marks
 
-    def solve_stacked(self, keys: Integers) -> bool:
+    def _solve_stacked(self, keys: Integers) -> bool:
         """The quick way to bring a few keys up to date. False unless all of them are then SOLVED."""
         store, question = self._store, self._store_question
         if question is None:
@@ -126,25 +152,34 @@ class Sheet:
             self._solve_stale(keys)
             return not np.count_nonzero(self.answers.stamps["state"][keys] != SOLVED)
         slots, books = store.complete.slots, store.ledger.books
-        return not solve_keys(slots, books, question, self._places, self.answers, keys, shared_scratch().address, False)
+        return not solve_keys(slots, books, question, self._places, self.answers, keys, thread_scratch().address, False)
 
-    def fit(self, keys: Integers, last_coef: Floats | None) -> list[CohortFit]:
-        """One key's fits, with the moments that their statistics need."""
+    def flush(self) -> None:
+        self._state.flush()
+
+    def answer(self, keys: Integers) -> bool:
+        """Get these keys' plans ready to predict by, and return whether all of them are SOLVED."""
+        self.flush()
+        return self.refresh(keys)
+
+    def fit(self, keys: Integers) -> list[CohortFit]:
+        """A stream's fits, with the moments that their statistics need."""
         key = keys.item()
+        if not self._solve_stacked(keys):
+            return self._fit_alone(key)
         cohorts = self._store.cohorts(key)
-        if not self.solve_stacked(keys):
-            return fit_cohorts(cohorts, self.schema, self.objective, self.options, last_coef)
         alphas, name = self.schema.alphas(self.options.alpha), first_solver(self.options).name
         fits = []
         for targets, [moments] in cohorts:
             pairs, outcomes = self.answers.pairs[key].take(targets, 0), self.answers.outcomes[key].take(targets, 0)
             own_alphas = [alphas[target] for target in targets]
             fits.append(CohortFit(targets, Fit(moments, self.objective, own_alphas, pairs, outcomes, name)))
+        self.warm_start.keep(fits)
         return fits
 
     def refresh(self, keys: Integers) -> bool:
         """Bring any number of keys up to date, and return whether all of them are SOLVED."""
-        if len(keys) * self._work_per_key < 2 * WORK_PER_THREAD and self.solve_stacked(keys):
+        if len(keys) * self._work_per_key < 2 * WORK_PER_THREAD and self._solve_stacked(keys):
             return True
         self._make_room()
         self._solve_stale(keys)
@@ -193,9 +228,20 @@ class Sheet:
             bank.answer(keys, self.answers, self._is_tolerant, states)
         self.answers.stamps["state"][keys[states == SOLVED]] = SOLVED
 
+    def _fit_alone(self, key: int) -> list[CohortFit]:
+        version = self._store.ledger.version(key)
+        if self._latest_fits[0] == version:
+            return self._latest_fits[1]
+        start = self.warm_start.coef(self.schema)
+        fits = fit_cohorts(self._store.cohorts(key), self.schema, self.objective, self.options, start)
+        if not self._is_keyed:
+            self._latest_fits = version, fits
+            self.warm_start.keep(fits)
+        return fits
+
     def _solve_alone(self, key: int) -> None:
         try:
-            fits = fit_cohorts(self._store.cohorts(key), self.schema, self.objective, self.options)
+            fits = self._fit_alone(key)
         except (ClockError, NoDataError, SolverError) as error:
             self.failures[key] = error.with_traceback(None)
             self.answers.stamps["state"][key] = FAILED
@@ -219,7 +265,9 @@ class Sheet:
 
     def why_unsolved(self, key: int) -> Exception:
         if self.answers.stamps["state"][key] == FAILED:
-            return self.failures[key]
+            return self.failures[key].with_traceback(None)  # or each raising would add to it
+        if not self._is_keyed:
+            return NoDataError(ALL_FORGOTTEN)
         return NoDataError(
             "no data: it has no rows, or they have all been forgotten or have no weight; update it first"
         )

@@ -15,7 +15,7 @@ from streamridge.kernels.storing.slots import POOL, Slots
 from streamridge.kernels.threads import run_tasks
 from streamridge.store.ledger import Ledger
 from streamridge.store.records import Records, column_origins
-from streamridge.store.scratch import own_scratch, shared_scratch
+from streamridge.store.scratch import thread_scratch
 from streamridge.store.store import Store, Targets
 
 WORK_PER_THREAD = 1 << 17
@@ -44,14 +44,13 @@ def solve_slots(
     """Like `solve_keys`, on as many threads as are worthwhile."""
     work = len(keys) * work_per_key(slots.shape)
     if work < WORK_PER_THREAD:
-        solve_keys(slots, books, question, places, answers, keys, shared_scratch().address, False)
+        solve_keys(slots, books, question, places, answers, keys, thread_scratch().address, False)
         return
     tasks = iter([keys[start : start + _KEYS_PER_TASK] for start in range(0, len(keys), _KEYS_PER_TASK)])
 
     def take_tasks(_: Integers) -> None:
-        with own_scratch() as scratch:
-            for some in tasks:
-                solve_keys(slots, books, question, places, answers, some, scratch.address, True)
+        for some in tasks:
+            solve_keys(slots, books, question, places, answers, some, thread_scratch().address, True)
 
     run_tasks(take_tasks, work // WORK_PER_THREAD, question.objective.threads)
 
@@ -82,7 +81,7 @@ class CohortBank:
 
     def answer(self, keys: Integers, answers: Answers, tolerant: bool, states: Integers) -> None:
         """Solve these keys, and `join_cohort` to their answers."""
-        store, scratch = self._store, shared_scratch().address
+        store, scratch = self._store, thread_scratch().address
         totalled = np.append(POOL, keys) if store.borrow else keys
         for number, (bank, origins) in enumerate(self._sources):
             add_totals(bank.slots, store.ledger.books, totalled, origins, self._slots, number == 0, scratch)

@@ -93,6 +93,11 @@ def scratch_length(shape: Shape) -> int:
 
 
 @helper
+def with_alphas(question: Question, alphas: Floats) -> Question:
+    return Question(question.objective, alphas, question.factorise, question.substitute, question.probe, 0.0)
+
+
+@helper
 def _norm(values: View, count: int) -> Number:
     squares = splat(0.0)
     for j in range(count):
