@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("streams.agreement", "streams.game")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():

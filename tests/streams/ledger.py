@@ -1,6 +1,5 @@
-"""A brute-force stream that keeps every row, and seeded scripts of steps to play against it and the library."""
+"""Kinds of stream, and seeded rows to feed them."""
 
-from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -10,12 +9,13 @@ import polars as pl
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from oracles import batch_fit
 from streamridge import Decay, KeyedRidge, StreamingRidge, Window
+from streamridge.terms import Category, Cross, Cyclic, Filled, Hashed, Spline
 
 ALPHA = 0.5
 START = 1_700_000_000.0
 NUMERIC = ("a", "b", "c")
+TERMS = (Spline("a", [-1, 1]), Filled("b"), Cyclic("c", 3), Cross(Category("shop"), "c"), Hashed("shop", 2))
 MEMORIES = {
     "everything": None,
     "row-decay": Decay(40),
@@ -47,6 +47,8 @@ class Row(NamedTuple):
     weight: float
     time: float
     key: object
+    fold: int | None = None
+    offset: int | None = None
 
     @property
     def is_valid(self):
@@ -60,46 +62,23 @@ class Setup(NamedTuple):
     categorical: bool = False
     folds: int | None = None
     k: int = 1
+    borrow: float = 0
+    terms: bool = False
+    numeric: tuple = NUMERIC
 
     @property
     def timed(self):
         return self.memory is not None and self.memory.timed
 
-    def model(self, **options):
-        options = {"on_invalid": "skip", "categorical": ["shop"] * self.categorical} | options
-        ridge = StreamingRidge(ALPHA, memory=self.memory, folds=self.folds, **options)
-        return KeyedRidge(ridge) if self.keyed else ridge
-
-
-@dataclass
-class Ledger:
-    setup: Setup
-    rows: list = field(default_factory=list)
-    n_refused: int = 0
-
-    def learn(self, rows):
-        self.rows += [row for row in rows if row.is_valid]
-        self.n_refused += sum(not row.is_valid for row in rows)
-
     @property
-    def levels(self):
-        return sorted({row.x["shop"] for row in self.rows}) if self.setup.categorical else []
+    def has_shops(self):
+        return self.categorical or self.terms
 
-    def design(self, rows):
-        levels = self.levels
-        return np.array([[*map(row.x.get, NUMERIC), *(row.x["shop"] == level for level in levels)] for row in rows])
-
-    def fit(self, key):
-        """(coef, intercept) with a row for each target, which is NaN if it has no data."""
-        rows = [row for row in self.rows if row.key == key]
-        positions = [row.time for row in rows] if self.setup.timed else range(len(rows))
-        weights = remembered(self.setup.memory, positions) * [row.weight for row in rows]
-        X, fits = self.design(rows), []
-        for y in np.array([row.y for row in rows]).T:
-            known = ~np.isnan(y) & (weights > 0)
-            nothing = np.full(X.shape[1], np.nan), np.nan
-            fits.append(batch_fit(X[known], y[known], ALPHA, weights[known]) if known.any() else nothing)
-        return tuple(map(np.array, zip(*fits, strict=True)))
+    def model(self, **options):
+        declared = {"terms": TERMS} if self.terms else {"categorical": ["shop"] * self.categorical}
+        options = {"on_invalid": "skip"} | declared | options
+        ridge = StreamingRidge(ALPHA, memory=self.memory, folds=self.folds, **options)
+        return KeyedRidge(ridge, self.borrow) if self.keyed else ridge
 
 
 class Source:
@@ -118,9 +97,9 @@ class Source:
     def _row(self, weighted, dirty, late):
         rng, setup = self.rng, self.setup
         self.clock, self.drawn = self.clock + rng.integers(3), self.drawn + 1
-        values = rng.normal(size=3) * (rng.random(3) < 0.7)
-        x = dict(zip(NUMERIC, values.tolist(), strict=True))
-        if setup.categorical:
+        values = rng.normal(size=len(setup.numeric)) * (rng.random(len(setup.numeric)) < 0.7)
+        x = dict(zip(setup.numeric, values.tolist(), strict=True))
+        if setup.has_shops:
             x["shop"] = "mzakc"[rng.integers(min(5, 1 + self.drawn // 8))]
         y = (values[0] - values[1] + 3 + rng.normal(size=setup.k)).tolist()
         weight = float(rng.choice([0, 0.5, 1, 3])) if weighted else 1.0
@@ -134,7 +113,7 @@ class Source:
                 weight = -1.0
             case 5 if setup.timed:
                 time *= 1000
-            case 6 if setup.categorical:
+            case 6 if setup.has_shops:
                 x["shop"] = None
         return Row(x, y, weight, time, ["p", 7, "q"][rng.integers(3)] if setup.keyed else None)
 
@@ -142,10 +121,10 @@ class Source:
         """The rows' features in a form picked at random, with the columns shuffled where they have names."""
         names = self.rng.permutation(list(rows[0].x)).tolist() if not named else list(rows[0].x)
         columns = {name: [row.x[name] for row in rows] for name in names}
-        form = self.rng.integers(5 if named or self.setup.categorical else 9)
+        form = self.rng.integers(5 if named or self.setup.has_shops else 9)
         if form < 5:
             return [dict, pd.DataFrame, pl.DataFrame, pa.table, lambda _: [row.x for row in rows]][form](columns)
-        array = np.array([[row.x[name] for name in NUMERIC] for row in rows])
+        array = np.array([[row.x[name] for name in self.setup.numeric] for row in rows])
         return [np.asarray, np.asfortranarray, csr_array, csr_array][form - 5](array)
 
     def arguments(self, rows, named):
