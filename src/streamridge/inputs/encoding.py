@@ -18,8 +18,9 @@ from streamridge.inputs.vectors import Vector
 from streamridge.kernels.columns import LARGEST_VALUE, Block, Integers
 from streamridge.terms.base import Factor, Reading
 from streamridge.terms.categories import Category, Hashed
-from streamridge.terms.coding import coded_features, is_better_coded
-from streamridge.terms.expansion import Inputs, dense_features, is_better_sparse, sparse_features
+from streamridge.terms.costs import is_better_coded, is_better_sparse
+from streamridge.terms.cyclic import Cyclic
+from streamridge.terms.expansion import Inputs
 
 _SCANNED_CELLS = 1 << 16
 
@@ -105,11 +106,11 @@ class Features:
         self.sparse, is_sparse = None, is_better_sparse(layout, schema.k, length)
         if layout.numbers_lead and not is_sparse:  # their blocks stay whole, which kernels read faster
             others, inputs = layout.places[len(layout.numbers) :], self._inputs(schema, with_numbers=False)
-            return [*self._numbers.blocks, *dense_features(others, inputs, length, threads)]
+            return [*self._numbers.blocks, *schema.expansion.dense(others, inputs, length, threads)]
         inputs = self._inputs(schema)
         if not is_sparse:
-            return dense_features(layout.places, inputs, length, threads)
-        self.sparse = sparse_features(layout, inputs, length, threads)
+            return schema.expansion.dense(layout.places, inputs, length, threads)
+        self.sparse = schema.expansion.sparse(inputs, length, threads)
         return []
 
     def batch(self, schema: Schema, targets: list[Vector], rows: Rows, keys: int, threads: int) -> Batch:
@@ -117,7 +118,7 @@ class Features:
         if schema.is_plain or not is_better_coded(schema.layout, schema.k, rows.count, keys):
             dense = self.blocks(schema, threads)
             return Batch(dense, self.sparse, targets, rows)
-        dense, coding = coded_features(schema.layout, self._inputs(schema), rows.length, threads)
+        dense, coding = schema.expansion.coded(self._inputs(schema), rows.length, threads)
         return Batch(dense, None, targets, rows, coding=coding)
 
     def _inputs(self, schema: Schema, with_numbers: bool = True) -> Inputs:
@@ -135,6 +136,8 @@ class Features:
             values = values.recoded(schema.level_numbers[factor.name])
         elif isinstance(factor, Hashed):
             values = np.append(factor.buckets(values.values), -1)[values.codes]
+        elif isinstance(factor, Cyclic) and factor.time_zone:
+            values = factor.all_on_wall_clock(values)
         return np.asarray(values)
 
     def faults(self) -> Iterator[Fault]:

@@ -1,6 +1,5 @@
 """The features of one event, or of a few rows. For so few, a kernel and plain Python are far quicker than NumPy."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -11,14 +10,13 @@ from streamridge.inputs.fields import field_of
 from streamridge.inputs.labels import as_label, level_text
 from streamridge.inputs.readings import event_time, is_missing_number
 from streamridge.inputs.times import seconds_of
-from streamridge.inputs.vectors import ABSENT, Vector, as_number, is_null
+from streamridge.inputs.vectors import ABSENT, Vector, as_number, as_numbers, is_null
 from streamridge.kernels.admitting.ledger import LATEST_TIME
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
 from streamridge.terms.base import Factor, Level
-from streamridge.terms.categories import Category, Hashed, Indicators
+from streamridge.terms.categories import Hashed, Indicators
 from streamridge.terms.cyclic import Cyclic
-from streamridge.terms.layout import Layout
-from streamridge.terms.rows import LevelNumbers, expand_columns, expand_event, program_for
+from streamridge.terms.expansion import Expansion
 
 FieldReader = Callable[[dict[Any, Any]], float]
 """Takes one factor's value from an event."""
@@ -26,7 +24,6 @@ Numberer = Callable[[Any], int | None]
 """The number of a value's level or bucket, or None if it has none."""
 
 _NULL = float("nan")
-_SMALL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # which a float holds exactly
 
 
 class _Unusual(Exception):
@@ -40,68 +37,40 @@ class RowEncoder:
     """
 
     def __init__(
-        self, layout: Layout, level_numbers: Mapping[str, Mapping[Level, int]], time_unit: str, nested: bool
+        self, expansion: Expansion, level_numbers: Mapping[str, Mapping[Level, int]], time_unit: str, nested: bool
     ) -> None:
-        def is_compiled(factor: Factor) -> bool:
-            return not (isinstance(factor, Hashed) or factor.reads == "time" or (nested and "." in factor.name))
-
-        self.factors = factors = sorted(dict.fromkeys([*layout.numbers, *layout.derived]), key=is_compiled)
-        self._levels: dict[Factor, LevelNumbers] = {
-            factor: _by_text_and_integer(level_numbers[factor.name])
-            for factor in factors
-            if isinstance(factor, Category)
-        }
+        self._program, self._width = expansion.whole, expansion.layout.width
+        self.factors = factors = self._program.inputs
         self._numberers = [_numberer(factor, level_numbers) for factor in factors]
-        readers = [_reader(*pair, time_unit, nested) for pair in zip(factors, self._numberers, strict=True)]
-        self._attempts = readers[: len(factors) - sum(map(is_compiled, factors))], readers
-        self._program, self._in_order = program_for(layout, factors, self._levels), np.arange(layout.width)
+        self._readers = [_reader(*pair, time_unit, nested) for pair in zip(factors, self._numberers, strict=True)]
         self.reads_times = any(factor.reads == "time" for factor in factors)
 
     def event(self, event: Any, columns: Integers | None = None, width: int = 0) -> Floats | None:
-        """From a dict. The kernel first tries to read most fields itself."""
+        """From a dict."""
         if type(event) is not dict:
             return None
-        if columns is None:
-            columns, width = self._in_order, len(self._in_order)
-        row = np.empty(width)
+        grid, row = np.empty(self._program.lines), np.zeros(self._width if columns is None else width)
         try:
-            for readers in self._attempts:
-                given: Any = []
-                for read in readers:
-                    given.append(read(event))
-                if expand_event(self._program, event, given, len(given), columns, row):
-                    return row
+            grid[: len(self._readers)] = [read(event) for read in self._readers]
         except _Unusual:
-            pass
-        return None
+            return None
+        self._program.run(grid, row, columns)
+        return row if (np.abs(row) < LARGEST_VALUE).all() else None
 
     def rows(self, vectors: Sequence[Vector], columns: Integers | None, width: int) -> Floats | None:
         """From a vector for each of the `factors`, none of which `reads_times`."""
-        given: list[Any] = []
-        for factor, numberer, vector in zip(self.factors, self._numberers, vectors, strict=True):
+        grid, rows = np.empty((self._program.lines, len(vectors[0]))), np.zeros((len(vectors[0]), width))
+        for line, (numberer, vector) in enumerate(zip(self._numberers, vectors, strict=True)):
             if type(vector) is not np.ndarray or vector.dtype.kind not in "biufOU":
                 return None
-            if numberer is None:
-                given.append(vector.tolist() if vector.dtype == object else vector)
+            if numberer is not None:
+                grid[line] = list(map(numberer, vector.tolist()))
             else:
-                given.append(_numbers_of(vector.tolist(), self._levels.get(factor), numberer))
-        rows, inputs = np.empty((len(vectors[0]), width)), np.empty((len(vectors[0]), len(vectors)))
-        columns = self._in_order if columns is None else columns
-        return rows if expand_columns(self._program, tuple(given), inputs, columns, rows) else None
-
-
-def _by_text_and_integer(numbers: Mapping[Level, int]) -> LevelNumbers:
-    by_integer = {int(text): number for text, number in numbers.items() if text and _SMALL_INTEGER.fullmatch(text)}
-    return LevelNumbers(dict(numbers), by_integer)
-
-
-def _numbers_of(values: list[Any], levels: LevelNumbers | None, numberer: Numberer) -> list[int | None]:
-    kinds = set(map(type, values))
-    if levels is not None and (kinds == {str} or kinds <= {int, float}):  # a whole float equals its integer
-        numbers = list(map((levels.by_text if str in kinds else levels.by_integer).get, values))
-        if None not in numbers:
-            return numbers
-    return list(map(numberer, values))
+                grid[line] = as_numbers(vector, "X")
+                if vector.dtype.kind in "OU" and np.isnan(grid[line]).any():
+                    return None
+        self._program.run(grid, rows, columns)
+        return rows if (np.abs(rows) < LARGEST_VALUE).all() else None
 
 
 def _numberer(factor: Factor, level_numbers: Mapping[str, Mapping[Level, int]]) -> Numberer | None:

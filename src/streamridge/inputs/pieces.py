@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from streamridge.inputs.encoding import Features
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.tables import Table
-from streamridge.terms.expansion import FEWEST_ROWS, longest_piece
+from streamridge.terms.costs import FEWEST_ROWS, longest_piece
 
 
 def spans(table: Table, longest: int | None, schema_now: Callable[[], Schema | None]) -> Iterator[tuple[int, int]]:

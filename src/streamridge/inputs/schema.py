@@ -21,6 +21,7 @@ from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.reading.objects import Reader, reader_of
 from streamridge.terms.base import Level, Number, Term, as_term
 from streamridge.terms.categories import Category
+from streamridge.terms.expansion import Expansion
 from streamridge.terms.filled import Filled
 from streamridge.terms.layout import WAS_ZERO, Layout
 
@@ -137,8 +138,12 @@ class Schema:
         return self.numeric if self.is_plain else tuple(self.layout.names())
 
     @cached_property
+    def expansion(self) -> Expansion:
+        return Expansion(self.layout)
+
+    @cached_property
     def encoder(self) -> RowEncoder:
-        return RowEncoder(self.layout, self.level_numbers, self.time_unit, nested=bool(self.terms))
+        return RowEncoder(self.expansion, self.level_numbers, self.time_unit, nested=bool(self.terms))
 
     @cached_property
     def reader(self) -> Reader:

@@ -12,7 +12,7 @@ from streamridge.inputs.forms import read_features
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.short_frames import as_columns
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.terms.expansion import is_better_sparse
+from streamridge.terms.costs import is_better_sparse
 
 _MOST_ROWS = 256
 _FEW_EVENTS = 32  # which are quicker read one by one than by column

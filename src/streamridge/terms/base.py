@@ -5,15 +5,17 @@ nonzeros:
 
     Category, 5 levels    . . 1 . .        first = 2, values = [1]
     Spline, 4 knots       . a b c d .      first = 1, values = [a, b, c, d]
+
+A factor holds no arithmetic. It describes its features as `Piecewise` polynomials, as `Indicators` or as the waves of a
+`Cyclic`, and `program` and the SQL export each evaluate those three kinds.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal, NamedTuple
-
-from numpy.typing import NDArray
+from typing import ClassVar, Literal, NamedTuple
 
 from streamridge.errors import InputError
 
@@ -24,13 +26,6 @@ Levels = Mapping[str, Sequence[Level]]
 
 Reading = Literal["number", "number or null", "label", "label or null", "time"]
 """What a column must hold."""
-
-
-class Entries(NamedTuple):
-    """Row i has `values[j][i]` in feature `first[i] + j`. A `first` of None is 0 in every row."""
-
-    first: NDArray[Any] | None
-    values: Sequence[NDArray[Any]]
 
 
 class Term(ABC):
@@ -75,21 +70,36 @@ class Factor(Term):
         """What each feature is known by, while new levels move it along."""
         return range(self.width(levels))
 
+
+class Piece(NamedTuple):
+    """Feature `first + j` is `polynomials[j]` at u = (x - origin) / length, from the last piece's end to `below`."""
+
+    below: float
+    first: int
+    origin: float
+    length: float
+    polynomials: Sequence[Sequence[float]]
+    """Each one's coefficients, of u**0 to u**DEGREE."""
+
+
+DEGREE = 3
+AS_IT_IS = Piece(math.inf, 0, 0.0, 1.0, [(0.0, 1.0, 0.0, 0.0)])
+
+
+class Piecewise(Factor):
+    """A factor whose features are piecewise polynomials in a number."""
+
+    null_feature: ClassVar[int | None] = None
+    """The one that is 1 for a null, if a null is valid."""
+
+    @property
     @abstractmethod
-    def expand(self, column: NDArray[Any]) -> Entries:
-        """The features of valid values: floats with NaN for a null, epoch seconds, or the numbers of labels."""
-
-
-class Filling(Factor):
-    """A factor that can write its dense features quicker than its entries could be spread out."""
-
-    @abstractmethod
-    def fill(self, column: NDArray[Any], out: NDArray[Any]) -> None:
-        """Write each feature to a row of `out`. Those rows and the column must each be contiguous."""
+    def pieces(self) -> list[Piece]:
+        """In rising order. The last has no end."""
 
 
 @dataclass(frozen=True)
-class Number(Factor):
+class Number(Piecewise):
     """A column as it is. Wherever a term is expected, its bare name means this."""
 
     def width(self, levels: Levels) -> int:
@@ -98,8 +108,9 @@ class Number(Factor):
     def feature_names(self, levels: Levels) -> list[str]:
         return [self.name]
 
-    def expand(self, column: NDArray[Any]) -> Entries:
-        return Entries(None, [column])
+    @property
+    def pieces(self) -> list[Piece]:
+        return [AS_IT_IS]
 
     def __repr__(self) -> str:
         return repr(self.name)

@@ -9,16 +9,13 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.kernels.columns import Integers
-from streamridge.terms.base import Entries, Factor, Level, Levels, Reading, checked_count
+from streamridge.terms.base import Factor, Level, Levels, Reading, checked_count
 
 _REMEMBERED_HASHES = 1 << 15
 
 
 class Indicators(Factor):
     """A 1 in the feature that has the label's number. The number -1 has no feature."""
-
-    def expand(self, column: Integers) -> Entries:
-        return Entries(np.maximum(column, 0), [column >= 0])
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,17 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from numba import types
 
 from streamridge.errors import InputError
-from streamridge.kernels.codegen.compiler import LANES, helper, kernel
-from streamridge.kernels.codegen.emit import emitted, vector
-from streamridge.kernels.codegen.simd import Number, load_first, multiply_add, store_first
-from streamridge.kernels.columns import LARGEST_VALUE, Floats, address_of
-from streamridge.terms.base import Entries, Filling, Levels, Reading, checked_count
+from streamridge.kernels.columns import LARGEST_VALUE, Floats
+from streamridge.terms.base import Factor, Levels, Reading, checked_count
 
-_TAYLOR_TERMS = 11
 _DAY = 86_400
 _UNITS = {"d": _DAY, "h": 3600, "min": 60, "s": 1}
 
 
 @dataclass(frozen=True)
-class Cyclic(Filling):
+class Cyclic(Factor):
     """A sine and a cosine for each harmonic of a period.
 
     Args:
@@ -92,16 +87,6 @@ class Cyclic(Filling):
         harmonics = range(1, self.harmonics + 1)
         return [f"{wave}{harmonic}({self.name}, {period})" for harmonic in harmonics for wave in ("sin", "cos")]
 
-    def expand(self, column: Floats) -> Entries:
-        waves = np.empty((self.nonzeros, len(column)))
-        self.fill(column, waves)
-        return Entries(None, list(waves))
-
-    def fill(self, column: Floats, out: Floats) -> None:
-        if self.time_zone is not None:
-            column = column + self._utc_offsets(column)
-        _write_waves(address_of(column), len(column), self.length, self.harmonics, (address_of(out), out.strides[0]))
-
     def on_wall_clock(self, seconds: float) -> float:
         """The seconds that the clocks of the time zone have counted."""
         return seconds + self._utc_offset(seconds)
@@ -126,7 +111,8 @@ class Cyclic(Filling):
             known[day] = offset if offset == self._utc_offset((day + 1) * _DAY) else math.nan
         return known[day]
 
-    def _utc_offsets(self, seconds: Floats) -> Floats:
+    def all_on_wall_clock(self, seconds: Floats) -> Floats:
+        """`on_wall_clock` of each, asking the zone about each day once. All must be times that Python can hold."""
         days = np.floor(seconds / _DAY).astype(np.int64)
         earliest = int(days.min())
         days -= earliest
@@ -136,36 +122,4 @@ class Cyclic(Filling):
         offsets: Floats = by_day[days]
         changing = np.isnan(offsets)
         offsets[changing] = list(map(self._utc_offset, seconds[changing].tolist()))
-        return offsets
-
-
-def _taylor(square: Number, first_power: int) -> Number:
-    """With 0, the cosine of an angle up to a quarter turn, from its square. With 1, its sine over the angle."""
-    *others, result = ((-1) ** n / math.factorial(2 * n + first_power) for n in range(_TAYLOR_TERMS))
-    for coefficient in reversed(others):
-        result = multiply_add(square, result, coefficient)
-    return result
-
-
-@emitted(types.UniTuple(vector, 2))
-def _sine_and_cosine(turns: Number) -> tuple[Number, Number]:
-    """By way of half the angle, whose series are short."""
-    half = (turns - turns.call("rint")) * math.pi
-    sine, cosine = half * _taylor(half * half, 1), _taylor(half * half, 0)
-    return sine * cosine * 2.0, (cosine - sine) * (cosine + sine)
-
-
-@helper
-def waves_at(turns: Number, count: int, harmonics: int, out: tuple[int, int]) -> None:
-    """Write the waves of a vector's first `count` values, which are in periods, at (address, step)."""
-    sine, cosine = first_sine, first_cosine = _sine_and_cosine(turns)
-    for harmonic in range(harmonics):  # each is the last one, turned by the first
-        store_first(count, sine, out[0] + 2 * harmonic * out[1])
-        store_first(count, cosine, out[0] + (2 * harmonic + 1) * out[1])
-        sine, cosine = sine * first_cosine + cosine * first_sine, cosine * first_cosine - sine * first_sine
-
-
-@kernel
-def _write_waves(column: int, length: int, period: float, harmonics: int, out: tuple[int, int]) -> None:
-    for r in range(0, length, LANES):
-        waves_at(load_first(length - r, column + 8 * r) / period, length - r, harmonics, (out[0] + 8 * r, out[1]))
+        return seconds + offsets

@@ -1,7 +1,7 @@
-"""From the columns that factors read to all the features of many rows, dense or sparse."""
+"""The features of many rows, in the form that is quickest to sum: dense, sparse or coded."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,131 +9,119 @@ from numpy.typing import NDArray
 
 from streamridge.kernels.columns import Block, Floats, Integers, OneHot
 from streamridge.kernels.threads import run_tasks
-from streamridge.terms.base import Entries, Factor, Filling, Number
+from streamridge.terms.base import Factor, Number, Term
 from streamridge.terms.categories import Indicators
+from streamridge.terms.coding import Coded, Coding
+from streamridge.terms.costs import is_better_sparse as is_better_sparse
+from streamridge.terms.costs import is_coded
 from streamridge.terms.layout import Layout, Place
+from streamridge.terms.program import Program
 
 Inputs = Mapping[Factor, NDArray[Any]]
-"""Each factor's column, as its `expand` takes it."""
+"""Each factor's column: numbers with NaN for a null, seconds, or the numbers of labels as int64."""
 
-_CACHED_ROWS = 16_384  # NumPy's intermediate arrays stay in the cache
-_SPARSE_COST = 36  # of summing a product of two nonzeros, against one of two dense features
-_SPARSE_SETUP = 4_000_000  # of making a sparse matrix at all, in the same units
-_CELLS_PER_LABEL = 4  # its codes, as they are read and renumbered
-_ASSUMED_LEVELS = 16  # of a cross before its first rows
-_PIECE_CELLS = 1 << 22  # slicing a frame and finding its columns then take a small share of a piece's time
-FEWEST_ROWS = 1024
+_CACHED_CELLS = 1 << 16
 
 
-def is_better_sparse(layout: Layout, targets: int, rows: int) -> bool:
-    def products(features: int) -> int:
-        return features * (features + 2 * targets) // 2
+class Expansion:
+    """Expands the terms of one layout."""
 
-    return rows * (products(layout.width) - _SPARSE_COST * products(layout.nonzeros + 1)) > _SPARSE_SETUP
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._programs: dict[tuple[Term, ...], Program] = {}
 
+    @cached_property
+    def whole(self) -> Program:
+        return Program(self.layout.places)
 
-def longest_piece(layout: Layout, targets: int) -> int:
-    """The most rows to expand at once. Each piece visits the whole summary, so a wide one warrants more."""
-    cells = max(_PIECE_CELLS, layout.width**2 // 2)
-    is_sparse = is_better_sparse(layout, targets, cells // layout.nonzeros)
-    cells_per_row = layout.nonzeros if is_sparse else sum(map(_dense_cells, layout.places))
-    return max(FEWEST_ROWS, cells // max(1, cells_per_row))
+    def dense(self, places: Sequence[Place], inputs: Inputs, length: int, threads: int) -> list[Block]:
+        """A block for each term. Kernels read numbers and the codes of labels where they lie."""
+        written = [place for place in places if not isinstance(place.term, Number | Indicators)]
+        features = _features_of(written)
+        out, columns = np.zeros((length, len(features)), order="F"), np.zeros(self.layout.width + 1, np.int64)
+        columns[features] = np.arange(len(features))
+        self._run(written, inputs, length, threads, lambda program, grid, rows: program.run(grid, out[rows], columns))
 
+        def block_of(place: Place) -> Block:
+            if isinstance(place.term, Number):
+                return inputs[place.term]
+            if isinstance(place.term, Indicators):
+                return OneHot(inputs[place.term], place.width)
+            return out[:, columns[place.start] :][:, : place.width]
 
-def _dense_cells(place: Place) -> int:
-    """The memory that a term takes for each row, in values."""
-    if isinstance(place.term, Number):
-        return 0
-    if isinstance(place.term, Indicators):
-        return _CELLS_PER_LABEL
-    return place.width or _ASSUMED_LEVELS * place.nonzeros
+        return list(map(block_of, places))
 
+    def sparse(self, inputs: Inputs, length: int, threads: int) -> Any:
+        """Compressed rows, all with the same number of entries."""
+        from scipy.sparse import csr_array
 
-def dense_features(wanted: Sequence[Place], inputs: Inputs, length: int, threads: int) -> list[Block]:
-    """A block for each term. Kernels read numbers and the codes of labels where they lie."""
-    blocks: list[Block] = []
-    places: list[Place] = []
-    expanded: list[Floats] = []
-    filled: list[tuple[Filling, Floats]] = []
-    for place in wanted:
-        if isinstance(place.term, Number):
-            blocks.append(inputs[place.term])
-        elif isinstance(place.term, Indicators):
-            blocks.append(OneHot(inputs[place.term], place.width))
-        elif isinstance(place.term, Filling):
-            filled.append((place.term, np.empty((place.width, length))))
-            blocks.append(filled[-1][1].T)
-        else:
-            places.append(place)
-            expanded.append(np.zeros((place.width, length)))
-            blocks.append(expanded[-1].T)
+        entries = self.whole.entries
+        data, indices = np.empty((length, len(entries))), np.empty((length, len(entries)), np.int32)
 
-    def store(number: int, rows: slice, entries: Entries) -> None:
-        cells = rows if entries.first is None else entries.first * length + np.arange(rows.start, rows.stop)
-        for offset, value in zip(places[number].offsets(), entries.values, strict=True):
-            expanded[number][offset:].reshape(-1)[cells] = value
+        def store(program: Program, grid: Floats, rows: slice) -> None:
+            program.run(grid)
+            data[rows] = grid[entries["line"]].T
+            np.add(grid[entries["group"]].T, entries["feature"], out=indices[rows], casting="unsafe")
 
-    def fill(rows: slice) -> None:
-        for factor, out in filled:
-            factor.fill(inputs[factor][rows], out[:, rows])
+        self._run(self.layout.places, inputs, length, threads, store)
+        pointers = np.arange(length + 1, dtype=np.int32) * len(entries)
+        return csr_array((data.reshape(-1), indices.reshape(-1), pointers), shape=(length, self.layout.width))
 
-    if filled:
-        _in_stretches(fill, length, threads)
-    expand(places, inputs, length, threads, store)
-    return blocks
+    def coded(self, inputs: Inputs, length: int, threads: int) -> tuple[list[Block], Coding]:
+        """Narrow terms as dense blocks, and wide ones by a code in each row."""
+        narrow = [place for place in self.layout.places if not is_coded(place)]
+        terms = [
+            Coded(place, np.ascontiguousarray(inputs[place.term]), None)
+            if isinstance(place.term, Indicators)
+            else Coded(place, np.empty(length, np.int64), np.empty((place.nonzeros, length)))
+            for place in filter(is_coded, self.layout.places)
+        ]
+        written = [(place, codes, values) for place, codes, values in terms if values is not None]
 
+        def store(program: Program, grid: Floats, rows: slice) -> None:
+            program.run(grid)
+            for group, (_, codes, values) in zip(program.groups, written, strict=True):
+                codes[rows], values[:, rows] = grid[group], grid[group + 1 :][: len(values)]
 
-def sparse_features(layout: Layout, inputs: Inputs, length: int, threads: int) -> Any:
-    """Compressed rows, all with the same number of entries."""
-    from scipy.sparse import csr_array
+        self._run([place for place, _, _ in written], inputs, length, threads, store)
+        return self.dense(narrow, inputs, length, threads), Coding(_features_of(narrow), terms)
 
-    places, count = layout.places, layout.nonzeros
-    data, indices = np.empty((length, count)), np.empty((length, count), np.int32)
-    first_entries = [0, *accumulate(place.nonzeros for place in places)]
+    def _run(
+        self,
+        places: Sequence[Place],
+        inputs: Inputs,
+        length: int,
+        threads: int,
+        finish: Callable[[Program, Floats, slice], None],
+    ) -> None:
+        """Give `finish` a grid of inputs for each stretch of rows that stays in the cache, on several threads."""
+        if not places:
+            return
+        if (terms := tuple(place.term for place in places)) not in self._programs:
+            self._programs[terms] = Program(places)
+        program = self._programs[terms]
+        columns = [inputs[factor] for factor in program.inputs]
+        stretch = min(length, _CACHED_CELLS // program.lines + 1)
+        waiting = list(range(0, length, stretch))
 
-    def store(number: int, rows: slice, entries: Entries) -> None:
-        first = places[number].start + (0 if entries.first is None else entries.first)
-        pairs = zip(places[number].offsets(), entries.values, strict=True)
-        for entry, (offset, value) in enumerate(pairs, first_entries[number]):
-            data[rows, entry], indices[rows, entry] = value, first + offset
+        def work(_: Integers) -> None:
+            grid = np.empty((program.lines, stretch))
+            while (start := _next_of(waiting)) is not None:
+                rows = slice(start, min(start + stretch, length))
+                for line, column in enumerate(columns):
+                    grid[line, : rows.stop - start] = column[rows]
+                finish(program, grid[:, : rows.stop - start], rows)
 
-    expand(places, inputs, length, threads, store)
-    pointers = np.arange(0, (length + 1) * count, count, dtype=np.int32)
-    return csr_array((data.reshape(-1), indices.reshape(-1), pointers), shape=(length, layout.width))
-
-
-def expand(
-    places: Sequence[Place], inputs: Inputs, length: int, threads: int, store: Callable[[int, slice, Entries], None]
-) -> None:
-    """Give `store` each term's number and its entries, a stretch of rows at a time, on several threads."""
-    columns = {factor: inputs[factor] for place in places for factor in place.term.factors}
-
-    def store_terms(rows: slice) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):  # a product that overflows is refused, with its row
-            expanded = {factor: factor.expand(column[rows]) for factor, column in columns.items()}
-            for number, place in enumerate(places):
-                store(number, rows, _product([expanded[factor] for factor in place.term.factors], place.shape))
-
-    if places:
-        _in_stretches(store_terms, length, threads)
-
-
-def _in_stretches(step: Callable[[slice], None], length: int, threads: int) -> None:
-    starts = iter(range(0, length, _CACHED_ROWS))
-
-    def work(_: Integers) -> None:
-        for start in starts:
-            step(slice(start, min(start + _CACHED_ROWS, length)))
-
-    run_tasks(work, length // _CACHED_ROWS, threads)
+        run_tasks(work, len(waiting) // 4, threads)
 
 
-def _product(factors: Sequence[Entries], shape: Sequence[int]) -> Entries:
-    first, values = factors[0]
-    for factor, width in zip(factors[1:], shape[1:], strict=True):
-        if first is not None and width > 1:
-            first = first * width
-        if factor.first is not None:
-            first = factor.first if first is None else first + factor.first
-        values = [left * right for left in values for right in factor.values]
-    return Entries(first, values)
+def _next_of(waiting: list[int]) -> int | None:
+    """`pop` is atomic even without the GIL, which an iterator is not."""
+    try:
+        return waiting.pop()
+    except IndexError:
+        return None
+
+
+def _features_of(places: Sequence[Place]) -> Integers:
+    return np.array([place.start + j for place in places for j in range(place.width)], np.int64)
