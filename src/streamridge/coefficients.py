@@ -1,12 +1,15 @@
 """Frozen coefficients, and predicting from them."""
 
+import json
+from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.formats.export import Exportable
+from streamridge.formats.provenance import Provenance
 from streamridge.inputs.forms import one_row, read_features
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
@@ -21,12 +24,22 @@ from streamridge.terms import Term
 class FrozenLines:
     """What every fitted model has. It never changes, and is safe to share between threads."""
 
+    _provenance = Provenance()
+
     def __init__(self, schema: Schema, options: Options, lines: Lines) -> None:
         self._schema, self._options, self._lines = schema, options, lines
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the predictor, which holds addresses."""
         return {name: value for name, value in vars(self).items() if name != "_plain"}
+
+    def _with_provenance(self, provenance: Provenance) -> Self:
+        """A model that may be in others' hands is never changed, so the same fit of a later stream is a copy."""
+        if provenance == self._provenance:
+            return self
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _provenance=provenance)
+        return twin
 
     def _shaped(self, by_target: Floats) -> Any:
         """Read-only, and without the axis of targets if y was one-dimensional."""
@@ -61,6 +74,21 @@ class FrozenLines:
     @property
     def targets(self) -> tuple[str, ...]:
         return self._schema.targets.names
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy of its stream's, from when it was solved."""
+        return dict(json.loads(self._provenance.metadata))
+
+    @property
+    def clock(self) -> datetime | None:
+        """Its stream's newest event time when it was solved, in UTC; None unless the memory is measured in time."""
+        return self._provenance.clock
+
+    @property
+    def positions(self) -> dict[str, int]:
+        """One past the highest offset that its stream had seen from each source when it was solved."""
+        return dict(self._provenance.positions)
 
     @cached_property
     def _plans(self) -> Floats:

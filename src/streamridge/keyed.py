@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from streamridge.analysis.tuning import Tuning, tune
 from streamridge.coefficients import only_prediction
 from streamridge.errors import ClockError, InputError, NoDataError
+from streamridge.formats.provenance import Provenance
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import one_row
 from streamridge.inputs.keys import read_keys
@@ -187,7 +188,8 @@ class KeyedRidge(Learner):
             if not sheet.refresh(numbers) and sheet.options.on_invalid == "raise":
                 for place in np.flatnonzero(sheet.answers.stamps["state"][numbers[:-1]] != SOLVED).tolist():
                     raise for_key(sheet.why_unsolved(numbers.item(place)), labels[place])
-            return KeyedModel(sheet.schema, sheet.options, labels, sheet.lines(numbers))
+            table = KeyedModel(sheet.schema, sheet.options, labels, sheet.lines(numbers))
+            return table._with_provenance(Provenance.of(whole._state))
 
     def solve_shared(
         self,
@@ -209,13 +211,14 @@ class KeyedRidge(Learner):
         with whole._state.lock:
             sheet, labels = whole._flushed_sheet(alpha, solver), whole._keys.listed()
             totals = whole._state.store.own_totals(np.append(whole._keys.used_numbers(), NOBODY), ALL_FOLDS)
+            provenance = Provenance.of(whole._state)
         schema, options = sheet.schema, replace(sheet.options, fit_intercept=True)
         if features is not None:
             chosen = select(features, schema, options)
             schema, options = chosen.schema, chosen.options
             totals = [(targets, chosen.of_records(records)) for targets, records in totals]
         fits, lines = fit_shared(totals, schema, options, clustered)
-        return SharedModel(schema, options, labels, lines, fits)
+        return SharedModel(schema, options, labels, lines, fits)._with_provenance(provenance)
 
     def tune(self, alphas: ArrayLike | None = None, per_target: bool = False) -> Tuning:
         """Like `StreamingRidge.tune`: the one alpha under which all the keys' rows should be predicted best."""

@@ -10,7 +10,9 @@ from streamridge.analysis.inference.results import Results
 from streamridge.coefficients import Coefficients, FrozenLines, only_prediction
 from streamridge.errors import InputError, NoDataError
 from streamridge.formats.checkpoint import Contents, Storable, read_table, write_table
+from streamridge.formats.checkpoint.models import with_provenance
 from streamridge.formats.export import KeyedExportable
+from streamridge.formats.provenance import Provenance
 from streamridge.inputs.batch import Rows
 from streamridge.inputs.encoding import label_faults
 from streamridge.inputs.forms import one_row, read_features
@@ -133,7 +135,8 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
         if key not in self:
             raise KeyError(f"no rows have had the key {shown(key)}")
         number = self._numbers[as_label(key)]  # type: ignore[index]
-        return Coefficients(self._schema, self._options, Lines(*(array[number : number + 1] for array in self._lines)))
+        lines = Lines(*(array[number : number + 1] for array in self._lines))
+        return Coefficients(self._schema, self._options, lines)._with_provenance(self._provenance)
 
     def __contains__(self, key: object) -> bool:
         return as_label(key) in self._numbers
@@ -145,11 +148,11 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
         return len(self.keys)
 
     def _contents(self) -> Contents:
-        return write_table(self._schema, self._options, self.keys, self._lines)
+        return with_provenance(write_table(self._schema, self._options, self.keys, self._lines), self._provenance)
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:
-        return cls(*read_table(contents))
+        return cls(*read_table(contents))._with_provenance(Provenance.read(contents.manifest))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} keys, {self._schema.p} features, {self._schema.k} targets>"

@@ -16,6 +16,8 @@ from streamridge.analysis.inference.intervals import (
 from streamridge.analysis.inference.results import Results
 from streamridge.coefficients import Coefficients
 from streamridge.formats.checkpoint import Contents, Storable, read_model, write_model
+from streamridge.formats.checkpoint.models import with_provenance
+from streamridge.formats.provenance import Provenance
 from streamridge.inputs.forms import read_features
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.tables import Table
@@ -72,11 +74,11 @@ class RidgeModel(Coefficients, Results, Storable):
         return Interval(*(bound[:, 0] if self._schema.flat else bound for bound in bounds))
 
     def _contents(self) -> Contents:
-        return write_model(self._schema, self._options, self._cohorts)
+        return with_provenance(write_model(self._schema, self._options, self._cohorts), self._provenance)
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:
-        return cls(*read_model(contents))
+        return cls(*read_model(contents))._with_provenance(Provenance.read(contents.manifest))
 
     def __repr__(self) -> str:
         schema = self._schema

@@ -5,6 +5,8 @@ from typing import Self
 
 from streamridge.analysis.inference.results import Results
 from streamridge.formats.checkpoint import Contents, read_shared, write_shared
+from streamridge.formats.checkpoint.models import with_provenance
+from streamridge.formats.provenance import Provenance
 from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
@@ -48,8 +50,10 @@ class SharedModel(KeyedModel, Results):
         )
 
     def _contents(self) -> Contents:
-        return write_shared(self._schema, self._options, self.keys, self._lines, self._cohorts)
+        return with_provenance(
+            write_shared(self._schema, self._options, self.keys, self._lines, self._cohorts), self._provenance
+        )
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:
-        return cls(*read_shared(contents))
+        return cls(*read_shared(contents))._with_provenance(Provenance.read(contents.manifest))

@@ -18,6 +18,7 @@ from streamridge.formats.checkpoint.settings import (
     write_options,
     write_schema,
 )
+from streamridge.formats.provenance import Provenance
 from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.record import padded, shape_of
@@ -33,6 +34,10 @@ from streamridge.store.records import Moments, Records
 def _settings(schema: Schema, options: Options) -> dict[str, Any]:
     solver = options.solver if isinstance(options.solver, str) else options.solver.name  # so loading needs no plugin
     return {"options": write_options(dataclasses.replace(options, solver=solver)), "schema": write_schema(schema)}
+
+
+def with_provenance(contents: Contents, provenance: Provenance) -> Contents:
+    return Contents(contents.manifest | provenance.written(), contents.arrays)
 
 
 def write_model(schema: Schema, options: Options, cohorts: list[CohortFit]) -> Contents:

@@ -163,7 +163,8 @@ def judge_residuals(
     """Fill the figures up to UNIT, given a `squared_error`. One that the summary cannot support is NaN."""
     total = fitted.squares[HIGH, fitted.p + 1 + target]
     figures[R2] = if_below(noise, LARGEST_R2_NOISE * total, 1.0 - larger(residual, 0.0) / total, np.nan)
-    known = if_below(CLEAR_OF_NOISE * noise, residual, residual, if_below(EXACT_FIT * total, noise, np.nan, 0.0))
+    below_noise = if_below(EXACT_FIT * total, noise, np.nan, 0.0)
+    known = if_below(residual, CLEAR_OF_NOISE * noise, below_noise, residual)
     # Decay says which rows matter and not which are precise, so it leaves fewer rows, each of a lesser weight.
     mean_decay = fitted.decay_squares / fitted.decay_sum
     rows = fitted.decay_sum / mean_decay
