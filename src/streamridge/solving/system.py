@@ -33,6 +33,7 @@ _RANK_NOISE = 1e-20
 # A column's ordinary values must stand this far above the rounding of its squares to show whether it is collinear.
 _VISIBLE_SQUARES = 1e4
 _UNFELT_PENALTY = 1e-6
+_PLAINLY_CLEAR = 1e6  # a pivot this many times the rounding of all the columns needs no second look
 _CELLS_PER_BAND = 600_000  # not by the number of threads, which must change no bit
 
 
@@ -130,6 +131,7 @@ class System:
         )
         rank = square_root_of(*self.moments, scales, in_record, limits, root, rest)
         columns[: len(features)] = in_record[: len(features)]  # as pivoted
+        rank = _clear_of_rounding(root[HIGH, :rank, :rank], self._limits[columns[:rank]])
         return _Triangle(np.triu(root[HIGH, :rank, : len(columns)]), columns, limits)
 
     @cached_property
@@ -201,6 +203,18 @@ class System:
                 "value such as 9.99e20, and learn the rows again with it marked as missing",
                 features.tolist(),
             )
+
+
+def _clear_of_rounding(triangle: Floats, limits: Floats) -> int:
+    """How many leading pivots stand clear of the rounding of all the columns that cancel to leave them.
+
+    The kernel passes rounding on only from one step to the next, which misses most of it where hundreds of columns
+    cancel together, as a category's levels do.
+    """
+    if np.all(triangle.diagonal() ** 2 > _PLAINLY_CLEAR * limits.sum()):
+        return len(triangle)
+    is_clear = limits @ np.linalg.inv(np.triu(triangle)) ** 2 < 1
+    return len(triangle) if is_clear.all() else int(is_clear.argmin())
 
 
 def _basis(columns: Floats) -> Floats:
