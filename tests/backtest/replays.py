@@ -30,9 +30,8 @@ def in_chunks(test, rows, cuts, **options):
     return [test.run(**chunk, **options) for chunk in chunks]
 
 
-def releases(y, keys, time, delay):
-    """For each row, the labelled rows that become known just before it."""
-    n = len(y)
+def releases(n, keys, time, delay):
+    """For each row, the rows whose labels become known just before it, null or not."""
     keys = np.zeros(n) if keys is None else keys
     late_rows, late_seconds = (0, delay.total_seconds()) if isinstance(delay, timedelta) else (delay, 0)
     waiting = {}  # how many more rows of its key each must wait for
@@ -42,7 +41,7 @@ def releases(y, keys, time, delay):
             for old, left in waiting.items()
             if left <= 0 and (time is None or (time[old] < time[row] and time[old] + late_seconds <= time[row]))
         ]
-        yield [old for old in known if not np.isnan(y[old]).all()]
+        yield known
         waiting = {old: left - (keys[old] == keys[row]) for old, left in waiting.items() if old not in known}
         waiting[row] = late_rows
 
@@ -54,10 +53,13 @@ def live_loop(template, X, y, keys=None, time=None, weights=None, delay=0):
     def key(row):
         return {"key": keys[row]} if isinstance(model, KeyedRidge) else {}
 
-    for row, known in enumerate(releases(y, keys, time, delay)):
+    for row, known in enumerate(releases(len(y), keys, time, delay)):
         for old in known:
             weight = None if weights is None else weights[old]
-            model.update_one(X[old], y[old], weight=weight, time=time[old] if is_timed else None, **key(old))
+            if not np.isnan(y[old]).all():
+                model.update_one(X[old], y[old], weight=weight, time=time[old] if is_timed else None, **key(old))
+            elif is_timed:  # unlike `advance_clock`, this ages just the one key, and what keys borrow
+                model.update_one(X[old], np.zeros_like(y[old]), weight=0, time=time[old], **key(old))
         with suppress(NoDataError):
             predictions[row] = model.predict_one(X[row], **key(row))
     return predictions
@@ -79,8 +81,9 @@ def batch_fits(memory, alpha, X, y, keys=None, time=None, weights=None, delay=0,
     n, p = X.shape
     keys, weights = np.zeros(n) if keys is None else keys, np.ones(n) if weights is None else weights
     predictions, coefs, intercepts, learned = np.full(n, np.nan), np.full((n, p), np.nan), np.full(n, np.nan), []
-    for row, known in enumerate(releases(y, keys, time, delay)):
-        learned += known
+    weights = np.where(np.isnan(y), 0, weights)
+    for row, known in enumerate(releases(n, keys, time, delay)):
+        learned += [old for old in known if not np.isnan(y[old]) or (memory and memory.timed)]
         own = np.array(learned, int)[keys[learned] == keys[row]]
         if len(own) == 0:
             continue

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamridge.analysis.backtest.progress import Progress, Results
+from streamridge.analysis.backtest.answers import Findings, named_details
+from streamridge.analysis.backtest.progress import Progress
 from streamridge.analysis.backtest.schedule import Delay
 from streamridge.errors import InputError, NoDataError, Refusal
 from streamridge.inputs.delivery import Delivery
@@ -52,6 +53,12 @@ class Steps:
     features: tuple[str, ...]
     refused: tuple[Refusal, ...]
     """The invalid rows that were skipped."""
+    std_errors: Floats | None = None
+    """With `statistics=True`, this and the rest are those of the `RidgeModel` that predicted each row."""
+    intercept_std_error: Floats | None = None
+    residual_sd: Floats | None = None
+    r2: Floats | None = None
+    predict_sd: Floats | None = None
 
 
 class Backtest(Generic[Model]):
@@ -100,7 +107,15 @@ class Backtest(Generic[Model]):
         self._progress: Progress = Progress(states, self.alphas, Delay.of(delay), _checked_min_rows(min_rows))
 
     def run(
-        self, X: Any, y: Any, *, keys: Any = None, time: Any = None, weights: Any = None, coef: bool = False
+        self,
+        X: Any,
+        y: Any,
+        *,
+        keys: Any = None,
+        time: Any = None,
+        weights: Any = None,
+        coef: bool = False,
+        statistics: bool = False,
     ) -> Steps:
         """Take the next rows of history, all or nothing. The arguments are those of `update`.
 
@@ -108,28 +123,22 @@ class Backtest(Generic[Model]):
             y: A null in it is a missing label: that row is predicted, and not learned.
             time: Each row's time, in order. Rows that share one do not see each other's labels.
             coef: Also return the coefficients and the intercept that predicted each row.
+            statistics: Also return that fit's standard errors, residual SD and R squared, and the prediction's SD.
         """
         delivery = Delivery.read(X, y, self._progress.schema, keys=keys, time=time, weights=weights)
         self._check_arguments(delivery)
         progress, refused = self._progress, list[Refusal]()
         if delivery.X.length:
             progress = progress.copy()
-            results, refused = progress.run(delivery, bool(coef))
+            found, refused = progress.run(delivery, bool(coef or statistics), bool(statistics))
         schema = progress.schema
         features, flat = (schema.features, schema.flat) if schema else ((), delivery.flat)
         if not delivery.X.length:
-            cells = (len(self.memories), len(self.alphas), schema.k if schema else delivery.y.width)
-            results = Results.empty(0, 0, cells, len(features))
-        grid, targets = slice(None) if self._is_grid else 0, 0 if flat else slice(None)
+            k = schema.k if schema else delivery.y.width
+            found = Findings.empty(0, 0, len(self.memories) * len(self.alphas), len(features), k, bool(statistics))
+        grid = (len(self.memories), len(self.alphas)) if self._is_grid else ()
         self._progress = progress
-        return Steps(
-            results.predictions[:, grid, grid, targets],
-            results.coefs[:, grid, grid, targets] if coef else None,
-            results.intercepts[:, grid, grid, targets] if coef else None,
-            results.scored[:, targets],
-            features,
-            tuple(refused),
-        )
+        return _steps(found, grid, flat, features, refused, bool(coef))
 
     def _check_arguments(self, delivery: Delivery) -> None:
         progress, has_time = self._progress, "time" in delivery.vectors
@@ -148,7 +157,7 @@ class Backtest(Generic[Model]):
     @property
     def errors(self) -> Floats:
         """(memories, alphas): the weighted mean squared error so far, over the labels that were `scored`."""
-        return self._progress.history.mean_errors()
+        return self._progress.errors()
 
     def _best(self) -> tuple[int, int]:
         errors = self.errors
@@ -203,6 +212,21 @@ class Backtest(Generic[Model]):
     def __repr__(self) -> str:
         grid = f"{len(self.memories)} x {len(self.alphas)} candidates"
         return f"<Backtest: {grid}, {self._progress.history.rows:,} rows>"
+
+
+def _steps(
+    found: Findings, grid: tuple[int, ...], flat: bool, features: tuple[str, ...], refused: list[Refusal], coef: bool
+) -> Steps:
+    cells = grid if flat else grid + found.scored.shape[1:]
+    details = found.details.reshape(len(found.details), *cells, found.details.shape[-1])
+    named: dict[str, Any] = named_details(details, len(features))
+    return Steps(
+        predictions=found.predictions.reshape(len(found.predictions), *cells),
+        scored=found.scored[:, 0] if flat else found.scored,
+        features=features,
+        refused=tuple(refused),
+        **named if coef else named | {"coef": None, "intercept": None},
+    )
 
 
 def _checked_min_rows(given: Any) -> int | None:

@@ -53,15 +53,10 @@ class Examples(NamedTuple):
         return Batch([self.features], None, [self.targets], rows)
 
 
-def widened(by_feature: Floats, old: Schema, new: Schema) -> Floats:
-    """Values with the features on their last axis, for a schema that has more levels: zero, or NaN beside NaN."""
-    if old.p == new.p:
-        return by_feature
+def widened(by_feature: Floats, old: Schema, new: Schema, absent: float = 0.0) -> Floats:
+    """Values with the features on their last axis, for a schema that has more levels."""
     origins = np.array(new.layout.origins_in(old.layout), np.int64)
-    wider = np.zeros((*by_feature.shape[:-1], new.p))
-    wider[..., origins >= 0] = by_feature[..., origins[origins >= 0]]
-    wider[np.isnan(by_feature).any(axis=-1)] = np.nan
-    return wider
+    return np.where(origins >= 0, by_feature[..., np.maximum(origins, 0)], absent).copy(order="C")
 
 
 class _Labels(Numbers):

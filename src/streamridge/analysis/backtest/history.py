@@ -14,15 +14,15 @@ def _padded(values: Floats) -> Floats:
 
 
 class History:
-    def __init__(self, memories: int, alphas: int) -> None:
+    def __init__(self, candidates: int) -> None:
         self.rows = 0
         self.shift = 0
         """A period is `1 << shift` rows."""
-        self.squares = np.zeros((PERIODS, memories, alphas))
+        self.squares = np.zeros((PERIODS, candidates))
         """Each period's weighted sum of squared errors, and `weights` the sum of their weights."""
         self.weights = np.zeros(PERIODS)
         self.coefs: Floats | None = None
-        """(periods so far, memories, alphas, targets, features): those that predicted each period's first row."""
+        """(periods so far, candidates, targets, features): those that predicted each period's first row."""
         self.times = np.empty(0)
         """Of those rows, or NaN."""
 
@@ -42,10 +42,8 @@ class History:
             self.coefs, self.times = None if self.coefs is None else self.coefs[::2], self.times[::2]
 
     def add(self, examples: Examples, predictions: Floats, scored: np.ndarray, sampled_coefs: Floats) -> None:
-        by_candidate = predictions.reshape(examples.length, -1, predictions.shape[-1])
         targets, weights = address_of(examples.targets), address_of(examples.weights)
-        squares = self.squares.reshape(PERIODS, -1)
-        add_errors(by_candidate, scored, targets, weights, self.rows, self.shift, squares, self.weights)
+        add_errors(predictions, scored, targets, weights, self.rows, self.shift, self.squares, self.weights)
         times = np.full(len(sampled_coefs), np.nan)
         if examples.times is not None:
             times = examples.times[self.first_sample :: self.period]

@@ -22,11 +22,12 @@ def _described(memory: Decay | Window | None) -> str:
 
 def _draw_errors(axes: Axes, progress: Progress, moments: np.ndarray) -> None:
     """A line for each memory at its best alpha, or for each alpha if there is one memory."""
-    history, errors = progress.history, progress.history.mean_errors()
+    history, errors = progress.history, progress.errors()
     cells = list(enumerate(errors.argmin(axis=1))) if len(errors) > 1 else [(0, a) for a in range(errors.shape[1])]
     cells = sorted(cells, key=errors.__getitem__)[:MOST_NAMED]
     starts = np.arange(0, len(moments), -(-len(moments) // _ERROR_POINTS))
     squares, weights = np.add.reduceat(history.squares, starts), np.add.reduceat(history.weights, starts)
+    squares = squares.reshape(len(starts), *errors.shape)
     scored, lines, names = weights > 0, [], []
     for rank, (memory, alpha) in enumerate(cells):
         means = squares[scored, memory, alpha] / weights[scored]
@@ -50,7 +51,7 @@ def draw(progress: Progress, memory: int, alpha: int, target: int) -> Figure:
     moments = (history.times * 1e6).astype("M8[us]") if is_timed else np.arange(len(history.times)) * history.period
     _draw_errors(error_axes, progress, moments)
 
-    coefs = history.coefs[:, memory, alpha, target]
+    coefs = history.coefs[:, memory * len(progress.alphas) + alpha, target]
     settled = np.nan_to_num(coefs[int(_SETTLED * len(coefs)) :])
     largest = np.argsort(-np.abs(settled).mean(axis=0), kind="stable")[:MOST_NAMED]
     lines = coef_axes.plot(moments, coefs[:, largest], "." if is_keyed else "-", markersize=3, linewidth=1)

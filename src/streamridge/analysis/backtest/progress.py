@@ -4,17 +4,18 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from streamridge.analysis.backtest.alone import Unsolved
+from streamridge.analysis.backtest.answers import Findings, named_details
 from streamridge.analysis.backtest.examples import Examples, read_examples, widened
 from streamridge.analysis.backtest.history import History
 from streamridge.analysis.backtest.kernels.answering import Output
-from streamridge.analysis.backtest.kernels.ordering import LABELLED, REFUSED, RELEASED
-from streamridge.analysis.backtest.schedule import Delay, OutOfOrder, schedule
-from streamridge.analysis.backtest.track import follow, learn, reach_of
-from streamridge.analysis.backtest.walks import Unsolved
+from streamridge.analysis.backtest.kernels.ordering import REFUSED
+from streamridge.analysis.backtest.schedule import Delay, OutOfOrder, rows_to_keep, schedule
+from streamridge.analysis.backtest.track import are_new_to, follow, reach_of, take_in
 from streamridge.analysis.backtest.warm_up import longest_warm_ups
 from streamridge.errors import InputError, Refusal
 from streamridge.inputs.delivery import Delivery
@@ -32,20 +33,6 @@ _MOST_WIDENING_ROWS = 1 << 15  # new levels may make a piece much wider than tho
 _CAREFUL_PIECE_ROWS = 1 << 11  # about a second's worth, for the progress bar
 _ROWS_PER_KEPT_ROW = 8  # kept rows are gone over again in each piece
 _SECONDS_BEFORE_BAR = 1
-
-
-class Results(NamedTuple):
-    """The first three are (rows, memories, alphas, targets), `coefs` with the features too. Then (rows, targets)."""
-
-    predictions: Floats
-    coefs: Floats
-    intercepts: Floats
-    scored: np.ndarray
-
-    @classmethod
-    def empty(cls, rows: int, sampled_rows: int, cells: tuple[int, ...], p: int) -> "Results":
-        coefs, intercepts = np.empty((sampled_rows, *cells, p)), np.empty((sampled_rows, *cells))
-        return cls(np.empty((rows, *cells)), coefs, intercepts, np.ones((rows, cells[-1]), bool))
 
 
 @contextmanager
@@ -68,13 +55,16 @@ class Progress:
         self.alphas, self.delay, self.min_rows = alphas, delay, min_rows or 1
         memories = [state.options.memory for state in states]
         self.longest_warm_ups = longest_warm_ups(memories) if min_rows is None else [0.0] * len(states)
-        self.history = History(len(states), len(alphas))
+        self.history = History(len(states) * len(alphas))
         self.kept: Examples | None = None
         """The rows that wait for their labels, and those that a window holds as they came."""
 
     @property
     def schema(self) -> Schema:
         return self.states[0].schema
+
+    def errors(self) -> Floats:
+        return self.history.mean_errors().reshape(-1, len(self.alphas))
 
     def copy(self) -> "Progress":
         other = Progress.__new__(Progress)  # `copy.copy` would go the slow way, through `__getstate__`
@@ -96,37 +86,32 @@ class Progress:
         """A copy that has learned every label, even those that were still waiting."""
         state = self.states[memory].copy()
         if self.kept is not None:
-            kinds = (LABELLED, RELEASED) if reach_of(state) else (LABELLED,)
-            learn(state, self.kept, np.flatnonzero(np.isin(self.kept.kinds, kinds)))
+            take_in(state, self.kept, np.flatnonzero(are_new_to(state, self.kept.kinds)))
         if state.keys is not None:
             rows = state.ledger.accounts["rows"]
             state.change(state.drop_keys, {label for label, number in state.keys.numbers.items() if rows[number] == 0})
         return state
 
-    def run(self, delivery: Delivery, wants_coefs: bool) -> tuple[Results, list[Refusal]]:
+    def run(self, delivery: Delivery, wants_details: bool, wants_statistics: bool) -> tuple[Findings, list[Refusal]]:
         """For at least one row. After an error it is in no fit state, so run a copy."""
-        n, results, refused = delivery.X.length, None, list[Refusal]()
+        n, found, refused = delivery.X.length, None, list[Refusal]()
         self.history.make_room(n)
         with _progress_bar(n) as advance:
             for start, piece in self._pieces(delivery):
                 old = self.schema
                 examples, refusals = read_examples(piece, start, self.states)
-                if old is not None:
+                if old is not None and old.p != self.schema.p:
                     self._widen(old)
-                if results is None:
-                    results = Results.empty(n, n if wants_coefs else 0, self._cells, self.schema.p)
+                if found is None:
+                    sizes = len(self.states) * len(self.alphas), self.schema.p, self.schema.k
+                    found = Findings.empty(n, n if wants_details else 0, *sizes, wants_statistics)
                 else:
-                    results = results._replace(coefs=widened(results.coefs, old, self.schema))
-                part = Results(*(array[start : start + examples.length] for array in results))
-                self._take(examples, start, part, wants_coefs)
+                    found = found.widened(old, self.schema)
+                self._take(examples, start, Findings(*(array[start : start + examples.length] for array in found)))
                 refused += refusals
                 advance(examples.length)
-        assert results is not None
-        return results, refused
-
-    @property
-    def _cells(self) -> tuple[int, int, int]:
-        return len(self.states), len(self.alphas), self.schema.k
+        assert found is not None
+        return found, refused
 
     def _pieces(self, delivery: Delivery) -> Iterator[tuple[int, Delivery]]:
         first, start = self.states[0], 0
@@ -148,29 +133,30 @@ class Progress:
         if self.kept is not None:
             self.kept = self.kept._replace(features=widened(self.kept.features, old, self.schema))
         if self.history.coefs is not None:
-            self.history.coefs = widened(self.history.coefs, old, self.schema)
+            has_no_fit = np.isnan(self.history.coefs).any(axis=-1, keepdims=True)
+            self.history.coefs = np.where(has_no_fit, np.nan, widened(self.history.coefs, old, self.schema))
 
-    def _take(self, new: Examples, start: int, results: Results, wants_coefs: bool) -> None:
-        """Fill the results of a piece that starts at this row of its run."""
-        history, first_sample, shift = self.history, 0, 0
-        samples = slice(history.first_sample, None, history.period)
-        if not wants_coefs:
-            first_sample, shift = history.first_sample, history.shift
-            sampled = Results.empty(0, len(range(new.length)[samples]), self._cells, self.schema.p)
-            results = sampled._replace(predictions=results.predictions, scored=results.scored)
+    def _take(self, new: Examples, start: int, found: Findings) -> None:
+        """Fill the findings for a piece that starts at this row of its run."""
+        history, (predictions, details, scored) = self.history, found
+        samples, first_sample, shift = slice(history.first_sample, None, history.period), 0, 0
+        if not len(details):  # the history wants a few all the same
+            details = np.empty((len(predictions[samples]), *details.shape[1:]))
+            samples, first_sample, shift = slice(None), history.first_sample, history.shift
         if (is_refused := new.kinds == REFUSED).any():
-            results.predictions[is_refused] = results.coefs[:] = results.intercepts[:] = np.nan
+            predictions[is_refused] = details[:] = np.nan
 
         examples = new if self.kept is None or self.kept.length == 0 else self.kept.followed_by(new)
         first_row, reach = examples.length - new.length, max(map(reach_of, self.states))
         borrows = self.states[0].borrow > 0
         try:
-            plan = schedule(examples, first_row, self.delay, reach, borrows)
-            for memory, state in enumerate(self.states if len(plan.predicted) else ()):
-                answers = results.predictions, results.coefs, results.intercepts
-                flags = np.empty((0, 0), bool), results.scored
-                out = Output(first_row, *answers, first_sample, shift, *flags, self.longest_warm_ups[memory], memory, 0)
-                follow(state, self.alphas, self.min_rows, examples, plan, reach, out)
+            if not is_refused.all():
+                plan = schedule(examples, first_row, self.delay, borrows)
+                for memory, state in enumerate(self.states):
+                    rules = self.longest_warm_ups[memory], self.min_rows, memory * len(self.alphas)
+                    out = Output(first_row, predictions, details, first_sample, shift, scored, *rules)
+                    follow(state, self.alphas, examples, plan, reach, out)
+                self.kept = rows_to_keep(examples, plan, reach)
         except OutOfOrder as late:
             among = "" if borrows or examples.keys is None else " of its key"
             refusal = Refusal(
@@ -186,6 +172,4 @@ class Progress:
                 "template on_invalid='skip'",
             )
             raise error from None
-        if len(plan.predicted):
-            self.kept = examples.taken(plan.kept)
-        history.add(new, results.predictions, results.scored, results.coefs[samples] if wants_coefs else results.coefs)
+        history.add(new, predictions, scored, named_details(details[samples], self.schema.p)["coef"])

@@ -9,13 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamridge.analysis.backtest.alone import answer_alone
 from streamridge.analysis.backtest.examples import Examples
 from streamridge.analysis.backtest.kernels.answering import Asked, Output
+from streamridge.analysis.backtest.kernels.ordering import LABELLED, RELEASED, UNLABELLED
 from streamridge.analysis.backtest.schedule import Schedule
-from streamridge.analysis.backtest.walks import Walk
-from streamridge.kernels.admitting.ledger import ACCOUNT
+from streamridge.analysis.backtest.walking import Walk
 from streamridge.kernels.codegen.compiler import LANES
-from streamridge.kernels.columns import Integers
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import merge_all
 from streamridge.kernels.record import record_size, shape_of
 from streamridge.kernels.storing.slots import POOL
@@ -28,7 +29,7 @@ from streamridge.store.records import Records
 from streamridge.store.state import State
 
 _LONGEST_SHORT_STEP = 32
-_MOST_RING_BYTES = 256 << 20
+_MOST_RING_BYTES = 512 << 20
 
 
 def reach_of(state: State) -> int:
@@ -38,52 +39,88 @@ def reach_of(state: State) -> int:
     return int(ledger.horizon) if has_short_steps and not state.borrow else 0
 
 
-def follow(
-    state: State, alphas: Sequence[Alpha], min_rows: int, examples: Examples, plan: Schedule, reach: int, out: Output
-) -> None:
-    """Answer a schedule's rows, and learn those that it releases. `reach` is the one that it was made with."""
-    schema, ledger, keeps_rows = state.schema, state.ledger, reach_of(state) > 0
-    candidates = [replace(state.options, alpha=alpha) for alpha in alphas]
-    question = question_for(schema, state.options, state.objective, 0.0)
-    grid = np.array([schema.alphas(alpha) for alpha in alphas], np.float64)
-    ring_bytes = 8 * LANES * ledger.panes * record_size(shape_of(schema.p, schema.k))
-    suits_lanes = (keeps_rows and ring_bytes <= _MOST_RING_BYTES) if ledger.step else not state.borrow
-    firsts, ends = plan.learned_bounds[:-1] if keeps_rows else plan.first_new, None
+def are_new_to(state: State, kinds: np.ndarray) -> np.ndarray:
+    """Which rows a state has yet to take in. One with no label only moves the clock of a memory in time."""
+    also = UNLABELLED if state.ledger.timed else RELEASED if reach_of(state) else LABELLED
+    return np.asarray((kinds == LABELLED) | (kinds == also))
 
-    for targets, own in _cohorts(state, examples, plan):
-        asked = question and Asked(question, np.ascontiguousarray(grid[:, targets]))
-        own_out = out._replace(first_target=targets[0], unanswered=np.zeros((len(out.predictions), len(alphas)), bool))
-        settings = (schema, state.objective, candidates, asked, min_rows, state.borrow)
-        walk = Walk(*settings, targets, own, plan, firsts, *_copy_of(state, plan.keys, targets), own_out)
-        if asked and suits_lanes:
-            records = walk.in_lanes()
-            ends = records if own is examples else None
-        else:
-            walk.through_bank(np.arange(len(plan.predicted)))
 
-    stops = plan.learned_bounds[1:]
-    if keeps_rows:
-        state.atomically(_count, state, examples, plan, firsts, np.maximum(firsts, stops - reach))
-    elif ends is not None and state.store.is_simple and ledger.folds == 1:
-        state.atomically(_count, state, examples, plan, firsts, stops)
+def follow(state: State, alphas: Sequence[Alpha], examples: Examples, plan: Schedule, reach: int, out: Output) -> None:
+    """Answer a schedule's rows, and learn those that it releases. Each key's last `reach` will be kept as they came."""
+    plan = plan.releasing(are_new_to(state, examples.kinds))
+    unanswered = np.zeros((len(out.predictions), len(alphas)), bool)
+    ends = _answer_side_by_side(state, alphas, examples, plan, unanswered, out)
+    if unanswered.any():
+        _answer_alone(state.copy(), alphas, examples, plan, unanswered, out)
+
+    firsts, stops = plan.released_bounds[:-1], plan.released_bounds[1:]
+    if reach_of(state):
+        _count(state, plan.keys, np.maximum(0, stops - firsts - reach), None)
+    elif ends is not None and state.store.is_simple and state.ledger.folds == 1:
+        times = examples.times if state.ledger.timed else None
+        clocks = None if times is None else np.where(stops > firsts, times[np.append(0, plan.released)[stops]], -np.inf)
+        _count(state, plan.keys, np.diff(plan.releasing(examples.kinds != UNLABELLED).released_bounds), clocks)
         state.atomically(_replace_records, state, plan.keys, ends)
     else:
-        is_new = np.arange(len(plan.learned)) >= np.repeat(firsts, np.diff(plan.learned_bounds))
-        learn(state, examples, plan.learned[is_new])
+        take_in(state, examples, plan.released)
+
+
+def _answer_side_by_side(
+    state: State, alphas: Sequence[Alpha], examples: Examples, plan: Schedule, unanswered: np.ndarray, out: Output
+) -> Records | None:
+    """Mark the rows that this leaves unanswered. Returns each key's record at the end, if the walk came by it."""
+    schema, ledger, ends = state.schema, state.ledger, None
+    question = question_for(schema, state.options, state.objective, state.borrow)
+    if question is None:
+        unanswered[:] = True
+        return None
+    grid = np.array([schema.alphas(alpha) for alpha in alphas], np.float64)
+    ring_bytes = 2 * 8 * LANES * ledger.panes * record_size(shape_of(schema.p, schema.k))
+    moves_in_step = (reach_of(state) and ring_bytes <= _MOST_RING_BYTES) if ledger.step else not state.borrow
+    for targets, own in _cohorts(state, examples, plan):
+        asked = Asked(question, np.ascontiguousarray(grid[:, targets]), targets[0], unanswered)
+        walk = Walk(own, plan, *_copy_of(state, plan.keys, targets), asked, out)
+        if moves_in_step:
+            records = walk.in_lanes()
+            ends = records if len(targets) == schema.k else None
+        else:
+            walk.one_by_one()
+    return ends
+
+
+def _answer_alone(
+    state: State, alphas: Sequence[Alpha], examples: Examples, plan: Schedule, unanswered: np.ndarray, out: Output
+) -> None:
+    """The state learns what those rows need, and no more."""
+    candidates = [replace(state.options, alpha=alpha) for alpha in alphas]
+    places, learned = np.flatnonzero(unanswered[plan.predicted - out.first_row].any(axis=1)), 0
+    group_starts = plan.released_bounds[np.searchsorted(plan.predicted_bounds, places, "right") - 1]
+    for row, start, known in np.column_stack([plan.predicted[places], group_starts, plan.known[places]]).tolist():
+        take_in(state, examples, plan.released[max(learned, start) : known])
+        learned, key = known, 0 if examples.keys is None else examples.keys.item(row)
+        which = np.flatnonzero(unanswered[row - out.first_row]).tolist()
+        wanted = {out.first_candidate + alpha: candidates[alpha] for alpha in which}
+        answer_alone(state, key, row, examples.features[row], wanted, out)
 
 
 def _has_gaps(examples: Examples, rows: Integers) -> bool:
-    return examples.targets.shape[1] > 1 and bool(np.isnan(examples.targets)[rows].any())
+    """Whether any of these rows has some targets and lacks others."""
+    if examples.targets.shape[1] == 1:
+        return False
+    return bool((np.isnan(examples.targets[rows]).any(axis=1) & (examples.kinds[rows] != UNLABELLED)).any())
 
 
 def _cohorts(state: State, examples: Examples, plan: Schedule) -> Iterator[tuple[list[int], Examples]]:
     """All the targets, or each alone if some rows have lacked some. To a target that it lacks, a row has no weight."""
-    if not state.store.partial and not _has_gaps(examples, plan.learned):
-        yield list(range(state.schema.k)), examples
+    every = list(range(state.schema.k))
+    are_apart = bool(state.store.partial) or _has_gaps(examples, plan.released)
+    if not are_apart and not (state.ledger.timed and (examples.kinds == UNLABELLED).any()):
+        yield every, examples
         return
-    for target, labels in enumerate(examples.targets.T):
-        weights = np.where(np.isnan(labels), 0.0, 1.0 if examples.weights is None else examples.weights)
-        yield [target], examples._replace(targets=np.nan_to_num(labels)[:, None], weights=weights)
+    for targets in [[target] for target in every] if are_apart else [every]:
+        labels = np.ascontiguousarray(examples.targets[:, targets])
+        weights = np.where(np.isnan(labels[:, 0]), 0.0, 1.0 if examples.weights is None else examples.weights)
+        yield targets, examples._replace(targets=np.nan_to_num(labels), weights=weights)
 
 
 def _copy_of(state: State, keys: Integers, targets: list[int]) -> tuple[Ledger, Bank]:
@@ -100,21 +137,32 @@ def _copy_of(state: State, keys: Integers, targets: list[int]) -> tuple[Ledger, 
     return ledger, bank
 
 
-def _count(state: State, examples: Examples, plan: Schedule, firsts: Integers, stops: Integers) -> None:
-    """Enter in each key's account its rows between these places of `learned`."""
-    has_rows, ledger = stops > firsts, state.ledger
-    keys, accounts = plan.keys[has_rows], np.zeros(np.count_nonzero(has_rows), ACCOUNT)
-    accounts["rows"] = (stops - firsts)[has_rows]
-    if ledger.timed and examples.times is not None:
-        accounts["clock"] = examples.times[plan.learned[stops[has_rows] - 1]]
+def _count(state: State, keys: Integers, rows: Integers, times: Floats | None) -> None:
+    """Enter so many rows in each key's account. Under a memory in time, its clock moves on to the given time."""
+    accounts, timeline = state.ledger.books.accounts, state.ledger.books.timeline
+    accounts["rows"][keys] += rows
+    accounts["version"][keys] += 1
+    timeline["rows"] += rows.sum()
+    if times is None:
+        accounts["clock"][keys[rows > 0]] = accounts["rows"][keys[rows > 0]] - 1
     else:
-        accounts["clock"] = ledger.accounts["rows"][keys] + accounts["rows"] - 1
-    ledger.absorb(keys, accounts, accounts["clock"].max(initial=-np.inf) if ledger.timed else -np.inf, state.journal)
+        np.maximum.at(accounts["clock"], keys, times)
+        timeline["clock"] = times.max(initial=timeline["clock"].item())
 
 
 def _replace_records(state: State, keys: Integers, records: Records) -> None:
     state.store.complete.clear(keys, state.journal)
     state.store.complete.absorb(keys, records, state.journal)
+
+
+def take_in(state: State, examples: Examples, rows: Integers) -> None:
+    """Learn those of some rows that have labels, and let the others' times pass for their keys."""
+    is_labelled = examples.kinds[rows] != UNLABELLED
+    learn(state, examples, rows[is_labelled])
+    if examples.times is not None and len(silent := rows[~is_labelled]):
+        keys = np.zeros_like(silent) if examples.keys is None else examples.keys[silent]
+        for aged in (keys, np.full_like(keys, POOL)) if state.borrow else (keys,):
+            _count(state, aged, np.zeros_like(keys), examples.times[silent])
 
 
 def learn(state: State, examples: Examples, rows: Integers) -> None:

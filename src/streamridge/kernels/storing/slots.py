@@ -7,18 +7,22 @@ flips at fixed panes, so the order of merges never depends on past reads:
         |<--- each total runs to here ---||--- and from here --->|
 
 The window is the total at its first pane plus that at its last.
+
+The slots of a backtest's bank may be bundles, whose lanes all have the same positions and so move as one queue.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from streamridge.kernels.admitting.ledger import EXPIRED, Books, Timeline, first_pane, pane_of, slot_of
 from streamridge.kernels.codegen.compiler import helper, kernel
-from streamridge.kernels.codegen.simd import decayed, larger, smaller
+from streamridge.kernels.codegen.emit import emitted, vector
+from streamridge.kernels.codegen.simd import Number, decayed, greatest, if_below, larger, least, smaller
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import clear, copy, merge, reweigh
-from streamridge.kernels.record import Record, Shape, record_at
+from streamridge.kernels.record import Record, RecordType, Shape, record_at
 
 ALL_FOLDS = -1
 POOL = 0
@@ -39,6 +43,12 @@ class Slots(NamedTuple):
     """A QUEUE for each key."""
 
 
+@emitted(lambda _shape, stack, _index: RecordType(vector if stack.ndim == 3 else types.float64))
+def stored_at(shape: Any, stack: Any, index: Any) -> Record:
+    """One of a stack of records, or of bundles if the stack has a third axis for their lanes."""
+    return record_at(shape, stack, index)
+
+
 @helper
 def open_slot(slots: Slots, timeline: Timeline, slot: int, position: float) -> bool:
     """Note that a row at this position goes into a slot. False if the slot holds an older pane, to be replaced."""
@@ -49,18 +59,18 @@ def open_slot(slots: Slots, timeline: Timeline, slot: int, position: float) -> b
         queue.before = smaller(queue.before, queue.boundary - 1 - pane)
     else:
         queue.since = smaller(queue.since, pane - queue.boundary)
-    return pane_of(timeline, record_at(slots.shape, slots.records, slot).newest) == pane
+    return pane_of(timeline, greatest(stored_at(slots.shape, slots.records, slot).newest)) == pane
 
 
 @helper
 def add_row(slots: Slots, books: Books, key: int, fold: int, row: Record) -> None:
     """Add a record of one row, which the ledger has counted, unless it is out of the window."""
-    timeline = books.timeline[0]
-    slot = slot_of(timeline, key, books.accounts[key].clock, row.newest, fold)
+    timeline, position = books.timeline[0], greatest(row.newest)
+    slot = slot_of(timeline, key, books.accounts[key].clock, position, fold)
     if slot != EXPIRED:
-        stored = record_at(slots.shape, slots.records, slot)
-        if not open_slot(slots, timeline, slot, row.newest):
-            clear(stored)
+        stored = stored_at(slots.shape, slots.records, slot)
+        if not open_slot(slots, timeline, slot, position):
+            stored.rows = stored.plain_from = stored.rows * 0.0  # the merge overwrites the rest
         merge(stored, row, timeline.rate)
 
 
@@ -78,9 +88,9 @@ def add_stored(slots: Slots, books: Books, places: Integers, records: Floats) ->
 def _add_pane(total: Record, slots: Slots, timeline: Timeline, key: int, pane: int, fold: int) -> None:
     first_slot = (key * timeline.panes + pane % timeline.panes) * timeline.folds
     for each in range(timeline.folds) if fold == ALL_FOLDS else range(fold, fold + 1):
-        record = record_at(slots.shape, slots.records, first_slot + each)
-        if record.rows > 0 and pane_of(timeline, record.newest) == pane:
-            if total.rows == 0:
+        record = stored_at(slots.shape, slots.records, first_slot + each)
+        if greatest(record.rows) > 0 and pane_of(timeline, greatest(record.newest)) == pane:
+            if greatest(total.rows) == 0:
                 copy(total, record)
             else:
                 merge(total, record, timeline.rate)
@@ -92,18 +102,18 @@ def _extend(slots: Slots, timeline: Timeline, key: int, start: int, direction: i
     first_total, panes = key * timeline.panes, timeline.panes
     for done in range(known, wanted):
         pane = start + direction * done
-        total = record_at(slots.shape, slots.pane_totals, first_total + pane % panes)
+        total = stored_at(slots.shape, slots.pane_totals, first_total + pane % panes)
         if done == 0:
             clear(total)
         else:
-            copy(total, record_at(slots.shape, slots.pane_totals, first_total + (pane - direction) % panes))
+            copy(total, stored_at(slots.shape, slots.pane_totals, first_total + (pane - direction) % panes))
         _add_pane(total, slots, timeline, key, pane, ALL_FOLDS)
         slots.queues[key].merges += 1
-    return record_at(slots.shape, slots.pane_totals, first_total + (start + direction * (wanted - 1)) % panes)
+    return stored_at(slots.shape, slots.pane_totals, first_total + (start + direction * (wanted - 1)) % panes)
 
 
 @helper
-def _window_total(total: Record, slots: Slots, timeline: Timeline, key: int, clock: float) -> None:
+def window_total(total: Record, slots: Slots, timeline: Timeline, key: int, clock: float) -> None:
     queue, last = slots.queues[key], pane_of(timeline, clock)
     boundary = last - last % larger(1, timeline.panes - 1)
     if boundary != queue.boundary:
@@ -113,6 +123,15 @@ def _window_total(total: Record, slots: Slots, timeline: Timeline, key: int, clo
     if before > 0:
         merge(total, _extend(slots, timeline, key, boundary - 1, -1, queue.before, before), 0.0)
     queue.since, queue.before = since, larger(before, 0)
+
+
+@helper
+def age(record: Record, clock: Number, rate: float) -> None:
+    """Decay a record to a clock that has moved on since its newest row."""
+    behind = if_below(0.0, record.rows, smaller(record.newest - clock, 0.0), 0.0)
+    if rate != 0 and least(behind) < 0:
+        reweigh(record, decayed(behind * rate))
+        record.newest = if_below(behind, 0.0, clock, record.newest)
 
 
 @helper
@@ -127,13 +146,11 @@ def total_of(slots: Slots, books: Books, key: int, fold: int, spare: Record) -> 
     if clock == -np.inf:
         return spare
     if timeline.step != 0 and fold == ALL_FOLDS:
-        _window_total(spare, slots, timeline, key, clock)
+        window_total(spare, slots, timeline, key, clock)
     else:
         for pane in range(first_pane(timeline, clock), pane_of(timeline, clock) + 1):
             _add_pane(spare, slots, timeline, key, pane, fold)
-    if timeline.rate != 0 and spare.rows > 0 and spare.newest < clock:
-        reweigh(spare, decayed((spare.newest - clock) * timeline.rate))
-        spare.newest = clock
+    age(spare, clock, timeline.rate)
     return spare
 
 

@@ -1,4 +1,4 @@
-"""What both kinds of walk share: reading rows, and answering the rows that wait on a bundle of fits."""
+"""Answering the rows that wait on a bundle of fits."""
 
 from typing import Any, NamedTuple
 
@@ -14,7 +14,6 @@ from streamridge.kernels.codegen.simd import (
     greatest,
     if_below,
     larger,
-    least,
     load_first,
     load_integer,
     load_scalar,
@@ -27,10 +26,11 @@ from streamridge.kernels.codegen.simd import (
     vectors_at,
 )
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.record import Record, Shape, bundle_at
+from streamridge.kernels.record import Record, Shape, bundle_at, record_size
+from streamridge.kernels.solving import statistics
 from streamridge.kernels.solving.equations import SMALLEST_SQUARES
 from streamridge.kernels.solving.refine import INTERCEPT, LEVEL, OUTCOMES
-from streamridge.kernels.solving.stacks import Question, solve_bundle
+from streamridge.kernels.solving.stacks import Question, scratch_length, solve_bundle, with_alphas
 
 AHEAD = 4
 """How many rows before its use a lane's memory is fetched: one key's rows lie too far apart for the hardware to."""
@@ -38,9 +38,15 @@ AHEAD = 4
 SPARE_ROWS, ROWS_PER_FEATURE = 10, 2
 """A fit is warm with this many rows, and more for each feature that varies. Its error is then under twice the noise."""
 
+PREDICT_SD, FIGURES = range(2)
+"""A fit's details are its intercept and p coefficients. Any statistics follow: these two, as `describe` has them."""
+
+_PREDICTION, _DETAILS = range(2)
+_IS_COLD, _IS_DOUBTFUL = range(2)
+
 
 class Feed(NamedTuple):
-    """Some rows, by the addresses of their values (0 where there are none), and the order to take them in."""
+    """Some rows, by the addresses of their values (0 where there are none), and their `Schedule`."""
 
     features: int
     feature_step: int
@@ -49,70 +55,71 @@ class Feed(NamedTuple):
     weights: int
     times: int
     keys: int
-    learned: Integers
-    """Row numbers, as are those `predicted`."""
+    released: Integers
     predicted: Integers
     known: Integers
-    """For each row predicted, how far `learned` has got by then."""
 
 
 class Output(NamedTuple):
-    """Where the answers go. Its arrays start at the feed's `first_row`."""
+    """Where one memory's answers go. Its arrays start at the feed's `first_row`."""
 
     first_row: int
     predictions: Floats
-    """(rows, memories, alphas, targets)"""
-    coefs: Floats
-    intercepts: Floats
-    """These two have every `1 << sample_shift`th row, from `first_sample` on."""
+    """(rows, candidates, targets)"""
+    details: Floats
+    """The same, and then each fit's details, for every `1 << sample_shift`th row from `first_sample` on."""
     first_sample: int
     sample_shift: int
-    unanswered: np.ndarray
-    """(rows, alphas): set where a problem is left to the careful path."""
     scored: np.ndarray
     """(rows, targets): cleared where a fit has fewer rows than both a warm one and `longest_warm_up`."""
     longest_warm_up: float
-    memory: int
-    first_target: int
+    min_rows: int
+    first_candidate: int
 
 
 class Asked(NamedTuple):
-    """What is asked of each fit."""
+    """What is asked of the fits of some targets."""
 
     question: Question
     alphas: Floats
     """(alphas, targets), in place of the question's own."""
+    first_target: int
+    unanswered: np.ndarray
+    """(rows, alphas), like the output: set where a fit has to be solved alone."""
 
 
 class Desk(NamedTuple):
-    """Scratch space for one thread."""
+    """One thread's scratch space."""
 
+    fits: Record
     spare: Record
     addresses: int
     """Room for one in each lane."""
-    verdicts: View
-    """HAS_FIT, and IS_FLAGGED as cold or as doubtful, as 1 or 0."""
+    flags: View
     x: View
-    predictions: View
+    lines: View
+    """For each target, its prediction and then its details."""
     outcomes: View
     pairs: View
     work: int
 
 
-HAS_FIT, IS_FLAGGED = range(2)
+def desk_length(shape: Shape) -> int:
+    rows, width = statistics.room_shape(shape.p)
+    return scratch_length(shape) + LANES * (record_size(shape) + rows * width + 3 * shape.k * shape.span)
 
 
 @helper
 def desk_at(shape: Shape, address: int) -> Desk:
-    """In `scratch_length(shape)` values."""
-    spare = bundle_at(shape, address)
-    addresses = address + spare.size * VECTOR_BYTES
-    verdicts = vectors_at(addresses + VECTOR_BYTES)
-    x = vectors_at(at(verdicts, 2))
-    predictions = vectors_at(at(x, shape.span + LANES))
-    outcomes = vectors_at(at(predictions, shape.k), OUTCOMES)
+    fits = bundle_at(shape, address)
+    spare = bundle_at(shape, address + fits.size * VECTOR_BYTES)
+    addresses = spare.address + spare.size * VECTOR_BYTES
+    flags = vectors_at(addresses + VECTOR_BYTES)
+    x = vectors_at(at(flags, 2))
+    lines = vectors_at(at(x, shape.span + LANES), 3 * shape.span)
+    outcomes = vectors_at(at(lines, shape.k), OUTCOMES)
     pairs = vectors_at(at(outcomes, shape.k), 2, shape.p)
-    return Desk(spare, addresses, verdicts, x, predictions, outcomes, pairs, at(pairs, shape.k))
+    return Desk(fits, spare, addresses, flags, x, lines, outcomes, pairs, at(pairs, shape.k))
 
 
 @emitted(types.void)
@@ -146,80 +153,76 @@ def longest_range(ranges: int) -> int:
 
 
 @helper
-def _write_answers(fits: Record, feed: Feed, out: Output, ranges: int, turn: int, alpha: int, desk: Desk) -> None:
-    """Write out the row at this turn of each lane's range, with NaN if it has no fit."""
-    p, k, cells = fits.p, fits.k, out.predictions.strides[0] // 8
-    first_cell = (at(out.predictions, 0, out.memory, alpha, out.first_target) - at(out.predictions)) // 8
-    predictions, between_samples = at(out.predictions) + 8 * first_cell, (1 << out.sample_shift) - 1
+def _write_lines(asked: Asked, feed: Feed, out: Output, ranges: int, turn: int, alpha: int, desk: Desk) -> None:
+    """Write out the row at this turn of each lane's range."""
+    candidate, width, between_samples = out.first_candidate + alpha, out.details.shape[3], (1 << out.sample_shift) - 1
+    first_target, k = asked.first_target, desk.fits.k
+    has_flags = greatest(desk.flags[_IS_COLD] + desk.flags[_IS_DOUBTFUL]) > 0
     for lane in range(LANES):
         place = load_integer(ranges + 8 * lane) + turn
         if place >= load_integer(ranges + VECTOR_BYTES + 8 * lane):
             continue
         row = load_integer(feed.predicted, place) - out.first_row
         coming = load_integer(feed.predicted, smaller(place + AHEAD, len(feed.predicted) - 1)) - out.first_row
-        prefetch(predictions + 8 * coming * cells)
+        prefetch(at(out.predictions, coming, candidate, first_target))
         for target in range(k):
-            store(load_scalar(at(desk.predictions, target) + 8 * lane), predictions + 8 * (row * cells + target))
+            prediction = load_scalar(at(desk.lines, target, _PREDICTION) + 8 * lane)
+            store(prediction, out.predictions, row, candidate, first_target + target)
         if (row - out.first_sample) & between_samples == 0:
-            cell = ((row - out.first_sample) >> out.sample_shift) * cells + first_cell
-            fetch_values(at(out.coefs) + 8 * (coming * cells + first_cell) * p, k * p)
-            prefetch(at(out.intercepts) + 8 * (coming * cells + first_cell))
-            has_fit = load_scalar(at(desk.verdicts, HAS_FIT) + 8 * lane) > 0
+            fetch_values(at(out.details, coming, candidate, first_target), k * width)
+            details = at(out.details, (row - out.first_sample) >> out.sample_shift, candidate, first_target)
             for target in range(k):
-                intercept = load_scalar(at(desk.outcomes, target, INTERCEPT) + 8 * lane)
-                store(intercept if has_fit else np.nan, at(out.intercepts) + 8 * (cell + target))
-                for j in range(p):
-                    coef = load_scalar(at(desk.pairs, target, HIGH, j) + 8 * lane)
-                    store(coef if has_fit else np.nan, at(out.coefs) + 8 * ((cell + target) * p + j))
+                for entry in range(width):
+                    value = load_scalar(at(desk.lines, target, _DETAILS + entry) + 8 * lane)
+                    store(value, details + 8 * (target * width + entry))
+        if has_flags:
+            asked.unanswered[row, alpha] |= load_scalar(at(desk.flags, _IS_DOUBTFUL) + 8 * lane) > 0
+            for target in range(first_target, first_target + k):
+                out.scored[row, target] &= load_scalar(at(desk.flags, _IS_COLD) + 8 * lane) == 0
 
 
 @helper
-def _excuse_cold_fits(fits: Record, feed: Feed, out: Output, ranges: int, desk: Desk) -> None:
-    """Leave unscored the rows of each lane whose fit is not yet warm."""
-    needed = splat(1.0 * SPARE_ROWS)
-    for j in range(fits.p):
-        needed = needed + if_below(fits.squares[HIGH, j], SMALLEST_SQUARES, 0.0, 1.0 * ROWS_PER_FEATURE)
-    desk.verdicts[IS_FLAGGED] = if_below(fits.rows, smaller(needed, out.longest_warm_up), 1.0, 0.0)
-    for lane in range(LANES):
-        if load_scalar(at(desk.verdicts, IS_FLAGGED) + 8 * lane) > 0:
-            for place in range(load_integer(ranges + 8 * lane), load_integer(ranges + VECTOR_BYTES + 8 * lane)):
-                for target in range(fits.k):
-                    out.scored[feed.predicted[place] - out.first_row, out.first_target + target] = False
-
-
-@helper
-def answer(fits: Record, asked: Asked, min_rows: int, feed: Feed, out: Output, ranges: int, desk: Desk) -> bool:
-    """Predict, by each lane's fit, a range of the feed's `predicted`. False if some row is left unanswered.
+def answer(asked: Asked, feed: Feed, out: Output, ranges: int, desk: Desk) -> None:
+    """Predict, by each lane of the desk's fits, a range of the feed's `predicted`.
 
     `ranges` is the address of each lane's first place, and then of each lane's stop.
     """
-    turns, usual, is_complete = longest_range(ranges), asked.question, True
-    has_fit = if_below(fits.rows, 1.0 * min_rows, 0.0, if_below(0.0, fits.weight[HIGH], 1.0, 0.0))
-    desk.verdicts[HAS_FIT], centred = has_fit, 1.0 if usual.objective.fit_intercept else 0.0
-    if least(fits.rows) < smaller(1.0 * (SPARE_ROWS + ROWS_PER_FEATURE * fits.p), out.longest_warm_up):
-        _excuse_cold_fits(fits, feed, out, ranges, desk)
+    fits, usual, p = desk.fits, asked.question, desk.fits.p
+    has_fit = if_below(fits.rows, 1.0 * out.min_rows, 0.0, if_below(0.0, fits.weight[HIGH], 1.0, 0.0))
+    one_or_nan, warm_rows = if_below(0.0, has_fit, 1.0, np.nan), splat(1.0 * SPARE_ROWS)
+    for j in range(p):
+        warm_rows = warm_rows + if_below(fits.squares[HIGH, j], SMALLEST_SQUARES, 0.0, 1.0 * ROWS_PER_FEATURE)
+    desk.flags[_IS_COLD] = if_below(fits.rows, smaller(warm_rows, out.longest_warm_up), 1.0, 0.0)
+    fitted = fits if usual.objective.fit_intercept else desk.spare  # as `solve_bundle` leaves it
+    has_statistics, room = out.details.shape[3] > 1 + p, vectors_at(desk.work, fits.span)
 
     for alpha in range(len(asked.alphas)):
-        question = Question(usual.objective, asked.alphas[alpha], usual.factorise, usual.substitute, usual.probe, 0.0)
-        doubtful = has_fit - solve_bundle(fits, desk.spare, question, desk.pairs, desk.outcomes, desk.work)
-        for turn in range(turns):
+        question = with_alphas(usual, asked.alphas[alpha])
+        accepted = solve_bundle(fits, desk.spare, question, desk.pairs, desk.outcomes, desk.work)
+        for turn in range(longest_range(ranges)):
             for lane in range(LANES):  # an idle lane reads any row
-                place = smaller(load_integer(ranges + 8 * lane) + turn, len(feed.predicted) - 1)
-                store(
-                    feed.features + load_integer(feed.predicted, place) * feed.feature_step, desk.addresses + 8 * lane
+                row = load_integer(
+                    feed.predicted, smaller(load_integer(ranges + 8 * lane) + turn, len(feed.predicted) - 1)
                 )
-            read_across(desk.addresses, fits.p, at(desk.x))
+                store(feed.features + row * feed.feature_step, desk.addresses + 8 * lane)
+            read_across(desk.addresses, p, at(desk.x))
             for target in range(fits.k):
-                prediction = desk.outcomes[target, LEVEL]
-                for j in range(fits.p):
-                    distance = desk.x[j] - fits.means[HIGH, j] * centred
-                    prediction = multiply_add(distance, desk.pairs[target, HIGH, j], prediction)
-                desk.predictions[target] = if_below(0.0, has_fit, prediction, np.nan)
-            _write_answers(fits, feed, out, ranges, turn, alpha, desk)
-
-        desk.verdicts[IS_FLAGGED] = doubtful
-        for lane in range(LANES if greatest(doubtful) > 0 else 0):
-            if load_scalar(at(desk.verdicts, IS_FLAGGED) + 8 * lane) > 0:
-                for place in range(load_integer(ranges + 8 * lane), load_integer(ranges + VECTOR_BYTES + 8 * lane)):
-                    out.unanswered[feed.predicted[place] - out.first_row, alpha], is_complete = True, False
-    return is_complete
+                line, prediction = desk.lines[target], desk.outcomes[target, LEVEL]
+                for j in range(p):
+                    prediction = multiply_add(
+                        desk.x[j] - fitted.means[HIGH, j], desk.pairs[target, HIGH, j], prediction
+                    )
+                    line[_DETAILS + 1 + j] = desk.pairs[target, HIGH, j] * one_or_nan
+                line[_PREDICTION] = prediction * one_or_nan
+                line[_DETAILS] = desk.outcomes[target, INTERCEPT] * one_or_nan
+                if has_statistics:
+                    if target == 0 or question.alphas[target] != question.alphas[target - 1]:
+                        accepted *= statistics.whiten(fits, fitted, usual.objective, question.alphas[target], room)
+                    found = vectors_at(at(line, _DETAILS + 1 + p))
+                    figures = vectors_at(at(found, FIGURES))
+                    statistics.describe(fitted, target, desk.pairs[target], room, figures)
+                    found[PREDICT_SD] = statistics.predicted_sd(fitted, room, desk.x, figures)
+                    for entry in range(FIGURES + statistics.STD_ERRORS + p):
+                        found[entry] = found[entry] * one_or_nan
+            desk.flags[_IS_DOUBTFUL] = if_below(0.0, accepted, 0.0, has_fit)
+            _write_lines(asked, feed, out, ranges, turn, alpha, desk)

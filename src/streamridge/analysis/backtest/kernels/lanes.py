@@ -1,7 +1,7 @@
-"""The walk in lanes: each lane of a bundle holds the rows that one stretch of one key has learned so far.
+"""Learning in lanes: each lane of a bundle holds the rows that one stretch of one key has learned so far.
 
-At each step all the lanes are solved, answer the rows that wait on them, and learn one row. A window of rows is a
-two-stack queue as in `kernels.slots`. Every stretch starts at the edge of a pane, so the lanes' queues move as one.
+At each step all the lanes answer the rows that wait on them, and learn one row. Every stretch starts at the edge of a
+window's pane, so the lanes share one bank of bundles, in which a row's position is its step.
 """
 
 from typing import Any
@@ -16,54 +16,49 @@ from streamridge.analysis.backtest.kernels.answering import (
     Feed,
     Output,
     answer,
-    desk_at,
     fetch_values,
     longest_range,
     read_across,
 )
-from streamridge.kernels.admitting.ledger import Timeline, first_pane, pane_of
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
+from streamridge.kernels.admitting.ledger import Books
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
 from streamridge.kernels.codegen.emit import I32, VECTOR, emitted, vector
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import (
     Number,
     View,
     at,
-    claim,
-    decayed,
     if_below,
     larger,
-    least,
     load_integer,
     load_scalar,
     prefetch,
-    smaller,
+    splat,
     store,
     vectors_at,
 )
-from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.merge import copy, hold_one_row, merge, reweigh
-from streamridge.kernels.record import Record, Shape, bundle_at, record_at
+from streamridge.kernels.columns import Floats
+from streamridge.kernels.merge import hold_one_row, merge
+from streamridge.kernels.record import Record
 from streamridge.kernels.solving.stacks import gather
+from streamridge.kernels.storing.slots import Slots, add_row, age, stored_at, window_total
 
 STRETCH = np.dtype(
     [
         ("first_predicted", np.int64),
         ("stop_predicted", np.int64),
-        ("start", np.int64),  # the place in `learned` of its first step; it idles until `first_learned`
+        ("start", np.int64),  # the place in `released` of its first step; it idles until `first_learned`
         ("first_learned", np.int64),
         ("stop_learned", np.int64),
-        ("origin", np.int64),  # add a place in `learned` to get that row's number among its key's
+        ("origin", np.int64),  # add a place in `released` to get that row's number among its key's
         ("record", np.int64),  # which holds the rows before it, and is given its own too
         ("clock", np.float64),  # before its first row
     ]
 )
 
-OWN_BUNDLES = 3
-"""Those that a walk needs beside a window's panes."""
 _PLANNED_STEPS = 32
 _ROW, _WEIGHT, _POSITION = range(3)
-PLAN_LENGTH = LANES * 4 * (_PLANNED_STEPS + AHEAD + 1)
+AGENDA_LENGTH = LANES * 4 * (_PLANNED_STEPS + AHEAD + 1)
 
 
 @emitted(vector)
@@ -74,15 +69,6 @@ def _pick(rows: Any, step: Any, column: Any) -> Number:
         value = load_scalar(column + load_integer(rows + 8 * lane) * step)
         values = rows.builder.insert_element(values, value.ir, I32(lane))
     return rows.new(values)
-
-
-@helper
-def _age(bundle: Record, clock: Number, rate: float) -> None:
-    """Decay to a clock that rows of no weight have moved."""
-    behind = if_below(0.0, bundle.rows, smaller(bundle.newest - clock, 0.0), 0.0)
-    if rate != 0 and least(behind) < 0:
-        reweigh(bundle, decayed(behind * rate))
-        bundle.newest = if_below(behind, 0.0, clock, bundle.newest)
 
 
 @helper
@@ -98,7 +84,7 @@ def _plan(stretch: Any, lane: int, first_step: int, timed: bool, feed: Feed, age
             waiting += 1
         store(waiting, at(stops, step + 1) + 8 * lane)
         if first_learned <= place < stop_learned:
-            row = load_integer(feed.learned, place)
+            row = load_integer(feed.released, place)
             weight = load_scalar(feed.weights + 8 * row) if feed.weights != 0 else 1.0
             position = load_scalar(feed.times + 8 * row) if timed else np.float64(origin + place)
         store(row, at(agenda, step, _ROW) + 8 * lane)
@@ -125,93 +111,49 @@ def _hold_rows(row: Record, feed: Feed, agenda: View, step: int, desk: Desk) -> 
 
 
 @helper
-def _pane(shape: Shape, timeline: Timeline, ring: int, pane: int) -> Record:
-    return bundle_at(shape, ring + pane % timeline.panes * record_at(shape, 0).size * VECTOR_BYTES)
-
-
-@helper
-def _push(shape: Shape, timeline: Timeline, ring: int, since: Record, row: Record, step: int, boundary: int) -> int:
-    """Add a row to a window, and return its new boundary.
-
-    A pane before the boundary holds the total from itself up to there, and `since` the total from there on.
-    """
-    first, last = first_pane(timeline, 1.0 * step), pane_of(timeline, 1.0 * step)
-    newest = _pane(shape, timeline, ring, last)
-    if step == last * timeline.step:
-        copy(newest, row)
-    else:
-        merge(newest, row, 0.0)
-    if first <= boundary:
-        merge(since, row, 0.0)
-        return boundary
-    for pane in range(last - 2, first - 1, -1):
-        merge(_pane(shape, timeline, ring, pane), _pane(shape, timeline, ring, pane + 1), 0.0)
-    copy(since, newest)
-    return int(last)
-
-
-@kernel
-def walk(
-    shape: Shape,
-    timelines: Any,
+def walk_in_lanes(
     stretches: Any,
     records: Floats,
+    bank: Slots,
+    books: Books,
+    plans: int,
     asked: Asked,
-    min_rows: int,
     feed: Feed,
     out: Output,
-    bundles: Floats,
-    scratch: int,
-    plans: int,
-    counter: Integers,
+    desk: Desk,
 ) -> None:
-    """Claim LANES stretches at a time, and walk them. `bundles` starts as zeros: OWN_BUNDLES, then a window's panes."""
-    timeline, desk, ring = timelines[0], desk_at(shape, scratch), at(bundles, OWN_BUNDLES)
-    total, row = bundle_at(shape, at(bundles, 0)), bundle_at(shape, at(bundles, 1))
-    whole_window, agenda = bundle_at(shape, at(bundles, 2)), vectors_at(plans, 3)
+    """Take a stretch in each lane. The bank has one key, and after its panes a bundle for the rows in hand."""
+    timeline, total, agenda = books.timeline[0], desk.fits, vectors_at(plans, 3)
+    row = stored_at(bank.shape, bank.records, timeline.panes)
     stops = vectors_at(at(agenda, _PLANNED_STEPS + AHEAD))  # in `predicted`, after each step
-    while True:
-        task = claim(counter)
-        if task >= len(stretches) // LANES:
-            return
-        first, steps, boundary = task * LANES, 0, 0
-        for lane in range(LANES):
-            stretch = stretches[first + lane]
-            steps = larger(steps, stretch.stop_learned - stretch.start)
-            store(at(records, stretch.record), desk.addresses + 8 * lane)
-            store(stretch.clock, at(desk.x) + 8 * lane)
-        gather(total, desk.addresses)
-        _age(total, desk.x[0], timeline.rate)
+    steps = 0
+    for lane in range(LANES):
+        steps = larger(steps, stretches[lane].stop_learned - stretches[lane].start)
+        store(at(records, stretches[lane].record), desk.addresses + 8 * lane)
+        store(stretches[lane].clock, at(desk.x) + 8 * lane)
+    gather(total, desk.addresses)
+    age(total, desk.x[0], timeline.rate)
+    bank.queues[0].before = bank.queues[0].since = 0
+    for pane in range(timeline.panes):
+        stored_at(bank.shape, bank.records, pane).rows = splat(0.0)
 
-        for step in range(steps + 1):
-            planned, fits = step % _PLANNED_STEPS, total
-            for lane in range(LANES if planned == 0 else 0):
-                _plan(stretches[first + lane], lane, step, timeline.timed != 0, feed, agenda, stops)
-            if longest_range(at(stops, planned)) > 0:
-                oldest = first_pane(timeline, step - 1.0) if timeline.step != 0 else 0
-                if 0 <= oldest < boundary:
-                    fits = _pane(shape, timeline, ring, oldest)
-                    if first_pane(timeline, 1.0 * step) == oldest:  # it will be needed again
-                        copy(whole_window, fits)
-                        fits = whole_window
-                    merge(fits, total, 0.0)
-                answer(fits, asked, min_rows, feed, out, at(stops, planned), desk)
-            _hold_rows(row, feed, agenda, planned, desk)
-            if timeline.step != 0:
-                boundary = _push(shape, timeline, ring, total, row, step, boundary)
-            else:
-                merge(total, row, timeline.rate)
-                if timeline.rate != 0 and least(row.rows) == 0:
-                    _age(total, row.newest, timeline.rate)
+    for step in range(steps + 1):
+        planned = step % _PLANNED_STEPS
+        if planned == 0:
+            for lane in range(LANES):
+                _plan(stretches[lane], lane, step, timeline.timed != 0, feed, agenda, stops)
+        if longest_range(at(stops, planned)) > 0:
+            if timeline.step != 0 and step > 0:
+                window_total(total, bank, timeline, 0, step - 1.0)
+            answer(asked, feed, out, at(stops, planned), desk)
+        _hold_rows(row, feed, agenda, planned, desk)
+        if timeline.step != 0:
+            books.accounts[0].clock, row.newest = step, splat(1.0 * step)
+            add_row(bank, books, 0, 0, row)
+        else:
+            merge(total, row, timeline.rate)
+            age(total, row.newest, timeline.rate)  # for rows of no weight
 
-        for lane in range(LANES if timeline.step == 0 else 0):
-            record = at(records, stretches[first + lane].record)
-            for entry in range(total.size):
-                store(load_scalar(total.address + entry * VECTOR_BYTES + 8 * lane), record + 8 * entry)
-
-
-@kernel
-def accumulate(shape: Shape, records: Floats, followers: Integers, rate: float) -> None:
-    """Merge into each of these records, in order, the one before it."""
-    for index in followers:
-        merge(record_at(shape, records, index), record_at(shape, records, index - 1), rate)
+    for lane in range(LANES):
+        for entry in range(total.size):
+            store(load_scalar(total.address + entry * VECTOR_BYTES + 8 * lane), records, stretches[lane].record, entry)

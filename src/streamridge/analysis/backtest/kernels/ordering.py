@@ -1,30 +1,15 @@
-"""Grouping rows by key, and finding which labels are known at each row."""
-
-from typing import NamedTuple
+"""Grouping rows by key, and finding when each label is due."""
 
 import numpy as np
 
 from streamridge.kernels.codegen.compiler import kernel
-from streamridge.kernels.codegen.simd import larger, load_integer, load_scalar, store
+from streamridge.kernels.codegen.simd import load_integer, load_scalar, store
 from streamridge.kernels.columns import Floats, Integers
 
 LABELLED, UNLABELLED, RELEASED, REFUSED = range(4)
 """The kinds of row. One that is RELEASED has been learned, and is kept only because a window may still hold it."""
 
 IN_ORDER = -1
-
-
-class Places(NamedTuple):
-    """What `release_by_key` fills in. See `Schedule`."""
-
-    predicted: Integers
-    known: Integers
-    learned: Integers
-    kept: Integers
-    predicted_bounds: Integers
-    learned_bounds: Integers
-    kept_bounds: Integers
-    first_new: Integers
 
 
 @kernel
@@ -44,51 +29,22 @@ def group_rows(keys: Integers, kinds: np.ndarray, ends: Integers, order: Integer
 
 
 @kernel
-def release_by_key(
-    order: Integers,
-    bounds: Integers,
-    kinds: np.ndarray,
-    first_row: int,
-    times: int,
-    due: Floats,
-    delay: int,
-    reach: int,
-    places: Places,
-) -> int:
-    """For keys that do not depend on each other. Returns a row that goes back in time, or IN_ORDER.
+def wait_until_due(times: Floats, bounds: Integers, seconds: float, last_blind: Integers) -> int:
+    """Move each label's `last_blind` place on past the rows that share its time, or come less than `seconds` after.
 
-    A label is known once `delay` more rows of its key have been predicted and, if there are `times`, it is `due`.
-    Rows before `first_row` were predicted earlier. Each key keeps its waiting rows, and `reach` learned ones.
+    It becomes `len(times)` if no row of its group is late enough. Returns a place that goes back in time, or IN_ORDER.
     """
-    predicted = learned = kept = 0
     for group in range(len(bounds) - 1):
-        waiting, stop, latest = bounds[group], bounds[group + 1], -np.inf
-        while waiting < stop and kinds[order[waiting]] == RELEASED:
-            places.learned[learned] = order[waiting]
-            learned, waiting = learned + 1, waiting + 1
-        places.first_new[group] = learned
-
-        for place in range(waiting, stop + (times == 0)):  # without times, a label need not wait for another row
-            row = load_integer(order, place) if place < stop else -1
-            if times != 0:
-                if load_scalar(times + 8 * row) < latest:
-                    return int(row)
-                latest = load_scalar(times + 8 * row)
-            while waiting < place - delay and (times == 0 or due[order[waiting]] <= latest):
-                released = load_integer(order, waiting)
-                store(released, places.learned, learned)
-                learned, waiting = learned + (kinds[released] == LABELLED), waiting + 1
-            if row >= first_row:
-                store(row, places.predicted, predicted)
-                store(learned, places.known, predicted)
-                predicted += 1
-
-        for place in range(larger(places.learned_bounds[group], learned - reach), learned):
-            places.kept[kept], kinds[places.learned[place]] = places.learned[place], RELEASED
-            kept += 1
-        for place in range(waiting, stop):
-            places.kept[kept] = order[place]
-            kept += 1
-        places.predicted_bounds[group + 1], places.learned_bounds[group + 1] = predicted, learned
-        places.kept_bounds[group + 1] = kept
+        due, stop, latest = bounds[group], bounds[group + 1], -np.inf
+        for place in range(due, stop):
+            time = load_scalar(times, place)
+            if time < latest:
+                return place
+            latest = time
+            while due < stop and (load_scalar(times, due) <= time or load_scalar(times, due) < time + seconds):
+                due += 1
+            if due == stop or load_integer(last_blind, place) >= stop - 1:
+                store(len(times), last_blind, place)
+            elif load_integer(last_blind, place) < due:
+                store(due - 1, last_blind, place)
     return IN_ORDER

@@ -1,0 +1,99 @@
+"""The walk: learn the rows of a schedule, and answer those that wait on each bundle of fits.
+
+Where the keys' memories move in step, their rows are learned in `lanes`. A window of time or of long steps moves when
+it will, and a key that borrows depends on all the others. Those are learned one by one, which takes a few times longer.
+"""
+
+from typing import Any, NamedTuple
+
+from streamridge.analysis.backtest.kernels.answering import Asked, Desk, Feed, Output, answer, desk_at
+from streamridge.analysis.backtest.kernels.lanes import walk_in_lanes
+from streamridge.kernels.admitting.ledger import Books, count_row
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
+from streamridge.kernels.codegen.pairs import HIGH
+from streamridge.kernels.codegen.simd import at, claim, load_integer, load_scalar, smaller, store
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.merge import borrow_from, copy, hold_one_row
+from streamridge.kernels.record import Record, record_at
+from streamridge.kernels.solving.stacks import gather
+from streamridge.kernels.storing.slots import ALL_FOLDS, POOL, Slots, add_row, total_of
+
+_ROW, _POOLED, _FIRST_TOTAL = range(3)
+SPARE_RECORDS = _FIRST_TOTAL + LANES
+
+
+class Walker(NamedTuple):
+    """What one thread works with."""
+
+    bank: Slots
+    """Shared by all threads, each of which has keys of its own in it."""
+    bundles: Slots
+    books: Books
+    records: Floats
+    """In lanes, those of the stretches. Otherwise SPARE_RECORDS."""
+    agenda: Floats
+    desk: Floats
+
+
+@helper
+def _key_of(feed: Feed, row: int) -> int:
+    return int(load_integer(feed.keys + 8 * row)) if feed.keys != 0 else 0
+
+
+@helper
+def _learn(walker: Walker, feed: Feed, number: int, key: int) -> None:
+    books, row = walker.books, record_at(walker.bank.shape, walker.records, _ROW)
+    for j in range(row.p):
+        row.means[HIGH, j] = load_scalar(feed.features + number * feed.feature_step + 8 * j)
+    for target in range(row.k):
+        row.means[HIGH, row.p + 1 + target] = load_scalar(feed.targets + number * feed.target_step + 8 * target)
+    time = load_scalar(feed.times + 8 * number) if feed.times != 0 else 0.0
+    position = count_row(books.timeline[0], books.accounts[key], time)[0]
+    hold_one_row(row, load_scalar(feed.weights + 8 * number) if feed.weights != 0 else 1.0, position)
+    add_row(walker.bank, books, key, 0, row)
+
+
+@helper
+def _copy_total(walker: Walker, key: int, into: Record) -> None:
+    copy(into, total_of(walker.bank, walker.books, key, ALL_FOLDS, into))
+
+
+@helper
+def _walk_one_by_one(stretch: Any, walker: Walker, asked: Asked, feed: Feed, out: Output, desk: Desk) -> None:
+    """The stretch has whole groups. Each lane gets the fit for one row."""
+    shape, borrow, ranges = walker.bank.shape, asked.question.borrow, at(walker.agenda)
+    pool, learned = record_at(shape, walker.records, _POOLED), stretch.first_learned
+    for first in range(stretch.first_predicted, stretch.stop_predicted, LANES):
+        count = smaller(LANES, stretch.stop_predicted - first)
+        for lane in range(count):
+            while learned < feed.known[first + lane]:
+                number, learned = feed.released[learned], learned + 1
+                _learn(walker, feed, number, _key_of(feed, number))
+                if borrow > 0:
+                    _learn(walker, feed, number, POOL)
+            total = record_at(shape, walker.records, _FIRST_TOTAL + lane)
+            _copy_total(walker, _key_of(feed, feed.predicted[first + lane]), total)
+            if borrow > 0:
+                _copy_total(walker, POOL, pool)
+                borrow_from(total, pool, borrow)
+        for lane in range(LANES):  # idle lanes repeat the last problem
+            store(at(walker.records, _FIRST_TOTAL + smaller(lane, count - 1)), desk.addresses + 8 * lane)
+            store(first + lane, ranges + 8 * lane)
+            store(first + lane + (lane < count), ranges + VECTOR_BYTES + 8 * lane)
+        gather(desk.fits, desk.addresses)
+        answer(asked, feed, out, ranges, desk)
+
+
+@kernel
+def walk(counter: Integers, tasks: Any, walker: Walker, asked: Asked, feed: Feed, out: Output) -> None:
+    """Claim tasks until none is left. Each is a row of STRETCHes: one for each lane, or one to learn one by one."""
+    desk = desk_at(walker.bank.shape, at(walker.desk))
+    while True:
+        task = claim(counter)
+        if task >= len(tasks):
+            return
+        if tasks.shape[1] == LANES:
+            plans = at(walker.agenda)
+            walk_in_lanes(tasks[task], walker.records, walker.bundles, walker.books, plans, asked, feed, out, desk)
+        else:
+            _walk_one_by_one(tasks[task, 0], walker, asked, feed, out, desk)

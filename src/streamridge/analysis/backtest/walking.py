@@ -1,0 +1,125 @@
+"""Cutting a schedule into stretches, and setting threads to walk them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamridge.analysis.backtest.examples import Examples
+from streamridge.analysis.backtest.kernels.answering import Asked, Feed, Output, desk_length
+from streamridge.analysis.backtest.kernels.lanes import AGENDA_LENGTH, STRETCH
+from streamridge.analysis.backtest.kernels.walk import SPARE_RECORDS, Walker, walk
+from streamridge.analysis.backtest.schedule import Schedule
+from streamridge.kernels.codegen.compiler import LANES
+from streamridge.kernels.columns import Floats, Integers, address_of, aligned_zeros
+from streamridge.kernels.merge import merge_all
+from streamridge.kernels.record import record_size
+from streamridge.kernels.storing.slots import ALL_FOLDS, QUEUE, Slots
+from streamridge.kernels.summing.weights import Fading
+from streamridge.kernels.threads import run_tasks
+from streamridge.store.bank import Bank
+from streamridge.store.ledger import Ledger
+from streamridge.store.placement import Placement
+from streamridge.store.records import Records
+from streamridge.store.summarise import summarise
+
+# Cuts never depend on the number of threads, so neither does any bit of a result.
+_STRETCHES = 128
+_SHORTEST_STRETCH = 64
+_WORK_PER_THREAD = 1 << 17
+
+
+class Walk(NamedTuple):
+    """One memory's pass over a schedule, for some targets that are learned from the same rows."""
+
+    examples: Examples
+    plan: Schedule
+    ledger: Ledger
+    bank: Bank
+    """With the ledger, the walk's own copy of what was learned before."""
+    asked: Asked
+    out: Output
+
+    def one_by_one(self) -> None:
+        plan = self.plan
+        shares = np.linspace(0, len(plan.predicted), _STRETCHES + 1)
+        groups = np.unique(np.searchsorted(plan.predicted_bounds, shares))
+        tasks = np.zeros(len(groups) - 1, STRETCH)
+        tasks["first_predicted"], tasks["stop_predicted"] = (
+            plan.predicted_bounds[g] for g in (groups[:-1], groups[1:])
+        )
+        tasks["first_learned"] = plan.released_bounds[groups[:-1]]
+        self._run(tasks[:, None], None)
+
+    def in_lanes(self) -> Records:
+        """Without a window, it returns each key's record at the end."""
+        stretches, groups = self._stretches()
+        is_first = np.diff(groups, prepend=-1) > 0
+        records = Records.empty(self.bank.shape, len(stretches) + 1)  # the last is for idle lanes
+        if not self.ledger.step:
+            records.values[:-1][is_first] = self.bank.totals(self.plan.keys, ALL_FOLDS).values
+            for group in np.unique(groups[~is_first]).tolist():  # each stretch starts from the sum of those before it
+                first, stop = np.searchsorted(groups, [group, group + 1])
+                own = records.values[first:stop]
+                own[1:] = self._summed(stretches[first : stop - 1]).values
+                merge_all(records.shape, own, np.arange(1, len(own)), own[:-1], self.ledger.rate)
+
+        idle = np.zeros(-len(stretches) % LANES, STRETCH)
+        idle["record"] = len(stretches)
+        longest_first = np.argsort(stretches["start"] - stretches["stop_learned"], kind="stable")
+        self._run(np.concatenate([stretches[longest_first], idle]).reshape(-1, LANES), records.values)
+        return records[np.flatnonzero(np.append(is_first[1:], True))]
+
+    def _stretches(self) -> tuple[Any, Integers]:
+        """A STRETCH for each key, or several for one that would leave lanes idle; and the group of each."""
+        plan, ledger, firsts = self.plan, self.ledger, self.plan.released_bounds[:-1]
+        window, lengths = int(ledger.horizon) if ledger.step else 0, np.diff(plan.released_bounds)
+        usual = max(_SHORTEST_STRETCH, 4 * window, -(-int(lengths.sum()) // _STRETCHES))
+        counts = np.where(lengths > 4 * usual, -(-lengths // usual), 1)
+        groups = np.repeat(np.arange(len(counts)), counts)
+        ranks = np.arange(len(groups)) - (np.cumsum(counts) - counts)[groups]
+        starts, stops = (firsts[groups] + lengths[groups] * r // counts[groups] for r in (ranks, ranks + 1))
+
+        stretches = np.zeros(len(groups), STRETCH)
+        lowest, highest = plan.predicted_bounds[groups], plan.predicted_bounds[groups + 1]
+        stretches["first_predicted"] = np.clip(np.searchsorted(plan.known, starts), lowest, highest)
+        stretches["stop_predicted"] = np.append(stretches["first_predicted"][1:], len(plan.predicted))
+        stretches["origin"] = origins = (ledger.accounts["rows"][plan.keys] - firsts)[groups]
+        stretches["stop_learned"], stretches["record"] = stops, np.arange(len(groups))
+        # It first learns again the rows that are still in its window.
+        stretches["first_learned"] = starts = np.maximum(starts - window, firsts[groups])
+        stretches["start"] = starts - (origins + starts) % max(1, int(ledger.step))
+        stretches["clock"], before = -np.inf, starts[ranks > 0] - 1
+        times = self.examples.times if ledger.timed else None
+        stretches["clock"][ranks > 0] = origins[ranks > 0] + before if times is None else times[plan.released[before]]
+        return stretches, groups
+
+    def _summed(self, stretches: Any) -> Records:
+        """A record of each of some stretches of one key, which follow each other."""
+        start, stop = stretches["start"][0], stretches["stop_learned"][-1]
+        rows, bounds = self.plan.released[start:stop], np.append(stretches["start"], stop) - start
+        fading = Fading(self.ledger.rate, float(stretches["origin"][0] + start), True)
+        batch, placement = self.examples.batch(rows, self.ledger.timed), Placement(rows, bounds, bounds[:-1], fading)
+        return summarise(batch, placement, True, self.bank.shape, self.asked.question.objective.threads)[0]
+
+    def _run(self, tasks: Any, lane_records: Floats | None) -> None:
+        plan, shape, books = self.plan, self.bank.shape, self.ledger.books
+        features, targets, weights, times, keys, _ = self.examples
+        values = address_of(features), features.strides[0], address_of(targets), targets.strides[0]
+        vectors = address_of(weights), address_of(times), address_of(keys)
+        feed = Feed(*values, *vectors, plan.released, plan.predicted, plan.known)
+
+        def work(counter: Integers) -> None:
+            own_books = books._replace(timeline=books.timeline.copy())
+            if lane_records is None:
+                records, panes = Records.empty(shape, SPARE_RECORDS).values, 0
+            else:
+                records, panes = lane_records, self.ledger.panes
+                own_books = own_books._replace(accounts=books.accounts[:1].copy())
+            slots, totals = aligned_zeros(2, panes + 1, record_size(shape), LANES)
+            bundles = Slots(shape, slots, totals, np.zeros(1, QUEUE))
+            scratch = aligned_zeros(AGENDA_LENGTH), aligned_zeros(desk_length(shape))
+            walker = Walker(self.bank.slots, bundles, own_books, records, *scratch)
+            walk(counter, tasks, walker, self.asked, feed, self.out)
+
+        wanted = len(plan.predicted) * len(self.asked.alphas) * (shape.p + 4) ** 2 // _WORK_PER_THREAD
+        run_tasks(work, min(len(tasks), wanted), self.asked.question.objective.threads)
