@@ -294,7 +294,7 @@ def test_counting_rows_over_several_partitions_is_refused(runner_of):
         (StreamingRidge(), Fields(["a", "b"], "y"), r"from \('a', 'b', 'c'\); expected .* from \('a', 'b'\)"),
         (StreamingRidge(), Fields(["a", "b", "c"], "z"), r"predicts \('y',\)"),
         (StreamingRidge(memory=Decay(HOUR)), FIELDS, "does not suit the checkpoint.*memory"),
-        (KeyedRidge(StreamingRidge()), Fields(["a", "b", "c"], "y", key="k"), "does not suit the checkpoint"),
+        (KeyedRidge(StreamingRidge()), Fields(["a", "b", "c"], "y", key="k"), "has the fields .*expected .*'k'"),
     ],
 )
 def test_checkpoints_of_another_model_are_refused_and_kept(topic, runner_of, tmp_path, template, fields, message):

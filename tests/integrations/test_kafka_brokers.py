@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
+from integrations.kafka_gate import DownInAuthentication, DownInHandshake, NoTls, WrongPassword, serving
 from integrations.kafka_mock import FETCH, JOIN_GROUP, LIST_OFFSETS
-from integrations.kafka_support import CLASSIC_GROUP, REAL_BROKERS, Topic, consume, messages_in, running
+from integrations.kafka_support import CLASSIC_GROUP, QUICK_GROUP, REAL_BROKERS, Topic, consume, messages_in, running
 from integrations.support import make_records
 from oracles import assert_fit, batch_fit
 from streamridge import CheckpointError
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.skipif(bool(REAL_BROKERS), reason="a real broker cannot
 
 X, Y, RECORDS = make_records(60)
 EARLIEST = {"auto.offset.reset": "earliest"}
+SASL = {"security.protocol": "sasl_plaintext", "sasl.mechanism": "PLAIN", "sasl.username": "u", "sasl.password": "p"}
 
 
 @pytest.mark.parametrize(
@@ -49,10 +51,39 @@ def test_a_topic_without_leaders_is_waited_for(topic, runner_of, caplog):
         wait_for(lambda: runner.merged().n_rows == 60)
 
 
+@pytest.mark.parametrize("group", [CLASSIC_GROUP, QUICK_GROUP], ids=["classic", "consumer"])
 @pytest.mark.parametrize("name", ["misspelt", "^matching nothing"])
-def test_an_unknown_topic_ends_the_run(topic, runner_of, name):
-    with pytest.raises(KafkaException, match="UNKNOWN_TOPIC"):
-        consume(runner_of(topics=name, config=topic.config(CLASSIC_GROUP)), 1)
+def test_an_unknown_topic_ends_the_run(topic, runner_of, name, group):
+    with pytest.raises(KafkaException, match=r"UNKNOWN_TOPIC.*(misspelt|matching nothing)"):
+        consume(runner_of(topics=[topic.name, name], config=topic.config(group)), 1)
+
+
+@pytest.mark.parametrize("pattern", ["^streamridge-test-.*", "^streamridge-test-[0-9a-f]+$"])
+def test_a_pattern_that_matches_is_read(topic, runner_of, pattern):
+    topic.send(RECORDS)
+    assert consume(runner_of(topics=pattern), 60).n_rows == 60
+
+
+@pytest.mark.parametrize(
+    ("server", "security", "message"),
+    [(WrongPassword, SASL, "_AUTHENTICATION.*Invalid password"), (NoTls, {"security.protocol": "ssl"}, "_SSL")],
+)
+def test_a_refused_handshake_ends_the_run(topic, runner_of, monkeypatch, server, security, message):
+    monkeypatch.setattr(client, "ASK_SECONDS", 0.3)
+    reported = []
+    with serving(server) as address, pytest.raises(KafkaException, match=message) as raised:
+        config = topic.config() | security | {"bootstrap.servers": address, "error_cb": reported.append}
+        consume(runner_of(config=config), 1)
+    assert raised.value.args[0] in reported
+
+
+@pytest.mark.parametrize("server", [DownInHandshake, DownInAuthentication])
+def test_a_broker_that_goes_down_in_a_handshake_is_logged_and_waited_for(topic, runner_of, monkeypatch, caplog, server):
+    monkeypatch.setattr(client, "ASK_SECONDS", 0.3)
+    with serving(server) as address:
+        runner = runner_of(config=topic.config() | SASL | {"bootstrap.servers": address})
+        with running(runner) as wait_for:
+            wait_for(lambda: "SASL" in caplog.text and caplog.text.count("Failed to get metadata") >= 3)
 
 
 @pytest.mark.parametrize("is_default", [False, True])

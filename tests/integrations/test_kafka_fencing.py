@@ -2,6 +2,7 @@
 
 import json
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from integrations.kafka_support import FIELDS
 from integrations.support import make_records
 from oracles import assert_fit, batch_fit
 from streamridge import Decay, InputError, KeyedRidge, NoDataError, StreamingRidge
-from streamridge.kafka import Fields, Runner, checkpoints, load_merged
+from streamridge.distributed import directory
+from streamridge.kafka import Fields, Runner, load_merged
 from streamridge.kafka import client as client_module
 from streamridge.kafka.checkpoints import Tenure
 
@@ -23,7 +25,7 @@ PLACE = [TopicPartition("t", 0)]
 def state_at(position, alpha=1.0):
     state = StreamingRidge(alpha)
     state.update(X[:position], Y[:position], source="t/0", offsets=range(position))
-    return state, position
+    return state, position, position
 
 
 def messages(start, stop):
@@ -64,6 +66,9 @@ def play(tmp_path, monkeypatch):
             def offsets_for_times(self, partitions, timeout):
                 return [TopicPartition("t", 0, 0)]
 
+            def list_topics(self, topic, timeout):
+                return SimpleNamespace(topics={topic: SimpleNamespace(error=None)})
+
             def close(self):
                 pass
 
@@ -101,9 +106,9 @@ def test_at_one_position_the_later_owner_counts(folder, tmp_path):
 
 
 def test_a_reader_follows_a_checkpoint_that_is_superseded_as_it_looks(folder, tmp_path, monkeypatch):
-    owner, load = Tenure(folder), checkpoints.load
+    owner, load = Tenure(folder), directory.load
     owner.save(*state_at(10))
-    monkeypatch.setattr(checkpoints, "load", lambda path: owner.save(*state_at(20)) or load(path))
+    monkeypatch.setattr(directory, "load", lambda path: owner.save(*state_at(20)) or load(path))
     assert load_merged(tmp_path).n_rows == 20
 
 
@@ -215,16 +220,33 @@ def test_a_single_partition_may_count_rows(play):
     assert_fit(merged.solve(), batch_fit(X, Y, weights=0.5 ** (np.arange(100)[::-1] / 10)))
 
 
+def test_a_single_partition_counts_on_from_its_seed(play, tmp_path):
+    seed = StreamingRidge(memory=Decay(10))
+    seed.update(X[:40], Y[:40])
+    seed.advance("t/0", 40)
+
+    for stop in (70, 100):
+
+        def script(consumer, stop=stop):
+            consumer.gain()
+            yield messages(consumer.start, stop)
+
+        assert play(script, seed).n_rows == stop
+
+    assert_fit(load_merged(tmp_path).solve(), batch_fit(X, Y, weights=0.5 ** (np.arange(100)[::-1] / 10)))
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"template": "ridge"}, "expected a model with no rows"),
+        ({"template": "ridge"}, "expected a StreamingRidge or a KeyedRidge"),
         ({"template": KeyedRidge(StreamingRidge())}, "expected a key"),
         ({"template": StreamingRidge(categorical=["region"])}, "categorical names 'region'"),
         ({"template": StreamingRidge(alpha=[1, 2])}, "alpha has 2 values"),
         ({"config": {"bootstrap.servers": "x"}}, "lacks group.id"),
         ({"fields": Fields(target="y")}, "expected one or the other"),
         ({"template": StreamingRidge(terms=["a"])}, "expected one or the other"),
+        ({"keep": 86_400}, "keep is 86400"),
         ({"poison_limit": 0}, "poison_limit is 0"),
         ({"checkpoint_seconds": -1}, "checkpoint_seconds is -1"),
     ],
@@ -239,8 +261,3 @@ def test_bad_settings_are_refused_before_any_message_is_read(tmp_path, changes, 
 def test_bad_fields_are_refused(features, target):
     with pytest.raises(InputError, match="expected"):
         Fields(features, target)
-
-
-def test_a_template_with_rows_is_refused(tmp_path):
-    with pytest.raises(InputError, match="expected a model with no rows"):
-        Runner(state_at(1)[0], FIELDS, config=CONFIG, topics="t", directory=tmp_path)

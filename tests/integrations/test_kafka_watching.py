@@ -59,6 +59,16 @@ def test_counts_outlast_a_restart(topic, runner_of):
     assert stats.running_error.n_rows == 2  # the first batch had no model, and expired rows do not count
 
 
+def test_messages_without_a_row_are_counted_once_through_restarts(topic, runner_of):
+    for runs in (1, 2, 3):
+        topic.send([None, GOOD, b"null", b"{oops", None, b"{oops", None], partition=0)  # the last four are read again
+        runner = runner_of(on_poison=DeadLetters())
+        consume(runner, 7 * runs)
+
+        stats = runner.stats()[f"{topic.name}/0"]
+        assert (stats.rows, stats.refused, stats.empty) == (runs, 2 * runs, 4 * runs)
+
+
 def test_lag_is_what_is_left_to_read(topic, runner_of):
     topic.send([GOOD] * 5000, partition=0)
     runner = runner_of(on_predictions=lambda *_: runner.stop())

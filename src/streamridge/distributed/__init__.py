@@ -1,1 +1,1 @@
-"""What the Dask and Spark integrations share."""
+"""What the command, Dask, Spark and Kafka share. It imports none of their libraries."""

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from streamridge import InputError, KeyedModel, KeyedRidge, StreamingRidge
 
 Model = TypeVar("Model", StreamingRidge, KeyedRidge)
+Stream = StreamingRidge | KeyedRidge
+AnyStream = TypeVar("AnyStream", bound=Stream)
 
 BEFORE_ANY_ROW = datetime(1700, 1, 1, tzinfo=UTC)
 
@@ -24,13 +26,13 @@ def named_vector(values: np.ndarray[Any, Any], name: str) -> np.ndarray[Any, Any
     return vector
 
 
-def counts_rows(ridge: StreamingRidge | KeyedRidge) -> bool:
+def counts_rows(ridge: Stream) -> bool:
     """Whether it forgets by counting rows, which needs them all in one order."""
     memory = ridge.options.memory
     return memory is not None and not memory.timed
 
 
-def term_columns(ridge: StreamingRidge | KeyedRidge) -> list[str]:
+def term_columns(ridge: Stream) -> list[str]:
     """The columns and nested fields that its terms read, if it has terms."""
     return list(dict.fromkeys(factor.name for term in ridge.options.terms for factor in term.factors))
 
@@ -54,14 +56,14 @@ def check_columns(names: Iterable[str], columns: Collection[Any]) -> None:
             raise InputError(f"the frame lacks {name!r}; it has {list(columns)!r:.200}, so add or rename")
 
 
-def blank_for_partition(ridge: Model) -> Model:
+def blank_for_partition(ridge: AnyStream) -> AnyStream:
     """A blank that judges its first time like any other.
 
     A stream believes its first row whatever the time. If each partition did so, one row from 2099 that happened to
     start a partition would expire all the rows of the merged model. So the clock is started too early to expire any
     or, if the model simulates the future, where the model's own stands.
     """
-    blank = ridge.blank()
+    blank = cast(AnyStream, ridge.blank())
     if ridge.options.memory is not None and ridge.options.memory.timed:
         is_in_future = ridge.clock is not None and ridge.clock > datetime.now(UTC)
         blank.advance_clock(ridge.clock if is_in_future else BEFORE_ANY_ROW)

@@ -11,8 +11,10 @@ import numpy as np
 from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
 
 from streamridge import InputError, KeyedRidge, NoDataError, Receipt, SolverError
+from streamridge.distributed.partitioned import Stream
+from streamridge.inputs.fields import field_of
 from streamridge.kafka.job import LearningJob
-from streamridge.kafka.records import MessageRecord, Stream, field_of, learn_records, offset_of, predict_records
+from streamridge.kafka.records import MessageRecord, learn_records, offset_of, predict_records
 
 Refuse = Callable[[Message, Exception], object]
 
@@ -39,10 +41,12 @@ class MessageBatch:
     job: LearningJob
     messages: list[Message]
     records: list[MessageRecord]
+    empty: Sequence[int] = ()
+    """The offsets of those that were decoded with them, and hold no row."""
 
     @classmethod
     def decode(cls, job: LearningJob, polled: Sequence[Message], refuse: Refuse) -> Self:
-        messages, records, decode = [], [], job.decode
+        messages, records, empty, decode = [], [], [], job.decode
         for message in polled:
             try:
                 record = decode(message)
@@ -53,10 +57,12 @@ class MessageBatch:
                     raise
                 refuse(message, error)
                 continue
-            if record is not None:
+            if record is None:
+                empty.append(offset_of(message))
+            else:
                 messages.append(message)
                 records.append(record)
-        return cls(job, messages, records)
+        return cls(job, messages, records, empty)
 
     def __len__(self) -> int:
         return len(self.messages)

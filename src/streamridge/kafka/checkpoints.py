@@ -1,118 +1,175 @@
-"""The checkpoint directory: a folder per partition, in which no consumer writes another's file.
+"""Writing to the directory that `distributed.directory` describes.
 
-A checkpoint holds all the rows of its partition below a position and none above, whoever wrote it. So its name is that
-position and the time at which its writer was assigned the partition, and the furthest one counts. A consumer that has
-lost the partition without knowing can only write under a name of its own. It makes no check of ownership that a pause
-could outdate.
+Nothing here checks who owns a partition, since a pause could outdate the check. Each consumer writes under names of
+its own, and a seed or a rewind appears whole, by one rename.
 """
 
 import os
-import re
 import time
-from collections.abc import Container, Iterable
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from streamridge import CheckpointError, KeyedRidge, MergeError, NoDataError, StreamingRidge, load
-from streamridge.distributed.partitioned import counts_rows
+import numpy as np
 
-NAME = re.compile(r"(?P<position>[0-9]+)-(?P<assigned_at>[0-9]+)\.ridge")
+from streamridge import CheckpointError, InputError, NoDataError, StreamridgeError
+from streamridge.distributed.directory import (
+    SEED,
+    Checkpoint,
+    checkpoints_in,
+    count_rewinds,
+    current_home,
+    home_after,
+    load_seed,
+    open_checkpoint,
+    partition_folders,
+)
+from streamridge.distributed.partitioned import Stream
+from streamridge.distributed.shapes import Shape
+from streamridge.support.files import creating_folder, replace_file
+
 ABANDONED_AFTER_SECONDS = 3600
-
-
-class Checkpoint(NamedTuple):
-    """Sorts by how far it reaches, and on a tie by who was assigned the partition last."""
-
-    position: int
-    assigned_at: int
-    path: Path
+KEPT_PER_AGE = 4
+"""Kept checkpoints lie no further apart than their age divided by this."""
+EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Tenure:
     """One consumer's use of a partition's folder, from assignment until it lets go."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, keep: timedelta | None = None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         _remove_abandoned_drafts(folder)
-        self.folder = folder
+        self.folder, self.keep = folder, keep
         self._assigned_at = time.time_ns()
         # Only what precedes this tenure's next checkpoint is ever removed, so never the work of a later owner.
-        self._predecessors = _checkpoints_in(folder)
+        self._predecessors = checkpoints_in(folder)
 
-    def save(self, state: StreamingRidge | KeyedRidge, position: int) -> None:
+    def save(self, state: Stream, position: int, learned_at: int) -> None:
         """Write `state`, which has learned the partition up to `position`, unless a further one is there."""
         if position < max((checkpoint.position for checkpoint in self._predecessors), default=0):
             return
-        path = self.folder / f"{position:019d}-{self._assigned_at}.ridge"
+        path = self.folder / _name_of(position, self._assigned_at, learned_at)
         state.save(path)
-        superseded, self._predecessors = self._predecessors, [Checkpoint(position, self._assigned_at, path)]
-        for checkpoint in superseded:
-            if checkpoint.path != path:
-                checkpoint.path.unlink(missing_ok=True)
+        older = [checkpoint for checkpoint in self._predecessors if checkpoint.path != path]
+        newest = Checkpoint(position, self._assigned_at, learned_at, path)
+        self._predecessors = _thinned(older, newest, self.keep) if self.keep else [newest]
+        for checkpoint in set(older).difference(self._predecessors):
+            checkpoint.path.unlink(missing_ok=True)
 
 
-def load_merged(directory: str | os.PathLike[str]) -> Any:
-    """Merge the checkpoints of all partitions. Any process may call this while runners are writing them.
+def _thinned(older: list[Checkpoint], newest: Checkpoint, keep: timedelta) -> list[Checkpoint]:
+    """Those that were the latest at some tick of a clock whose ticks are further apart the longer ago they were.
 
-    The result is a StreamingRidge, or a KeyedRidge if that is what the runners learn.
+    The gaps are powers of two, so that a tick of a later thinning was also one of each before it.
     """
-    states = load_partitions(Path(directory))
-    if not states:
-        raise NoDataError(f"{directory} holds no checkpoint: check the path, or wait until a runner has saved one")
-    check_keys_apart(states)
-    merged, *others = states
-    for state in others:
-        merged.merge(state)
-    return merged
+    now, kept = time.time_ns(), [newest]
+    in_order = [*sorted(older, key=lambda checkpoint: (checkpoint.learned_at, checkpoint)), newest]
+    for checkpoint, successor in pairwise(in_order):
+        age = max(now - successor.learned_at, 0)
+        gap = 2 ** (age // (2 * KEPT_PER_AGE)).bit_length()
+        next_tick = checkpoint.learned_at + (-checkpoint.learned_at % gap)
+        if next_tick < successor.learned_at and age < _nanoseconds(keep):
+            kept.append(checkpoint)
+    return kept
 
 
-def check_keys_apart(states: Iterable[StreamingRidge | KeyedRidge]) -> None:
-    """Under a memory that counts rows, each key must keep to one partition."""
-    homes: dict[object, str] = {}
-    for state in states:
-        memory, source = state.options.memory, "".join(state.positions)
-        if isinstance(state, KeyedRidge) and counts_rows(state):
-            for key in state:
-                if homes.setdefault(key, source) != source:
-                    raise MergeError(
-                        f"the key {key!r} has rows in both {homes[key]} and {source}, but {memory!r} counts rows, and "
-                        "two partitions have no common order. Partition the topic by this key or make the memory "
-                        "with a timedelta, and learn into a new directory"
-                    )
-
-
-def load_partitions(directory: Path, *, except_for: Container[Path] = ()) -> list[Any]:
-    """Each partition's furthest state. The first was assigned last, and so has the latest options."""
-    loaded = (load_furthest(folder) for folder in directory.glob("*-[0-9]*/") if folder not in except_for)
-    by_assignment = sorted(filter(None, loaded), key=lambda pair: pair[0].assigned_at, reverse=True)
-    return [state for _, state in by_assignment]
-
-
-def load_furthest(folder: Path) -> tuple[Checkpoint, Any] | None:
-    """One partition's furthest checkpoint and its state, or None if it has none yet."""
-    missing = None
-    while checkpoints := _checkpoints_in(folder):
-        furthest = max(checkpoints)
-        try:
-            return furthest, load(furthest.path)
-        except FileNotFoundError:  # superseded since the listing
-            if furthest == missing:
-                raise
-            missing = furthest
-        except CheckpointError as error:
-            raise CheckpointError(f"{furthest.path}: {error}, or delete it to relearn that partition") from error
-    return None
-
-
-def _checkpoints_in(folder: Path) -> list[Checkpoint]:
-    names = filter(None, map(NAME.fullmatch, os.listdir(folder)))
-    return [Checkpoint(int(name["position"]), int(name["assigned_at"]), folder / name[0]) for name in names]
+def _nanoseconds(span: timedelta) -> int:
+    return 1000 * (span // timedelta(microseconds=1))
 
 
 def _remove_abandoned_drafts(folder: Path) -> None:
     """A process that is killed while saving leaves its temporary file behind."""
-    for draft in folder.glob(".*.ridge.*.tmp"):
+    for draft in folder.glob(".*.tmp"):
         with suppress(FileNotFoundError):
             if time.time() - draft.stat().st_mtime > ABANDONED_AFTER_SECONDS:
                 draft.unlink()
+
+
+def rewind(directory: str | os.PathLike[str], to: datetime) -> dict[str, int]:
+    """Take all partitions back to checkpoints that hold nothing read after a time, and return their positions.
+
+    All go back or none does. Runners that are alive notice, and read on from there.
+
+    Args:
+        directory: That of runners with `keep=`.
+        to: A past time on the runners' clocks, which is not the messages' own time. Without a zone it is UTC.
+    """
+    if not isinstance(to, datetime) or (moment := to.replace(tzinfo=to.tzinfo or UTC)) > datetime.now(UTC):
+        raise InputError(f"to is {to!r}; expected a datetime in the past, which is UTC unless it has a zone")
+    while True:
+        rewinds = count_rewinds(Path(directory))
+        home, next_home = (home_after(Path(directory), count) for count in (rewinds, rewinds + 1))
+        histories = _histories_until(home, moment)
+        try:
+            # The copies are out of reach of the runners, which go on saving and thinning the originals.
+            with creating_folder(next_home) as draft:
+                for name, history in histories.items():
+                    _copy_history(history, draft / name)
+        except FileExistsError:  # another rewind came first
+            continue
+        except FileNotFoundError:
+            if _histories_until(home, moment) == histories:  # so it is not that a runner has thinned them
+                raise
+            continue
+        return {"/".join(name.rsplit("-", 1)): max(history).position for name, history in histories.items()}
+
+
+def _histories_until(home: Path, moment: datetime) -> dict[str, list[Checkpoint]]:
+    """The checkpoints that hold nothing read since, by the names of their folders."""
+    whole = {folder.name: found for folder in partition_folders(home) if (found := sorted(checkpoints_in(folder)))}
+    if not whole:
+        raise NoDataError(f"{home} holds no checkpoint to go back to: check the path")
+    latest = max(_nanoseconds(moment - EPOCH), 0)
+    oldest = max(min(checkpoint.learned_at for checkpoint in history) for history in whole.values())
+    if oldest > latest:
+        earliest = EPOCH + timedelta(microseconds=oldest // 1000 + 1)
+        raise CheckpointError(
+            f"{home} reaches back only to {earliest.isoformat()}, not to {moment.isoformat()}, and was left as it is. "
+            "Relearn the topic into a new directory, and give its runners a keep= that is long enough"
+        )
+    return {name: [each for each in history if each.learned_at <= latest] for name, history in whole.items()}
+
+
+def _copy_history(history: list[Checkpoint], folder: Path) -> None:
+    open_checkpoint(max(history).path, "delete it to go back further")
+    folder.mkdir()
+    for checkpoint in history:
+        name = _name_of(checkpoint.position, checkpoint.assigned_at, checkpoint.learned_at)
+        replace_file(folder / name, checkpoint.path.read_bytes())
+
+
+def _name_of(position: int, assigned_at: int, learned_at: int) -> str:
+    return f"{position:019d}-{assigned_at}-{learned_at}.ridge"
+
+
+def plant_seed(directory: Path, template: Stream) -> None:
+    """Make a template's rows the start of a new directory, or check that they were this one's."""
+    # In this order, since runners that start beside this one plant the seed before they save.
+    is_new = not any(map(checkpoints_in, partition_folders(current_home(directory))))
+    if is_new and not (directory / SEED).exists():
+        with suppress(FileExistsError), creating_folder(directory / SEED.parent) as draft:
+            template.save(draft / SEED.name)
+    planted = load_seed(directory)
+    if planted is None or not _have_same_rows(template, planted):
+        raise CheckpointError(
+            f"the template is {template!r}, but {directory} began with {'no rows' if planted is None else 'other rows'}"
+            ", and may hold some of these already. To go on with that model, pass template.blank(); "
+            "to start from this one, name a new directory"
+        )
+
+
+def _have_same_rows(template: Stream, planted: Stream) -> bool:
+    """Up to rounding, since each runner may have run the backtest for itself."""
+    if template.n_rows != planted.n_rows:
+        return False
+    shape = Shape.of(template)
+    try:
+        ours, theirs = (shape.merged([model]).configure(on_invalid="skip") for model in (template, planted))
+    except StreamridgeError:
+        return False
+    with suppress(StreamridgeError):  # with no fit to compare, the count must do
+        coefs = [model.solve(alpha=1.0).coef for model in (ours, theirs)]
+        return coefs[0].shape == coefs[1].shape and np.allclose(*coefs, equal_nan=True)
+    return True

@@ -1,7 +1,9 @@
 """confluent-kafka's consumer, as a runner needs it: told where to start, and never moving by itself."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -15,7 +17,6 @@ ASK_SECONDS = 5.0
 LASTING_ERRORS = {
     KafkaError._FATAL,
     # Somebody must change a setting.
-    KafkaError._AUTHENTICATION,
     KafkaError._UNSUPPORTED_FEATURE,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -35,6 +36,9 @@ LASTING_ERRORS = {
     KafkaError._NOT_IMPLEMENTED,
 }
 UNKNOWN_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
+FAILED_HANDSHAKE = (KafkaError._AUTHENTICATION, KafkaError._SSL)
+BROKEN_CONNECTION = re.compile(r"failed: Local: ")
+"""A handshake that was cut short has the code of one that was refused, and differs only in giving a local cause."""
 
 
 class PartitionId(NamedTuple):
@@ -63,27 +67,36 @@ Rebalance = Callable[["Client", list[PartitionId]], None]
 
 
 class Client:
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: Mapping[str, Any], topics: list[str]) -> None:
+        self._topics, self._doubts_topics = topics, True
+        self._refusal: KafkaError | None = None
+        self._reported: list[KafkaError] = []
+        self._users_error_callback = config.get("error_cb")
         self.may_skip_deleted = str(config.get("auto.offset.reset", "error")).lower() != "error"
         # Under any other policy, the client would silently jump wherever a position has left the log.
-        self._consumer = Consumer({**config, "auto.offset.reset": "error"})
+        self._consumer = Consumer({**config, "auto.offset.reset": "error", "error_cb": self._reported.append})
         protocol, strategy = config.get("group.protocol", ""), config.get("partition.assignment.strategy", "")
         self._is_incremental = protocol.lower() == "consumer" or "cooperative" in strategy
         self._delivered_to: defaultdict[PartitionId, int] = defaultdict(int)
 
-    def subscribe(self, topics: list[str], **callbacks: Rebalance) -> None:
-        def wrapped(callback: Rebalance) -> Callable[[Consumer, list[TopicPartition]], None]:
-            return lambda _, partitions: callback(self, list(map(_id_of, partitions)))
+    def subscribe(self, on_assign: Rebalance, on_revoke: Rebalance, on_lost: Rebalance) -> None:
+        def rebalance(callback: Rebalance, _: Consumer, partitions: list[TopicPartition]) -> None:
+            if callback is not on_assign:
+                self._doubts_topics = True  # under group.protocol=consumer, nothing else tells of a deleted topic
+            callback(self, list(map(_id_of, partitions)))
 
-        self._consumer.subscribe(topics, **{name: wrapped(callback) for name, callback in callbacks.items()})
+        self._consumer.subscribe(
+            self._topics,
+            on_assign=partial(rebalance, on_assign),
+            on_revoke=partial(rebalance, on_revoke),
+            on_lost=partial(rebalance, on_lost),
+        )
 
     def assign(self, starts: Mapping[PartitionId, int]) -> None:
         """Answer a rebalance with the offsets to read from."""
         for partition_id, start in starts.items():
             self._delivered_to[partition_id] = max(self._delivered_to[partition_id], start)
-        partitions = [
-            TopicPartition(*partition_id, start or OFFSET_BEGINNING) for partition_id, start in starts.items()
-        ]
+        partitions = [TopicPartition(*partition_id, start) for partition_id, start in starts.items()]
         if not self._is_incremental:
             try:
                 self._consumer.assign(partitions)
@@ -100,31 +113,53 @@ class Client:
             if (error := message.error()) is None:
                 batches[message.topic(), message.partition()].append(message)
             else:
-                self._raise_unless_passing(error, message)
+                self._judge(error)
+                if error.code() == KafkaError._AUTO_OFFSET_RESET:
+                    raise OffsetMissing(PartitionId(message.topic(), message.partition()))  # type: ignore[arg-type]
+        while self._reported:  # what goes wrong with connections comes by callback, and never as a message
+            error = self._reported.pop(0)
+            if self._users_error_callback is not None:
+                self._users_error_callback(error)
+            self._judge(error)
+        if self._doubts_topics or self._refusal is not None:
+            self._ask_for_topics()
         polled = {PartitionId(*partition_id): messages for partition_id, messages in batches.items()}
         for partition_id, messages in polled.items():
             self._delivered_to[partition_id] = max(self._delivered_to[partition_id], max(map(offset_of, messages)) + 1)
         return polled
 
-    def _raise_unless_passing(self, error: KafkaError, message: Message) -> None:
+    def _judge(self, error: KafkaError) -> None:
+        """Raise an error that will not pass, and note one that may not."""
         code = error.code()
-        if error.fatal() or code in LASTING_ERRORS or (code in UNKNOWN_TOPIC and self._is_unknown(message.topic())):
+        if error.fatal() or code in LASTING_ERRORS:
             raise KafkaException(error)
         if code != KafkaError._PARTITION_EOF:
             logger.warning("%s", error.str())
-        if code == KafkaError._AUTO_OFFSET_RESET:
-            raise OffsetMissing(PartitionId(message.topic(), message.partition()))  # type: ignore[arg-type]
+        if code in UNKNOWN_TOPIC:  # the client also says so of a topic that is without leaders for a moment
+            self._doubts_topics = True
+        if code in FAILED_HANDSHAKE and not BROKEN_CONNECTION.search(error.str()):
+            self._refusal = error
 
-    def _is_unknown(self, topic: str | None) -> bool:
-        """Ask the brokers, as the client also says so of a topic that is without leaders for a moment."""
-        if topic is None or topic.startswith("^"):  # a pattern that matches none
-            return True
+    def _ask_for_topics(self) -> None:
+        """Raise if the brokers lack a topic, or if one has refused this client and none will answer it."""
         try:
-            answers = self._consumer.list_topics(topic, ASK_SECONDS).topics.values()
+            errors = list(map(self._ask_for_topic, self._topics))
         except KafkaException as error:
+            if self._refusal is not None:
+                raise KafkaException(self._refusal) from None
             logger.warning("%s", error)
-            return False
-        return any(answer.error is not None and answer.error.code() in UNKNOWN_TOPIC for answer in answers)
+            return
+        self._doubts_topics, self._refusal = False, None
+        for topic, fault in zip(self._topics, errors, strict=True):
+            if fault is not None and (fault.code() in UNKNOWN_TOPIC or fault.code() in LASTING_ERRORS):
+                raise KafkaException(KafkaError(fault.code(), f"{topic}: {fault.str()}"))
+
+    def _ask_for_topic(self, topic: str) -> KafkaError | None:
+        if not topic.startswith("^"):
+            error: KafkaError | None = self._consumer.list_topics(topic, ASK_SECONDS).topics[topic].error
+            return error
+        names = self._consumer.list_topics(timeout=ASK_SECONDS).topics
+        return None if _may_match(topic, names) else KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART)
 
     def standings(self, partition_ids: Iterable[PartitionId]) -> dict[PartitionId, Standing]:
         standings = {}
@@ -158,6 +193,14 @@ class Client:
 
     def close(self) -> None:
         self._consumer.close()
+
+
+def _may_match(pattern: str, names: Iterable[str]) -> bool:
+    """Kafka's patterns have some syntax that Python's lack, such as [[:digit:]]."""
+    try:
+        return "[:" in pattern or any(re.search(pattern, name) for name in names)
+    except re.error:
+        return True
 
 
 def _id_of(partition: TopicPartition) -> PartitionId:

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -9,9 +11,11 @@ from typing import Any
 import numpy as np
 from confluent_kafka import Message
 
-from streamridge import CheckpointError, InputError, KeyedRidge, MergeError, StreamingRidge
-from streamridge.distributed.partitioned import blank_for_partition, counts_rows, term_columns
-from streamridge.kafka.records import Decoder, Fields, MessageRecord, Stream, learn_records
+from streamridge import CheckpointError, InputError, KeyedRidge, MergeError
+from streamridge.distributed.directory import NOTES_PREFIX, SEED_ROWS, roles_in, seed_beside
+from streamridge.distributed.partitioned import Stream, blank_for_partition, counts_rows, term_columns
+from streamridge.distributed.shapes import Shape
+from streamridge.kafka.records import Decoder, Fields, MessageRecord, learn_records
 
 PoisonHandler = Callable[[Message, Exception], object]
 PredictionHandler = Callable[[Sequence[Message], Sequence[MessageRecord], np.ndarray[Any, Any]], object]
@@ -27,11 +31,11 @@ class LearningJob:
     on_poison: PoisonHandler | None
     on_predictions: PredictionHandler | None
     poison_limit: int
+    seed: Stream | None = None
+    """The directory's own, under the template's options."""
 
     def __post_init__(self) -> None:
         template, fields = self.template, self.fields
-        if not isinstance(template, StreamingRidge | KeyedRidge) or template.n_rows:
-            raise InputError(f"the template is {template!r}; expected a model with no rows, such as ridge.blank()")
         if isinstance(template, KeyedRidge) != (fields.key is not None):
             raise InputError(f"got {template!r} and key={fields.key!r}; expected a key for a KeyedRidge, and only then")
         if not self.columns or (fields.features and set(fields.features) != set(self.columns)):
@@ -41,13 +45,20 @@ class LearningJob:
         if not isinstance(self.poison_limit, Integral) or self.poison_limit < 1:
             raise InputError(f"poison_limit is {self.poison_limit!r}; expected a number of messages, one or more")
         # Options that do not suit the fields fail here. Later, they would make every message look like poison.
-        names = [*self.columns, *fields.targets, fields.weight, fields.time, fields.key]
+        self._learn_a_sample(template.blank())
+
+    def _learn_a_sample(self, trial: Stream) -> None:
+        names = [*self.columns, *self.fields.targets, *self.fields.roles.values()]
         sample = {name: 1 for name in names if name is not None}
-        learn_records(template.blank(), fields, [sample], time=[1] if self.uses_timestamps else None)
+        learn_records(trial, self.fields, [sample], time=[1] if self.uses_timestamps else None)
 
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(term_columns(self.template) or self.fields.features)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.template, self.columns, self.fields.targets)
 
     @property
     def uses_timestamps(self) -> bool:
@@ -56,25 +67,70 @@ class LearningJob:
 
     @property
     def can_merge_partitions(self) -> bool:
-        """Two partitions' rows have no common order to count in, though each key's may."""
-        return not counts_rows(self.template) or self.fields.key is not None
+        """Two partitions' rows have no common order to count in. Each key's may, unless they follow a seed's."""
+        return not counts_rows(self.template) or (self.fields.key is not None and self.seed is None)
 
     def new_state(self) -> Stream:
-        return blank_for_partition(self.template)  # type: ignore[type-var]
+        return blank_for_partition(self.template if self.seed is None else self.seed)
 
-    def adopt(self, saved: Stream, where: object) -> Stream:
-        """A saved state under the template's options, so that a restart can change alpha or the solver."""
+    def first_state(self, source: str) -> Stream:
+        """The seed is kept apart from the partitions, so that it counts once, unless its count of rows must go on."""
+        if self.seed is not None and counts_rows(self.seed):
+            return deepcopy(self.seed)
+        state = self.new_state()
+        if self.seed is not None and source in self.seed.positions:
+            state.advance(source, self.seed.positions[source])
+        return state
+
+    def guide_for(self, state: Stream) -> Stream:
+        """A model of a partition's rows and the seed's, if anything is to be predicted; otherwise the state itself."""
+        if self.seed is None or SEED_ROWS in state.metadata or self.on_predictions is None:
+            return state
+        return self.shape.merged([state, seed_beside([state], deepcopy(self.seed))])
+
+    def adopt(self, saved: Stream, what: str) -> Stream:
+        """A saved state under the template's options, and with the columns and targets that have been added since."""
         advice = "Restore the old settings, or relearn the topic into a new directory"
-        expected = (set(self.columns), set(self.fields.targets))
-        if saved.columns and (set(saved.columns), set(saved.targets)) != expected:
-            raise CheckpointError(
-                f"the checkpoint in {where} predicts {saved.targets} from {saved.columns}; "
-                f"expected {self.fields.targets} from {self.columns}. {advice}"
-            )
+        for roles in roles_in(saved):
+            if roles != self.fields.roles:
+                raise CheckpointError(f"{what} has the fields {roles}; expected {self.fields.roles}. {advice}")
         try:
-            return (self.template.blank() if saved.clock else self.new_state()).merge(saved)  # type: ignore[arg-type]
+            state = self.shape.merged([saved])
         except MergeError as error:
-            raise CheckpointError(f"the template does not suit the checkpoint in {where}: {error}. {advice}") from error
+            raise CheckpointError(f"the template does not suit {what}: {error}. {advice}") from error
+        if state.columns and not self._has_our_names(state):
+            raise CheckpointError(
+                f"{what} predicts {saved.targets} from {saved.columns}; expected {self.fields.targets} from "
+                f"{self.columns}, with any new ones last. {advice}"
+            )
+        return state if state.clock else state.merge(self.new_state())  # type: ignore[arg-type]
+
+    def as_seed(self, template: Stream) -> Stream:
+        """A copy of a template's rows, with the columns and targets that the fields add to them."""
+        try:
+            seed = self.shape.merged([template])
+        except MergeError as error:
+            raise InputError(f"the template's rows do not suit {self.fields!r}: {error}") from error
+        if not self._has_our_names(seed):
+            raise InputError(
+                f"the template's rows predict {template.targets} from {template.columns}; expected "
+                f"{self.fields.targets} from {self.columns}, as in the fields"
+            )
+        for key in [key for key in seed.metadata if key.startswith(NOTES_PREFIX)]:  # left by another directory
+            del seed.metadata[key]
+        seed.metadata[SEED_ROWS] = seed.n_rows
+        return seed
+
+    def _has_our_names(self, state: Stream) -> bool:
+        if (state.columns, state.targets) == (self.columns, self.fields.targets):
+            return True
+        trial = deepcopy(state)
+        with suppress(InputError):
+            self._learn_a_sample(trial)  # which names a seed that was learned from arrays
+        has_unnamed_seed = self.seed is not None and set(self.seed.columns) != set(self.columns)
+        if has_unnamed_seed or isinstance(self.template.options.penalty_factor, tuple):  # these go by position
+            return (trial.columns, trial.targets) == (self.columns, self.fields.targets)
+        return (set(trial.columns), trial.targets) == (set(self.columns), self.fields.targets)
 
     def report(self, message: Message, error: Exception) -> None:
         """Deal with a poison message. It may be passed over once this has returned."""

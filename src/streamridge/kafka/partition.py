@@ -2,17 +2,19 @@
 
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from confluent_kafka import Message
+from confluent_kafka import OFFSET_BEGINNING, Message
 
 from streamridge import CheckpointError, InputError, RunningError
+from streamridge.distributed.directory import NOTES_PREFIX, SEED_ROWS, load_furthest, notes_of
 from streamridge.kafka.batch import MessageBatch
-from streamridge.kafka.checkpoints import Tenure, load_furthest
+from streamridge.kafka.checkpoints import Tenure
 from streamridge.kafka.client import PartitionId
 from streamridge.kafka.job import LearningJob, logger
-from streamridge.kafka.progress import Outcome, PartitionProgress
+from streamridge.kafka.progress import Outcome, PartitionProgress, rows_offered_to
 from streamridge.kafka.records import offset_of
 
 BATCH_MESSAGES = 500  # more are slower: their records leave the cache, and they wake the garbage collector
@@ -32,25 +34,30 @@ class PartitionStats(NamedTuple):
     """How many offsets the log had beyond the position at the last fetch, or None before the first."""
     running_error: RunningError | None
     """That of the partition's own model, or None unless the template has `track_error=True`."""
+    empty: int
+    """Messages for which the decoder returned None."""
 
 
 class Partition:
-    def __init__(self, job: LearningJob, partition_id: PartitionId, directory: Path) -> None:
-        """Resume from the partition's furthest checkpoint."""
-        folder = directory / f"{partition_id.topic}-{partition_id.partition}"
-        self.job, self.source, self.tenure = job, f"{partition_id.topic}/{partition_id.partition}", Tenure(folder)
+    def __init__(self, job: LearningJob, partition_id: PartitionId, home: Path, keep: timedelta | None) -> None:
+        """Resume from the partition's furthest checkpoint, or begin where the seed ends."""
+        folder = home / f"{partition_id.topic}-{partition_id.partition}"
+        self.job, self.source = job, f"{partition_id.topic}/{partition_id.partition}"
+        self.tenure = Tenure(folder, keep)
         self.log_end: int | None = None
-        self.state, restart_offset = job.new_state(), 0
         if found := load_furthest(folder):
             checkpoint, saved = found
-            self.state, restart_offset = job.adopt(saved, folder), checkpoint.position
-        self._notes_key = f"kafka/{self.source}"
-        notes = self.state.metadata.get(self._notes_key, {"passed_over": self.state.n_refused})
-        self.progress = PartitionProgress.resumed(restart_offset, self._rows_offered, notes)
-        self._saved_at = (restart_offset, self.position)
+            self.state = job.adopt(saved, f"the checkpoint in {folder}")
+            self.progress = PartitionProgress.resumed(checkpoint, self.state, notes_of(saved, self.source))
+        else:
+            self.state = job.first_state(self.source)
+            self.progress = PartitionProgress(self.position, rows_offered_to(self.state))
+        self.guide = job.guide_for(self.state)
+        """What predicts the partition's rows: the state and the seed together."""
+        self._saved_at = (self.next_offset, self.position)
 
     def take_over(self, other: "Partition") -> None:
-        self.state, self.progress = other.state, other.progress
+        self.state, self.guide, self.progress = other.state, other.guide, other.progress
 
     @property
     def next_offset(self) -> int:
@@ -62,31 +69,44 @@ class Partition:
         return self.state.positions.get(self.source, 0)
 
     @property
-    def _rows_offered(self) -> int:
-        return self.state.n_rows + self.state.n_refused
+    def has_begun(self) -> bool:
+        """Whether it has a position to hold to. If not, it begins with the oldest message in the log."""
+        return self.source in self.state.positions
 
     def stats(self) -> PartitionStats:
         state, progress, log_end = self.state, self.progress, self.log_end
         return PartitionStats(
-            rows=state.n_rows,
+            rows=state.n_rows - state.metadata.get(SEED_ROWS, 0),
             refused=progress.passed_over + progress.poison_in_a_row,
             expired=progress.expired,
             position=self.position,
             lag=None if log_end is None else max(log_end - progress.next_offset, 0),
             running_error=state.running_error if state.options.track_error else None,
+            empty=progress.empty + progress.empty_among_poison,
         )
 
     def checkpoint(self) -> None:
         """Save the state if it has moved on, unless an error left it in the middle of a batch."""
+        has_moved = (self.progress.restart_offset, self.position) != self._saved_at
+        if has_moved and self.progress.rows_offered == rows_offered_to(self.state):
+            self._save()
+
+    def _save(self) -> None:
         progress = self.progress
-        standing = (progress.restart_offset, self.position)
-        if standing != self._saved_at and progress.rows_offered == self._rows_offered:
-            self.state.metadata[self._notes_key] = progress.notes()
-            self.tenure.save(self.state, progress.restart_offset)
-            self._saved_at = standing
+        self.state.metadata[NOTES_PREFIX + self.source] = progress.notes() | {"roles": self.job.fields.roles}
+        self.tenure.save(self.state, progress.restart_offset, progress.learned_at)
+        self._saved_at = (progress.restart_offset, self.position)
+
+    def _save_beginning(self, first_offset: int) -> None:
+        """For a rewind to before the first message, which must notice if retention has deleted that since."""
+        self.state.advance(self.source, first_offset)
+        self.pass_to(first_offset)
+        self._save()
 
     def start_offset(self, log_start: int) -> int:
         """Where to read from: the landmark if the log still has it, so that it is checked."""
+        if not self.has_begun:
+            return OFFSET_BEGINNING
         landmark = self.progress.landmark
         return landmark.offset if landmark and landmark.offset >= log_start else self.next_offset
 
@@ -123,6 +143,8 @@ class Partition:
     def learn(self, polled: Sequence[Message]) -> None:
         """Learn or report each message, and move the position past them all."""
         messages = self._unread(polled)
+        if messages and self.tenure.keep and not self.progress.learned_at:
+            self._save_beginning(offset_of(messages[0]))
         while messages:
             retried = bisect_left(messages, self.position, key=offset_of)
             # No batch is long enough to hide a run of poison that reaches the limit.
@@ -149,16 +171,20 @@ class Partition:
                 job.report(message, error)
             poison[offset_of(message)] = error
 
-        batch = MessageBatch.decode(job, messages, refuse)
+        values = list(map(Message.value, messages))
+        decoded = batch = MessageBatch.decode(job, messages, refuse)
         if is_retry:
             batch.teach(job.new_state(), refuse)  # a trial, so that the state does not count a refusal again
             batch = batch.without(poison)
         if batch and job.on_predictions is not None:
-            job.on_predictions(batch.messages, batch.records, batch.predict(self.state))
+            job.on_predictions(batch.messages, batch.records, batch.predict(self.guide))
         expired = batch.teach(self.state, refuse, None if is_retry else self.source)
+        if self.guide is not self.state:
+            batch.without(poison).teach(self.guide, lambda *_: None)
         learned = (offset for offset in map(offset_of, reversed(batch.messages)) if offset not in poison)
         self._advance_state(offset_of(messages[-1]) + 1)
-        self.progress = self.progress.after(messages, Outcome(next(learned, None), poison, expired, self._rows_offered))
+        outcome = Outcome(next(learned, None), poison, decoded.empty, expired, rows_offered_to(self.state))
+        self.progress = self.progress.after(messages, values, outcome)
 
 
 def check_poison_limit(job: LearningJob, partitions: Collection[Partition]) -> None:

@@ -10,12 +10,12 @@ from typing import Any, cast
 import numpy as np
 from confluent_kafka import Message
 
-from streamridge import InputError, KeyedRidge, Receipt, StreamingRidge
-from streamridge.distributed.partitioned import named_vector
+from streamridge import InputError, KeyedRidge, Receipt
+from streamridge.distributed.partitioned import Stream, named_vector
+from streamridge.inputs.fields import field_of
 
 MessageRecord = Mapping[str, Any]
 Decoder = Callable[[Message], MessageRecord | None]
-Stream = StreamingRidge | KeyedRidge
 
 offset_of = cast(Callable[[Message], int], Message.offset)  # only an error lacks one
 _parse_json = json.JSONDecoder().decode
@@ -25,14 +25,6 @@ def decode_json(message: Message) -> Any:
     """The default decoder: the value is one JSON object, in UTF-8. A tombstone or `null` holds no row."""
     value = message.value()
     return None if value is None else _parse_json(value.decode())
-
-
-def field_of(record: Any, name: str) -> Any:
-    """The field of this name or, failing that, a nested one such as "item.price". None if there is neither."""
-    if not isinstance(record, Mapping):
-        return None
-    outer, dot, inner = name.partition(".")
-    return field_of(record.get(outer), inner) if dot and name not in record else record.get(name)
 
 
 def _column(records: Sequence[MessageRecord], name: str) -> np.ndarray[Any, Any]:
@@ -87,25 +79,36 @@ class Fields:
     def targets(self) -> tuple[str, ...]:
         return (self.target,) if isinstance(self.target, str) else tuple(self.target)
 
+    @property
+    def roles(self) -> dict[str, str | None]:
+        """The fields whose names a model does not learn."""
+        return {"weight": self.weight, "time": self.time, "key": self.key}
+
+
+def _features(model: Stream, fields: Fields, records: Sequence[MessageRecord]) -> object:
+    """Records may have other fields, so they serve only once the model knows its columns by name."""
+    if model.options.terms or set(model.columns) == set(fields.features):
+        return records
+    return {name: _vector([record.get(name) for record in records]) for name in fields.features}
+
 
 def learn_records(model: Stream, fields: Fields, records: Sequence[MessageRecord], **keywords: Any) -> Receipt:
     """One `update` with these fields of the records."""
-    X: object = records
-    if not model.columns and not model.options.terms:  # the first batch sets the columns
-        X = {name: _vector([record.get(name) for record in records]) for name in fields.features}
     if isinstance(fields.target, str):
         labels = _column(records, fields.target)
-        y: object = labels if model.columns else named_vector(labels, fields.target)  # a plain array is read quicker
+        is_named = model.targets == fields.targets
+        y: object = labels if is_named else named_vector(labels, fields.target)  # a plain array is read quicker
     else:
         y = {name: _column(records, name) for name in fields.target}
     optional = {"weights": fields.weight, "time": fields.time, "keys": fields.key}
     keywords |= {keyword: _column(records, name) for keyword, name in optional.items() if name is not None}
     if fields.time is not None and keywords["time"].dtype == object:
         keywords["time"] = np.fromiter(map(_moment, keywords["time"]), object, len(records))
-    return model.update(X, y, **keywords)
+    return model.update(_features(model, fields, records), y, **keywords)
 
 
 def predict_records(model: Stream, fields: Fields, records: Sequence[MessageRecord]) -> np.ndarray[Any, Any]:
+    X = _features(model, fields, records)
     if isinstance(model, KeyedRidge):
-        return model.predict(records, keys=_column(records, str(fields.key)))
-    return model.predict(records)
+        return model.predict(X, keys=_column(records, str(fields.key)))
+    return model.predict(X)

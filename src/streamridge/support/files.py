@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,7 +22,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     refused before the block starts. The block may close the file, as a text wrapper around it does.
     """
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:_CHARACTERS_OF_NAME_IN_DRAFT]}.{secrets.token_hex(8)}.tmp")
+    draft = _draft_of(target)
     with ExitStack() as cleanup:
         with _naming_in_errors(path):
             old = _status_of_regular_file(path)
@@ -45,6 +46,32 @@ def replace_file(path: str | os.PathLike[str], content: bytes) -> None:
     """Make `content` the file at `path`, with the guarantees of `replacing`."""
     with _naming_in_errors(path), replacing(path) as file:
         file.write(content)
+
+
+@contextmanager
+def creating_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which atomically and durably becomes `path` if the block ends without an error.
+
+    Of several processes that try, one succeeds and the others get a `FileExistsError`.
+    """
+    draft = _draft_of(path)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        _sync_folder(draft)
+        try:
+            draft.rename(path)
+        except OSError as error:
+            if error.errno == errno.ENOTEMPTY:
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path)) from None
+            raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    _sync_folder(path.parent)
+
+
+def _draft_of(target: Path) -> Path:
+    return target.with_name(f".{target.name[:_CHARACTERS_OF_NAME_IN_DRAFT]}.{secrets.token_hex(8)}.tmp")
 
 
 @contextmanager
