@@ -1,10 +1,23 @@
 """Conjugate gradients on the normal equations, preconditioned by their diagonal."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from streamridge.plugin import Floats, Problem, Solution, SolverError, compiled, hookimpl
+from streamridge.plugin import (
+    Floats,
+    Problem,
+    Solution,
+    SolverError,
+    Stack,
+    StackMethod,
+    compiled,
+    greatest,
+    hookimpl,
+    if_below,
+    multiply_add,
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,10 @@ class ConjugateGradient:
     max_iterations: int | None = None
     name = "cg"
     nonnegative = False
+
+    @property
+    def stack_method(self) -> StackMethod:
+        return _stack_method(self.tolerance, self.max_iterations)
 
     def solve(self, problem: Problem) -> Solution:
         cross, warm_start = problem.cross.T.copy(), problem.warm_start
@@ -71,6 +88,48 @@ def _step(
         energy[t] = remaining
         converged &= not remaining > goal[t]  # NaN stops too, and the core refuses it
     return converged
+
+
+def _prepare(matrix: Stack, p: int) -> None:
+    """Fill in the upper triangle, and put the preconditioner in the first work row."""
+    for i in range(p):
+        matrix[p, i] = 1.0 / matrix[i, i]
+        for j in range(i):
+            matrix[j, i] = matrix[i, j]
+
+
+@cache
+def _stack_method(tolerance: float, max_iterations: int | None) -> StackMethod:
+    """The options are compiled in."""
+    fixed, per_feature = (100, 10) if max_iterations is None else (max_iterations, 0)
+
+    def iterate(matrix: Stack, x: Stack, p: int) -> None:
+        scales, residual, direction, image = matrix[p], matrix[p + 1], matrix[p + 2], matrix[p + 3]
+        energy = 0.0
+        for j in range(p):
+            residual[j], direction[j], x[j] = x[j], x[j] * scales[j], 0.0
+            energy = multiply_add(residual[j], direction[j], energy)
+        goal = tolerance * tolerance * energy
+        for _ in range(fixed + per_feature * p):
+            if greatest(if_below(goal, energy, 1.0, 0.0)) == 0:
+                return
+            curvature, remaining = 0.0, 0.0
+            for i in range(p):
+                product = 0.0
+                for j in range(p):
+                    product = multiply_add(matrix[i, j], direction[j], product)
+                image[i], curvature = product, multiply_add(product, direction[i], curvature)
+            length = if_below(goal, energy, energy / curvature, 0.0)  # a problem that is solved stays as it is
+            for j in range(p):
+                x[j] = multiply_add(length, direction[j], x[j])
+                residual[j] = multiply_add(-length, image[j], residual[j])
+                remaining = multiply_add(residual[j] * scales[j], residual[j], remaining)
+            turn = if_below(goal, energy, remaining / energy, 0.0)
+            for j in range(p):
+                direction[j] = multiply_add(turn, direction[j], residual[j] * scales[j])
+            energy = remaining
+
+    return StackMethod(_prepare, iterate, iterates=True)
 
 
 @hookimpl

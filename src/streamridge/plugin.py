@@ -12,7 +12,8 @@ import pluggy
 
 from streamridge.errors import PluginError, SolverError
 from streamridge.kernels.codegen.compiler import compiled
-from streamridge.kernels.codegen.simd import View, multiply_add, square_root
+from streamridge.kernels.codegen.compiler import helper as stack_helper
+from streamridge.kernels.codegen.simd import View, greatest, if_below, multiply_add, square_root
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import padded
 from streamridge.kernels.solving.substitution import solve_rows
@@ -29,10 +30,13 @@ __all__ = [
     "StackMethod",
     "broken_plugins",
     "compiled",
+    "greatest",
     "hookimpl",
+    "if_below",
     "installed_solvers",
     "multiply_add",
     "square_root",
+    "stack_helper",
 ]
 
 _PROJECT = "streamridge"
@@ -202,8 +206,9 @@ class Solution:
 Stack = View
 """An array whose every entry holds that entry of several problems, side by side in one SIMD vector.
 
-Entries take `+`, `-`, `*` and `/`, with each other and with floats, and `multiply_add` and `square_root`. Indices are
-neither checked nor wrapped.
+Entries take `+`, `-`, `*` and `/`, with each other and with floats, and `multiply_add` and `square_root`. In place of
+a branch there is `if_below(a, b, then, otherwise)`, and `greatest(entry)` is a float by which to end a loop. Indices
+are neither checked nor wrapped.
 """
 
 
@@ -211,12 +216,15 @@ class StackMethod(NamedTuple):
     """How to solve a stack of small problems at once: two plain functions, which the core compiles with Numba.
 
     A problem that they cannot solve may come out as NaN or as anything else. The core then passes it to `solve`.
+    The matrix has four more rows than columns, in which either function may work.
     """
 
     factorise: Callable[[Stack, int], None]
     """`(matrix, p)`: turn the lower triangle of `gram + alpha * diag(penalty)` into whatever `substitute` needs."""
     substitute: Callable[[Stack, Stack, int], None]
-    """`(matrix, x, p)`: replace a right-hand side by its solution, and leave the matrix as it is."""
+    """`(matrix, x, p)`: replace a right-hand side by its solution, and leave the first p rows as they are."""
+    iterates: bool = False
+    """Whether the solver counts iterations. A stream's `solve`, which reports them, then takes no stack."""
 
 
 @runtime_checkable
@@ -224,7 +232,8 @@ class Solver(Protocol):
     """Anything with a name that solves problems. It raises `SolverError`, saying what to try, where it cannot.
 
     It may also have a `stack_method`, by which keyed models, backtests and the live loop run far quicker.
-    Only one that sets `takes_l1 = True` is given problems with a `threshold`.
+    It should say by `nonnegative` whether it bounds the coefficients, since tuning and wide live loops are far quicker
+    where it does not. Only one that sets `takes_l1 = True` is given problems with a `threshold`.
     """
 
     @property

@@ -10,7 +10,7 @@ from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.solving.equations import Objective
-from streamridge.kernels.solving.refine import INTERCEPT, LEVEL
+from streamridge.kernels.solving.verdict import INTERCEPT, LEVEL
 from streamridge.options import Options
 from streamridge.solving.fit import Fit, fit
 from streamridge.solving.system import System

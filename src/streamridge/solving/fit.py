@@ -1,4 +1,4 @@
-"""Calling a solver on one system, and checking and refining what it returns."""
+"""Calling a solver on one system, and the fit that comes of it."""
 
 import math
 from collections import defaultdict
@@ -12,39 +12,19 @@ from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import padded
 from streamridge.kernels.solving.equations import Objective, find_vanished
-from streamridge.kernels.solving.refine import (
-    ERROR,
-    EXPOSURE,
-    FIRST_ERROR,
-    LARGEST_RESIDUAL,
-    OUTCOMES,
-    RESIDUAL,
-    SIZE,
-    SPREAD,
-    SQUARED_ERROR,
-    Equations,
-)
+from streamridge.kernels.solving.refine import Equations
 from streamridge.kernels.solving.refine_many import refine_targets
+from streamridge.kernels.solving.verdict import OUTCOMES, SAFETY, SQUARED_ERROR
 from streamridge.plugin import Problem, Solver, find_solver
 from streamridge.solving.asking import ask, l1_solver
+from streamridge.solving.checking import Check, judged
 from streamridge.solving.clusters import Clusters
-from streamridge.solving.inverse import NO_TIES, Inverse, by_cholesky, invert
+from streamridge.solving.inverse import NO_FACTOR, NO_TIES, by_cholesky, invert
 from streamridge.solving.optimality import Corner, corner_of
 from streamridge.solving.system import System
 from streamridge.store.records import Moments
 
-_LARGEST_ERROR = 0.1
-_ROUNDING_RESIDUAL = 1e-13
-_REFINEMENT_STEPS = 10
 _LEAST_ERROR = 1e-15
-_SAFETY = 3.0  # covers the luck of the probes
-_NEGLIGIBLE = 1e-9  # coefficients this small beside the target's spread are zero, to that many digits
-
-# For many features a second factorisation is dear. It is spared where the penalty alone proves the answer good.
-_MANY_FEATURES = 200
-_PROVEN_NOISE = 1e-8
-_PROVEN_ERROR = 1e-11
-_NO_INVERSE = Inverse(np.empty((0, 0)), NO_TIES, math.nan)
 
 
 class Fit:
@@ -105,25 +85,6 @@ class Fit:
         for alpha in sorted(by_alpha):
             yield np.array(by_alpha[alpha]), self.system, alpha
 
-    def _refine(self, equations: Equations, targets: Integers, steps: int) -> Floats:
-        """Refine some targets' coefficients, and return a row of FINDINGS for each."""
-        return refine_targets(equations, targets, steps, self.pairs, self.objective.threads)
-
-    def measure(self, system: System, targets: Integers, alpha: float, inverse: Inverse, steps: int = 0) -> Floats:
-        """Like `_refine`. With an inverse, it also notes how far each target may be from the exact answer."""
-        found = self._refine(system.equations(alpha, inverse.factor, inverse.ties), targets, steps)
-        if inverse is not _NO_INVERSE:
-            errors = found[:, ERROR] + inverse.noise_gain * found[:, EXPOSURE]
-            if len(inverse.ties) and not system.counts_as_zero(alpha):
-                # The exact answer is unique, and owes the ties nothing: only the penalty bounds its distance.
-                floor = _least_penalty(system, alpha, system.penalty > 0)
-                untied = self.measure(system, targets, alpha, _NO_INVERSE)
-                errors += (untied[:, ERROR] + _noise_norm(system) * untied[:, EXPOSURE]) / floor
-            sizes, spreads = found[:, SIZE], found[:, SPREAD]
-            is_zero = (_SAFETY * errors > _LARGEST_ERROR * sizes) & (sizes + errors <= _NEGLIGIBLE * spreads)
-            self.errors[targets] = _ratios(errors, np.where(is_zero, spreads, sizes))
-        return found
-
     @cached_property
     def errors(self) -> Floats:
         """Each target's estimated relative error, or -1 until it has been measured."""
@@ -132,8 +93,8 @@ class Fit:
     def squared_errors_on(self, moments: Moments) -> Floats:
         """Each target's weighted sum of squared errors over some rows, about their own means."""
         ones = np.ones(moments.p)
-        equations = Equations(*moments, ones, ones, 0.0, _NO_INVERSE.factor, NO_TIES)
-        return self._refine(equations, np.arange(moments.k), 0)[:, SQUARED_ERROR]
+        equations = Equations(*moments, ones, ones, 0.0, NO_FACTOR, NO_TIES)
+        return refine_targets(equations, np.arange(moments.k), 0, self.pairs, self.objective.threads)[:, SQUARED_ERROR]
 
     @cached_property
     def squared_errors(self) -> Floats:
@@ -143,27 +104,15 @@ class Fit:
     def digits(self) -> float:
         for targets, system, alpha in self.groups():
             if len(unmeasured := targets[self.errors[targets] < 0]):
-                self.measure(system, unmeasured, alpha, invert(system, alpha))
-        error = min(1.0, max(_SAFETY * self.errors.max(), _LEAST_ERROR))
+                found = Check(system, alpha, self.pairs).measure(unmeasured, invert(system, alpha))
+                self.errors[unmeasured] = judged(found)[1]
+        error = min(1.0, max(SAFETY * self.errors.max(), _LEAST_ERROR))
         return math.floor(-10 * math.log10(error)) / 10
 
     @cached_property
     def rank(self) -> int:
         system = self.system
         return int(np.count_nonzero(system.scales)) if by_cholesky(system, 0.0) else system.rank
-
-
-def _least_penalty(system: System, alpha: float, among: np.ndarray) -> float:
-    return alpha * float(system.penalty[among].min()) if among.any() else 0.0
-
-
-def _noise_norm(system: System) -> float:
-    return math.sqrt(abs(float(np.sum(system.moments.noise[: system.p] * system.scales**2))))
-
-
-def _ratios(errors: Floats, sizes: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        return np.where(errors == 0, 0.0, np.fmin(errors / sizes, np.inf))  # which makes NaN infinite
 
 
 def fit(
@@ -220,49 +169,5 @@ def _checked_fit(system: System, alpha: Sequence[float], l1: Sequence[float], pr
 def _polish(result: Fit) -> None:
     """Refine a solver's answer, or refuse it."""
     for targets, free, alpha in result.groups():
-        if free.p > _MANY_FEATURES:
-            targets = _unproven_by_penalty(result, free, targets, alpha)
-        if len(targets):
-            inverse = invert(free, alpha)
-            found = result.measure(free, targets, alpha, inverse, _REFINEMENT_STEPS)
-            _judge(result.system, found, result.errors[targets], inverse, result.solver)
-            result.outcomes[targets] = found[:, :OUTCOMES]
-
-
-def _unproven_by_penalty(result: Fit, system: System, targets: Integers, alpha: float) -> Integers:
-    """Accept the answers that the smallest penalty, which bounds the smallest eigenvalue, proves good."""
-    floor = _least_penalty(system, alpha, system.scales != 0)
-    if floor == 0:
-        return targets
-    found = result.measure(system, targets, alpha, _NO_INVERSE)
-    noise, unit = _noise_norm(system) * found[:, EXPOSURE], floor * found[:, SIZE]
-    proven = (noise <= _PROVEN_NOISE * unit) & (found[:, ERROR] <= np.maximum(noise, _PROVEN_ERROR * unit))
-    result.outcomes[targets] = found[:, :OUTCOMES]
-    return targets[~(proven & (found[:, RESIDUAL] <= LARGEST_RESIDUAL))]
-
-
-def _judge(system: System, found: Floats, relative_errors: Floats, inverse: Inverse, name: str) -> None:
-    sizes, spreads = found[:, SIZE], found[:, SPREAD]
-    # Beside the target's own size too, so that coefficients that are truly zero can be right.
-    is_blurred = not np.all(inverse.noise_gain * found[:, EXPOSURE] <= _LARGEST_ERROR * np.maximum(sizes, spreads))
-    allowed = _LARGEST_ERROR * np.maximum(sizes, 1e-6 * spreads)
-    solves = (found[:, RESIDUAL] <= LARGEST_RESIDUAL) | (found[:, FIRST_ERROR] <= 1e-14 * spreads)
-    starts_well = found[:, FIRST_ERROR] <= allowed
-    if not starts_well.all() and not len(inverse.ties) and system.rank < np.count_nonzero(system.scales):
-        # Collinear features differ by their rounding, which steers a lightly penalised answer, and no solver is shown.
-        starts_well = found[:, RESIDUAL] <= _ROUNDING_RESIDUAL
-    right = solves & starts_well & (found[:, ERROR] <= allowed)
-    if not is_blurred and not right.all():
-        wrong, advice = right.argmin(), "raise alpha" if name == "qr" else "try solver='qr'"
-        if len(inverse.ties):
-            advice = f"the equations are singular, and the minimum-norm answer was expected; {advice}"
-        raise SolverError(
-            f"solver {name!r} returned a wrong answer (relative residual {found[wrong, RESIDUAL]:.1e}, "
-            f"relative error {_ratios(found[:, FIRST_ERROR], sizes)[wrong]:.1e}); {advice}"
-        )
-    if is_blurred or not np.all(_SAFETY * relative_errors <= _LARGEST_ERROR):
-        tied = np.flatnonzero(np.abs(inverse.ties).sum(axis=0) > 1e-6).tolist()
-        least_norm = ". For collinear features, alpha=0 gives the minimum-norm answer" if tied else ""
-        raise PrecisionError(
-            f"the data is too ill-conditioned for the digits that were kept; {system.remedy}{least_norm}", tied
-        )
+        found, result.errors[targets] = Check(free, alpha, result.pairs).polish(targets, result.solver)
+        result.outcomes[targets] = found[:, :OUTCOMES]

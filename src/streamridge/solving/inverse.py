@@ -7,12 +7,14 @@ import numpy as np
 
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.record import padded
-from streamridge.kernels.solving.refine import CHOLESKY_CONDITION, amplify
+from streamridge.kernels.solving.refine import amplify
+from streamridge.kernels.solving.verdict import CHOLESKY_CONDITION
 from streamridge.solving.system import System
 
 _PROBES = 5
 
 NO_TIES: Floats = np.empty((0, 0))
+NO_FACTOR: Floats = np.empty((0, 0))
 
 
 @lru_cache(maxsize=16)

@@ -15,7 +15,7 @@ import numpy as np
 from streamridge.errors import SolverError
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.solving.refine import LARGEST_RESIDUAL
+from streamridge.kernels.solving.verdict import LARGEST_RESIDUAL
 from streamridge.plugin import Problem
 from streamridge.solving.system import System
 from streamridge.store.records import Moments, Records

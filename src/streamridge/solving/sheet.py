@@ -17,8 +17,9 @@ from streamridge.kernels.codegen.emit import ViewType, int64, vector
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predicting.predict import DEFERRED, FAILED, NO_DATA, SOLVED, make_plans, read_plans
 from streamridge.kernels.solving.equations import Objective
-from streamridge.kernels.solving.refine import INTERCEPT
 from streamridge.kernels.solving.stacks import Question, solve_keys
+from streamridge.kernels.solving.ties import MOST_TIES
+from streamridge.kernels.solving.verdict import INTERCEPT
 from streamridge.kernels.storing.gaps import mark_holders
 from streamridge.kernels.storing.slots import ALL_FOLDS, POOL
 from streamridge.options import Options
@@ -61,11 +62,11 @@ def question_for(schema: Schema, options: Options, objective: Objective, borrow:
     except Exception as error:
         raise SolverError(
             f"the stack_method of solver {solver.name!r} does not compile; expected loops over range, and entries "
-            "combined by + - * /, multiply_add or square_root with each other or with floats. Write 0.0 and 2.0 "
-            f"rather than 0 and 2, and compare no entries. Numba says: {error}"
+            "combined by + - * / or the functions of streamridge.plugin, with each other or with floats. Write 0.0 and "
+            f"2.0 rather than 0 and 2, and compare no entries but by if_below. Numba says: {error}"
         ) from None
     alphas = np.array(schema.alphas(options.alpha), np.float64)
-    return Question(objective, alphas, *addresses, probes(schema.p)[0], float(borrow))
+    return Question(objective, alphas, *addresses, probes(schema.p)[0], float(borrow), np.empty((0, schema.p)))
 
 
 def _in_store_columns(question: Question | None, store: Store) -> Question | None:
@@ -76,7 +77,9 @@ def _in_store_columns(question: Question | None, store: Store) -> Question | Non
         return None
     factors, probe = np.zeros((2, store.complete.shape.p))
     factors[store.places], probe[store.places] = question.objective.factors, question.probe
-    return question._replace(objective=question.objective._replace(factors=factors), probe=probe)
+    nulls = np.zeros((len(question.nulls), store.complete.shape.p))
+    nulls[:, store.places] = question.nulls
+    return question._replace(objective=question.objective._replace(factors=factors), probe=probe, nulls=nulls)
 
 
 def first_solver(options: Options) -> Solver:
@@ -165,7 +168,8 @@ class Sheet:
     def fit(self, keys: Integers) -> list[CohortFit]:
         """A stream's fits, with the moments that their statistics need."""
         key = keys.item()
-        if not self._solve_stacked(keys):
+        method = getattr(first_solver(self.options), "stack_method", None)
+        if getattr(method, "iterates", False) or not self._solve_stacked(keys):  # a stack counts no iterations
             return self._fit_alone(key)
         cohorts = self._store.cohorts(key)
         alphas, name = self.schema.alphas(self.options.alpha), first_solver(self.options).name
@@ -184,7 +188,13 @@ class Sheet:
         self._make_room()
         self._solve_stale(keys)
         stamps = self.answers.stamps
-        for key in np.unique(keys[stamps["state"][keys] == DEFERRED]).tolist():
+        deferred, question = np.unique(keys[stamps["state"][keys] == DEFERRED]), self._question
+        if len(deferred) > 1:
+            self._solve_alone(deferred.item(0))
+            if self._question is not question:  # the others may well be collinear in the same way
+                stamps["version"][deferred[1:]] = -1
+                self._solve_stale(deferred[1:])
+        for key in deferred[stamps["state"][deferred] == DEFERRED].tolist():
             self._solve_alone(key)
         return bool((stamps["state"][keys] == SOLVED).all())
 
@@ -237,7 +247,14 @@ class Sheet:
         if not self._is_keyed:
             self._latest_fits = version, fits
             self.warm_start.keep(fits)
+        self._learn_nulls(fits[0].fit)
         return fits
+
+    def _learn_nulls(self, fit: Fit) -> None:
+        """Let the stacks solve problems that are collinear as this one was."""
+        if self._question and 0 in fit.alpha and 0 < len(fit.system.nulls) <= MOST_TIES:
+            self._question = self._question._replace(nulls=np.ascontiguousarray(fit.system.nulls))
+            self._store_question, self._kept_for = _in_store_columns(self._question, self._store), None
 
     def _solve_alone(self, key: int) -> None:
         try:

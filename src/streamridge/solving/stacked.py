@@ -8,8 +8,8 @@ from streamridge.kernels.admitting.ledger import Books
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.predicting.predict import STAMP, plan_length
 from streamridge.kernels.record import Shape, padded, shape_of
-from streamridge.kernels.solving.refine import OUTCOMES
 from streamridge.kernels.solving.stacks import Answers, Question, solve_keys
+from streamridge.kernels.solving.verdict import OUTCOMES
 from streamridge.kernels.storing.gaps import add_totals, join_cohort
 from streamridge.kernels.storing.slots import POOL, Slots
 from streamridge.kernels.threads import run_tasks

@@ -19,17 +19,15 @@ from streamridge.kernels.solving.equations import (
     write_triangle,
 )
 from streamridge.kernels.solving.refine import Equations
+from streamridge.kernels.solving.ties import RANK_NOISE, VALUE_ROUNDOFF
 from streamridge.kernels.summing.triangle import bands
 from streamridge.kernels.threads import run_tasks
 from streamridge.plugin import Factor, Root, read_only
 from streamridge.store.records import Moments, data_columns, mirrored
 
-# Columns that agree but for the rounding of their own float64 values are collinear. That rounding grows with a
-# column's offset, but counts only up to a point: further out, it would pass for collinearity in sound data.
-_VALUE_ROUNDOFF = (4 * 2.0**-53) ** 2
+# A column's rounding grows with its offset, but counts only up to a point: further out, it would pass for collinearity
+# in sound data.
 _LARGEST_OFFSET_RATIO = 1e5
-# Moments noisier than this, relative to a column's sum of squares, cannot tell collinear from nearly so.
-_RANK_NOISE = 1e-20
 # A column's ordinary values must stand this far above the rounding of its squares to show whether it is collinear.
 _VISIBLE_SQUARES = 1e4
 _UNFELT_PENALTY = 1e-6
@@ -59,6 +57,8 @@ class System:
             self.scales[held_at_zero] = 0
         self.last_cholesky: tuple[float, Factor | None] | None = None
         self._ties: dict[float, Floats] = {}
+        self.nulls: Floats = np.empty((0, p))
+        """Combinations of the features, in the data's units, that `ties` found to be zero in every row."""
 
     @cached_property
     def penalty(self) -> Floats:
@@ -112,7 +112,7 @@ class System:
         """How much of each scaled column's sum of squares may be rounding alone."""
         squares, means = self.moments.squares[: self.p], self.moments.means[: self.p]
         magnitude = np.minimum(squares + self.moments.weight * means**2, _LARGEST_OFFSET_RATIO * squares)
-        return (self.moments.noise[: self.p] + _VALUE_ROUNDOFF * magnitude) * self.scales * self.scales
+        return (self.moments.noise[: self.p] + VALUE_ROUNDOFF * magnitude) * self.scales * self.scales
 
     def counts_as_zero(self, alpha: float) -> bool:
         """Whether every penalty lies so far below the rounding of the values that it changes no digit of the fit.
@@ -145,7 +145,7 @@ class System:
     @property
     def remedy(self) -> str:
         """What to do about too few digits."""
-        if np.any(self.moments.noise > _RANK_NOISE * self.moments.squares):
+        if np.any(self.moments.noise > RANK_NOISE * self.moments.squares):
             return "raise alpha, or learn the rows again with precision='extended' or the smallest alpha you will use"
         return "raise alpha, drop a nearly collinear column, or look for a row with extreme values or weight"
 
@@ -161,6 +161,7 @@ class System:
         if alpha not in self._ties:
             live = self.scales != 0
             open_directions = self._null_space(live & (alpha * self.penalty <= self._limits))
+            self.nulls = open_directions.T * self.scales
             unpenalised = self._null_space(live & (self.factors == 0))
             count = max(0, open_directions.shape[1] - unpenalised.shape[1])
             rows = np.vstack(
@@ -182,7 +183,7 @@ class System:
         rank, count = len(matrix), len(features)
         null = np.zeros((self.p, count - rank))
         if rank < count:
-            if np.any(self._limits[columns[rank:count]] > _RANK_NOISE):
+            if np.any(self._limits[columns[rank:count]] > RANK_NOISE):
                 raise PrecisionError(f"some columns are too nearly collinear for the digits kept; {self.remedy}")
             inverse = solve_triangular(matrix[:, :rank], np.eye(rank))
             combination = solve_triangular(matrix[:, :rank], matrix[:, rank:count])

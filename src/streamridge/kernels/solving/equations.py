@@ -49,6 +49,7 @@ from streamridge.kernels.record import Record, Shape, record_at
 SMALLEST_SQUARES = 1e-270
 """A column whose squares sum to less counts as constant: its low parts would have underflowed."""
 
+_LEAST_PRODUCT = 1e-250
 _FADED_ROW = 2.0**-10  # what ten half-lives leave
 
 
@@ -93,7 +94,9 @@ def find_scales(record: Record, out: View) -> None:
 @emitted(lambda *kinds: widest(*kinds, types.float64))
 def has_vanished(product: Number, weight: Number, scale: Number, penalty: Number) -> Number:
     """1 for an unpenalised feature whose squares underflowed. Unlike one that has faded, it has a product with y."""
-    return if_below(weight * 1e-250, magnitude(product), if_below(scale * -1.0 - penalty, 0.0, 0.0, 1.0), 0.0)
+    zero = scale * 0.0
+    is_free_constant = if_below(zero, scale + penalty, 0.0, 1.0)
+    return if_below(weight * _LEAST_PRODUCT, magnitude(product), is_free_constant, 0.0)
 
 
 @brief_kernel

@@ -38,27 +38,23 @@ from streamridge.kernels.codegen.simd import (
     square_root,
     squared,
     store,
+    total,
 )
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import Record, Shape, record_at
 from streamridge.kernels.solving.cholesky import dot, substitute, subtract_multiple
-
-OUTCOMES, FINDINGS = 3, 9
-RESIDUAL, LEVEL, INTERCEPT, FIRST_ERROR, ERROR, SIZE, SPREAD, EXPOSURE, SQUARED_ERROR = range(FINDINGS)
-"""What `refine` finds for each target. A fit keeps the first three, its OUTCOMES.
-
-RESIDUAL       the backward error of the coefficients as they came
-LEVEL          the prediction at the means (their high parts), and INTERCEPT the prediction at zero
-FIRST_ERROR    their distance from the record's solution, and ERROR that distance at the end
-SIZE           their norm, and SPREAD the target's, which is known only down to its noise
-EXPOSURE       the norm with which they multiply the record's noise
-SQUARED_ERROR  the weighted sum of squared errors over the rows
-"""
-
-LARGEST_RESIDUAL = 1e-6
-"""A solver that works in float32 passes."""
-CHOLESKY_CONDITION = 1e11
-"""Up to this condition number, a float64 Cholesky factor gains about four digits a step."""
+from streamridge.kernels.solving.verdict import (
+    ERROR,
+    EXPOSURE,
+    FIRST_ERROR,
+    INTERCEPT,
+    LEVEL,
+    RESIDUAL,
+    SIZE,
+    SPREAD,
+    SQUARED_ERROR,
+)
+from streamridge.kernels.solving.verdict import OUTCOMES as OUTCOMES
 
 _CONVERGED = 2.0**-75  # well past float64, for an intercept that cancels
 
@@ -131,16 +127,37 @@ def scaled_residual(
 
 
 @helper
-def find_level(record: Record, y: int, b: View) -> tuple[Number, Number, Number]:
-    """The LEVEL, the INTERCEPT and the EXPOSURE."""
-    intercept, exposure = pair_at(record.means, y), record.noise[y]
-    below_high_parts = record.means[LOW, y]
-    for j in range(record.p):
-        slope = pair_at(b, j)
-        exposure = exposure + record.noise[j] * squared(slope[0])
-        below_high_parts = below_high_parts - slope[0] * record.means[LOW, j]
-        intercept = accumulate(intercept, negated(slope), pair_at(record.means, j))
-    return record.means[HIGH, y] + below_high_parts, intercept[0] + intercept[1], square_root(magnitude(exposure))
+def survey(record: Record, y: int, b: View, found: View) -> None:
+    """Find the LEVEL, the INTERCEPT, the EXPOSURE and the SPREAD."""
+    p, zero = record.p, splat(0.0)
+    at_means, below_high_parts, exposure = (zero, zero), zero, zero
+    for j in range(0, p, record.step):
+        slopes, means = load_pair_run(p - j, b, j), load_pair_run(p - j, record.means, j)
+        at_means = accumulate(at_means, slopes, means)
+        below_high_parts = below_high_parts + slopes[0] * means[1]
+        exposure = exposure + load(record.noise, j) * squared(slopes[0])
+    found[INTERCEPT] = subtract(pair_at(record.means, y), run_total(b, at_means))[0]
+    found[LEVEL] = record.means[HIGH, y] + (record.means[LOW, y] - run_total(b, (below_high_parts, zero))[0])
+    found[EXPOSURE] = square_root(magnitude(record.noise[y] + run_total(b, (exposure, zero))[0]))
+    found[SPREAD] = square_root(magnitude(record.squares[HIGH, y]) + record.noise[y])
+
+
+@kernel
+def survey_all(shape: Shape, values: Floats, scales: Floats, targets: Integers, pairs: Floats, found: Floats) -> None:
+    """`survey` some targets, and find their SIZE."""
+    record = record_at(shape, values)
+    for index in range(len(targets)):
+        b, squares = pairs[targets[index]], splat(0.0)
+        survey(record, record.p + 1 + targets[index], b, found[index])
+        for j in range(0, record.p, LANES):
+            squares += squared(_scaled(b, scales, j))
+        found[index, SIZE] = square_root(total(squares))
+
+
+@helper
+def _scaled(b: Floats, scales: Floats, j: int) -> Number:
+    divisors = load_first(len(scales) - j, scales, j)
+    return if_below(0.0, divisors, load(b, HIGH, j) / divisors, 0.0)
 
 
 @helper
@@ -172,8 +189,7 @@ def refine_target(equations: Equations, target: int, steps: int, b: Floats, work
     p, y, scaled, step, previous = record.p, record.p + 1 + target, work[2], work[3], 0.0
     for attempt in range(steps + 1):
         for j in range(0, p, LANES):
-            divisors = load_first(p - j, scales, j)
-            store(if_below(0.0, divisors, load(b, HIGH, j) / divisors, 0.0), scaled, j)
+            store(_scaled(b, scales, j), scaled, j)
         size = _norm(at(scaled), p)
         residual = scaled_residual(record, y, equations.alpha, scales, equations.factors, b, work, step, size)
         for tie in range(len(ties)):
@@ -197,12 +213,8 @@ def refine_target(equations: Equations, target: int, steps: int, b: Floats, work
     for j in range(0, p, LANES):
         pulls = add(load_pair_run(p - j, record.products, y, j), load_pair_run(p - j, work, j))
         explained = add(explained, multiply(load_pair_run(p - j, b, j), pulls))
-    squared_error = subtract(pair_at(record.squares, y), total_pair(explained))
-    found[LEVEL], found[INTERCEPT], found[EXPOSURE] = find_level(record, y, b)
-    found[SPREAD], found[SQUARED_ERROR] = (
-        square_root(magnitude(record.squares[HIGH, y]) + record.noise[y]),
-        squared_error[0],
-    )
+    found[SQUARED_ERROR] = subtract(pair_at(record.squares, y), total_pair(explained))[0]
+    survey(record, y, b, found)
 
 
 @kernel

@@ -19,7 +19,8 @@ from streamridge.kernels.codegen.simd import (
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
 from streamridge.kernels.merge import product_of
 from streamridge.kernels.record import Record, Shape, record_at
-from streamridge.kernels.solving.refine import FINDINGS, Equations, refine, refine_target
+from streamridge.kernels.solving.refine import Equations, refine, refine_target
+from streamridge.kernels.solving.verdict import FINDINGS
 from streamridge.kernels.threads import run_tasks
 from streamridge.kernels.tile import COMPENSATED_HEIGHT, VECTORS, Left, Out, Right, full_compensated_tile, full_tile
 
@@ -33,7 +34,7 @@ _NEGATED = 2  # the first of the two rows of a target's work that hold its coeff
 def refine_targets(equations: Equations, targets: Integers, steps: int, pairs: Floats, threads: int) -> Floats:
     """Take up to `steps` steps of refinement on some targets' coefficients, and return a row of FINDINGS for each."""
     p, width, count = equations.shape.p, pairs.shape[2], len(targets)
-    found, work = np.empty((count, FINDINGS)), count * width * width
+    found, work = np.zeros((count, FINDINGS)), count * width * width
 
     def one_by_one(counter: Integers) -> None:
         refine(counter, equations, targets, steps, pairs, np.zeros((4, width)), found)

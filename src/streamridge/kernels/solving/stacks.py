@@ -1,7 +1,8 @@
 """Solve and check many small problems side by side, one in each lane of a vector.
 
-A plugin factorises and substitutes. Its answer is refined against the record, and accepted only where that shows it
-to be good to the last digit. Any other problem is DEFERRED, to be solved alone and judged by `solving.fit`.
+A plugin factorises and substitutes. Its answer is refined against the record, and judged by `verdict`. Only a step too
+small to matter shows the error of an answer without trusting the plugin. So any problem that does not end in one, or
+is not accepted, is DEFERRED to `solving.fit`, which has a factor of its own.
 """
 
 from typing import NamedTuple
@@ -38,26 +39,34 @@ from streamridge.kernels.merge import borrow_from, copy, fetch, uncentre
 from streamridge.kernels.predicting.predict import DEFERRED, NO_DATA, SOLVED, coef_address, parts_of
 from streamridge.kernels.record import Record, Shape, bundle_at, record_at, record_size
 from streamridge.kernels.solving.equations import Objective, find_factors, find_scales, has_vanished
-from streamridge.kernels.solving.refine import (
+from streamridge.kernels.solving.refine import first_gradient, gradient, scaled_residual, survey
+from streamridge.kernels.solving.ties import MOST_TIES, add_tie, find_tie
+from streamridge.kernels.solving.verdict import (
+    BLUR,
     CHOLESKY_CONDITION,
+    ERROR,
+    EXPOSURE,
+    FINDINGS,
+    FIRST_ERROR,
+    GOOD_ENOUGH,
     INTERCEPT,
-    LARGEST_RESIDUAL,
     LEVEL,
     OUTCOMES,
     RESIDUAL,
-    find_level,
-    first_gradient,
-    gradient,
-    scaled_residual,
+    SIZE,
+    WRONG,
+    judge,
 )
 from streamridge.kernels.storing.slots import ALL_FOLDS, POOL, Slots, total_of
 
+WORK_ROWS = 4
+"""A plugin's matrix has this many more rows than columns."""
+
 _MOST_STEPS = 3
-# A step leaves about the square of its own relative size behind. Its residual is measured without the plugin.
-_LAST_STEP, _LAST_RESIDUAL = 1e-10, 1e-12
-_LARGEST_NOISE = 1e-5  # far enough below what `solving.fit` refuses to cover the luck of a single probe
+_LAST_RESIDUAL = GOOD_ENOUGH / 10
+_ONE_PROBE_LUCK = 3000.0  # a single probe falls this far short of the inverse about once in as many tries
 _PROVEN_INVERSE = 1e6  # a penalty that bounds the inverse by this spares the probe
-_WORK_VECTORS = 7
+_OWN_ROWS = 5
 
 
 class Question(NamedTuple):
@@ -73,6 +82,8 @@ class Question(NamedTuple):
     """A random direction among the features."""
     borrow: float
     """The weight that each key takes from the POOL."""
+    nulls: Floats
+    """Up to MOST_TIES rows, in the data's units: see `ties`."""
 
 
 class Answers(NamedTuple):
@@ -89,12 +100,15 @@ class Answers(NamedTuple):
 def scratch_length(shape: Shape) -> int:
     """The float64 values that `solve_keys` works in."""
     p, k = shape.p, shape.k
-    return (3 * LANES + 1) * record_size(shape) + LANES * (p * (p + _WORK_VECTORS + 2 * k) + OUTCOMES * k + 10)
+    rows = _OWN_ROWS + MOST_TIES + p + WORK_ROWS + 2 * k
+    return (3 * LANES + 1) * record_size(shape) + LANES * (p * rows + FINDINGS + OUTCOMES * k + 10)
 
 
 @helper
 def with_alphas(question: Question, alphas: Floats) -> Question:
-    return Question(question.objective, alphas, question.factorise, question.substitute, question.probe, 0.0)
+    return Question(
+        question.objective, alphas, question.factorise, question.substitute, question.probe, 0.0, question.nulls
+    )
 
 
 @helper
@@ -106,11 +120,10 @@ def _norm(values: View, count: int) -> Number:
 
 
 @helper
-def _factorise(
-    bundle: Record, question: Question, alpha: float, scales: View, factors: View, matrix: View, x: View
-) -> Number:
+def _factorise(bundle: Record, question: Question, alpha: float, rows: View, ties: int) -> Number:
     """Have the plugin factorise the scaled equations. Returns a bound or an estimate of the norm of their inverse."""
     p, least_penalty = bundle.p, splat(np.inf)
+    scales, factors, x, matrix = rows[0], rows[1], rows[2], vectors_at(at(rows, _OWN_ROWS + ties), bundle.p)
     for i in range(p):
         own = scales[i]
         for j in range(i):
@@ -118,6 +131,9 @@ def _factorise(
         penalty = alpha * factors[i] * own * own
         matrix[i, i] = if_below(0.0, own, bundle.squares[HIGH, i] * own * own + penalty, 1.0)
         least_penalty = smaller(least_penalty, if_below(0.0, own, penalty, np.inf))
+    for tie in range(ties):
+        find_tie(bundle, question.nulls[tie], scales, factors, rows[_OWN_ROWS + tie])
+        add_tie(matrix, rows[_OWN_ROWS + tie], p)
     call_compiled(question.factorise, matrix, p)
     bound = 1.0 / least_penalty
     if greatest(bound) < _PROVEN_INVERSE:
@@ -129,13 +145,60 @@ def _factorise(
 
 
 @helper
+def _heed_tie(tie: View, b: View, scales: View, residual: View, p: int) -> Number:
+    """Add to a scaled residual what a tie asks of the coefficients. Returns their distance from it."""
+    distance = splat(0.0)
+    for j in range(p):
+        distance = multiply_add(tie[j], if_below(0.0, scales[j], b[HIGH, j] / scales[j], 0.0), distance)
+    for j in range(p):
+        residual[j] = multiply_add(-distance, tie[j], residual[j])
+    return magnitude(distance)
+
+
+@helper
+def _solve_target(bundle: Record, question: Question, target: int, rows: View, ties: int, b: View, found: View) -> None:
+    """Find and refine a target's coefficients, and their RESIDUAL, SIZE and errors."""
+    p, y, alpha = bundle.p, bundle.p + 1 + target, question.alphas[target]
+    scales, factors, x, pull = rows[0], rows[1], rows[2], vectors_at(at(rows, 3), p)
+    matrix = vectors_at(at(rows, _OWN_ROWS + ties), p)
+    for j in range(p):
+        x[j] = bundle.products[HIGH, y, j] * scales[j]
+    call_compiled(question.substitute, matrix, x, p)
+    size, reach, is_done = _norm(x, p), splat(0.0), splat(0.0)
+    for j in range(p):
+        store_pair((x[j] * scales[j], 0.0), b, j)
+        reach = reach + magnitude(x[j])
+    first_gradient(bundle, y, b, scales, reach, pull)
+    found[SIZE], found[ERROR] = size, np.inf
+    for step in range(_MOST_STEPS):
+        if step > 0:
+            gradient(bundle, y, b, pull)
+        residual = scaled_residual(bundle, y, alpha, scales, factors, b, pull, x, size)
+        for tie in range(ties):
+            residual += _heed_tie(rows[_OWN_ROWS + tie], b, scales, x, p) / if_below(0.0, size, size, 1.0)
+        call_compiled(question.substitute, matrix, x, p)
+        length = _norm(x, p)
+        if step == 0:
+            found[RESIDUAL], found[FIRST_ERROR] = residual, length
+        for j in range(p):  # a lane that is done stays as it is, so that no lane depends on another
+            store_pair(pair_if_below(0.0, is_done, pair_at(b, j), add(pair_at(b, j), (x[j] * scales[j], 0.0))), b, j)
+        # The step leaves about the square of its own relative size behind. The residual is measured without the plugin.
+        is_last = if_below(GOOD_ENOUGH * size, length, 0.0, if_below(residual, _LAST_RESIDUAL, 1.0, 0.0))
+        found[ERROR] = if_below(is_done, is_last, length, found[ERROR])
+        is_done = larger(is_done, is_last)
+        if least(is_done + if_below(0.0, bundle.weight[HIGH], 0.0, 1.0)) > 0:
+            return
+
+
+@helper
 def solve_bundle(centred: Record, spare: Record, question: Question, pairs: View, outcomes: View, work: int) -> Number:
     """Fill (k, 2, p) `pairs` and (k, OUTCOMES) `outcomes`. Returns 1 in each lane whose answers are accepted, or 0.
 
-    `work` is room for p + _WORK_VECTORS rows of p vectors.
+    `work` is room for the FINDINGS, and then for rows of p vectors: its own, the ties and the plugin's matrix.
     """
-    p, rows = centred.p, vectors_at(work, centred.p)
-    scales, factors, x, pull, matrix = rows[0], rows[1], rows[2], vectors_at(at(rows, 3), p), vectors_at(at(rows, 5), p)
+    p, found = centred.p, vectors_at(work)
+    rows = vectors_at(at(found, FINDINGS), p)
+    scales, factors = rows[0], rows[1]
     find_factors(centred, question.objective, factors)
     bundle = centred
     if not question.objective.fit_intercept:
@@ -148,40 +211,20 @@ def solve_bundle(centred: Record, spare: Record, question: Question, pairs: View
         noise = multiply_add(magnitude(bundle.noise[j]) * scales[j], scales[j], noise)
 
     for target in range(bundle.k):
-        y, alpha, b = p + 1 + target, question.alphas[target], pairs[target]
+        y, alpha = p + 1 + target, question.alphas[target]
+        ties = len(question.nulls) if alpha == 0 else 0
         if target == 0 or alpha != question.alphas[target - 1]:
-            inverse = _factorise(bundle, question, alpha, scales, factors, matrix, x)
+            inverse = _factorise(bundle, question, alpha, rows, ties)
         for j in range(p):
-            x[j] = bundle.products[HIGH, y, j] * scales[j]
-            accepted *= 1.0 - has_vanished(
-                bundle.products[HIGH, y, j], bundle.weight[HIGH], scales[j], alpha * factors[j]
-            )
-        call_compiled(question.substitute, matrix, x, p)
-        size, reach, converged = _norm(x, p), splat(0.0), splat(0.0)
-        for j in range(p):
-            store_pair((x[j] * scales[j], 0.0), b, j)
-            reach = reach + magnitude(x[j])
-        first_gradient(bundle, y, b, scales, reach, pull)
-        for step in range(_MOST_STEPS):
-            if step > 0:
-                gradient(bundle, y, b, pull)
-            residual = scaled_residual(bundle, y, alpha, scales, factors, b, pull, x, size)
-            if step == 0:
-                outcomes[target, RESIDUAL] = residual
-                accepted = if_below(residual, LARGEST_RESIDUAL, accepted, 0.0)
-            call_compiled(question.substitute, matrix, x, p)
-            for j in range(p):  # a lane that has converged stays as it is, so that no lane depends on another
-                store_pair(
-                    pair_if_below(0.0, converged, pair_at(b, j), add(pair_at(b, j), (x[j] * scales[j], 0.0))), b, j
-                )
-            is_last = if_below(_LAST_STEP * size, _norm(x, p), 0.0, if_below(residual, _LAST_RESIDUAL, 1.0, 0.0))
-            converged = larger(converged, is_last)
-            if least(converged + (1.0 - accepted)) > 0:
-                break
-        outcomes[target, LEVEL], outcomes[target, INTERCEPT], exposure = find_level(bundle, y, b)
-        error = inverse * square_root(noise) * exposure + outcomes[target, INTERCEPT] * 0.0  # NaN unless all is finite
-        accepted = if_below(error, _LARGEST_NOISE * size + 1e-300, accepted * converged, 0.0)
-        accepted = if_below(inverse, CHOLESKY_CONDITION, accepted, 0.0)
+            product = bundle.products[HIGH, y, j]
+            accepted *= 1.0 - has_vanished(product, bundle.weight[HIGH], scales[j], alpha * factors[j])
+        _solve_target(bundle, question, target, rows, ties, pairs[target], found)
+        survey(bundle, y, pairs[target], found)
+        found[ERROR] = if_below(inverse, CHOLESKY_CONDITION, found[ERROR], np.inf)
+        found[BLUR] = _ONE_PROBE_LUCK * inverse * square_root(noise) * found[EXPOSURE]
+        accepted = if_below(magnitude(found[INTERCEPT]), np.inf, if_below(judge(found), WRONG, accepted, 0.0), 0.0)
+        for outcome in range(OUTCOMES):
+            outcomes[target, outcome] = found[outcome]
     return accepted
 
 
@@ -208,16 +251,18 @@ def _publish(
     for target in range(k):
         for j in range(p):
             store(load_scalar(at(pairs, target, HIGH, places[j]) + 8 * lane), coef_address(plan, p, k, target, j))
-        for plane in range(2 if key < len(answers.pairs) else 0):
-            for j in range(p):
-                store(load_scalar(at(pairs, target, plane, places[j]) + 8 * lane), answers.pairs, key, target, plane, j)
+        if key < len(answers.pairs):
+            for plane in range(2):
+                for j in range(p):
+                    part = load_scalar(at(pairs, target, plane, places[j]) + 8 * lane)
+                    store(part, answers.pairs, key, target, plane, j)
         for outcome in range(OUTCOMES):
             store(load_scalar(at(outcomes, target, outcome) + 8 * lane), answers.outcomes, key, target, outcome)
         store(load_scalar(at(outcomes, target, LEVEL) + 8 * lane), levels + 8 * target)
 
 
 @helper
-def _may_have_stopped_clock(total: Record, account: Account) -> bool:
+def may_have_stopped_clock(total: Record, account: Account) -> bool:
     has_few_rows = total.decay_sum * total.decay_sum < (total.p + 1) * total.decay_squares
     return bool(has_few_rows and account.expired >= MANY_EXPIRED)
 
@@ -256,11 +301,11 @@ def solve_keys(
         if stamp.version != version:
             own = record_at(shape, totals + waiting * record_bytes)
             total = total_of(slots, books, key, ALL_FOLDS, own)
-            clock_may_be_stopped = _may_have_stopped_clock(total, account)
+            clock_may_be_stopped = may_have_stopped_clock(total, account)
             if question.borrow > 0:
                 copy(own, total)
                 copy(pool, total_of(slots, books, POOL, ALL_FOLDS, pool))
-                clock_may_be_stopped |= _may_have_stopped_clock(pool, books.accounts[POOL])
+                clock_may_be_stopped |= may_have_stopped_clock(pool, books.accounts[POOL])
                 borrow_from(own, pool, question.borrow)
                 total = own
             stamp.version, stamp.state = version, DEFERRED if total.weight[HIGH] > 0 else NO_DATA

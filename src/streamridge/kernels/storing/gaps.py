@@ -10,8 +10,8 @@ from streamridge.kernels.columns import Integers, invalid_lanes
 from streamridge.kernels.merge import clear, hold_one_row, merge, rearrange
 from streamridge.kernels.predicting.predict import DEFERRED, NO_DATA, SOLVED, coef_address, parts_of
 from streamridge.kernels.record import Shape, record_at
-from streamridge.kernels.solving.refine import LEVEL, OUTCOMES
 from streamridge.kernels.solving.stacks import Answers
+from streamridge.kernels.solving.verdict import LEVEL, OUTCOMES
 from streamridge.kernels.stage import COUNT, FOLD, GAPS, KEY, POSITION, WEIGHT, Staged, copy_staged_row, count_targets
 from streamridge.kernels.storing.slots import ALL_FOLDS, Slots, add_row, total_of
 
