@@ -22,8 +22,7 @@ from streamridge.kernels.columns import Floats
 from streamridge.kernels.predicting.predict import SOLVED
 from streamridge.kernels.storing.slots import ALL_FOLDS
 from streamridge.keyed_model import KeyedModel, KeyedRows, for_key
-from streamridge.learning import intake
-from streamridge.learning.admission import Receipt
+from streamridge.learning.admission import Receipt, update
 from streamridge.learning.learner import NO_ROWS_YET, Learner
 from streamridge.plugin import Solver
 from streamridge.predicting.rows import PlainPredictor, predict_table
@@ -95,7 +94,7 @@ class KeyedRidge(Learner):
         fold: Any = None,
     ) -> Receipt:
         """Like `StreamingRidge.update`, with a key for each row, or a frame of the columns that make it."""
-        return intake.update(self._state, False, X, y, keys, weights, time, source, offsets, fold, self)
+        return update(self._state, self, False, X, y, keys, weights, time, source, offsets, fold)
 
     def update_one(
         self,
@@ -110,7 +109,7 @@ class KeyedRidge(Learner):
         fold: Any = None,
     ) -> Receipt:
         """Like `StreamingRidge.update_one`, with a key: a string, an integer, a date or a tuple of them."""
-        return intake.update(self._state, True, x, y, key, weight, time, source, offset, fold, self)
+        return update(self._state, self, True, x, y, key, weight, time, source, offset, fold)
 
     def _score(self, delivery: Delivery) -> Floats:
         return self._predict(KeyedRows(delivery.X, delivery.vectors["keys"]), tolerant=True)

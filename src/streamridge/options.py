@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from numbers import Integral
 from typing import Any, Literal
 
@@ -97,6 +98,7 @@ class Options:
     threads: int | None
     track_error: bool
     time_unit: Literal["s", "ms", "us", "ns"]
+    max_skew: timedelta | None = None
 
     def __post_init__(self) -> None:
         switches = ("fit_intercept", "standardize", "track_error")
@@ -107,6 +109,8 @@ class Options:
         _choice("on_invalid", self.on_invalid, "raise", "skip")
         if not isinstance(self.memory, Decay | Window | None):
             raise InputError(f"memory is {self.memory!r}; expected None, Decay(half_life) or Window(size, step)")
+        if self.max_skew is not None and not (isinstance(self.max_skew, timedelta) and self.max_skew >= timedelta(0)):
+            raise InputError(f"max_skew is {self.max_skew!r}; expected None or a datetime.timedelta, not negative")
         vars(self).update(
             {name: bool(getattr(self, name)) for name in switches},
             alpha=checked_alpha(self.alpha),

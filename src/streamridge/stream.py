@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
+from datetime import timedelta
 from typing import Any, Literal
 
 import numpy as np
@@ -15,8 +16,7 @@ from streamridge.errors import ClockError, NoDataError, SolverError
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import read_features
 from streamridge.kernels.columns import Floats
-from streamridge.learning import intake
-from streamridge.learning.admission import Receipt
+from streamridge.learning.admission import Receipt, update
 from streamridge.learning.learner import Learner
 from streamridge.memory import Decay, Window
 from streamridge.model import RidgeModel
@@ -57,6 +57,7 @@ class StreamingRidge(Learner):
         threads: The most threads to use; by default, all that the process may.
         track_error: Predict each batch before learning it, for `running_error`. This solves once per update.
         time_unit: The unit since the epoch of times that are given as numbers: "s", "ms", "us" or "ns".
+        max_skew: How far a time may be ahead of both the wall clock and the stream's. By default, a day at most.
     """
 
     _kind = "stream"
@@ -84,6 +85,7 @@ class StreamingRidge(Learner):
         threads: int | None = None,
         track_error: bool = False,
         time_unit: Literal["s", "ms", "us", "ns"] = "s",
+        max_skew: timedelta | None = None,
     ) -> None:
         given = locals()
         self._state = State(Options(**{option.name: given[option.name] for option in fields(Options)}))
@@ -109,7 +111,7 @@ class StreamingRidge(Learner):
             source: With `offsets`, one per row: rows at offsets that were seen are passed over.
             fold: Each row's label, such as its user or day. Equal labels share a fold. By default it is its number.
         """
-        return intake.update(self._state, False, X, y, None, weights, time, source, offsets, fold, self)
+        return update(self._state, self, False, X, y, None, weights, time, source, offsets, fold)
 
     def update_one(
         self,
@@ -124,19 +126,12 @@ class StreamingRidge(Learner):
     ) -> Receipt:
         """Learn one row: a dict or a 1-D array, with its target or targets. Otherwise like `update`."""
         self._first_try = None
-        return intake.update(self._state, True, x, y, None, weight, time, source, offset, fold, self)
+        return update(self._state, self, True, x, y, None, weight, time, source, offset, fold)
 
     def _score(self, delivery: Delivery) -> Floats | None:
         with suppress(ClockError, NoDataError, SolverError):
             return predict_table(delivery.X, self._state.schema, self._solved()._plans, True, self.options.threads)
         return None
-
-    def _predict_plain(self, one_row: bool, X: Any, keys: None) -> Any:
-        try:
-            predictor = self._fresh_predictor()
-        except (ClockError, NoDataError, SolverError):
-            return None
-        return predictor.one(X) if one_row else predictor.many(X)
 
     def solve(
         self,

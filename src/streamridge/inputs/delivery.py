@@ -78,13 +78,8 @@ def _read_vector(given: Any, length: int, what: str, key_columns: tuple[str, ...
     return as_vector(given, length, what)
 
 
-def read_offsets(source: object, offsets: Any, length: int) -> Integers:
-    if not isinstance(source, str) or offsets is None:
-        raise InputError(
-            f"source is {shown(source)} and offsets is {shown(offsets)}; "
-            "expected a string such as 'orders/3' with one offset per row, or neither"
-        )
+def read_offsets(offsets: Any, length: int) -> Integers:
     values = as_array(offsets, "offsets")
     if values.shape != (length,):
         raise InputError(f"offsets has shape {values.shape}; expected one offset for each of the {length} rows")
-    return as_counts(values, "offsets") if length else np.empty(0, np.int64)
+    return np.ascontiguousarray(as_counts(values, "offsets")) if length else np.empty(0, np.int64)

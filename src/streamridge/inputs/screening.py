@@ -1,27 +1,27 @@
-"""Deciding which rows are refused, and saying why.
-
-Clean data is the rule, and kernels notice a bad value for free. So a batch is first learned unscreened; only if
-that raises `Suspect` is it undone, screened row by row, and learned again.
-"""
+"""A piece of a delivery in a schema's terms, and the words for what is wrong with a row."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from datetime import UTC, datetime, timedelta
+from itertools import chain, islice
 
 import numpy as np
 
 from streamridge.errors import InputError, Refusal
-from streamridge.inputs.batch import Rows, Span
+from streamridge.inputs.batch import Rows
 from streamridge.inputs.delivery import Delivery
-from streamridge.inputs.encoding import Fault, Features, Numbers, invalid, label_faults
+from streamridge.inputs.encoding import Features, Numbers
 from streamridge.inputs.folds import fold_numbers
-from streamridge.inputs.labels import as_labels
+from streamridge.inputs.labels import VALID_LABEL, as_labels
+from streamridge.inputs.readings import Fault as Fault
+from streamridge.inputs.readings import fault
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import as_seconds
-from streamridge.inputs.vectors import as_floats, shown
-from streamridge.kernels.admitting.ledger import LARGEST_WEIGHT, LATEST_TIME
+from streamridge.inputs.vectors import as_floats
+from streamridge.kernels.admitting.block import BAD_FOLD, BAD_KEY, BAD_TIME, BAD_VALUE, BAD_WEIGHT, FAR_AHEAD
+from streamridge.kernels.admitting.ledger import LARGEST_WEIGHT
 from streamridge.kernels.columns import Integers
 
-_LISTED_IN_ERRORS = 100
+LISTED_IN_ERRORS = 100
 
 
 def valid_time(unit: str) -> str:
@@ -38,10 +38,10 @@ class Suspect(Exception):
 class Parsed:
     """One piece of a delivery in a schema's terms, not yet checked."""
 
-    def __init__(self, piece: Delivery, schema: Schema, chosen: Integers | None, time_unit: str) -> None:
+    def __init__(self, piece: Delivery, schema: Schema, time_unit: str) -> None:
         self.features = Features(piece.X, schema)
         self.targets = Numbers(piece.y, schema.targets.keys_in(piece.y, "y"), "target")
-        self.rows = rows = Rows(piece.X.length, chosen=chosen)
+        self.rows = rows = Rows(piece.X.length)
         self._given = given = piece.vectors
         self._time_unit = time_unit
         self.keys = as_labels(given["keys"]) if "keys" in given else None
@@ -52,38 +52,48 @@ class Parsed:
         if "fold" in given:
             rows.folds = fold_numbers(given["fold"])
 
-    def looks_clean(self) -> bool:
-        """Whether all is well in what kernels do not check."""
-        rows = self.rows
-        if rows.weights is not None:
-            span = Span.of(rows.weights)
-            if not 0 <= span.lowest <= span.highest <= LARGEST_WEIGHT:
-                return False
-        if rows.times is not None and not -LATEST_TIME < rows.time_span.lowest <= rows.time_span.highest < LATEST_TIME:
-            return False
-        if rows.folds is not None and rows.folds.min() < 0:
-            return False
-        return not self.features.lacks_labels() and (self.keys is None or bool(self.keys.codes.min() >= 0))
+    def reasons(self, rows: Integers, verdicts: np.ndarray, allows_gaps: bool) -> Iterator[Fault]:
+        """Word the verdicts on some rows."""
+        of_values, unworded = {}, set(rows[verdicts == BAD_VALUE].tolist())
+        needs_every_target = not allows_gaps or len(self.targets.keys) == 1
+        for row, reason in chain(self.features.faults(), self.targets.faults() if needs_every_target else ()):
+            if row in unworded:
+                of_values[row] = reason
+                unworded.remove(row)
+            if not unworded:
+                break
+        for row, verdict in zip(rows.tolist(), verdicts.tolist(), strict=True):
+            yield row, of_values.get(row) or self._reason(row, verdict)
 
-    def faults(self, allow_gaps: bool) -> Iterator[Fault]:
-        """Everything wrong with any row. With `allow_gaps`, one valid target is enough."""
-        yield from self.features.faults()
-        blocks = self.targets.blocks
-        if allow_gaps and len(self.targets.keys) > 1:
-            hopeless = np.logical_and.reduce([invalid(block).reshape(len(block), -1).all(axis=1) for block in blocks])
-            yield from ((row, "every target is missing or invalid") for row in np.flatnonzero(hopeless).tolist())
-        else:
-            yield from self.targets.faults()
-        if self.keys is not None:
-            yield from label_faults(self.keys.codes, self._given["keys"], "the key")
-        if self.rows.folds is not None:
-            yield from label_faults(self.rows.folds, self._given["fold"], "the fold label")
-        if (weights := self.rows.weights) is not None:
-            for row in np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_WEIGHT))).tolist():
-                yield row, f"the weight is {shown(self._given['weights'][row])}; expected 0 to {LARGEST_WEIGHT:g}"
-        if (times := self.rows.times) is not None:
-            for row in np.flatnonzero(~(np.abs(times) < LATEST_TIME)).tolist():
-                yield row, f"the time is {shown(self._given['time'][row])}; expected {valid_time(self._time_unit)}"
+    def _reason(self, row: int, verdict: int) -> str:
+        if verdict == BAD_VALUE:
+            return "every target is missing or invalid"
+        if verdict == FAR_AHEAD:
+            assert self.rows.times is not None
+            return far_ahead(self.rows.times[row])
+        argument, subject, expected = {
+            BAD_KEY: ("keys", "the key", VALID_LABEL),
+            BAD_FOLD: ("fold", "the fold label", VALID_LABEL),
+            BAD_WEIGHT: ("weights", "the weight", f"0 to {LARGEST_WEIGHT:g}"),
+            BAD_TIME: ("time", "the time", valid_time(self._time_unit)),
+        }[verdict]
+        return fault(subject, self._given[argument][row], expected)
+
+
+def far_ahead(time: float) -> str:
+    moment = datetime.fromtimestamp(0, UTC) + timedelta(seconds=time)
+    return (
+        f"the time {moment.isoformat()} is far in the future, more than max_skew beyond both the wall clock and the "
+        "stream's own; expected a true time. To simulate the future, raise max_skew or first call advance_clock with "
+        "that time"
+    )
+
+
+def invalid_rows_error(refused: list[Refusal]) -> InputError:
+    others = " Other rows are invalid too." if len(refused) > 1 else ""
+    return InputError(
+        f"row {refused[0].row}: {refused[0].reason}.{others} Fix the data, or pass on_invalid='skip'", refused
+    )
 
 
 def refusals(faults: Iterable[Fault], rows: Rows, first_row: int, tolerant: bool) -> list[Refusal]:
@@ -93,12 +103,9 @@ def refusals(faults: Iterable[Fault], rows: Rows, first_row: int, tolerant: bool
         is_chosen[rows.chosen] = True
         faults = (fault for fault in faults if is_chosen[fault[0]])
     reasons: dict[int, str] = {}
-    for row, reason in faults if tolerant else islice(faults, _LISTED_IN_ERRORS):
+    for row, reason in faults if tolerant else islice(faults, LISTED_IN_ERRORS):
         reasons.setdefault(row, reason)
     refused = [Refusal(first_row + row, reason) for row, reason in sorted(reasons.items())]
     if refused and not tolerant:
-        others = " Other rows are invalid too." if len(refused) > 1 else ""
-        raise InputError(
-            f"row {refused[0].row}: {refused[0].reason}.{others} Fix the data, or pass on_invalid='skip'", refused
-        )
+        raise invalid_rows_error(refused)
     return refused

@@ -5,9 +5,6 @@ from typing import NamedTuple
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, brief_kernel, helper
 from streamridge.kernels.codegen.simd import at, load, store
 from streamridge.kernels.columns import Floats, Integers, invalid_lanes
-from streamridge.kernels.reading.objects import (
-    are_valid,
-)
 from streamridge.kernels.reading.pack import pack
 from streamridge.kernels.record import Shape
 
@@ -27,6 +24,15 @@ class Staged(NamedTuple):
     """Each row's WEIGHT and POSITION."""
     labels: Integers
     """Each row's KEY and FOLD, and SPARE room to sort them in."""
+
+
+@helper
+def are_valid(start: int, stop: int) -> bool:
+    """Whether all the values between two addresses in a padded buffer are numbers within range."""
+    invalid = 0
+    for address in range(start, stop, VECTOR_BYTES):
+        invalid |= invalid_lanes(load(address))
+    return invalid == 0
 
 
 @helper

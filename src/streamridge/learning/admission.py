@@ -1,26 +1,22 @@
-"""One `update`, from its arguments to its receipt: skip replays, refuse bad rows, widen the schema, learn the rest.
+"""One `update`, from its arguments to its receipt: read, admit, weigh, sum."""
 
-`intake` has the first try. What it leaves is converted by `inputs`, and each row is accounted for here. The rules of
-time are the ledger's alone.
-"""
-
-from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from streamridge.errors import InputError, Refusal
-from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.delivery import Delivery, read_offsets
-from streamridge.inputs.encoding import Fault, invalid
-from streamridge.inputs.forms import one_row as as_batch
-from streamridge.inputs.indexes import check_row_order
-from streamridge.inputs.screening import Parsed, Suspect, refusals
-from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.storing.slots import POOL
-from streamridge.store.ledger import as_datetime
+from streamridge.inputs.screening import Suspect
+from streamridge.inputs.vectors import shown
+from streamridge.kernels.admitting import admit as kernel
+from streamridge.kernels.admitting.block import REPLAYED, SAME_MESSAGE
+from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
+from streamridge.learning.reading import Arguments, ConvertedRows, PlainRows, read_plain
+from streamridge.store import ledger as clocks
+from streamridge.store.admission import NO_INTEGERS, admit, learn_in_place
+from streamridge.store.positions import NEW_SOURCE, NO_SOURCE
 from streamridge.store.state import State
 
 # Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
@@ -32,9 +28,6 @@ class Scorer(Protocol):
 
     def _score(self, delivery: Delivery) -> Floats | None:
         """(rows, targets), with NaN wherever it cannot."""
-
-    def _predict_plain(self, one_row: bool, X: Any, keys: Any) -> Any:
-        """What `predict` or `predict_one` would give, or None if that takes more than `PlainPredictor` does."""
 
 
 class Receipt(NamedTuple):
@@ -48,131 +41,116 @@ class Receipt(NamedTuple):
     """Those of the learned rows that were already too old to matter: out of the window, or ten half-lives old."""
 
 
-def admit(
-    state: State,
-    one_row: bool,
-    X: Any,
-    y: Any,
-    keys: Any,
-    weights: Any,
-    time: Any,
-    source: Any,
-    offsets: Any,
-    fold: Any,
-    scorer: Scorer,
-) -> Receipt:
-    """Under the lock."""
-    if one_row:
-        X, y = as_batch(X, "x"), as_batch(y, "y")
-        keys, offsets = None if state.keys is None else [keys], None if offsets is None else [offsets]
-        fold = [fold] if isinstance(fold, tuple) else fold
-    elif hasattr(offsets, "iloc"):
-        check_row_order({"X": X, "offsets": offsets})
-    time = time if state.ledger.forgets else None
-    delivery = Delivery.read(X, y, state.schema, keys=keys, weights=weights, time=time, fold=fold)
-    n = delivery.X.length
-    if source is not None or offsets is not None:
-        offsets = read_offsets(source, offsets, n)
-    if n == 0:
+_shared_receipt = lru_cache(maxsize=1024)(Receipt)  # making one takes longer than admitting a row
+
+
+def update(state: State, scorer: Scorer, *given: Any) -> Receipt:
+    """`given` are the `Arguments`, which are named only where that is not to slow every event."""
+    with state.changing():
+        _, _, _, keys, _, time, source, offsets, fold = given
+        if time is not None and not state.ledger.forgets:
+            given, time = Arguments._make(given)._replace(time=None), None
+        if (source is not None or offsets is not None) and (offsets is None or not isinstance(source, str)):
+            raise InputError(
+                f"source is {shown(source)} and offsets is {shown(offsets)}; "
+                "expected a string such as 'orders/3' with one offset per row, or neither"
+            )
+        stage, first, length = (None, 0, 0) if state.options.track_error else read_plain(state, given)
+        if stage is None:
+            return _update_converted(state, scorer, Arguments._make(given))
+
+        _check_keywords(state, keys, time, fold)
+        seen = NO_SOURCE if source is None else state.positions.sources.get(source, NEW_SOURCE)
+        now = 0.0 if time is None else clocks.wall_clock()
+        need, learned, replayed, expired = kernel.admit(
+            state.ledger.books, stage.block, first, length, seen, NO_INTEGERS, now, True
+        )
+        receipt = _shared_receipt(learned, (), replayed, expired)
+        if need != kernel.NOTHING or learned + replayed < length:
+            rows = PlainRows(state, Arguments._make(given), stage, first, length)
+            if need != kernel.NOTHING:
+                learned, replayed, expired = state.atomically(admit, state, rows, source, need)
+            refused = tuple(rows.refusals()) if learned + replayed < length else ()
+            receipt = Receipt(learned, refused, replayed, expired)
+        if first + (learned + length) * stage.copies > stage.capacity or state.feeder.overflow is not None:
+            state.flush()
+        return receipt
+
+
+def _check_keywords(state: State, keys: Any, time: Any, fold: Any) -> None:
+    if state.keys is not None and keys is None:
+        raise InputError("the key is None; expected one for each row, such as a string or an integer")
+    if state.ledger.timed == (time is None):
+        memory = state.options.memory
+        if time is None:
+            raise InputError(f"time= is missing; {memory!r} needs each row's time, as a datetime or since the epoch")
+        raise InputError(f"time= was given, but {memory!r} counts rows; give it a timedelta, or leave out time=")
+    if fold is not None and state.options.folds is None:
+        raise InputError("fold= was given, but this model has no folds; create it with folds=K")
+
+
+def _update_converted(state: State, scorer: Scorer, given: Arguments) -> Receipt:
+    """Long batches are checked by their sums, which show a bad value for free. Only then is each value looked at."""
+    delivery, offsets = given.delivery(state), None
+    length = delivery.X.length
+    if given.source is not None:
+        offsets = read_offsets([given.offsets] if given.one_row else given.offsets, length)
+    if length == 0:
         return Receipt()
-    _check_arguments(state, delivery)
+    _check_keywords(state, delivery.vectors.get("keys"), given.time, given.fold)
     predictions = receipt = None
     if state.options.track_error and state.has_columns:
-        state.flush()  # which also discards predictions for rows that were not staged after all
         predictions = scorer._score(delivery)
     with suppress(Suspect):
-        receipt = state.atomically(_Admission(state, predictions, screened=False).run, delivery, source, offsets)
+        receipt = state.atomically(_learn_pieces, state, delivery, given.source, offsets, predictions, False)
     if receipt is None:
-        receipt = state.atomically(_Admission(state, predictions, screened=True).run, delivery, source, offsets)
-    if state.has_columns and state.feeder.is_full_after(n):
+        receipt = state.atomically(_learn_pieces, state, delivery, given.source, offsets, predictions, True)
+    if state.has_columns and state.feeder.is_full_after(length):
         state.flush()
     return receipt
 
 
-def _check_arguments(state: State, delivery: Delivery) -> None:
-    memory = state.options.memory
-    if state.keys is not None and "keys" not in delivery.vectors:
-        raise InputError("the key is None; expected one for each row, such as a string or an integer")
-    if state.ledger.timed and "time" not in delivery.vectors:
-        raise InputError(f"time= is missing; {memory!r} needs each row's time, as a datetime or since the epoch")
-    if not state.ledger.timed and "time" in delivery.vectors:
-        raise InputError(f"time= was given, but {memory!r} counts rows; give it a timedelta, or leave out time=")
-    if state.options.folds is None and "fold" in delivery.vectors:
-        raise InputError("fold= was given, but this model has no folds; create it with folds=K")
-
-
-class _Admission:
-    def __init__(self, state: State, predictions: Floats | None, screened: bool) -> None:
-        self.state, self.predictions, self.screened = state, predictions, screened
-        self.tolerant = state.options.on_invalid == "skip"
-        self.learned = self.expired = 0
-        self.refused: list[Refusal] = []
-
-    def run(self, delivery: Delivery, source: str, offsets: Integers | None) -> Receipt:
-        state, options, fresh = self.state, self.state.options, None
-        if offsets is not None:
-            fresh = state.positions.admit(source, offsets, state.journal)
-        longest = _GROUPED_PIECE_ROWS if state.keys is not None or options.folds is not None else None
-        for start, piece in delivery.pieces(
-            longest, state.schema_for if options.terms or options.categorical else None
-        ):
-            chosen = None if fresh is None else np.flatnonzero(fresh[start : start + piece.X.length])
-            if chosen is None or len(chosen):
-                self._admit(piece, chosen, start, may_stage=piece is delivery)
-        if self.refused:
-            state.journal.set(state, n_refused=state.n_refused + len(self.refused))
-        replayed = 0 if fresh is None else len(fresh) - int(fresh.sum())
-        return Receipt(self.learned, tuple(sorted(self.refused)), replayed, self.expired)
-
-    def _refuse(self, faults: Iterable[Fault], rows: Rows, start: int) -> Rows:
-        refused = refusals(faults, rows, start, self.tolerant)
-        self.refused += refused
-        return rows.without([refusal.row - start for refusal in refused]) if refused else rows
-
-    def _admit(self, piece: Delivery, chosen: Integers | None, start: int, may_stage: bool) -> None:
-        state = self.state
-        if not (state.has_columns or state.options.terms or piece.X.is_ordered or piece.X.width):
-            faults = ((row, "the record is empty; expected a dict of features") for row in range(piece.X.length))
-            self._refuse(faults, Rows(piece.X.length, chosen=chosen), start)
-            return
-        schema = state.schema_for(piece)
-        parsed = Parsed(piece, schema, chosen, state.options.time_unit)
-        rows = parsed.rows
-        if self.screened:
-            rows = self._refuse(parsed.faults(allow_gaps=self.tolerant), rows, start)
-        elif not parsed.looks_clean():
-            raise Suspect
-        if rows.times is not None and rows.count and len(unbelieved := state.ledger.unbelieved(rows)):
-            if not self.screened:  # an invalid row must not vouch for a time
+def _learn_pieces(
+    state: State,
+    delivery: Delivery,
+    source: str | None,
+    offsets: Integers | None,
+    predictions: Floats | None,
+    screened: bool,
+) -> Receipt:
+    options, tally, refused = state.options, np.zeros(3, np.int64), list[Refusal]()
+    longest = _GROUPED_PIECE_ROWS if state.keys is not None or options.folds is not None else None
+    open_message = None
+    for start, piece in delivery.pieces(longest, state.schema_for if options.terms or options.categorical else None):
+        part = slice(start, start + piece.X.length)
+        own_offsets = None if offsets is None else _continuing(offsets[part], open_message)
+        rows = ConvertedRows(state, piece, start, own_offsets, screened, may_stage=piece is delivery)
+        if predictions is not None:
+            rows.errors = np.abs(np.column_stack(rows._parsed.targets.blocks) - predictions[part])
+        rows.read()
+        try:
+            own = admit(state, rows, source)
+        except InputError as error:
+            if error.refused and not screened:  # the error is to name the first bad row, whatever its fault
+                raise Suspect from None
+            raise
+        is_staged = len(rows.block.status) > 0
+        if own.learned + own.replayed < rows.length:
+            if rows.made_room and is_staged and not screened:
                 raise Suspect
-            rows = self._refuse(((row, _too_far_ahead(rows.times[row])) for row in unbelieved.tolist()), rows, start)
-        if rows.count == 0:
-            return
-
-        state.reshape(schema.with_levels(parsed.features.levels(rows.chosen)) if schema.levels else schema)
-        if parsed.keys is not None and state.keys is not None:
-            state.add_keys(parsed.keys.used(rows.chosen))
-            rows = replace(rows, keys=parsed.keys.recoded(state.keys.numbers))
-        keys = 1 if parsed.keys is None else len(parsed.keys.values)
-        batch = parsed.features.batch(state.schema, parsed.targets.blocks, rows, keys, state.objective.threads)
-        self._learn(batch, start, may_stage and batch.coding is None)
-
-    def _learn(self, batch: Batch, start: int, may_stage: bool) -> None:
-        state, rows, is_scored = self.state, batch.rows, self.predictions is not None
-        has_gaps = self.screened and state.schema.k > 1 and not rows.picked(batch.present_targets()).all()
-        counted, expired = state.feeder.add(batch, has_gaps, self.screened, may_stage, is_scored, state.journal)
-        self.learned, self.expired = self.learned + rows.count, self.expired + expired
-        if state.borrow:
-            pooled = batch._replace(rows=replace(rows, keys=np.full(rows.length, POOL), folds=counted.folds))
-            state.feeder.add(pooled, has_gaps, self.screened, may_stage, False, state.journal)
-        if self.predictions is not None:
-            actual = np.column_stack(batch.targets)
-            errors = np.where(invalid(actual), np.nan, actual) - self.predictions[start : start + rows.length]
-            state.store.learn_errors(counted, np.abs(errors), state.journal)
+            refused += rows.refusals()
+        if own.learned and not is_staged:
+            has_gaps = screened and not (np.abs(rows.block.values[rows.verdicts == 0]) < LARGEST_VALUE).all()
+            learn_in_place(state, rows.batch, rows.block, own.learned, has_gaps, screened)
+        tally += own
+        if offsets is not None:
+            open_message = None if rows.verdicts[-1] == REPLAYED else offsets[part][-1]
+    learned, replayed, expired = tally.tolist()
+    return Receipt(learned, tuple(refused), replayed, expired)
 
 
-def _too_far_ahead(time: float) -> str:
-    return (
-        f"the time {as_datetime(time).isoformat()} is far in the future, beyond both the wall clock and the stream's "
-        "own; expected a true time. To simulate the future, first call advance_clock with that time"
-    )
+def _continuing(offsets: Integers, open_message: int | None) -> Integers:
+    """A piece's offsets, given that of the message which the piece before it ended in, if that was new."""
+    if offsets[0] != open_message:
+        return offsets
+    return np.where(np.logical_and.accumulate(offsets == open_message), SAME_MESSAGE, offsets)

@@ -95,7 +95,7 @@ class Learner(Storable):
         """Rows skipped as invalid so far."""
         state = self._whole()._state
         with state.lock:
-            return state.n_refused
+            return state.ledger.n_refused
 
     @property
     def positions(self) -> dict[str, int]:
@@ -188,21 +188,29 @@ class Learner(Storable):
         with state.changing():
             state.atomically(state.positions.advance, source, int(position), state.journal)
 
+    def mark_ordered(self, source: str) -> None:
+        """Say that a source's offsets only rise, so that those which it skips never come and need not be remembered."""
+        if not isinstance(source, str):
+            raise InputError(f"source is {shown(source)}; expected a string such as 'orders/3'")
+        state = self._state
+        with state.changing():
+            state.atomically(state.positions.mark_ordered, source, state.journal)
+
     def reset_source(self, name: str) -> None:
         """Forget which offsets of a source were seen, for one that starts again from 0. Its rows stay learned."""
         state = self._state
         with state.changing():
-            if name not in state.positions.tables:
+            if not len(state.positions.ranges(name)):
                 raise InputError(f"no source is called {shown(name)}; expected one of those in positions")
-            state.atomically(state.positions.forget, name, state.journal)
+            state.atomically(state.positions.reset, name, state.journal)
 
     def advance_clock(self, time: Any) -> None:
         """Let event time pass without rows, so that old ones fade or leave the window. It never moves back."""
         self._state.change(self._state.advance_clock, self._seconds(time))
 
-    def reset_clock(self, time: Any) -> None:
-        """Move the clock back from a wrong time to this one, and give up the rows that are later."""
-        self._state.change(self._state.reset_clock, self._seconds(time))
+    def reset_clock(self, time: Any) -> int:
+        """Move the clock back from a wrong time to this one. Returns how many rows went with those that are later."""
+        return self._state.change(self._state.reset_clock, self._seconds(time))
 
     def _seconds(self, time: Any) -> float:
         if not self._state.ledger.timed:

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamridge.errors import ClockError, NoDataError, SolverError
 from streamridge.inputs.schema import Schema
-from streamridge.kernels.admitting.ledger import MANY_EXPIRED
+from streamridge.kernels.admitting.ledger import MANY_EXPIRED, POOL
 from streamridge.kernels.codegen.compiler import address_of_compiled
 from streamridge.kernels.codegen.emit import ViewType, int64, vector
 from streamridge.kernels.columns import Floats, Integers
@@ -21,7 +21,7 @@ from streamridge.kernels.solving.stacks import Question, solve_keys
 from streamridge.kernels.solving.ties import MOST_TIES
 from streamridge.kernels.solving.verdict import INTERCEPT
 from streamridge.kernels.storing.gaps import mark_holders
-from streamridge.kernels.storing.slots import ALL_FOLDS, POOL
+from streamridge.kernels.storing.slots import ALL_FOLDS
 from streamridge.options import Options
 from streamridge.plugin import Solver, StackMethod, find_solver
 from streamridge.solving.cohorts import ALL_FORGOTTEN, CohortFit, Lines, fit_cohorts

@@ -4,14 +4,14 @@ from functools import cache
 
 import numpy as np
 
-from streamridge.kernels.admitting.ledger import Books
+from streamridge.kernels.admitting.ledger import POOL, Books
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.predicting.predict import STAMP, plan_length
 from streamridge.kernels.record import Shape, padded, shape_of
 from streamridge.kernels.solving.stacks import Answers, Question, solve_keys
 from streamridge.kernels.solving.verdict import OUTCOMES
 from streamridge.kernels.storing.gaps import add_totals, join_cohort
-from streamridge.kernels.storing.slots import POOL, Slots
+from streamridge.kernels.storing.slots import Slots
 from streamridge.kernels.threads import run_tasks
 from streamridge.store.ledger import Ledger
 from streamridge.store.records import Records, column_origins

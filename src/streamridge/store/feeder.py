@@ -1,8 +1,7 @@
 """Getting admitted rows into the store: many at once on all threads, and few by way of a stage."""
 
-from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.batch import Batch
 from streamridge.inputs.screening import Suspect
-from streamridge.kernels.columns import Floats
 from streamridge.kernels.stage import COUNT, GAPS
 from streamridge.kernels.storing.gaps import add_partial_rows, drop_spent_rows
 from streamridge.kernels.storing.running_error import add_errors
@@ -26,91 +25,84 @@ class Feeder:
     Stages are flushed after an update that fills them, never before one, so that a refused update changes no bit.
     """
 
-    def __init__(self, store: Store, keyed: bool, policy: Policy, threads: int) -> None:
+    def __init__(self, store: Store, keyed: bool, policy: Policy, threads: int, tracks_errors: bool) -> None:
         self.store, self.policy, self.threads = store, policy, threads
         self._shape = shape = store.complete.shape
         self._is_narrow, self._shared_capacity = shape.columns <= NARROW_COLUMNS, shared_capacity(shape)
-        self.stage = Stage(shape, usual_capacity(shape, store.ledger.folds, keyed))
+        self._kind = 2 if store.borrow else 1, tracks_errors
+        self.stage = Stage(shape, usual_capacity(shape, store.ledger.folds, keyed), *self._kind)
         self.overflow: Stage | None = None
         """For one batch that the stage has no room for."""
         self._sparse_stage: SparseStage | None = None
-        self.predictions: Floats | None = None
-        """(rows, targets), set while nothing is staged. If rows are staged before the next flush, these are theirs."""
 
     @property
     def has_staged_rows(self) -> bool:
         return any(stage.count for stage in (self.stage, self.overflow, self._sparse_stage) if stage)
 
-    def overflow_for(self, n: int) -> Stage | None:
-        """An empty stage for n rows, if they are quicker added through one than summarised."""
-        shape, capacity = self._shape, self._shared_capacity
-        if self.overflow is not None or not self._is_narrow:
+    def stage_for(self, length: int) -> Stage | None:
+        """One with room for an update of so many dense rows, unless they are quicker summed where they lie."""
+        stage = self.stage
+        return stage if stage.count + length * stage.copies <= stage.capacity else self.overflow_for(length)
+
+    def overflow_for(self, length: int) -> Stage | None:
+        """An empty stage for an update that the usual one has no room for."""
+        shape, capacity, n = self._shape, self._shared_capacity, length * self.stage.copies
+        if not self._is_narrow or (self.overflow is not None and self.overflow.count):
             return None
+        self.release_overflow()
         if n <= capacity:
             try:
-                return idle_stages(shape).pop()
+                self.overflow = idle_stages(shape, *self._kind).pop()
             except IndexError:
-                return Stage(shape, capacity)
-        is_scattered = n < FEWEST_TILED_ROWS * self.store.keys and 8 * n * shape.span <= _MOST_SCATTERED_BYTES
-        return Stage(shape, n) if is_scattered else None
+                self.overflow = Stage(shape, capacity, *self._kind)
+        elif n < FEWEST_TILED_ROWS * self.store.keys and 8 * n * shape.span <= _MOST_SCATTERED_BYTES:
+            self.overflow = Stage(shape, n, *self._kind)
+        return self.overflow
 
-    def _stage_for(self, batch: Batch, journal: Journal) -> Stage | None:
-        if batch.sparse is not None and self._sparse_stage is None:
-            journal.set(self, _sparse_stage=SparseStage(self._shape))
-        stage = self.stage if batch.sparse is None else self._sparse_stage
-        assert stage is not None
-        if stage.has_room_for(batch):
-            return stage
-        if batch.sparse is None:
-            if self.overflow is None:
-                journal.set(self, overflow=self.overflow_for(batch.rows.count))
-            if self.overflow is not None and self.overflow.has_room_for(batch):
-                return self.overflow
-        if not stage.could_hold(batch):
-            return None
-        self._flush_stage(stage, journal)
-        return stage
+    def could_stage(self, batch: Batch) -> bool:
+        """Whether sparse rows are few enough to wait for more."""
+        if self._sparse_stage is None:
+            self._sparse_stage = SparseStage(self._shape)
+        return self._sparse_stage.could_hold(batch)
 
-    def add(
-        self, batch: Batch, has_gaps: bool, screened: bool, may_stage: bool, by_row: bool, journal: Journal
-    ) -> tuple[Rows, int]:
-        """Like `Ledger.count`, and learn the rows too. Unless they are `screened`, a bad value raises `Suspect`."""
-        batch = batch.placed(self.store.places, self._shape.p)
-        stage = self._stage_for(batch, journal) if may_stage else None
-        rows, expired = self.store.ledger.count(batch.rows, by_row or has_gaps or stage is not None, journal)
-        batch = batch._replace(rows=rows)
-        if stage is None:
+    def add(self, batch: Batch, has_gaps: bool, screened: bool, journal: Journal) -> None:
+        """Learn admitted rows, in the store's columns. Unless they are `screened`, a bad value raises `Suspect`."""
+        if batch.sparse is None or batch.rows.folds is None or not self.could_stage(batch):
             self.store.learn(batch, has_gaps, self.policy, self.threads, screened, journal)
-        elif not stage.put(batch, has_gaps, journal) and not screened:
+            return
+        stage = self._sparse_stage
+        assert stage is not None
+        if not stage.has_room_for(batch):
+            self._flush_stage(stage, journal)
+        if not stage.put(batch, has_gaps, journal) and not screened:
             raise Suspect
-        return rows, expired
 
     def is_full_after(self, n: int) -> bool:
         """Whether to flush after an update of n rows."""
-        return self.overflow is not None or self.stage.count + n > self.stage.capacity >= n
+        return self.overflow is not None or self.stage.count + n * self.stage.copies > self.stage.capacity >= n
 
     def _flush_stage(self, stage: Stage, journal: Journal) -> None:
         if stage.count:
             self.store.learn(stage.batch(), stage.has_gaps, self.policy, self.threads, True, journal)
             stage.clear(journal)
 
-    def _add_errors(self, predictions: Floats) -> None:
-        stage, books, spare = self.overflow or self.stage, self.store.ledger.books, shared_scratch().address
-        for (target,), bank in self.store.errors.items() if stage.count else ():
-            add_errors(bank.slots, books, stage.arrays, self._shape.p, predictions, target, spare)
-        self.predictions = None
+    def add_errors(self) -> None:
+        """Move the staged rows' errors to their banks. It changes nothing that can be read, and may be done again."""
+        books, spare = self.store.ledger.books, shared_scratch().address
+        for stage in filter(None, (self.stage, self.overflow)):
+            for (target,), bank in self.store.errors.items() if len(stage.block.errors) else ():
+                add_errors(bank.slots, books, stage.block, target, spare)
 
     def flush(self, journal: Journal) -> None:
-        if self.predictions is not None:
-            self._add_errors(self.predictions)
+        self.add_errors()
         for stage in filter(None, (self.stage, self.overflow, self._sparse_stage)):
             self._flush_stage(stage, journal)
         journal.set(self, overflow=None)
 
     def flush_in_place(self) -> bool:
         """The quick way, which cannot be undone, and so is no part of a larger change. False if some rows remain."""
-        if self.predictions is not None:
-            self._add_errors(self.predictions)
+        if self.store.errors:
+            self.add_errors()
         if not self._empty_in_place(self.stage):
             return False
         if self.overflow is not None:
@@ -123,7 +115,7 @@ class Feeder:
         """Let go of the overflow stage, which must be empty."""
         stage, self.overflow = self.overflow, None
         if stage is not None and stage.capacity == self._shared_capacity:
-            idle_stages(self._shape).append(stage)
+            idle_stages(self._shape, *self._kind).append(stage)
 
     def _add_partial_rows(self, stage: Stage) -> bool:
         """Take the rows that lack a target off the stage. Returns whether any is left, for want of a bank."""

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.labels import Label, as_label
+from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.storing.slots import POOL
 from streamridge.store.journal import Journal
 
 NOBODY = POOL + 1

@@ -3,8 +3,8 @@
 import numpy as np
 
 from streamridge.errors import InputError, MergeError
+from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.storing.slots import POOL
 from streamridge.options import STRUCTURAL
 from streamridge.store.ledger import as_datetime
 from streamridge.store.state import ONLY_KEY, State
@@ -14,10 +14,12 @@ def merge(state: State, other: State) -> None:
     """Add the rows of a `copy`, which is used up."""
     _check_merge(state, other)
     state.positions.merge(other.positions, state.journal)
-    state.journal.set(state, n_refused=state.n_refused + other.n_refused, metadata=other.metadata | state.metadata)
+    state.ledger.add_refused(other.ledger.n_refused, state.journal)
+    state.journal.set(state, metadata=other.metadata | state.metadata)
+    if (advanced_to := max(state.ledger.advanced_to, other.ledger.advanced_to)) > -np.inf:
+        for side in (state, other):
+            side.advance_clock(advanced_to)
     if not other.has_columns:
-        if other.ledger.clock > -np.inf:
-            state.advance_clock(other.ledger.clock)
         return
     try:
         state.reshape(state.schema.named_like(other.schema) if state.has_columns else other.schema)
@@ -67,7 +69,7 @@ def _check_merge(state: State, other: State) -> None:
                 "to merge models that forget, give their memory a timedelta"
             )
     earlier, later = sorted([ledger.clock, other.ledger.clock])
-    if ledger.is_far_ahead(later, of=earlier) and not ledger.is_in_future(earlier):
+    if ledger.would_age(earlier, later):
         raise MergeError(
             f"one model's clock stands at {as_datetime(later).isoformat()}, far in the future, and would age all the "
             "other's rows. If that time is wrong, call reset_clock on that model; if not, advance_clock on the other"

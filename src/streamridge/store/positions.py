@@ -1,146 +1,135 @@
 """Which offsets of each source have been dealt with, so that a replay counts no row twice.
 
-A source's offsets are half-open ranges, in order and with gaps between them. They are kept in a table of ranges, which
-`kernels.offsets` can change in place. Its first row says how many ranges are IN_USE and whether the source came
-OUT_OF_ORDER, and it has rows to spare.
-
-Old gaps must be closed, or a log whose offsets skip would take ever more memory. An offset among those may be a replay
-or a row that is very late. It is a replay if its source has only ever come in order, and is otherwise refused.
+Old gaps must be forgotten, or a log whose offsets skip would take ever more memory. An offset among those may be a
+replay or a row that is very late, and is refused. A source that is marked as ordered leaves no gaps at all.
 """
 
 import numpy as np
 
 from streamridge.errors import InputError, MergeError
-from streamridge.kernels.admitting.offsets import IN_USE, MOST_GAPS, OUT_OF_ORDER
+from streamridge.kernels.admitting.offsets import FORGOTTEN_BELOW, IN_USE, IS_ORDERED, START, STOP, Source, cover_all
 from streamridge.kernels.columns import Integers
 from streamridge.store.journal import Journal
 
+MOST_GAPS = 10_000
+"""The newest gaps of a source that are always remembered. Older ones are forgotten once there are twice as many."""
+
+_MOST_RANGES = 2 * MOST_GAPS + 1
 _WIDEST_KEPT = MOST_GAPS // 2  # of the gaps before the newest MOST_GAPS
 
-NO_SOURCE: Integers = np.empty((0, 2), np.int64)
-"""The table for rows that have no source."""
-
-
-def runs_of(offsets: Integers) -> Integers:
-    """The ranges that hold just these offsets."""
-    steps = np.diff(offsets)
-    if steps.min(initial=0) < 0:
-        return runs_of(np.sort(offsets))
-    ends = np.flatnonzero(steps > 1)
-    return np.column_stack([offsets[np.append(0, ends + 1)], offsets[np.append(ends, -1)] + 1])
-
-
-def keep_table(table: Integers, journal: Journal) -> None:
-    """Note all of a table that the kernel may change."""
-    if len(table):
-        journal.keep(table, slice(1 + table[0, IN_USE]))
-
-
-def _united(ranges: Integers) -> tuple[Integers, int]:
-    """Ranges in any order, joined where they touch. If that leaves too many, also the offset below which some are."""
-    starts, stops = ranges[np.argsort(ranges[:, 0], kind="stable")].T
-    reached = np.maximum.accumulate(stops)
-    gaps, closed_below = np.flatnonzero(starts[1:] > reached[:-1]), 0
-    if len(gaps) > 2 * MOST_GAPS:
-        older, newest = gaps[:-MOST_GAPS], gaps[-MOST_GAPS:]
-        # Among equals, those kept are spread evenly, so that a source that goes back to fill them soon meets one.
-        spacing = np.arange(len(older)) % (len(older) // _WIDEST_KEPT)
-        widest = older[np.lexsort([spacing, reached[older] - starts[older + 1]])[:_WIDEST_KEPT]]
-        gaps, closed_below = np.append(np.sort(widest), newest), int(starts[older[-1] + 1])
-    return np.column_stack([starts[np.append(0, gaps + 1)], reached[np.append(gaps, -1)]]), closed_below
+_NO_RANGES: Integers = np.empty((0, 2), np.int64)
+NO_SOURCE = Source(np.empty(0, np.int64), _NO_RANGES)
+NEW_SOURCE = Source(np.zeros(3, np.int64), _NO_RANGES)
+"""It has no room, so nothing is ever written to it."""
 
 
 class Positions:
     def __init__(self) -> None:
-        self.tables: dict[str, Integers] = {}
-        self.closed_below: dict[str, int] = {}
-        """For each source that has had gaps closed, an offset above them all."""
+        self.sources: dict[str, Source] = {}
 
-    def ranges(self, source: str) -> Integers:
-        table = self.tables.get(source, NO_SOURCE)
-        return table[1 : table[0, IN_USE] + 1] if len(table) else table
+    def _fact(self, name: str, fact: int) -> int:
+        return int(self.sources.get(name, NEW_SOURCE).facts[fact])
 
-    def is_out_of_order(self, source: str) -> bool:
-        return source in self.tables and bool(self.tables[source][0, OUT_OF_ORDER])
+    def ranges(self, name: str) -> Integers:
+        return self.sources.get(name, NEW_SOURCE).ranges[: self._fact(name, IN_USE)]
 
-    def note_past(self, source: str, is_out_of_order: bool, closed_below: int, journal: Journal) -> None:
-        """Add to what is known of the gaps of a source that has a table."""
-        if is_out_of_order:
-            journal.keep(self.tables[source], (0, OUT_OF_ORDER))
-            self.tables[source][0, OUT_OF_ORDER] = True
-        if closed_below > self.closed_below.get(source, 0):
-            journal.set(self, closed_below=self.closed_below | {source: closed_below})
+    def is_ordered(self, name: str) -> bool:
+        return bool(self._fact(name, IS_ORDERED))
+
+    def forgotten_below(self, name: str) -> int:
+        return self._fact(name, FORGOTTEN_BELOW)
 
     def next_offsets(self) -> dict[str, int]:
-        return {source: self.ranges(source).item(-1) for source in sorted(self.tables)}
+        return {name: self.ranges(name).item(-1) for name in sorted(self.sources) if self._fact(name, IN_USE)}
 
-    def admit(self, source: str, offsets: Integers, journal: Journal) -> np.ndarray | None:
-        """Cover a batch's offsets. Returns which of its rows were new, or None if all were.
+    def doubt(self, name: str) -> InputError:
+        return InputError(
+            f"an offset of {name!r} below {self.forgotten_below(name)} may be a replay or a late row: with over "
+            f"{MOST_GAPS:,} gaps, the older ones are no longer all known. If its log only skips offsets, as Kafka's "
+            f"does, call mark_ordered({name!r}) once; if not, give rows that are surely new another source"
+        )
 
-        Rows in a row that share an offset are one message. If it comes again after another, it is a replay.
-        """
-        ranges, rising = self.ranges(source), bool((offsets[1:] >= offsets[:-1]).all())
-        if rising and (len(ranges) == 0 or offsets[0] >= ranges[-1, 1]):
-            self.cover(source, runs_of(offsets), journal)
-            return None
-        fresh: np.ndarray = np.searchsorted(ranges.ravel(), offsets, "right") % 2 == 0
-        doubtful = offsets[~fresh & (offsets < self.closed_below.get(source, 0))]
-        if not rising:
-            message = np.cumsum(np.append(0, offsets[1:] != offsets[:-1]))
-            _, first_rows, distinct = np.unique(offsets, return_index=True, return_inverse=True)
-            fresh &= message == message[first_rows][distinct]
-        goes_back = bool((np.diff(offsets[fresh], prepend=ranges[-1, 1] if len(ranges) else 0) < 0).any())
-        if len(doubtful) and (goes_back or self.is_out_of_order(source)):
-            raise InputError(
-                f"offset {doubtful[0]} of {source!r} may be a replay or a late row: the source comes out of order, and "
-                f"with over {MOST_GAPS:,} gaps, those below {self.closed_below[source]} are no longer all known; "
-                "expected offsets from there on. Give a row that is surely new another source"
-            )
-        self.cover(source, runs_of(offsets), journal)
-        self.note_past(source, goes_back, 0, journal)
-        return fresh
+    def put(
+        self, name: str, ranges: Integers, forgotten_below: int, is_ordered: bool, journal: Journal, spare: int = 0
+    ) -> None:
+        """Replace all that is known of a source, with room for so many more ranges."""
+        needed = len(ranges) + spare
+        room = np.zeros((max(needed, min(2 * needed + 1, _MOST_RANGES)), 2), np.int64)
+        room[: len(ranges)] = ranges
+        source = Source(np.array([len(ranges), forgotten_below, is_ordered], np.int64), room)
+        if name in self.sources:
+            journal.keep(self.sources, name)
+            self.sources[name] = source
+        else:
+            journal.insert(self.sources, {name: source})
 
-    def cover(self, source: str, new: Integers, journal: Journal) -> None:
-        """Add some ranges."""
-        old = self.ranges(source)
-        if len(new) == 1 and len(old) and old[-1, 1] == new[0, 0]:
-            journal.keep(self.tables[source], (len(old), 1))
-            old[-1, 1] = new[0, 1]
+    def make_room(self, name: str, ranges: int, journal: Journal) -> None:
+        """For this many more. Call `limit_gaps` once they are in."""
+        self.put(name, self.ranges(name), self.forgotten_below(name), self.is_ordered(name), journal, ranges)
+
+    def keep(self, name: str, journal: Journal) -> None:
+        """Get ready for a kernel to cover more offsets."""
+        if name in self.sources:
+            journal.keep(self.sources[name].facts, slice(None))
+            journal.keep(self.sources[name].ranges, slice(self._fact(name, IN_USE)))
+
+    def limit_gaps(self, name: str, journal: Journal) -> None:
+        """Give back room beyond the limit, and forget the older and narrower gaps if they are too many."""
+        ranges, forgotten_below = self.ranges(name), self.forgotten_below(name)
+        if len(self.sources.get(name, NEW_SOURCE).ranges) <= _MOST_RANGES:
             return
-        ranges, closed_below = _united(np.concatenate([old, new]))
-        table = np.zeros((1 + min(2 * len(ranges) + 1, 2 * MOST_GAPS + 1), 2), np.int64)
-        table[0, IN_USE], table[0, OUT_OF_ORDER] = len(ranges), self.is_out_of_order(source)
-        table[1 : len(ranges) + 1] = ranges
-        journal.set(self, tables=self.tables | {source: table})
-        self.note_past(source, False, closed_below, journal)
+        if len(ranges) > _MOST_RANGES:
+            starts, stops = ranges.T
+            older, newest = np.split(np.arange(len(ranges) - 1), [-MOST_GAPS])
+            widest = np.argsort(stops[older] - starts[older + 1], kind="stable")[:_WIDEST_KEPT]
+            gaps, forgotten_below = np.append(np.sort(widest), newest), max(forgotten_below, starts[newest[0]])
+            ranges = np.column_stack([starts[np.append(0, gaps + 1)], stops[np.append(gaps, -1)]])
+        self.put(name, ranges, forgotten_below, self.is_ordered(name), journal)
 
-    def advance(self, source: str, position: int, journal: Journal) -> None:
+    def advance(self, name: str, position: int, journal: Journal) -> None:
         """Cover the offset before a position, and all from the source's own position up to it."""
-        old = self.ranges(source)
+        old = self.ranges(name)
         start = max(0, min(position - 1, old.item(-1) if len(old) else position))
-        self.cover(source, np.array([[start, position]]), journal)
+        self.make_room(name, 1, journal)
+        cover_all(self.sources[name], np.array([[start, position]], np.int64))
+        self.limit_gaps(name, journal)
 
-    def forget(self, source: str, journal: Journal) -> None:
-        journal.set(self, tables={name: table for name, table in self.tables.items() if name != source})
-        journal.set(self, closed_below={name: offset for name, offset in self.closed_below.items() if name != source})
+    def mark_ordered(self, name: str, journal: Journal) -> None:
+        if not self.is_ordered(name):
+            old = self.ranges(name)
+            self.put(name, np.array([[old[0, START], old[-1, STOP]]]) if len(old) else old, 0, True, journal)
+
+    def reset(self, name: str, journal: Journal) -> None:
+        if self.is_ordered(name):
+            self.put(name, _NO_RANGES, 0, True, journal)
+        else:
+            journal.keep(self.sources, name)
+            del self.sources[name]
 
     def merge(self, other: "Positions", journal: Journal) -> None:
-        for source in other.tables:
-            theirs = other.ranges(source)
-            both = np.concatenate([self.ranges(source), theirs])
-            starts, stops = both[np.lexsort(both.T[::-1])].T
-            shared_stops = np.minimum(stops[1:], np.maximum.accumulate(stops)[:-1])
-            closed_below = max(side.closed_below.get(source, 0) for side in (self, other))
-            for clash in np.flatnonzero(starts[1:] < shared_stops)[:1]:
-                if starts[clash + 1] < closed_below:
-                    raise MergeError(
-                        f"the offsets of source {source!r} interleave, with over {MOST_GAPS:,} gaps, so rows that both "
-                        "models have learned cannot be ruled out; give each worker a source of its own"
-                    )
-                raise MergeError(
-                    f"both models have learned offsets {starts[clash + 1]} to {shared_stops[clash] - 1} of source "
-                    f"{source!r}, which would count twice; merge only models of different sources or offsets"
-                )
-            goes_back = source in self.tables and theirs[0, 0] < self.ranges(source)[-1, 1]
-            self.cover(source, theirs, journal)
-            self.note_past(source, goes_back or other.is_out_of_order(source), closed_below, journal)
+        for name in other.sources:
+            both = np.concatenate([self.ranges(name), other.ranges(name)])
+            both = both[np.lexsort(both.T[::-1])]
+            forgotten_below = max(self.forgotten_below(name), other.forgotten_below(name))
+            _check_apart(name, both, forgotten_below)
+            is_ordered = self.is_ordered(name) or other.is_ordered(name)
+            self.put(name, _NO_RANGES, forgotten_below, False, journal, spare=len(both))
+            cover_all(self.sources[name], both)  # unmarked, as a third model may have the offsets between theirs
+            self.sources[name].facts[IS_ORDERED] = is_ordered
+            self.limit_gaps(name, journal)
+
+
+def _check_apart(name: str, ranges: Integers, forgotten_below: int) -> None:
+    """Refuse sorted ranges that overlap."""
+    starts, stops = ranges.T
+    shared_stops = np.minimum(stops[1:], np.maximum.accumulate(stops)[:-1])
+    for clash in np.flatnonzero(starts[1:] < shared_stops)[:1]:
+        if starts[clash + 1] < forgotten_below:
+            raise MergeError(
+                f"the offsets of source {name!r} interleave, with over {MOST_GAPS:,} gaps, so rows that both "
+                "models have learned cannot be ruled out; give each worker a source of its own"
+            )
+        raise MergeError(
+            f"both models have learned offsets {starts[clash + 1]} to {shared_stops[clash] - 1} of source "
+            f"{name!r}, which would count twice; merge only models of different sources or offsets"
+        )

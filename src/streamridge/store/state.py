@@ -15,10 +15,9 @@ from streamridge.errors import BusyError
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
-from streamridge.kernels.admitting.staging import Intake
+from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.solving.equations import Objective
-from streamridge.kernels.storing.slots import POOL
 from streamridge.kernels.summing.precision import PRECISIONS, Policy
 from streamridge.options import Options
 from streamridge.store.feeder import Feeder
@@ -27,6 +26,7 @@ from streamridge.store.keys import FIRST_KEY, Keys
 from streamridge.store.ledger import Ledger
 from streamridge.store.locks import Lock, new_lock
 from streamridge.store.positions import Positions
+from streamridge.store.resetting import give_up_later_rows
 from streamridge.store.store import Store
 
 Result = TypeVar("Result")
@@ -49,12 +49,10 @@ class State:
         self.keys = Keys() if keyed else None
         self.ledger = Ledger(options.memory, options.folds or 1, FIRST_KEY if keyed else 1)
         self.positions = Positions()
-        self.n_refused = 0
         self.metadata: dict[str, Any] = {}
         vars(self).update(schema=None, store=None, feeder=None, objective=None)
         self.journal = Journal()
-        self.intake: Intake | None = None
-        """Made from the rest on demand, by `admission`."""
+        self.atomically(self._set_rules)
 
     @property
     def has_columns(self) -> bool:
@@ -94,7 +92,6 @@ class State:
 
     def atomically(self, step: Callable[..., Result], *arguments: Any) -> Result:
         """Run a step, and undo all of it if anything is raised, even KeyboardInterrupt."""
-        self.intake = None
         try:
             try:
                 result = step(*arguments)
@@ -108,14 +105,13 @@ class State:
             raise
 
     def _undo(self) -> None:
-        self.intake = None  # a step may have made one, of arrays that are now discarded
         self.journal.undo()
         self.journal = Journal()
 
     def copy(self) -> "State":
         """An independent copy, without any change that is under way and with nothing staged."""
         shared = {id(part): part for part in (self.options, self.schema)}
-        copy = deepcopy(self, shared | {id(self.lock): new_lock(), id(self.intake): None})
+        copy = deepcopy(self, shared | {id(self.lock): new_lock()})
         copy._undo()
         copy.flush()
         return copy
@@ -130,10 +126,15 @@ class State:
     def configure(self, options: Options) -> None:
         """Take new options that leave the store's shape as it is. Nothing may be staged."""
         self.journal.set(self, options=options)
+        self._set_rules()
         if self.has_columns:
             for bank in self.store.banks:
                 bank.revoke_allowances()
-            self._adopt(replace(self.schema, time_unit=options.time_unit), new_stage=False)
+            self._adopt(replace(self.schema, time_unit=options.time_unit), new_stage=True)
+
+    def _set_rules(self) -> None:
+        options = self.options
+        self.ledger.set_rules(options.max_skew, options.on_invalid == "skip", self.borrow > 0, self.journal)
 
     def reshape(self, schema: Schema) -> None:
         """Take a first schema, or one with other names, or with more features or targets."""
@@ -163,8 +164,12 @@ class State:
         penalty[slice(None) if store.places is None else store.places] = share * objective.factors
         policy = Policy(PRECISIONS[options.precision], penalty, options.standardize, options.fit_intercept)
         self.journal.set(self, schema=schema, options=options, objective=objective)
+        if options.track_error:
+            store.track_errors(self.journal)
         if new_stage:
-            self.journal.set(self, feeder=Feeder(store, self.keys is not None, policy, objective.threads))
+            self.journal.set(
+                self, feeder=Feeder(store, self.keys is not None, policy, objective.threads, options.track_error)
+            )
         else:
             self.journal.set(self.feeder, policy=policy, threads=objective.threads)
         self.ledger.touch(ONLY_KEY, self.journal)
@@ -183,13 +188,15 @@ class State:
             self.ledger.close(numbers, self.journal)
 
     def advance_clock(self, time: float) -> None:
-        self.ledger.move_clocks(self.key_numbers(), time, False, self.journal)
+        self.ledger.advance(self.key_numbers(), time, self.journal)
 
-    def reset_clock(self, time: float) -> None:
-        """Give up every slot that has a later row. Nothing may be staged."""
-        for bank in self.store.banks if self.has_columns else ():
-            kept = bank.live_slots()  # steps that have left the window do not come back
-            kept = kept[bank.records.field("newest")[kept] <= time]
-            bank.clear(np.setdiff1d(np.flatnonzero(bank.records.field("rows")), kept), self.journal)
-            bank.slots.queues[:] = 0
-        self.ledger.move_clocks(self.key_numbers(), time, True, self.journal)
+    def reset_clock(self, time: float) -> int:
+        """Returns how many rows it gave up. Nothing may be staged."""
+        ledger, rows_before = self.ledger, self.n_rows
+        keys = self.key_numbers()
+        keys = keys[ledger.accounts["clock"][keys] > time]
+        given_up = np.zeros(len(keys), np.int64)
+        if self.has_columns and len(keys):
+            given_up = give_up_later_rows(self.store, keys, time, self.journal)
+        ledger.move_back(keys, time, given_up, self.journal)
+        return rows_before - self.n_rows

@@ -13,11 +13,11 @@ import numpy as np
 from streamridge.errors import ClockError, InputError
 from streamridge.inputs.batch import Batch, Rows, columns_of
 from streamridge.inputs.encoding import invalid
-from streamridge.kernels.admitting.ledger import MANY_EXPIRED
+from streamridge.kernels.admitting.ledger import MANY_EXPIRED, POOL, ROWS_PER_FEATURE, SPARE_ROWS
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import borrow_all
 from streamridge.kernels.record import Shape, record_size, shape_of
-from streamridge.kernels.storing.slots import ALL_FOLDS, POOL
+from streamridge.kernels.storing.slots import ALL_FOLDS
 from streamridge.kernels.summing.precision import DOUBLE, Policy
 from streamridge.store.bank import Bank
 from streamridge.store.journal import Journal
@@ -127,6 +127,10 @@ class Store:
             if len((partial := placement.among(present[:, target] & ~complete)).slots):
                 bank = self._bank((target,), False, journal)
                 bank.learn(batch._replace(targets=[column]), partial, policy, threads, screened, journal)
+
+    def track_errors(self, journal: Journal) -> None:
+        for target in range(self.k):
+            self._bank((target,), True, journal)
 
     def learn_errors(self, rows: Rows, errors: Floats, journal: Journal) -> None:
         """Add the sizes of the errors, (rows, targets), on rows that were counted by row. NaN is no error."""
@@ -251,8 +255,10 @@ class Store:
         expired = self.ledger.recent_expiries(keys.item())
         if expired < MANY_EXPIRED:
             return
-        rows = round(max(records.moments(0).effective_rows for _, records in self.own_totals(keys, ALL_FOLDS)))
-        if rows <= self.p:
+        totals = (records.moments(0) for _, records in self.own_totals(keys, ALL_FOLDS))
+        fullest = max(totals, key=lambda moments: moments.effective_rows)
+        rows, varying = round(fullest.effective_rows), np.count_nonzero(fullest.squares[: self.p])
+        if rows < SPARE_ROWS + ROWS_PER_FEATURE * varying:
             time = as_datetime(self.ledger.accounts["clock"][keys].item()).isoformat()
             raise ClockError(
                 f"the clock stands at {time}, and only {rows:,} rows are recent by it, while {expired:,} others "

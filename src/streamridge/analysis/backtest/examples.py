@@ -1,6 +1,8 @@
 """Rows of any input form as plain arrays, checked as `update` checks them, except that a label may be missing."""
 
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +16,19 @@ from streamridge.inputs.encoding import Fault, Numbers, invalid
 from streamridge.inputs.readings import VALID_NUMBER, value_faults
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Parsed, refusals
+from streamridge.kernels.admitting.block import BAD_VALUE, REPLAYED
 from streamridge.kernels.columns import Block, Floats, Integers, OneHot, address_of, column_table
 from streamridge.kernels.record import padded
 from streamridge.kernels.stage import copy_rows
 from streamridge.kernels.threads import available_cores, run_tasks
+from streamridge.memory import Decay
+from streamridge.store.admission import NO_FLOATS, block_in_place, judge
+from streamridge.store.ledger import Ledger
 from streamridge.store.state import State
 
 _VALUES_PER_THREAD = 1 << 18
-_FAR_AHEAD = "the time is far in the future, beyond both the wall clock and the earlier rows; expected a true time"
+_ENDLESS = Decay(timedelta.max)
+"""The memory by which times are judged where they only order the rows."""
 
 
 class Examples(NamedTuple):
@@ -74,20 +81,25 @@ def read_examples(piece: Delivery, start: int, states: Sequence[State]) -> tuple
     """Read a piece that starts at this row of a run, and give every state its new levels and keys."""
     first, options = states[0], states[0].options
     schema, threads = first.schema_for(piece), options.threads or available_cores()
-    parsed = Parsed(piece, schema, None, options.time_unit)
+    parsed = Parsed(piece, schema, options.time_unit)
     parsed.targets = _Labels(piece.y, parsed.targets.keys, "target")
     rows, targets = parsed.rows, np.ascontiguousarray(_joined(parsed.targets.blocks, schema.k, piece.X.length))
     has_all_labels, tolerant = _are_valid(targets, threads), options.on_invalid == "skip"
 
     features = _features(parsed, schema, piece.X.length) if schema.is_plain else None
-    is_clean = features is not None and parsed.looks_clean() and _are_valid(features, threads)
-    faults = parsed.faults(allow_gaps=False) if not is_clean else () if has_all_labels else parsed.targets.faults()
+    is_clean = features is not None and _are_valid(features, threads)
+    faults = chain(() if is_clean else parsed.features.faults(), () if has_all_labels else parsed.targets.faults())
     refused = refusals(faults, rows, start, tolerant)
-    for state in states:
-        rows = rows.without([refusal.row - start for refusal in refused]) if refused else rows
-        if state.ledger.timed and rows.times is not None and rows.count:
-            far_ahead = ((row, _FAR_AHEAD) for row in state.ledger.unbelieved(rows).tolist())
-            refused += refusals(far_ahead, rows, start, tolerant)
+    rows.keys = None if parsed.keys is None else parsed.keys.codes
+    block = block_in_place(first, rows, by_row=False)._replace(
+        positions=NO_FLOATS if rows.times is None else rows.times
+    )
+    block.verdicts[[refusal.row - start for refusal in refused]] = REPLAYED
+    judges = [state.ledger for state in states if state.ledger.timed]
+    for ledger in judges or [first.ledger if rows.times is None else Ledger(_ENDLESS, 1, 1)]:
+        judge(ledger, block, np.inf if not judges else None)
+    invalid_rows = np.flatnonzero(block.verdicts >= BAD_VALUE)
+    refused += refusals(parsed.reasons(invalid_rows, block.verdicts[invalid_rows], False), rows, start, tolerant)
     refused_rows = [refusal.row - start for refusal in refused]
     rows = rows.without(refused_rows) if refused else rows
 

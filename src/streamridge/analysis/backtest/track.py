@@ -15,14 +15,15 @@ from streamridge.analysis.backtest.kernels.answering import Asked, Output
 from streamridge.analysis.backtest.kernels.ordering import LABELLED, RELEASED, UNLABELLED
 from streamridge.analysis.backtest.schedule import Schedule
 from streamridge.analysis.backtest.walking import Walk
+from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.codegen.compiler import LANES
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import merge_all
 from streamridge.kernels.record import record_size, shape_of
-from streamridge.kernels.storing.slots import POOL
 from streamridge.memory import Window
 from streamridge.options import Alpha
 from streamridge.solving.sheet import question_for
+from streamridge.store.admission import learn_judged
 from streamridge.store.bank import Bank
 from streamridge.store.ledger import Ledger
 from streamridge.store.records import Records
@@ -169,7 +170,4 @@ def learn(state: State, examples: Examples, rows: Integers) -> None:
     """Learn some labelled rows, in this order, as `update` would."""
     if len(rows):
         batch, has_gaps = examples.batch(rows, state.ledger.timed), _has_gaps(examples, rows)
-        counted, _ = state.atomically(state.feeder.add, batch, has_gaps, True, False, False, state.journal)
-        if state.borrow:
-            pooled = batch._replace(rows=replace(batch.rows, keys=np.full(examples.length, POOL), folds=counted.folds))
-            state.atomically(state.feeder.add, pooled, has_gaps, True, False, False, state.journal)
+        state.atomically(learn_judged, state, batch, has_gaps)

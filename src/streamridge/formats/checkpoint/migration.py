@@ -15,9 +15,11 @@ from streamridge.formats.checkpoint.settings import read_options, read_schema
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.encoding import invalid
 from streamridge.inputs.sparse import Sparse
+from streamridge.kernels.admitting.block import BY_ROW_NUMBER
 from streamridge.kernels.admitting.ledger import LARGEST_WEIGHT, LATEST_TIME, find_slots
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers
+from streamridge.store.admission import block_in_place, judge, learn_judged
 from streamridge.store.ledger import facts_of
 from streamridge.store.records import Records
 from streamridge.store.state import State
@@ -36,6 +38,8 @@ def upgraded(contents: Contents) -> Contents:
 
 
 def _from_format_2(manifest: dict[str, Any], arrays: Arrays) -> None:
+    if manifest["kind"] in ("stream", "keyed"):
+        manifest |= {"ordered": [], "advanced_to": None}
     if manifest["kind"] == "keyed" and manifest["schema"] is not None:
         _catch_up_with_records(manifest, arrays)
 
@@ -101,7 +105,7 @@ def _upgrade_model(manifest: dict[str, Any], arrays: Arrays, decays: bool) -> No
 
 def _upgrade_stream(manifest: dict[str, Any], arrays: Arrays, decays: bool) -> None:
     old_banks, old_arrays = manifest.get("banks", []), dict(arrays)
-    manifest |= {"borrow": 0, "metadata": {}, "banks": [], "out_of_order": [], "closed_below": {}}
+    manifest |= {"borrow": 0, "metadata": {}, "banks": [], "closed_below": {}}
     if manifest["schema"] is None:
         return
     schema, keys = read_schema(manifest["schema"]), 1 if manifest["keys"] is None else len(manifest["keys"])
@@ -131,10 +135,11 @@ def learn_leftovers(state: State, arrays: Arrays, numbers: Integers) -> None:
     for prefix in ("staged", "held"):
         if f"{prefix}/targets" in arrays:
             batch = _read_batch(prefix, arrays, numbers, state)
-            if prefix == "held" and len(state.ledger.unbelieved(batch.rows)):
-                state.n_refused += 1
+            judge(state.ledger, block := block_in_place(state, batch.rows, by_row=False))
+            if prefix == "held" and block.verdicts.any():
+                state.ledger.add_refused(1, state.journal)
             else:
-                state.feeder.add(batch, not batch.present_targets().all(), True, False, False, state.journal)
+                learn_judged(state, batch, has_gaps=not batch.present_targets().all())
     if "error_sums" in arrays and state.n_rows:
         _learn_error_sums(state, take_finite(arrays, "error_sums", (4, state.schema.k)))
 
@@ -146,7 +151,8 @@ def _read_batch(prefix: str, arrays: Arrays, numbers: Integers, state: State) ->
         rows.weights = take(arrays, f"{prefix}/weights", (n,))
         require((rows.weights >= 0) & (rows.weights <= LARGEST_WEIGHT), "a weight is impossible")
     if f"{prefix}/folds" in arrays:
-        rows.folds = take_indices(arrays, f"{prefix}/folds", n, -1, np.inf)
+        labels = take_indices(arrays, f"{prefix}/folds", n, -1, np.inf)
+        rows.folds = np.where(labels < 0, BY_ROW_NUMBER, labels)
     if state.ledger.timed:
         rows.times = take(arrays, f"{prefix}/times", (n,))
         require(np.abs(rows.times) < LATEST_TIME, "a time is impossible")

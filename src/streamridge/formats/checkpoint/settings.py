@@ -42,7 +42,8 @@ def write_options(options: Options) -> dict[str, Any]:
         memory = {"unit": "microseconds" if timed else "rows"}
         memory |= {name: span // _MICROSECOND if timed else float(span) for name, span in spans.items()}
     written = vars(options) | {"memory": memory, "solver": _write_solver(options.solver)}
-    return written | {"terms": list(map(write_term, options.terms))}
+    skew = None if options.max_skew is None else options.max_skew // _MICROSECOND
+    return written | {"terms": list(map(write_term, options.terms)), "max_skew": skew}
 
 
 def read_options(stored: dict[str, Any]) -> Options:
@@ -55,6 +56,7 @@ def read_options(stored: dict[str, Any]) -> Options:
         memory = (Decay if "half_life" in spans else Window)(**spans)
     given: dict[str, Any] = stored | {"memory": memory, "solver": _read_solver(**stored["solver"])}
     given["terms"] = _read_terms(stored)
+    given["max_skew"] = None if stored.get("max_skew") is None else stored["max_skew"] * _MICROSECOND
     return Options(**given)
 
 

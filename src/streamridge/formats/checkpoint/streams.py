@@ -20,13 +20,13 @@ from streamridge.formats.checkpoint.settings import (
     write_options,
     write_schema,
 )
-from streamridge.kernels.admitting.ledger import ACCOUNT, LATEST_TIME
+from streamridge.kernels.admitting.ledger import ACCOUNT, LATEST_TIME, POOL
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.record import shape_of
-from streamridge.kernels.storing.slots import POOL
 from streamridge.store.state import ONLY_KEY, State
 from streamridge.store.store import ERROR_SHAPE, Holding
 
+_CLOCKS = ("clock", "advanced_to")
 _ACCOUNT_FIELDS = ("rows", "clock", "expired", "expired_since")
 
 
@@ -39,15 +39,17 @@ def _numbers(state: State) -> Integers:
 
 def write_state(state: State) -> Contents:
     """Nothing may be staged."""
+    positions, sources = state.positions, sorted(state.positions.sources)
     manifest: dict[str, Any] = {
         "options": write_options(state.options),
         "schema": write_schema(state.schema) if state.has_columns else None,
         "keys": None if state.keys is None else list(map(write_label, state.keys.listed())),
         "borrow": state.borrow,
-        "positions": {source: state.positions.ranges(source).tolist() for source in sorted(state.positions.tables)},
-        "out_of_order": sorted(filter(state.positions.is_out_of_order, state.positions.tables)),
-        "closed_below": dict(sorted(state.positions.closed_below.items())),
-        "n_refused": state.n_refused,
+        "positions": {source: positions.ranges(source).tolist() for source in sources},
+        "ordered": list(filter(positions.is_ordered, sources)),
+        "closed_below": {source: offset for source in sources if (offset := positions.forgotten_below(source))},
+        "n_refused": state.ledger.n_refused,
+        "advanced_to": None if state.ledger.advanced_to == -np.inf else state.ledger.advanced_to,
         "clock": None if state.ledger.clock == -np.inf else state.ledger.clock,
         "metadata": _as_json(state.metadata),
         "banks": [],
@@ -78,21 +80,23 @@ def read_state(contents: Contents) -> State:
     manifest = contents.manifest
     require(0 <= manifest["borrow"] < np.inf and manifest["n_refused"] >= 0, "it has a negative count")
     state = State(read_options(manifest["options"]), manifest["kind"] == "keyed", float(manifest["borrow"]))
-    state.n_refused, state.metadata = int(manifest["n_refused"]), dict(manifest["metadata"])
+    state.metadata = dict(manifest["metadata"])
     state.atomically(_read_positions_and_rows, state, contents)
     return state
 
 
 def _read_positions_and_rows(state: State, contents: Contents) -> None:
     manifest, arrays = contents
+    state.ledger.add_refused(int(manifest["n_refused"]), state.journal)
+    ordered = set(manifest["ordered"])
     for source, stored in manifest["positions"].items():
         ranges = np.array(stored, np.int64).reshape(len(stored), 2)
         require(np.diff(ranges.ravel(), prepend=0) >= 0, f"the offsets of {source!r} are out of order")
-        state.positions.cover(source, ranges, state.journal)
         closed_below = int(manifest["closed_below"].get(source, 0))
-        state.positions.note_past(source, source in manifest["out_of_order"], closed_below, state.journal)
-    clock = -np.inf if manifest["clock"] is None else float(manifest["clock"])
-    require(clock == -np.inf or (state.ledger.timed and abs(clock) < LATEST_TIME), "its clock is impossible")
+        state.positions.put(source, ranges, closed_below, source in ordered, state.journal)
+    clock, advanced_to = (-np.inf if manifest[name] is None else float(manifest[name]) for name in _CLOCKS)
+    for time in (clock, advanced_to):
+        require(time == -np.inf or (state.ledger.timed and abs(time) < LATEST_TIME), "its clock is impossible")
     if manifest["schema"] is None:
         state.advance_clock(clock)
         return
@@ -101,6 +105,7 @@ def _read_positions_and_rows(state: State, contents: Contents) -> None:
         state.add_keys(list(map(read_label, manifest["keys"])))
     numbers = _numbers(state)
     state.ledger.absorb(numbers, _read_accounts(arrays, len(numbers), state), clock, state.journal)
+    state.advance_clock(advanced_to)
     for number, bank in enumerate(manifest["banks"]):
         state.store.absorb(_read_holding(f"bank{number}", bank, arrays, numbers, state), state.journal)
     learn_leftovers(state, arrays, numbers)

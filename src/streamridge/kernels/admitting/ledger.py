@@ -12,17 +12,20 @@ import numpy as np
 
 from streamridge.kernels.codegen.compiler import brief_kernel, helper, kernel
 from streamridge.kernels.codegen.simd import larger, load_integer, load_scalar, rounded_down, smaller
-from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.columns import Integers
 from streamridge.kernels.reading.pack import row_at
 
 EXPIRED = -1
 """The slot of a row that is out of the window."""
 
-BY_ROW_NUMBER = -1
-"""As a fold label."""
+POOL = 0
+"""Where keys borrow, the number of the key that learns every row."""
+
+SPARE_ROWS, ROWS_PER_FEATURE = 10, 2
+"""A fit is wild until it has this many rows, and this many more for each feature that varies."""
 
 MANY_EXPIRED = 100
-"""This many expired rows, after too few that still matter, mean that a wrong time has stopped the clock."""
+"""This many expired rows, beside a fit that is wild, mean that a wrong time has stopped the clock."""
 
 LARGEST_WEIGHT = 1e40
 LATEST_TIME = 1e10
@@ -39,7 +42,12 @@ TIMELINE = np.dtype(
         ("panes", np.int64),
         ("folds", np.int64),
         ("clock", np.float64),  # the newest time of any key
+        ("advanced_to", np.float64),  # by `advance_clock`: no key's clock is earlier, not even a new key's
         ("rows", np.int64),  # of all the keys
+        ("refused", np.int64),
+        ("skew", np.float64),  # how far a time may be ahead
+        ("skips_invalid", np.int64),
+        ("lends", np.int64),  # whether the POOL learns every row
     ]
 )
 ACCOUNT = np.dtype(
@@ -101,36 +109,37 @@ def is_too_old(timeline: Timeline, position: float, clock: float) -> bool:
 @helper
 def is_believed(timeline: Timeline, time: float, clock: float, wall_clock: float) -> bool:
     """The one rule for times. A stream's first row has no clock to be ahead of."""
-    return bool(clock == -np.inf or time <= larger(clock, wall_clock) + timeline.horizon)
+    return bool(clock == -np.inf or time <= larger(clock, wall_clock) + timeline.skew)
+
+
+@helper
+def count_in_order(timeline: Timeline, account: Account, n: int, newest: float) -> None:
+    """Enter n rows in their key's account, given the newest of their positions."""
+    account.rows += n
+    account.version += n
+    timeline.rows += n
+    account.clock = larger(account.clock, newest)
+    if timeline.timed:
+        account.clock, timeline.clock = larger(account.clock, timeline.advanced_to), larger(timeline.clock, newest)
+
+
+@helper
+def _has_recent_expiries(timeline: Timeline, account: Account, clock: float) -> bool:
+    """Whether its expired rows came after some row that still matters at this clock."""
+    return bool(account.expired > 0 and not is_too_old(timeline, account.expired_since, clock))
 
 
 @helper
 def count_row(timeline: Timeline, account: Account, time: float) -> tuple[float, bool]:
     """Enter a row in its key's account. Returns its position, and whether it was already too old to matter."""
     position = time if timeline.timed else np.float64(account.rows)
-    account.rows += 1
-    account.version += 1
-    timeline.rows += 1
-    if position >= account.clock:
-        account.clock = position
-        if timeline.timed:
-            timeline.clock = larger(timeline.clock, position)
-    elif is_too_old(timeline, position, account.clock):
-        if account.expired == 0 or is_too_old(timeline, account.expired_since, account.clock):
+    count_in_order(timeline, account, 1, position)
+    is_expired = position < account.clock and is_too_old(timeline, position, account.clock)
+    if is_expired:
+        if not _has_recent_expiries(timeline, account, account.clock):
             account.expired, account.expired_since = 0, account.clock
         account.expired += 1
-        return position, True
-    return position, False
-
-
-@helper
-def count_in_order(timeline: Timeline, account: Account, n: int) -> int:
-    """Like `count_row` for n rows that have no times, and so cannot be late. Returns the position of the first."""
-    account.rows += n
-    account.version += n
-    timeline.rows += n
-    account.clock = account.rows - 1
-    return int(account.rows - n)
+    return position, is_expired
 
 
 @helper
@@ -139,9 +148,8 @@ def has_one_slot(books: Books) -> bool:
 
 
 @helper
-def fold_of(timeline: Timeline, account: Account, label: int) -> int:
-    """For a row that is about to be counted."""
-    return int((account.rows if label == BY_ROW_NUMBER else label) % timeline.folds) if timeline.folds > 1 else 0
+def fold_of(timeline: Timeline, label: int) -> int:
+    return int(label % timeline.folds) if timeline.folds > 1 else 0  # a division takes longer than counting a row
 
 
 @helper
@@ -157,36 +165,6 @@ def slot_of(timeline: Timeline, key: int, clock: float, position: float, fold: i
 @helper
 def _integer_or(default: int, vector: int, row: int) -> int:
     return int(load_integer(vector + 8 * row)) if vector != 0 else default
-
-
-@brief_kernel
-def find_unbelieved(books: Books, rows: RowFacts, wall_clock: float, found: Integers) -> int:
-    """List the rows whose times are too far ahead, judging each after those before it. Returns how many."""
-    timeline = books.timeline[0]
-    clock, count = timeline.clock, 0
-    for place in range(rows.count):
-        row = row_at(rows.order, place)
-        time = load_scalar(rows.positions + 8 * row)
-        if is_believed(timeline, time, clock, wall_clock):
-            clock = larger(clock, time)
-        else:
-            found[count] = row
-            count += 1
-    return count
-
-
-@kernel
-def count_rows(books: Books, rows: RowFacts, positions: Floats, folds: Integers) -> int:
-    """`count_row` for each, given their times and fold labels. Writes their positions and folds; counts the expired."""
-    timeline, expired = books.timeline[0], 0
-    for place in range(rows.count):
-        row = row_at(rows.order, place)
-        account, label = books.accounts[_integer_or(0, rows.keys, row)], _integer_or(BY_ROW_NUMBER, rows.folds, row)
-        folds[row] = fold_of(timeline, account, label)
-        time = load_scalar(rows.positions + 8 * row) if timeline.timed else 0.0
-        positions[row], too_old = count_row(timeline, account, time)
-        expired += too_old
-    return expired
 
 
 @kernel
@@ -226,8 +204,37 @@ def find_runs(books: Books, rows: RowFacts, first_position: float, bounds: Integ
 
 
 @brief_kernel
+def believes(books: Books, time: float, clock: float, wall_clock: float) -> bool:
+    return is_believed(books.timeline[0], time, clock, wall_clock)
+
+
+@brief_kernel
 def count_recent_expiries(books: Books, key: int) -> int:
-    """The key's expired rows that came after some row that still matters."""
     account = books.accounts[key]
-    is_recent = account.expired > 0 and not is_too_old(books.timeline[0], account.expired_since, account.clock)
-    return int(account.expired) if is_recent else 0
+    return int(account.expired) if _has_recent_expiries(books.timeline[0], account, account.clock) else 0
+
+
+@helper
+def _catch_up(timeline: Timeline, account: Account, clock: float) -> None:
+    """Move an account's clock forward for a merge, which may expire all its rows."""
+    if timeline.timed and account.rows > 0 and is_too_old(timeline, account.clock, clock):
+        account.expired, account.expired_since = account.rows, clock
+    elif not _has_recent_expiries(timeline, account, clock):
+        account.expired, account.expired_since = 0, 0.0
+    account.clock = clock
+
+
+@brief_kernel
+def add_accounts(books: Books, keys: Integers, others: np.ndarray) -> None:
+    """Add other accounts, which are used up, to these keys'."""
+    timeline = books.timeline[0]
+    for place in range(len(keys)):
+        ours, theirs = books.accounts[keys[place]], others[place]
+        clock = larger(ours.clock, theirs.clock)
+        _catch_up(timeline, ours, clock)
+        _catch_up(timeline, theirs, clock)
+        if theirs.expired > 0 and (ours.expired == 0 or theirs.expired_since > ours.expired_since):
+            ours.expired_since = theirs.expired_since
+        ours.rows += theirs.rows
+        ours.expired += theirs.expired
+        timeline.rows += theirs.rows

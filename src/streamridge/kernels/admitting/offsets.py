@@ -1,75 +1,64 @@
-"""The usual cases of new and replayed offsets, on what `store.positions` calls a table of ranges."""
+"""Which offsets of a source have been seen, as half-open ranges that are in order and have gaps between them."""
 
-from streamridge.kernels.codegen.compiler import helper
+from typing import NamedTuple
+
+from streamridge.kernels.codegen.compiler import brief_kernel, helper
+from streamridge.kernels.codegen.simd import larger, smaller
 from streamridge.kernels.columns import Integers
 
-MOST_GAPS = 10_000
-"""The newest gaps of a source that are always remembered. Older ones are closed once there are twice as many."""
-
-IN_USE, OUT_OF_ORDER = range(2)
-COVERED, SEEN, UNUSUAL = range(3)
+IN_USE, FORGOTTEN_BELOW, IS_ORDERED = range(3)
+START, STOP = range(2)
 
 
-@helper
-def _continue_ranges(ranges: Integers, offsets: Integers, n: int, write: bool) -> bool:
-    """Whether all these offsets are new and in order, and the table has room for them."""
-    count = ranges[0, IN_USE]
-    stop = lowest = ranges[count, 1]
-    for r in range(n):
-        offset = offsets[r]
-        count += offset > stop
-        if not lowest <= offset < 2**63 - 1 or count == len(ranges):
-            return False
-        if write:
-            if offset > stop:
-                ranges[count, 0] = offset
-            ranges[0, IN_USE], ranges[count, 1] = count, offset + 1
-        lowest, stop = offset, offset + 1
-    return True
+class Source(NamedTuple):
+    facts: Integers
+    """How many ranges are IN_USE. The offset that any gaps are FORGOTTEN_BELOW. Whether the source IS_ORDERED, so that
+    an offset which it skips never comes."""
+    ranges: Integers
+    """A START and a STOP for each, and rows to spare."""
 
 
 @helper
-def _range_before(ranges: Integers, offset: int) -> int:
-    """The last range that starts no later than an offset, or 0. Late offsets lie near the end."""
-    place = ranges[0, IN_USE]
-    while place > 0 and ranges[place, 0] > offset:
-        place -= 1
-    return int(place)
+def _first_reaching(source: Source, offset: int) -> int:
+    """The first range that stops at or after an offset, or else their count. The usual offset is beyond nearly all."""
+    low, high = 0, source.facts[IN_USE]
+    if high > 1 and source.ranges[high - 2, STOP] < offset:
+        low = high - 1
+    while low < high:
+        middle = (low + high) // 2
+        if source.ranges[middle, STOP] < offset:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @helper
-def _fill_gap(ranges: Integers, before: int, offset: int) -> None:
-    """Cover an offset between a range and the next. The table must have a row to spare."""
-    ranges[0, OUT_OF_ORDER] = True
-    count, after = ranges[0, IN_USE], before + 1
-    joins_before, joins_after = before > 0 and ranges[before, 1] == offset, ranges[after, 0] == offset + 1
-    if joins_before and joins_after:
-        ranges[0, IN_USE], ranges[before, 1] = count - 1, ranges[after, 1]
-        for place in range(after, count):
-            ranges[place, 0], ranges[place, 1] = ranges[place + 1, 0], ranges[place + 1, 1]
-    elif joins_before:
-        ranges[before, 1] = offset + 1
-    elif joins_after:
-        ranges[after, 0] = offset
-    else:
-        for place in range(count, before, -1):
-            ranges[place + 1, 0], ranges[place + 1, 1] = ranges[place, 0], ranges[place, 1]
-        ranges[0, IN_USE], ranges[after, 0], ranges[after, 1] = count + 1, offset, offset + 1
+def has_seen(source: Source, offset: int) -> bool:
+    place = _first_reaching(source, offset + 1)
+    return bool(place < source.facts[IN_USE] and source.ranges[place, START] <= offset)
 
 
 @helper
-def cover(ranges: Integers, offsets: Integers, n: int) -> int:
-    """Returns COVERED for new offsets. Otherwise it changes nothing: they were all SEEN, or are UNUSUAL."""
-    if _continue_ranges(ranges, offsets, n, False):
-        _continue_ranges(ranges, offsets, n, True)
-        return COVERED
-    count, before = ranges[0, IN_USE], _range_before(ranges, offsets[0])
-    seen = before > 0
-    for r in range(n):
-        seen = seen and ranges[before, 0] <= offsets[r] < ranges[before, 1]
-    if seen:
-        return UNUSUAL if ranges[0, OUT_OF_ORDER] else SEEN
-    if n == 1 and offsets[0] >= 0 and before < count and count + 1 < len(ranges):
-        _fill_gap(ranges, before, offsets[0])
-        return COVERED
-    return UNUSUAL
+def cover(source: Source, start: int, stop: int) -> None:
+    """Add a range, joining it to those that it touches. The source must have a row to spare."""
+    ranges, count = source.ranges, source.facts[IN_USE]
+    if source.facts[IS_ORDERED] and count > 0:
+        start = smaller(start, ranges[count - 1, STOP])
+    first = after = _first_reaching(source, start)
+    while after < count and ranges[after, START] <= stop:
+        start, stop = smaller(start, ranges[after, START]), larger(stop, ranges[after, STOP])
+        after += 1
+    shift = first + 1 - after
+    if shift != 0:
+        for moved in range(count - after):
+            place = count - 1 - moved if shift > 0 else after + moved  # never onto a range that has yet to move
+            ranges[place + shift, START], ranges[place + shift, STOP] = ranges[place, START], ranges[place, STOP]
+    ranges[first, START], ranges[first, STOP] = start, stop
+    source.facts[IN_USE] = count + shift
+
+
+@brief_kernel
+def cover_all(source: Source, ranges: Integers) -> None:
+    for place in range(len(ranges)):
+        cover(source, ranges[place, START], ranges[place, STOP])

@@ -47,9 +47,10 @@ from streamridge.kernels.columns import (
     Integers,
     invalid_lanes,
 )
-from streamridge.kernels.reading.objects import Reader, are_valid, length_of, read_rows, read_values
+from streamridge.kernels.reading.objects import Reader, length_of, read_rows, read_values
 from streamridge.kernels.reading.pack import list_lines, pack, row_at
 from streamridge.kernels.record import padded
+from streamridge.kernels.stage import are_valid
 from streamridge.kernels.tile import AHEAD_SHIFT, VECTORS, tile, vectors_for
 
 FIRST, STOP, PLAN = range(3)

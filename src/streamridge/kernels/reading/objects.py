@@ -14,7 +14,7 @@ import numpy as np
 from streamridge.kernels import abi
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
 from streamridge.kernels.codegen.simd import load, load_first, load_integer, store, store_first
-from streamridge.kernels.columns import FLOAT64, Integers, invalid_lanes, layout, read_number
+from streamridge.kernels.columns import FLOAT64, Integers, layout, read_number
 
 _PLAIN_TYPES = (type(None), float, np.float64, int, np.int64, np.ndarray, dict, list, tuple, range)
 NONE, FLOAT, NUMPY_FLOAT, INT, NUMPY_INT, ARRAY, DICT, LIST, TUPLE, RANGE, CONVERTED = range(len(_PLAIN_TYPES) + 1)
@@ -170,12 +170,3 @@ def read_rows(
             if value == 0 or not _read_scalar(reader, value, False, row + 8 * j):
                 return False
     return True
-
-
-@helper
-def are_valid(start: int, stop: int) -> bool:
-    """Whether all the values between two addresses in a padded buffer are numbers within range."""
-    invalid = 0
-    for address in range(start, stop, VECTOR_BYTES):
-        invalid |= invalid_lanes(load(address))
-    return invalid == 0

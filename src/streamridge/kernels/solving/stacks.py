@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.admitting.ledger import MANY_EXPIRED, Account, Books
+from streamridge.kernels.admitting.ledger import MANY_EXPIRED, POOL, ROWS_PER_FEATURE, SPARE_ROWS, Account, Books
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, direct_kernel, helper
 from streamridge.kernels.codegen.emit import call_compiled
 from streamridge.kernels.codegen.pairs import HIGH, LOW, add, pair_at, pair_if_below, store_pair
@@ -57,7 +57,7 @@ from streamridge.kernels.solving.verdict import (
     WRONG,
     judge,
 )
-from streamridge.kernels.storing.slots import ALL_FOLDS, POOL, Slots, total_of
+from streamridge.kernels.storing.slots import ALL_FOLDS, Slots, total_of
 
 WORK_ROWS = 4
 """A plugin's matrix has this many more rows than columns."""
@@ -263,7 +263,7 @@ def _publish(
 
 @helper
 def may_have_stopped_clock(total: Record, account: Account) -> bool:
-    has_few_rows = total.decay_sum * total.decay_sum < (total.p + 1) * total.decay_squares
+    has_few_rows = total.decay_sum * total.decay_sum < (SPARE_ROWS + ROWS_PER_FEATURE * total.p) * total.decay_squares
     return bool(has_few_rows and account.expired >= MANY_EXPIRED)
 
 

@@ -2,29 +2,28 @@
 
 import numpy as np
 
-from streamridge.kernels.admitting.ledger import Books
+from streamridge.kernels.admitting.block import Block
+from streamridge.kernels.admitting.ledger import POOL, Books
 from streamridge.kernels.codegen.compiler import brief_kernel, direct_kernel
 from streamridge.kernels.codegen.pairs import HIGH
-from streamridge.kernels.codegen.simd import magnitude
-from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
+from streamridge.kernels.columns import LARGEST_VALUE, Integers
 from streamridge.kernels.merge import clear, hold_one_row
 from streamridge.kernels.record import record_at
-from streamridge.kernels.stage import FOLD, KEY, POSITION, WEIGHT, Staged
+from streamridge.kernels.stage import COUNT
 from streamridge.kernels.storing.slots import ALL_FOLDS, Slots, add_row, total_of
 
 
 @direct_kernel
-def add_errors(slots: Slots, books: Books, stage: Staged, p: int, predictions: Floats, target: int, spare: int) -> None:
-    """Add one target's errors on a stage's first rows. Its predictions become NaN, so that none can count twice."""
+def add_errors(slots: Slots, books: Books, stage: Block, target: int, spare: int) -> None:
+    """Add one target's errors on a stage's rows. They become NaN, so that none can count twice."""
     new = record_at(slots.shape, spare)
     clear(new)
-    for r in range(len(predictions)):
-        size = magnitude(stage.values[r, p + 1 + target] - predictions[r, target])
-        predictions[r, target] = np.nan
-        if size < LARGEST_VALUE:
+    for row in range(stage.status[COUNT]):
+        size, stage.errors[row, target] = stage.errors[row, target], np.nan
+        if size < LARGEST_VALUE and not (books.timeline[0].lends and stage.keys[row] == POOL):
             new.means[HIGH, 0] = size
-            hold_one_row(new, stage.numbers[WEIGHT, r], stage.numbers[POSITION, r])
-            add_row(slots, books, stage.labels[KEY, r], stage.labels[FOLD, r], new)
+            hold_one_row(new, stage.weights[row], stage.positions[row])
+            add_row(slots, books, stage.keys[row], stage.folds[row], new)
 
 
 @brief_kernel

@@ -25,8 +25,6 @@ from streamridge.kernels.merge import clear, copy, merge, reweigh
 from streamridge.kernels.record import Record, RecordType, Shape, record_at
 
 ALL_FOLDS = -1
-POOL = 0
-"""Where keys borrow, the number of the key that learns every row."""
 
 QUEUE = np.dtype([("boundary", np.int64), ("before", np.int64), ("since", np.int64), ("merges", np.int64)])
 """How many of a key's totals are up to date on each side of the boundary, and the merges spent on them."""

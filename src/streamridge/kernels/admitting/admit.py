@@ -1,0 +1,262 @@
+"""The one place where a row is judged, and counted if it is to be learned.
+
+`admit` first gives each row its verdict, which changes nothing. If it needs nothing more, it then enters them all. It
+is one call, so no signal handler or interrupt can come into the middle of it.
+"""
+
+import numpy as np
+
+from streamridge.kernels.admitting.block import (
+    ACCEPTED,
+    BAD_FOLD,
+    BAD_KEY,
+    BAD_TIME,
+    BAD_VALUE,
+    BAD_WEIGHT,
+    BY_ROW_NUMBER,
+    FAR_AHEAD,
+    NEW_KEY,
+    NEW_LEVEL,
+    NO_LABEL,
+    REPLAYED,
+    SAME_MESSAGE,
+    Block,
+)
+from streamridge.kernels.admitting.ledger import (
+    LARGEST_WEIGHT,
+    LATEST_TIME,
+    POOL,
+    Books,
+    Timeline,
+    count_in_order,
+    count_row,
+    fold_of,
+    is_believed,
+)
+from streamridge.kernels.admitting.offsets import FORGOTTEN_BELOW, IN_USE, Source, cover, has_seen
+from streamridge.kernels.codegen.compiler import LANES, direct_kernel, helper
+from streamridge.kernels.codegen.simd import at, larger, load, magnitude, store
+from streamridge.kernels.columns import Integers, invalid_lanes
+from streamridge.kernels.stage import COUNT, GAPS, WEIGHTED, are_valid
+from streamridge.kernels.summing.weights import survey
+
+NOTHING, VALID_ROWS, CERTAIN_OFFSETS, SORTED_OFFSETS, ROOM_FOR_RANGES, ROOM_FOR_LABELS = range(6)
+"""What `admit` needs before it can go on."""
+
+
+@helper
+def _refuse(block: Block, row: int, verdict: int) -> None:
+    """A row keeps the first fault that is found, and a replay is not looked at."""
+    if block.verdicts[row] <= NEW_LEVEL:
+        block.verdicts[row] = verdict
+
+
+@helper
+def _judge_offsets(source: Source, block: Block, first: int, stop: int, order: Integers) -> int:
+    """Neighbouring rows that share an offset are one message. If it comes again after another, it is a replay."""
+    last_row, last_offset, runs = first, SAME_MESSAGE, 0
+    for place in range(stop - first):
+        row = first + (order[place] if len(order) else place)
+        offset = block.offsets[row]
+        if offset < last_offset:
+            return SORTED_OFFSETS
+        if offset == SAME_MESSAGE:
+            continue
+        if offset == last_offset:
+            is_replay = row != last_row + 1 or block.verdicts[last_row] == REPLAYED
+        else:
+            is_replay = has_seen(source, offset)
+            if is_replay and offset < source.facts[FORGOTTEN_BELOW]:
+                return CERTAIN_OFFSETS
+            runs += runs == 0 or offset > last_offset + 1
+        if is_replay:
+            block.verdicts[row] = REPLAYED
+        last_row, last_offset = row, offset
+    return ROOM_FOR_RANGES if source.facts[IN_USE] + runs > len(source.ranges) else NOTHING
+
+
+@helper
+def _cover_offsets(source: Source, block: Block, first: int, stop: int, order: Integers) -> None:
+    run_start = run_stop = 0
+    for place in range(stop - first):
+        offset = block.offsets[first + (order[place] if len(order) else place)]
+        if offset > run_stop:
+            if run_start < run_stop:
+                cover(source, run_start, run_stop)
+            run_start = offset
+        run_stop = offset + 1
+    if run_start < run_stop:
+        cover(source, run_start, run_stop)
+
+
+@helper
+def _judge_values(timeline: Timeline, block: Block, first: int, stop: int) -> bool:
+    """Returns whether any row lacks a target and may still be learned."""
+    values, has_gaps = block.values, False
+    for row in range(first, stop):
+        if not are_valid(at(values, row), at(values, row + 1)):
+            bad_features = bad_targets = 0
+            for column in range(block.first_target):
+                bad_features += invalid_lanes(values[row, column])
+            for column in range(block.first_target, block.first_target + block.targets):
+                bad_targets += invalid_lanes(values[row, column])
+            if bad_features == 0 and bad_targets < block.targets and timeline.skips_invalid:
+                has_gaps = True
+            else:
+                _refuse(block, row, BAD_VALUE)
+    return has_gaps
+
+
+@helper
+def _judge_labels(block: Block, labels: Integers, first: int, stop: int, verdict: int) -> None:
+    if len(labels):
+        for row in range(first, stop):
+            if labels[row] == NO_LABEL:
+                _refuse(block, row, verdict)
+
+
+@helper
+def _judge_weights(block: Block, first: int, stop: int) -> None:
+    for row in range(first, stop):
+        if not 0 <= block.weights[row] <= LARGEST_WEIGHT:
+            _refuse(block, row, BAD_WEIGHT)
+
+
+@helper
+def _time_verdict(timeline: Timeline, time: float, clock: float, wall_clock: float) -> int:
+    if not magnitude(time) < LATEST_TIME:
+        return BAD_TIME
+    return ACCEPTED if is_believed(timeline, time, clock, wall_clock) else FAR_AHEAD
+
+
+@helper
+def _judge_times(timeline: Timeline, block: Block, first: int, stop: int, wall_clock: float) -> None:
+    """Each is judged after those before it, and last of all, since a row that is invalid must not vouch for a time."""
+    clock = timeline.clock
+    for row in range(first, stop):
+        verdict = _time_verdict(timeline, block.positions[row], clock, wall_clock)
+        if verdict != ACCEPTED:
+            _refuse(block, row, verdict)
+        elif block.verdicts[row] <= NEW_LEVEL:
+            clock = larger(clock, block.positions[row])
+
+
+@helper
+def _tally(block: Block, first: int, stop: int) -> tuple[int, int, bool]:
+    """How many rows are to be learned, how many are replays, and whether any of the first has a new level or key."""
+    any_verdict = np.int8(ACCEPTED)
+    for row in range(first, stop):
+        any_verdict = np.int8(any_verdict | block.verdicts[row])
+    if any_verdict == ACCEPTED and len(block.keys) == 0:
+        return stop - first, 0, False
+    learned, replayed, has_new_label = 0, 0, False
+    for row in range(first, stop):
+        verdict = block.verdicts[row]
+        replayed += verdict == REPLAYED
+        if verdict <= NEW_LEVEL:
+            learned += 1
+            has_new_label |= verdict == NEW_LEVEL or (len(block.keys) > 0 and block.keys[row] == NEW_KEY)
+    return learned, replayed, has_new_label
+
+
+@helper
+def _count_rows(books: Books, block: Block, first: int, stop: int) -> int:
+    """Enter each accepted row in its key's account, and in the pool's. Returns how many had expired."""
+    timeline, expired = books.timeline[0], 0
+    for row in range(first, stop):
+        if block.verdicts[row] == ACCEPTED:
+            account = books.accounts[block.keys[row] if len(block.keys) else 0]
+            if len(block.folds):
+                label = block.folds[row]
+                block.folds[row] = fold_of(timeline, account.rows if label == BY_ROW_NUMBER else label)
+            time = block.positions[row] if timeline.timed else 0.0
+            position, is_expired = count_row(timeline, account, time)
+            expired += is_expired
+            if len(block.positions) and not timeline.timed:
+                block.positions[row] = position
+            if timeline.lends:
+                block.pool_positions[row] = count_row(timeline, books.accounts[POOL], time)[0]
+    return expired
+
+
+@helper
+def _move_row(block: Block, source: int, target: int) -> None:
+    for column in range(0, block.values.shape[1], LANES):
+        store(load(block.values, source, column), block.values, target, column)
+    block.weights[target], block.positions[target] = block.weights[source], block.positions[source]
+    block.keys[target], block.folds[target] = block.keys[source], block.folds[source]
+    block.pool_positions[target] = block.pool_positions[source]
+    for column in range(block.errors.shape[1]):
+        block.errors[target, column] = block.errors[source, column]
+
+
+@helper
+def _keep_on_stage(timeline: Timeline, block: Block, first: int, stop: int) -> None:
+    """Close up the accepted rows. The pool gets a copy of each in the same fold, or it would lend held-out rows back."""
+    kept = first
+    for row in range(first, stop):
+        if block.verdicts[row] == ACCEPTED:
+            block.status[WEIGHTED] |= block.weights[row] != 1
+            if row != kept:
+                _move_row(block, row, kept)
+            kept += 1
+    block.status[COUNT] = kept
+    if timeline.lends:
+        for row in range(first, kept):
+            copy = block.status[COUNT]
+            _move_row(block, row, copy)
+            block.keys[copy], block.positions[copy] = POOL, block.pool_positions[row]
+            block.status[COUNT] += 1
+
+
+@direct_kernel
+def admit(
+    books: Books, block: Block, first: int, length: int, source: Source, order: Integers, now: float, enters: bool
+) -> tuple[int, int, int, int]:
+    """Judge `length` rows from `first` on. If it `enters` them, it covers their offsets, counts them and stages them.
+
+    `source` has no facts if the rows have no offsets, and `order` sorts those, or is empty. `now` is the wall clock.
+    Returns what it needs, and how many rows are learned, replayed and expired. Unless it needs NOTHING it has changed
+    nothing but verdicts, and may be called again.
+    """
+    timeline, stop, has_offsets = books.timeline[0], first + length, len(source.facts) > 0
+    need = _judge_offsets(source, block, first, stop, order) if has_offsets else NOTHING
+    if need != NOTHING:
+        return need, 0, 0, 0
+    has_gaps = len(block.values) > 0 and _judge_values(timeline, block, first, stop)
+    _judge_labels(block, block.keys, first, stop, BAD_KEY)
+    _judge_labels(block, block.folds, first, stop, BAD_FOLD)
+    if len(block.weights):
+        _judge_weights(block, first, stop)
+
+    # Rows of one key and fold that come in order are judged by their extremes, and counted as one.
+    is_run = len(block.keys) == len(block.folds) == 0 and (timeline.timed or len(block.positions) == 0)
+    newest = np.float64(books.accounts[0].rows + length - 1)
+    if timeline.timed:
+        oldest, newest, is_rising = survey(at(block.positions, first), length)
+        is_run = is_run and is_rising and oldest >= books.accounts[0].clock
+        extremes = _time_verdict(timeline, oldest, now, now) | _time_verdict(timeline, newest, now, now)
+        if extremes != ACCEPTED:
+            _judge_times(timeline, block, first, stop, now)
+
+    learned, replayed, has_new_label = _tally(block, first, stop)
+    refused = length - learned - replayed
+    if refused > 0 and not timeline.skips_invalid:
+        need = VALID_ROWS
+    elif has_new_label:
+        need = ROOM_FOR_LABELS
+    if need != NOTHING or not enters:
+        return need, learned, replayed, 0
+
+    if has_offsets:
+        _cover_offsets(source, block, first, stop, order)
+    timeline.refused += refused
+    expired = 0
+    if is_run and learned == length:
+        count_in_order(timeline, books.accounts[0], length, newest)
+    else:
+        expired = _count_rows(books, block, first, stop)
+    if len(block.status):
+        _keep_on_stage(timeline, block, first, stop)
+        block.status[GAPS] |= has_gaps
+    return NOTHING, learned, replayed, expired
