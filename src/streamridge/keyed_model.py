@@ -9,7 +9,7 @@ import numpy as np
 from streamridge.analysis.inference.results import Results
 from streamridge.coefficients import Coefficients, FrozenLines, only_prediction
 from streamridge.errors import InputError, NoDataError
-from streamridge.formats.checkpoint import Contents, Storable, read_table, write_table
+from streamridge.formats.checkpoint import Archive, Contents, Storable, read_table, write_table
 from streamridge.formats.checkpoint.models import with_provenance
 from streamridge.formats.export import KeyedExportable
 from streamridge.formats.provenance import Provenance
@@ -147,8 +147,8 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
     def __len__(self) -> int:
         return len(self.keys)
 
-    def _contents(self) -> Contents:
-        return with_provenance(write_table(self._schema, self._options, self.keys, self._lines), self._provenance)
+    def _write(self, archive: Archive) -> None:
+        archive.finish(with_provenance(write_table(self._schema, self._options, self.keys, self._lines), self._provenance))
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:

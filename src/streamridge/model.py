@@ -15,7 +15,7 @@ from streamridge.analysis.inference.intervals import (
 )
 from streamridge.analysis.inference.results import Results
 from streamridge.coefficients import Coefficients
-from streamridge.formats.checkpoint import Contents, Storable, read_model, write_model
+from streamridge.formats.checkpoint import Archive, Contents, Storable, read_model, write_model
 from streamridge.formats.checkpoint.models import with_provenance
 from streamridge.formats.provenance import Provenance
 from streamridge.inputs.forms import read_features
@@ -73,8 +73,8 @@ class RidgeModel(Coefficients, Results, Storable):
         bounds = predicted - margin, predicted + margin
         return Interval(*(bound[:, 0] if self._schema.flat else bound for bound in bounds))
 
-    def _contents(self) -> Contents:
-        return with_provenance(write_model(self._schema, self._options, self._cohorts), self._provenance)
+    def _write(self, archive: Archive) -> None:
+        archive.finish(with_provenance(write_model(self._schema, self._options, self._cohorts), self._provenance))
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Self
 
 from streamridge.analysis.inference.results import Results
-from streamridge.formats.checkpoint import Contents, read_shared, write_shared
+from streamridge.formats.checkpoint import Archive, Contents, read_shared, write_shared
 from streamridge.formats.checkpoint.models import with_provenance
 from streamridge.formats.provenance import Provenance
 from streamridge.inputs.labels import Label
@@ -49,10 +49,10 @@ class SharedModel(KeyedModel, Results):
             f"keyed[key].solve().{name}"
         )
 
-    def _contents(self) -> Contents:
-        return with_provenance(
+    def _write(self, archive: Archive) -> None:
+        archive.finish(with_provenance(
             write_shared(self._schema, self._options, self.keys, self._lines, self._cohorts), self._provenance
-        )
+        ))
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import fields, replace
 from datetime import datetime
-from numbers import Integral
-from typing import Any, Self
+from numbers import Integral, Real
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streamridge.errors import InputError, MergeError, NoDataError
-from streamridge.formats.checkpoint import Contents, Storable, read_state, write_state
+from streamridge.formats.checkpoint import Archive, Contents, Storable, read_state, write_state
 from streamridge.inputs.screening import valid_time
 from streamridge.inputs.times import as_seconds
 from streamridge.inputs.vectors import as_vector, shown
@@ -170,10 +170,15 @@ class Learner(Storable):
         with state.changing():
             state.atomically(lambda: state.reshape(state.schema.with_columns(new)))
 
-    def add_targets(self, names: Iterable[str]) -> None:
-        """Add targets, which are fitted on the rows from now on. Those that it has are passed over."""
+    def add_targets(self, names: Iterable[str], *, past: Literal[0] | None = None) -> None:
+        """Add targets, which are fitted on the rows from now on. Those that it has are passed over.
+
+        With `past=0` they were zero in every row so far, like a class not yet seen, and are fitted on all the rows.
+        """
+        if past is not None and not (isinstance(past, Real) and past == 0):
+            raise InputError(f"past is {shown(past)}; expected 0 if the targets were zero so far, or None if unknown")
         state, new = self._state_with_columns(), [names] if isinstance(names, str) else list(map(str, names))
-        state.change(lambda: state.reshape(state.schema.with_targets(new)))
+        state.change(state.add_targets, new, past is not None)
 
     def _state_with_columns(self) -> State:
         if not self._state.has_columns:
@@ -220,10 +225,10 @@ class Learner(Storable):
             raise InputError(f"time is {shown(time)}; expected {valid_time(self.options.time_unit)}")
         return seconds
 
-    def _contents(self) -> Contents:
+    def _write(self, archive: Archive) -> None:
         state = self._whole()._state
         with state.lock:  # the staged rows are summed in a copy, so that saving changes no later bit
-            return write_state(state.copy() if state.has_columns and state.feeder.has_staged_rows else state)
+            write_state(state.copy() if state.has_columns and state.feeder.has_staged_rows else state, archive)
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:

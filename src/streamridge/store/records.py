@@ -36,7 +36,8 @@ def _entries_by_column(shape: Shape, name: str) -> Integers:
 
 def column_origins(source: Shape, features: Integers, targets: Sequence[int] | Integers) -> Integers:
     """Where the columns of a record of these features and targets stand in one of the source's shape."""
-    return np.concatenate([features, [WAS_ZERO], np.add(targets, source.p + 1)]).astype(np.int64)
+    target_columns = np.where(np.less(targets, 0), WAS_ZERO, np.add(targets, source.p + 1))
+    return np.concatenate([features, [WAS_ZERO], target_columns]).astype(np.int64)
 
 
 def mirrored(matrix: Floats) -> Floats:
@@ -76,7 +77,7 @@ class Records:
         merge_all(self.shape, self.values, np.arange(len(self)), others.values, 0.0)
 
     def rearranged(self, feature_origins: Integers, target_origins: Sequence[int] | Integers) -> "Records":
-        """New records, given which of ours each of their columns is. A feature may be WAS_ZERO or WAS_ONE."""
+        """New records, given which of ours each of their columns is. Any may be WAS_ZERO, and a feature WAS_ONE."""
         shape = shape_of(len(feature_origins), len(target_origins))
         origins = column_origins(self.shape, feature_origins, target_origins)
         result = Records.empty(shape, len(self))

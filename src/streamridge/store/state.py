@@ -137,7 +137,7 @@ class State:
         self.ledger.set_rules(options.max_skew, options.on_invalid == "skip", self.borrow > 0, self.journal)
 
     def reshape(self, schema: Schema) -> None:
-        """Take a first schema, or one with other names, or with more features or targets."""
+        """Take a first schema, or one with other names, or with more features or targets, which were zero so far."""
         if schema is self.schema:
             return
         if not self.has_columns:
@@ -152,6 +152,15 @@ class State:
             self.feeder.flush(self.journal)
             self.store.rearrange(features, targets, self.journal)
         self._adopt(schema, new_stage=rearranges)
+
+    def add_targets(self, names: list[str], were_zero: bool) -> None:
+        """Targets that every row so far has lacked, or else had as zeros. Nothing may be staged."""
+        schema = self.schema.with_targets(names)
+        if were_zero:
+            self.reshape(schema)
+        elif schema is not self.schema:
+            self.store.add_missing_targets(schema.k - self.schema.k, self.journal)
+            self._adopt(schema, new_stage=True)
 
     def _adopt(self, schema: Schema, new_stage: bool) -> None:
         """Take a schema that suits the store, with all that follows from it and the options."""

@@ -1,17 +1,18 @@
 """The store: the banks of one model.
 
-One bank holds the rows that have every target. A row that lacks some goes to a narrower bank for each target that it
-has, and the rows from before a target joined stay in a bank of the older targets.
+The `complete` bank holds the rows that have every target. The other rows, and those from before a target joined, tell
+the targets apart into cohorts: sets of targets that were learned from the same rows. A cohort has at most one `partial`
+bank, for its rows that lack some other target, so there are never more banks than targets.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from streamridge.errors import ClockError, InputError
-from streamridge.inputs.batch import Batch, Rows, columns_of
+from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.encoding import invalid
 from streamridge.kernels.admitting.ledger import MANY_EXPIRED, POOL, ROWS_PER_FEATURE, SPARE_ROWS
 from streamridge.kernels.columns import Floats, Integers
@@ -30,7 +31,10 @@ MOST_BYTES = 16 << 30
 ERROR_SHAPE = shape_of(1, 0)
 """A running error is the moments of one column: the size of each error."""
 
+NO_BANK = -1
+
 _QUICKLY_COPIED_BYTES = 1 << 20
+_HOLDING_BYTES = 8 << 20
 _ERROR_POLICY = Policy(DOUBLE, np.zeros(1), False, True)
 
 Targets = tuple[int, ...]
@@ -51,12 +55,22 @@ class Holding(NamedTuple):
         return self._replace(slots=new[np.searchsorted(old, keys)] * slots_per_key + within)
 
 
+def _cohort_of(partial: Iterable[Targets], k: int) -> Integers:
+    firsts = np.full(k, NO_BANK)
+    for targets in partial:
+        firsts[list(targets)] = targets[0]
+    return firsts
+
+
 class Store:
     def __init__(self, ledger: Ledger, p: int, k: int, borrow: float) -> None:
         self.ledger, self.p, self.k, self.borrow = ledger, p, k, borrow
         self.places: Integers | None = None
         """Each feature's column in the records, if they have spare columns for new levels to take."""
         self.partial: dict[Targets, Bank] = {}
+        """No target is in two."""
+        self.cohort_of = _cohort_of(self.partial, k)
+        """For each target, the first target of its `partial` bank, or NO_BANK."""
         self.errors: dict[Targets, Bank] = {}
         """Each target's running error, which so forgets just as the model does."""
         self.keys = 1
@@ -85,7 +99,7 @@ class Store:
                 f"{ledger.folds:,} folds": ledger.folds / 10,
                 f"{p:,} features": (p / 100) ** 2,
                 f"{k:,} targets": k / 100,
-                f"{len(shapes) - 1:,} targets with gaps": (len(shapes) - 1) / 10,
+                f"{len(shapes) - 1:,} targets with gaps": (len(shapes) - 1) / 2,
             }
             present = [name for name in factors if not name.startswith(("0 ", "1 "))]
             raise InputError(
@@ -102,15 +116,36 @@ class Store:
             for bank in self.banks:
                 bank.grow(journal)
 
-    def _bank(self, targets: Targets, of_errors: bool, journal: Journal) -> Bank:
-        if len(targets) == self.k and not of_errors:
-            return self.complete
-        banks = self.errors if of_errors else self.partial
-        if targets not in banks:
-            shape = ERROR_SHAPE if of_errors else shape_of(self.complete.shape.p, len(targets))
-            self._check_size([*(bank.shape for bank in self.banks), shape])
-            journal.insert(banks, {targets: Bank(shape, self.ledger)})
-        return banks[targets]
+    def make_room_for_gaps(self, present: np.ndarray, journal: Journal) -> None:
+        """Split the cohorts that these rows tell apart. `present` is (rows, targets), and says which each row has."""
+        present = present[~present.all(axis=1)]
+        if np.array_equal(present, present[:, self.cohort_of] & (self.cohort_of != NO_BANK)):
+            return
+        cohorts: defaultdict[tuple[int, bytes], list[int]] = defaultdict(list)
+        patterns = np.packbits(present, axis=0).T
+        for target in np.flatnonzero(present.any(axis=0) | (self.cohort_of != NO_BANK)).tolist():
+            cohorts[self.cohort_of.item(target), patterns[target].tobytes()].append(target)
+        p, others = self.complete.shape.p, [self.complete, *self.errors.values()]
+        self._check_size([bank.shape for bank in others] + [shape_of(p, len(own)) for own in cohorts.values()])
+
+        old_targets, partial = {targets[0]: targets for targets in self.partial}, {}
+        for (first, _), members in cohorts.items():
+            targets = tuple(members)
+            if targets in self.partial:
+                partial[targets] = self.partial[targets]
+            elif first == NO_BANK:
+                partial[targets] = Bank(shape_of(p, len(targets)), self.ledger)
+            else:
+                old = old_targets[first]
+                records = self.partial[old].records.rearranged(np.arange(p), np.searchsorted(old, targets))
+                partial[targets] = Bank(records.shape, self.ledger, records)
+        journal.set(self, partial=partial, cohort_of=_cohort_of(partial, self.k))
+
+    def _error_bank(self, target: int, journal: Journal) -> Bank:
+        if (target,) not in self.errors:
+            self._check_size([*(bank.shape for bank in self.banks), ERROR_SHAPE])
+            journal.insert(self.errors, {(target,): Bank(ERROR_SHAPE, self.ledger)})
+        return self.errors[target,]
 
     def learn(
         self, batch: Batch, has_gaps: bool, policy: Policy, threads: int, screened: bool, journal: Journal
@@ -121,12 +156,12 @@ class Store:
             self.complete.learn(batch, placement, policy, threads, screened, journal)
             return
         present = batch.present_targets()
-        complete = np.logical_and.reduce(present, axis=1)
+        self.make_room_for_gaps(batch.rows.picked(present), journal)
+        complete, values = present.all(axis=1), np.column_stack(batch.targets)
         self.complete.learn(batch, placement.among(complete), policy, threads, screened, journal)
-        for target, column in enumerate(columns_of(batch.targets)):
-            if len((partial := placement.among(present[:, target] & ~complete)).slots):
-                bank = self._bank((target,), False, journal)
-                bank.learn(batch._replace(targets=[column]), partial, policy, threads, screened, journal)
+        for targets, bank in self.partial.items():
+            own_rows, own_batch = present[:, targets[0]] & ~complete, batch._replace(targets=[values[:, targets]])
+            bank.learn(own_batch, placement.among(own_rows), policy, threads, screened, journal)
 
     def track_errors(self, journal: Journal) -> None:
         for target in range(self.k):
@@ -137,27 +172,38 @@ class Store:
         placement = place(rows, self.ledger)
         for target, column in enumerate(errors.T):
             sizes, scored = Batch([column], None, [], rows), placement.among(~invalid(column))
-            self._bank((target,), True, journal).learn(sizes, scored, _ERROR_POLICY, 1, True, journal)
+            self._error_bank(target, journal).learn(sizes, scored, _ERROR_POLICY, 1, True, journal)
 
     def holdings(self, keys: Integers | None = None) -> Iterator[Holding]:
-        """A copy of all that is remembered, of some keys or of all."""
+        """A copy of all that is remembered, of some keys or of all. A large bank comes a few megabytes at a time."""
         banks = [(tuple(range(self.k)), self.complete), *sorted(self.partial.items()), *sorted(self.errors.items())]
         for targets, bank in banks:
             slots, of_errors = bank.live_slots(keys), bank.shape == ERROR_SHAPE
-            records = bank.records[slots]
-            if self.places is not None and not of_errors:
-                records = records.rearranged(self.places, np.arange(len(targets)))
-            if len(slots):
-                yield Holding(targets, of_errors, slots, records)
+            step = max(1, _HOLDING_BYTES // (8 * record_size(bank.shape)))
+            for start in range(0, len(slots), step):
+                records = bank.records[slots[start : start + step]]
+                if self.places is not None and not of_errors:
+                    records = records.rearranged(self.places, np.arange(len(targets)))
+                yield Holding(targets, of_errors, slots[start : start + step], records)
 
     def absorb(self, holding: Holding, journal: Journal) -> None:
         """Merge in records, which are used up. The ledger must have their rows already."""
-        records = holding.records
-        if self.places is not None and not holding.of_errors:
-            features = np.full(self.complete.shape.p, WAS_ZERO)
-            features[self.places] = np.arange(self.p)
-            records = records.rearranged(features, np.arange(len(holding.targets)))
-        self._bank(holding.targets, holding.of_errors, journal).absorb(holding.slots, records, journal)
+        targets, of_errors, slots, records = holding
+        if of_errors:
+            self._error_bank(targets[0], journal).absorb(slots, records, journal)
+            return
+        banks = {targets: self.complete}
+        if len(targets) < self.k:
+            present = np.isin(np.arange(self.k), targets)
+            self.make_room_for_gaps(present[None], journal)
+            banks = {own: bank for own, bank in self.partial.items() if present[own[0]]}
+        features = np.full(self.complete.shape.p, WAS_ZERO)
+        features[self.features] = np.arange(self.p)
+        for own, bank in banks.items():
+            suits = self.places is None and own == targets
+            bank.absorb(
+                slots, records if suits else records.rearranged(features, np.searchsorted(targets, own)), journal
+            )
 
     def take_spare_columns(self, features: Integers, targets: Integers, journal: Journal) -> bool:
         """Like `rearrange`, if the only change is new features of zeros, and there are spare columns for them."""
@@ -171,7 +217,7 @@ class Store:
         return True
 
     def rearrange(self, features: Integers, targets: Integers, journal: Journal) -> None:
-        """Take other features and targets, given the old number of each. A new target's is negative.
+        """Take other features and targets, given the old number of each. A new target's is negative: it was zero.
 
         A store that is dear to copy leaves spare columns as it grows, so that the cost of a new level is amortised.
         """
@@ -179,19 +225,35 @@ class Store:
         columns = features if self.places is None else np.where(features < 0, features, self.places[features])
         is_dear = self.complete.slots.records.nbytes > _QUICKLY_COPIED_BYTES and self.ledger.n_rows > 0
         spare = max(4, p // 8) if is_dear and p > self.p else 0
-        old_banks = {tuple(range(self.k)): self.complete} | self.partial
-        self._check_size([shape_of(p, k), *(shape_of(p, len(old)) for old in old_banks if len(old) < k)])
         columns = np.concatenate([columns, np.full(spare, WAS_ZERO)])
+        self._check_size([shape_of(p, k), *(shape_of(p, len(old)) for old in self.partial)])
 
-        new_numbers, banks = dict(zip(targets.tolist(), range(k), strict=True)), {}
-        for old, bank in old_banks.items():
-            new = [new_numbers[target] for target in old]
-            records = bank.records.rearranged(columns, np.argsort(new))
-            banks[tuple(sorted(new))] = Bank(records.shape, self.ledger, records)
-        complete = banks.pop(tuple(range(k)), None) or Bank(shape_of(len(columns), k), self.ledger)
+        def moved(old: Targets, bank: Bank) -> tuple[Targets, Bank]:
+            new = np.flatnonzero(np.isin(targets, old) | (targets < 0))
+            origins = np.where(targets[new] < 0, WAS_ZERO, np.searchsorted(old, targets[new]))
+            records = bank.records.rearranged(columns, origins)
+            return tuple(new.tolist()), Bank(records.shape, self.ledger, records)
+
+        _, complete = moved(tuple(range(self.k)), self.complete)
+        partial = dict(moved(old, bank) for old, bank in self.partial.items() if len(bank.live_slots()))
+        if k > self.k and len(partial) > 1:  # the rows that several banks share would count more than once
+            raise InputError(
+                "past=0 needs one summary of all the rows so far, but they lack different targets; "
+                "leave out past= to fit the new targets on the rows from now on"
+            )
+        new_numbers = {old: new for new, old in enumerate(targets.tolist())}
         errors = {(new_numbers[old],): bank for (old,), bank in self.errors.items()}
-        places = np.arange(p) if spare else None
-        journal.set(self, p=p, k=k, places=places, complete=complete, partial=banks, errors=errors)
+        journal.set(self, p=p, k=k, places=np.arange(p) if spare else None, complete=complete, errors=errors)
+        journal.set(self, partial=partial, cohort_of=_cohort_of(partial, k))
+
+    def add_missing_targets(self, count: int, journal: Journal) -> None:
+        """Take more targets, after the others, which every row so far has lacked."""
+        shape, k = self.complete.shape, self.k + count
+        self._check_size([shape_of(shape.p, k), *(bank.shape for bank in self.banks)])
+        so_far = [holding for holding in self.holdings() if len(holding.targets) == self.k and not holding.of_errors]
+        journal.set(self, k=k, complete=Bank(shape_of(shape.p, k), self.ledger), cohort_of=_cohort_of(self.partial, k))
+        for holding in so_far:
+            self.absorb(holding, journal)
 
     def totals(self, keys: Integers) -> list[tuple[list[int], Records]]:
         """For each set of targets that were learned from the same rows, a record for each key, with what it borrows."""
@@ -203,15 +265,11 @@ class Store:
         return totals
 
     def cohort_banks(self) -> list[tuple[list[int], list[Targets]]]:
-        """Each set of targets that were learned from the same rows, and the `partial` banks that hold some of those."""
-        banks_of: defaultdict[int, list[Targets]] = defaultdict(list)
-        for targets in sorted(self.partial):
-            for target in targets:
-                banks_of[target].append(targets)
-        cohorts: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
-        for target in range(self.k):
-            cohorts[tuple(map(id, banks_of[target]))].append(target)
-        return [(members, banks_of[members[0]]) for members in cohorts.values()]
+        """Each cohort's targets, and the key of its `partial` bank if it has one."""
+        cohorts = [(list(targets), [targets]) for targets in self.partial]
+        if rest := np.flatnonzero(self.cohort_of == NO_BANK).tolist():
+            cohorts.append((rest, []))
+        return sorted(cohorts)
 
     @property
     def features(self) -> Integers:
@@ -226,8 +284,7 @@ class Store:
         for members, banks in self.cohort_banks():
             records = complete.rearranged(features, members)
             for targets in banks:
-                partial = self.partial[targets].totals(keys, fold)
-                records.merge(partial.rearranged(features, np.searchsorted(targets, members)))
+                records.merge(self.partial[targets].totals(keys, fold).rearranged(features, np.arange(len(targets))))
             totals.append((members, records))
         return totals
 

@@ -24,18 +24,18 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     draft = _draft_of(target)
     with ExitStack() as cleanup:
-        with _naming_in_errors(path):
+        with naming_in_errors(path):
             old = _status_of_regular_file(path)
             cleanup.callback(_discard, draft)
             # Nobody else may open the draft of a private file, even while it is empty.
             mode = 0o666 if old is None else 0o600
-            raw = cleanup.enter_context(open(draft, "xb", 0, opener=lambda name, flags: os.open(name, flags, mode)))
+            raw = cleanup.enter_context(open(draft, "x+b", 0, opener=lambda name, flags: os.open(name, flags, mode)))
             if old is not None:
                 _keep_owner(raw.fileno(), target, old)
                 draft.chmod(stat.S_IMODE(old.st_mode))
-        with open(raw.fileno(), "wb", closefd=False) as file:
+        with open(raw.fileno(), "w+b", closefd=False) as file:
             yield file
-        with _naming_in_errors(path):
+        with naming_in_errors(path):
             os.fsync(raw.fileno())
             raw.close()
             draft.replace(target)
@@ -44,7 +44,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 def replace_file(path: str | os.PathLike[str], content: bytes) -> None:
     """Make `content` the file at `path`, with the guarantees of `replacing`."""
-    with _naming_in_errors(path), replacing(path) as file:
+    with naming_in_errors(path), replacing(path) as file:
         file.write(content)
 
 
@@ -75,7 +75,7 @@ def _draft_of(target: Path) -> Path:
 
 
 @contextmanager
-def _naming_in_errors(path: str | os.PathLike[str]) -> Iterator[None]:
+def naming_in_errors(path: str | os.PathLike[str]) -> Iterator[None]:
     """Errors name the user's file, not its draft."""
     try:
         yield

@@ -1,6 +1,6 @@
 """The stored form of streams and models, which `docs/checkpoints.md` specifies."""
 
-from streamridge.formats.checkpoint.container import Contents, Storable, read_file, unpack
+from streamridge.formats.checkpoint.container import Archive, Contents, Storable, read_file, unpack
 from streamridge.formats.checkpoint.models import (
     read_model,
     read_shared,
@@ -12,6 +12,7 @@ from streamridge.formats.checkpoint.models import (
 from streamridge.formats.checkpoint.streams import read_state, write_state
 
 __all__ = [
+    "Archive",
     "Contents",
     "Storable",
     "read_file",

@@ -9,19 +9,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.lib import format as npy
 
 from streamridge.errors import CheckpointError
-from streamridge.support.files import replace_file
+from streamridge.support.files import naming_in_errors, replacing
 
 VERSION = 3
 MOST_BYTES = 20 << 30
 _MOST_MANIFEST_BYTES = 256 << 20
 _MANIFEST = "manifest.json"
 _DIGEST_LENGTH = 64
+_READ_BYTES = 1 << 20
 _CLASSES = {
     "stream": "StreamingRidge",
     "keyed": "KeyedRidge",
@@ -36,22 +37,31 @@ class Contents(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
-def pack(kind: str, contents: Contents) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:  # a bare ZipInfo has a fixed date, so equal states give equal bytes
-        manifest = {"format": "streamridge", "version": VERSION, "kind": kind, **contents.manifest}
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
-        for name, array in contents.arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=array.nbytes > 1 << 30) as member:
+class Archive:
+    """A checkpoint that is being written. Arrays go out as they come, so that a large model is never held twice."""
+
+    def __init__(self, members: zipfile.ZipFile, kind: str) -> None:
+        self._members, self._kind = members, kind
+
+    def write_arrays(self, arrays: dict[str, np.ndarray]) -> None:
+        for name, array in arrays.items():  # a bare ZipInfo has a fixed date, so equal states give equal bytes
+            with self._members.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=array.nbytes > 1 << 30) as member:
                 npy.write_array(member, np.ascontiguousarray(array, array.dtype.newbyteorder("<")), (1, 0), False)
-        archive.comment = bytes(_DIGEST_LENGTH)
-    with buffer.getbuffer() as view:
-        view[-_DIGEST_LENGTH:] = _digest(view)
-    return buffer.getvalue()
+
+    def finish(self, contents: Contents) -> None:
+        """Write the last arrays, and the manifest."""
+        self.write_arrays(contents.arrays)
+        manifest = {"format": "streamridge", "version": VERSION, "kind": self._kind, **contents.manifest}
+        self._members.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
 
 
-def _digest(data: bytes | memoryview) -> bytes:
-    return hashlib.sha256(memoryview(data)[:-_DIGEST_LENGTH]).hexdigest().encode()
+def _digest(file: BinaryIO) -> bytes:
+    """Of all but the comment, at whose start it leaves the file."""
+    digest, length = hashlib.sha256(), file.seek(0, os.SEEK_END) - _DIGEST_LENGTH
+    file.seek(0)
+    for start in range(0, length, _READ_BYTES):
+        digest.update(file.read(min(_READ_BYTES, length - start)))
+    return digest.hexdigest().encode()
 
 
 @contextmanager
@@ -77,7 +87,7 @@ def _check_size(size: int, most: int = MOST_BYTES) -> None:
 def unpack(data: bytes) -> Contents:
     if not isinstance(data, bytes | bytearray | memoryview):
         raise CheckpointError(f"got a {type(data).__name__}; expected the bytes of a checkpoint. For a file, use load")
-    with _refusing_damage(), zipfile.ZipFile(io.BytesIO(data)) as archive:
+    with _refusing_damage(), zipfile.ZipFile(file := io.BytesIO(data)) as archive:
         members = archive.infolist()
         _check_size(sum(member.file_size for member in members), min(len(data), MOST_BYTES))
         _check_size(archive.getinfo(_MANIFEST).file_size, _MOST_MANIFEST_BYTES)
@@ -89,7 +99,7 @@ def unpack(data: bytes) -> Contents:
                 f"the checkpoint has format version {manifest['version']}, and this release reads up to {VERSION}; "
                 "upgrade streamridge to open the newer file"
             )
-        if _digest(data) != bytes(data[-_DIGEST_LENGTH:]):
+        if _digest(file) != file.read():
             raise ValueError("its checksum does not match")
         if manifest["kind"] not in _CLASSES:
             raise ValueError(f"its kind is {manifest['kind']!r}")
@@ -118,19 +128,27 @@ class Storable(ABC):
     _kind: ClassVar[str]
 
     @abstractmethod
-    def _contents(self) -> Contents: ...
+    def _write(self, archive: Archive) -> None: ...
 
     @classmethod
     @abstractmethod
     def _restore(cls, contents: Contents) -> Self: ...
 
+    def _pack(self, file: BinaryIO) -> None:
+        with zipfile.ZipFile(file, "w") as members:
+            self._write(Archive(members, self._kind))
+            members.comment = bytes(_DIGEST_LENGTH)
+        file.write(_digest(file))
+
     def to_bytes(self) -> bytes:
         """The checkpoint. Making it solves nothing and changes nothing."""
-        return pack(self._kind, self._contents())
+        self._pack(buffer := io.BytesIO())
+        return buffer.getvalue()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the checkpoint atomically and durably: after a crash, the file is the old one or the new one."""
-        replace_file(path, self.to_bytes())
+        with naming_in_errors(path), replacing(path) as file:
+            self._pack(file)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.formats.checkpoint.arrays import Arrays, read_records, require, take, take_indices, write_records
-from streamridge.formats.checkpoint.container import Contents
+from streamridge.formats.checkpoint.container import Archive, Contents
 from streamridge.formats.checkpoint.migration import learn_leftovers, upgraded
 from streamridge.formats.checkpoint.settings import (
     read_label,
@@ -37,7 +37,7 @@ def _numbers(state: State) -> Integers:
     return np.append(state.keys.used_numbers(), np.full(int(state.borrow > 0), POOL))
 
 
-def write_state(state: State) -> Contents:
+def write_state(state: State, archive: Archive) -> None:
     """Nothing may be staged."""
     positions, sources = state.positions, sorted(state.positions.sources)
     manifest: dict[str, Any] = {
@@ -54,16 +54,22 @@ def write_state(state: State) -> Contents:
         "metadata": _as_json(state.metadata),
         "banks": [],
     }
-    if not state.has_columns:
-        return Contents(manifest, {})
-    numbers = _numbers(state)
-    arrays: Arrays = {name: state.ledger.accounts[name][numbers] for name in _ACCOUNT_FIELDS}
-    for number, holding in enumerate(state.store.holdings()):
-        slots = holding.renumbered(np.sort(numbers), np.argsort(numbers), state.ledger.slots_per_key).slots
-        arrays |= {f"bank{number}/slots": slots, **write_records(f"bank{number}", holding.records)}
+    if state.has_columns:
+        manifest["banks"] = _write_rows(state, archive)
+    archive.finish(Contents(manifest, {}))
+
+
+def _write_rows(state: State, archive: Archive) -> list[dict[str, Any]]:
+    """Returns the manifest's entry for each bank."""
+    numbers, banks = _numbers(state), list[dict[str, Any]]()
+    archive.write_arrays({name: state.ledger.accounts[name][numbers] for name in _ACCOUNT_FIELDS})
+    rising, places = np.sort(numbers), np.argsort(numbers)
+    for holding in state.store.holdings():
+        prefix, slots = f"bank{len(banks)}", holding.renumbered(rising, places, state.ledger.slots_per_key).slots
+        archive.write_arrays({f"{prefix}/slots": slots, **write_records(prefix, holding.records)})
         is_complete = len(holding.targets) == state.schema.k and not holding.of_errors
-        manifest["banks"].append({"targets": None if is_complete else holding.targets, "errors": holding.of_errors})
-    return Contents(manifest, arrays)
+        banks.append({"targets": None if is_complete else holding.targets, "errors": holding.of_errors})
+    return banks
 
 
 def _as_json(metadata: dict[str, Any]) -> Any:
