@@ -186,7 +186,7 @@ def test_residuals_below_the_noise_are_withheld_unless_that_is_negligible():
     coarse = solved(X, y, precision="double")
     assert coarse.r2 == pytest.approx(1)
     assert np.isnan([coarse.residual_sd, *all_errors(coarse)]).all()
-    assert "precision='extended'" in str(coarse.summary())
+    assert "extended precision" in str(coarse.summary())
     assert solved(X, y, precision="extended").residual_sd == pytest.approx(1e-10, rel=0.1)
     assert solved(X, 2 * X[:, 0], precision="extended").residual_sd == 0
 

@@ -8,6 +8,7 @@ import numpy as np
 from streamridge.plugin import (
     Floats,
     Problem,
+    Remedy,
     Solution,
     SolverError,
     Stack,
@@ -53,8 +54,7 @@ class ConjugateGradient:
                 return Solution(coef.T, iteration)
             converged = _step(coef, residual, direction, problem.times_gram(direction), ridge, diagonal, energy, goal)
         raise SolverError(
-            f"it did not reach a residual of {self.tolerance:g} within {limit} iterations; "
-            "try solver='cholesky' or 'qr', or a larger alpha"
+            f"it did not reach a residual of {self.tolerance:g} within {limit} iterations", remedy=Remedy.DIRECT_SOLVER
         )
 
 

@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from streamridge.plugin import Floats, Problem, Solution, SolverError, Stack, StackMethod, hookimpl, multiply_add
+from streamridge.plugin import (
+    Floats,
+    Problem,
+    Remedy,
+    Solution,
+    SolverError,
+    Stack,
+    StackMethod,
+    hookimpl,
+    multiply_add,
+)
 
 
 def _factorise(matrix: Stack, p: int) -> None:
@@ -84,7 +94,7 @@ def _solve(problem: Problem, alpha: float, cross: Floats) -> Floats:
     factor = problem.cholesky(alpha)
     if factor is None:
         raise SolverError(
-            f"the equations are singular to float64 at alpha={alpha:g}; try solver='qr' or a larger alpha"
+            f"the equations are singular to float64 at an alpha of {alpha:g}", remedy=Remedy.QR_OR_PENALTY
         )
     return factor.solve(cross)
 

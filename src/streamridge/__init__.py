@@ -16,6 +16,7 @@ from streamridge.errors import (
     PluginError,
     PrecisionError,
     Refusal,
+    Remedy,
     SolverError,
     StreamridgeError,
 )
@@ -51,6 +52,7 @@ __all__ = [
     "PrecisionError",
     "Receipt",
     "Refusal",
+    "Remedy",
     "Report",
     "RidgeModel",
     "RunningError",

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from streamridge.analysis.tuning import Tuning, tune
 from streamridge.coefficients import only_prediction
-from streamridge.errors import ClockError, InputError, NoDataError
+from streamridge.errors import ClockError, InputError, NoDataError, Remedy
 from streamridge.formats.provenance import Provenance
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import one_row
@@ -142,7 +142,7 @@ class KeyedRidge(Learner):
             rows = KeyedRows.read(X, keys, state.schema)
             if not state.has_columns:
                 if rows.table.length and not tolerant:
-                    raise NoDataError(NO_ROWS_YET)
+                    raise NoDataError(NO_ROWS_YET, remedy=Remedy.FIRST_ROWS)
                 return np.full(rows.table.length, np.nan)
             out = whole._predict(rows, tolerant)
             return out[:, 0] if state.schema.flat else out

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamridge.analysis.inference.results import Results
 from streamridge.coefficients import Coefficients, FrozenLines, only_prediction
-from streamridge.errors import InputError, NoDataError
+from streamridge.errors import InputError, NoDataError, StreamridgeError
 from streamridge.formats.checkpoint import Archive, Contents, Storable, read_table, write_table
 from streamridge.formats.checkpoint.models import with_provenance
 from streamridge.formats.export import KeyedExportable
@@ -56,15 +56,16 @@ class KeyedRows(NamedTuple):
         numbers = labels.recoded(known)
         return np.where(numbers < 0, unknown, numbers), labels.codes < 0
 
-    def refuse(self, lacking: np.ndarray, why: Callable[[int], Exception]) -> None:
+    def refuse(self, lacking: np.ndarray, why: Callable[[int], StreamridgeError]) -> None:
         """Raise for the first row whose key has no fit, if there is one."""
         if lacking.any():
             row = int(lacking.argmax())
             raise for_key(why(row), self.keys[row], f"row {row}: ")
 
 
-def for_key(error: Exception, key: object, where: str = "") -> Exception:
-    return type(error)(f"{where}{blamed(error, f'key {shown(key)}')}. Under on_invalid='skip' it gives NaN instead")
+def for_key(error: StreamridgeError, key: object, where: str = "") -> StreamridgeError:
+    fault = f"{where}{blamed(error, f'key {shown(key)}')} (under on_invalid='skip' it gives NaN instead)"
+    return type(error)(fault, remedy=error.remedy)
 
 
 class KeyedModel(FrozenLines, KeyedExportable, Storable):

@@ -56,7 +56,7 @@ def _count(name: str, given: object, least: int, most: int) -> int | None:
     if given is None:
         return None
     if isinstance(given, bool) or not isinstance(given, Integral) or not least <= int(given) <= most:
-        raise InputError(f"{name} is {given!r}; expected None or an integer from {least} to {most}")
+        raise InputError(f"{name} is {given!r}; expected an integer from {least} to {most}")
     return int(given)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 import pluggy
 
-from streamridge.errors import PluginError, SolverError
+from streamridge.errors import PluginError, Remedy, SolverError
 from streamridge.kernels.codegen.compiler import compiled
 from streamridge.kernels.codegen.compiler import helper as stack_helper
 from streamridge.kernels.codegen.simd import View, greatest, if_below, multiply_add, square_root
@@ -22,6 +22,7 @@ __all__ = [
     "Factor",
     "Floats",
     "Problem",
+    "Remedy",
     "Root",
     "Solution",
     "Solver",

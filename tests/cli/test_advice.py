@@ -6,6 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from streamridge import Remedy, StreamridgeError
+from streamridge.cli.advice import explained
+
 PYTHON = re.compile(r"\w=|timedelta|None|_clock|Ridge\b(?! fit)|\bupdate\b")
 
 
@@ -25,14 +28,13 @@ def files(sales):
         ("a.csv --cluster shop", "more --folds, or a --cluster that has more values; or give --errors classical"),
         ("a.csv --key shop --shared --errors cluster", "--errors classical"),
         ("a.csv --cluster one --tune", "cross-validation needs two"),
-        ("a.csv --half-life 50", "--errors cluster"),
-        ("a.csv --l1 5", "--features NAMES and --l1 0"),
-        ("a.csv", "use --alpha 0"),
+        ("a.csv --l1 5", "only the features that it keeps, with no l1"),
+        ("a.csv", "an alpha of 0"),
         ("a.csv --alpha 0 --solver cholesky", "--solver qr"),
         ("a.csv --folds 1", "an integer from 2"),
         ("a.csv --half-life 0d", "more than zero"),
         ("a.csv --window 10d --step 3", "both in rows or both in time"),
-        ("future.csv --time day --half-life 9d", "far in the future"),
+        ("future.csv --time day --window 90d --step 10d", "far in the future"),
         ("old.csv --time day --window 2d --step 1d", "mend it in the files"),
     ],
 )
@@ -53,7 +55,7 @@ def test_errors_and_notes_of_fit(cli, files, options, advice):
         ("--half-life 9", "--half-life 9", "fit them with --time"),
         ("--key shop", "", "it has no --key"),
         ("--key shop", "--key till", "they have --key shop, and it has --key till"),
-        ("--key shop --borrow 3", "--key SHOP", "--borrow 3"),
+        ("--key shop --borrow 3", "--key SHOP", "they have a --borrow, and it has no --borrow"),
     ],
 )
 def test_states_that_do_not_merge(cli, files, first, second, advice):
@@ -62,6 +64,11 @@ def test_states_that_do_not_merge(cli, files, first, second, advice):
     message = cli.error("merge a b --out both")
     assert advice in message
     assert not PYTHON.search(message), message
+
+
+@pytest.mark.parametrize("remedy", Remedy, ids=lambda remedy: remedy.name)
+def test_each_remedy_of_the_library_can_be_followed_without_python(remedy):
+    assert not PYTHON.search(explained(StreamridgeError("it failed", remedy=remedy)))
 
 
 def test_what_resuming_cannot_change(cli, files):

@@ -164,7 +164,7 @@ def test_under_a_penalty_it_gets_the_exact_answer(alpha):
 
 
 def test_a_penalty_too_small_to_leave_a_digit_is_an_error():
-    with pytest.raises(PrecisionError, match=r"alpha=0 gives the minimum-norm answer. Look at 'x0', 'x1', 'x2'"):
+    with pytest.raises(PrecisionError, match=r"alpha of 0 gives the minimum-norm answer.; look at 'x0', 'x1', 'x2'"):
         feed(StreamingRidge(1e-12), *rounded_total(), 1000).solve()
 
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from streamridge import StreamridgeError
-from streamridge.cli.advice import in_options
+from streamridge.cli.advice import explained
 from streamridge.cli.arguments import parse_arguments
 
 __all__ = ["main"]
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except StreamridgeError as error:
-        return _fail(in_options(str(error)))
+        return _fail(explained(error))
     return 0
 
 

@@ -119,7 +119,7 @@ class Backtester(FileLearner):
         if steps.refused:
             has_label[[refusal.row for refusal in steps.refused]] = False
             row, reason = steps.refused[0]
-            self._omissions.add_rows("the model refused the row", len(steps.refused), f"{_place(parts, row)}: {reason}")
+            self._omissions.add_refusals(len(steps.refused), _place(parts, row), reason)
         learned = int(has_label.any(axis=1).sum())
         self.learned += learned
         self._omissions.rows += len(actual) - learned

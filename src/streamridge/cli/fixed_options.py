@@ -43,4 +43,6 @@ def _options_of(ridge: Stream) -> dict[str, str]:
     for lists in recall(ridge, "key")[:1]:
         options["key"] = "--key " + ",".join(names(lists, lambda _: False)).casefold()
     options["cluster"] = as_typed("cluster", tuple({name.casefold() for name in recall(ridge, "cluster")}))
+    if isinstance(ridge, KeyedRidge):
+        options["borrow"] = "a --borrow" if ridge.borrow else "no --borrow"
     return options | {name: as_typed(name, getattr(ridge.options, name)) for name in _OF_THE_MODEL}

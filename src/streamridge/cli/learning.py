@@ -121,8 +121,8 @@ class FileLearner:
         for index, reason in receipt.refused:
             row = new_rows[index]
             is_learned[row] = False
-            if not is_explained[row]:  # each reason quotes its own value, so they are counted as one
-                self._omissions.add_rows("the model refused the row", 1, f"{table.place(rows.lines[row])}: {reason}")
+            if not is_explained[row]:
+                self._omissions.add_refusals(1, table.place(rows.lines[row]), reason)
         return is_learned
 
     def _vectors(self, rows: ParsedRows, chosen: NDArray[Any] | slice, selection: ColumnRoles) -> dict[str, Any]:

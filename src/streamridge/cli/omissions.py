@@ -4,7 +4,6 @@ import sys
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from streamridge.cli.advice import in_options
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.cells import quoted
 from streamridge.cli.reading.reader import ParsedRows
@@ -34,7 +33,11 @@ class Omissions:
     def add_rows(self, reason: str, rows: int, first: str) -> None:
         if self.strict:
             raise CommandError(f"{first}: {reason}; mend it, or drop --strict to leave such rows out")
-        self.row_reasons.setdefault(reason, RowReason(reason, 0, in_options(first))).rows += rows
+        self.row_reasons.setdefault(reason, RowReason(reason, 0, first)).rows += rows
+
+    def add_refusals(self, rows: int, place: str, reason: str) -> None:
+        """Each reason quotes its own value, so they count as one. What the model expected is in Python's terms."""
+        self.add_rows("the model refused the row", rows, f"{place}: {reason.partition('; expected')[0]}")
 
     def add_faults(self, table: FileTable, rows: ParsedRows, among: Mask | None = None) -> None:
         """Count a block's faults, in all its rows or some."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from streamridge import KeyedModel, RidgeModel, SharedModel
-from streamridge.cli.advice import notes_in_options
 from streamridge.cli.keys import cells_of
 from streamridge.cli.omissions import counted
 from streamridge.cli.reading.labels import spelling
@@ -47,11 +46,7 @@ class Result:
 
     def as_text(self, most_keys: int | None = None) -> str:
         model = self.model
-        table = (
-            notes_in_options(str(model.summary()))
-            if isinstance(model, RidgeModel | SharedModel)
-            else _keyed_table(model, most_keys)
-        )
+        table = str(model.summary()) if isinstance(model, RidgeModel | SharedModel) else _keyed_table(model, most_keys)
         return "\n".join(filter(None, [table, str(self.clusters or ""), self.unsolved, self.tuned_by]))
 
 

@@ -1,13 +1,15 @@
 """Solving or tuning a state as the options say."""
 
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamridge import KeyedRidge, NoDataError, StreamridgeError
-from streamridge.cli.advice import in_options
+from streamridge.cli.advice import explained
 from streamridge.cli.errors import CommandError
 from streamridge.cli.keys import cells_of, have_fits
 from streamridge.cli.memos import Stream, recall
@@ -47,7 +49,8 @@ def solve(ridge: Stream, question: FitQuestion, options: argparse.Namespace) -> 
     if not (options.tune or options.plot):
         return _result(ridge, question)
     l1s: dict[str, Any] = {"l1s": options.l1s} if options.l1s else {}
-    tuning = ridge.tune(options.alphas, **l1s)
+    with _sparing_other_keys(ridge):
+        tuning = ridge.tune(options.alphas, **l1s)
     if options.plot:
         save_plot(tuning.plot(), options.plot)
     curve = {"alphas": tuning.alphas, "errors": tuning.errors, "best_alpha": tuning.best_alpha}
@@ -71,25 +74,25 @@ def _extent(candidates: Floats) -> str:
 def _result(ridge: Stream, question: FitQuestion) -> Result:
     if isinstance(ridge, KeyedRidge) and not question.shared:
         return _result_by_key(ridge)
-    try:
-        model = question.answer(ridge)
-    except NoDataError as error:
-        if question.errors == "classical":
-            raise
-        replace(question, errors="classical").answer(ridge)  # it raises if the rows are what is lacking
-        remedy = "" if "classical" in str(error) else "; or give --errors classical"
-        raise CommandError(f"{error}{remedy}") from error
+    model = question.answer(ridge)
     columns = recall(ridge, "cluster") if question.errors == "cluster" else []
     return Result(model, clusters=ClusterColumn(columns[0], ridge.options.folds) if columns else None)
 
 
-def _result_by_key(ridge: KeyedRidge) -> Result:
+@contextmanager
+def _sparing_other_keys(ridge: Stream) -> Iterator[None]:
     """A key that cannot be solved gets NaN, and blocks no other."""
     on_invalid = ridge.options.on_invalid
+    ridge.configure(on_invalid="skip" if isinstance(ridge, KeyedRidge) else on_invalid)
     try:
-        model = ridge.configure(on_invalid="skip").solve()
+        yield
     finally:
         ridge.configure(on_invalid=on_invalid)
+
+
+def _result_by_key(ridge: KeyedRidge) -> Result:
+    with _sparing_other_keys(ridge):
+        model = ridge.solve()
     if not model.keys:
         raise NoDataError("no data: no key has rows")
     unsolved = list(compress(model.keys, ~have_fits(model)))
@@ -100,7 +103,7 @@ def _result_by_key(ridge: KeyedRidge) -> Result:
         if len(unsolved) == len(model.keys):
             raise
         example = ", ".join(cells_of(unsolved[0]))
-        reason = in_options(str(error))
+        reason = explained(error)
         return Result(model, unsolved=f"No fit for {counted(len(unsolved), 'key')}, such as {example!r}: {reason}")
     return Result(model)
 

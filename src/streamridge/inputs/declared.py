@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from streamridge.errors import InputError
+from streamridge.errors import InputError, Remedy
 from streamridge.inputs.tables import Key
 from streamridge.terms.base import Factor, Term, as_term
 from streamridge.terms.layout import Layout
@@ -47,15 +47,10 @@ def checked_terms(given: Any, categorical: tuple[Key, ...]) -> tuple[Term, ...]:
 
 def too_many_features(layout: Layout) -> InputError:
     widest = max(layout.places, key=lambda place: place.width)
-    cause = ""
-    if isinstance(widest.term, Factor) and widest.width == len(layout.levels.get(widest.term.name, ())) > 1:
-        cause = (
-            f" Column {widest.term.name!r} has {widest.width:,} levels: if it is an ID, drop it from X and from "
-            "categorical= or terms=, use it as the key of a KeyedRidge, or make it a Hashed term."
-        )
-    elif widest.width > 1:
-        cause = f" {widest.term!r:.200} alone gives {widest.width:,}."
-    return InputError(
-        f"there would be {layout.width:,} features; the limit is {MOST_FEATURES:,}, as memory grows with their "
-        f"square. Use fewer.{cause}"
+    fault = (
+        f"there would be {layout.width:,} features; the limit is {MOST_FEATURES:,}, as memory grows with their square"
     )
+    if isinstance(widest.term, Factor) and widest.width == len(layout.levels.get(widest.term.name, ())) > 1:
+        return InputError(f"{fault}. Column {widest.term.name!r} has {widest.width:,} levels", remedy=Remedy.NO_IDS)
+    cause = f" {widest.term!r:.200} alone gives {widest.width:,}." if widest.width > 1 else ""
+    return InputError(f"{fault}. Use fewer.{cause}")

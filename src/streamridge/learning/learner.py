@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamridge.errors import InputError, MergeError, NoDataError
+from streamridge.errors import InputError, MergeError, NoDataError, Remedy
 from streamridge.formats.checkpoint import Archive, Contents, Storable, read_state, write_state
 from streamridge.inputs.screening import valid_time
 from streamridge.inputs.times import as_seconds
@@ -25,7 +25,7 @@ from streamridge.store.running_error import RunningError, running_error
 from streamridge.store.state import State
 from streamridge.terms import Term
 
-NO_ROWS_YET = "no data: no rows have been learned yet; call update first"
+NO_ROWS_YET = "no data: no rows have been learned yet"
 
 
 class Learner(Storable):
@@ -52,14 +52,14 @@ class Learner(Storable):
         """For work that is too long to hold the lock for."""
         copy = self._copy()
         if not copy.has_columns:
-            raise NoDataError(NO_ROWS_YET)
+            raise NoDataError(NO_ROWS_YET, remedy=Remedy.FIRST_ROWS)
         return self._of(copy)
 
     def _own_sheet(self) -> Sheet:
         state, sheet = self._state, self._sheet
         if sheet is None or sheet.schema is not state.schema or sheet.options is not state.options:
             if not state.has_columns:
-                raise NoDataError(NO_ROWS_YET)
+                raise NoDataError(NO_ROWS_YET, remedy=Remedy.FIRST_ROWS)
             self._sheet = sheet = Sheet(state, state.options, sheet and sheet.warm_start)
         return sheet
 

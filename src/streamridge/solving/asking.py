@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamridge.errors import PrecisionError, SolverError
+from streamridge.errors import PrecisionError, Remedy, SolverError
 from streamridge.inputs.names import listed
 from streamridge.plugin import Problem, Solution, Solver, find_solver, installed_solvers
 
@@ -34,9 +34,12 @@ def ask(solver: Solver, problem: Problem) -> Solution:
         solution: object = solver.solve(problem)
     except PrecisionError:
         raise
+    except SolverError as error:
+        raise SolverError(f"solver {solver.name!r} failed: {error.fault}", remedy=error.remedy) from error
     except Exception as error:
-        reason = error if isinstance(error, SolverError) else f"{type(error).__name__}: {error}; try solver='qr'"
-        raise SolverError(f"solver {solver.name!r} failed: {reason}") from error
+        raise SolverError(
+            f"solver {solver.name!r} failed: {type(error).__name__}: {error}", remedy=Remedy.QR
+        ) from error
     name, shape = solver.name, problem.cross.shape
     if not isinstance(solution, Solution):
         came = f"a {type(solution).__name__}"
@@ -49,5 +52,5 @@ def ask(solver: Solver, problem: Problem) -> Solution:
     else:
         return solution
     raise SolverError(
-        f"solver {name!r} returned {came}; expected a Solution with a finite array of shape {shape}. Try solver='qr'"
+        f"solver {name!r} returned {came}; expected a Solution with a finite array of shape {shape}", remedy=Remedy.QR
     )

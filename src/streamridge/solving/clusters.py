@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.errors import NoDataError
+from streamridge.errors import NoDataError, Remedy
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.solving.gradients import write_gradients
@@ -55,16 +55,17 @@ def _gradients(records: Records, pairs: Floats) -> Floats:
 
 
 def _condensed(
-    scores: Floats, means: Floats, records: Records, weights: Floats, rows: float, unit: str, advice: str
+    scores: Floats, means: Floats, records: Records, weights: Floats, rows: float, unit: str, remedy: Remedy
 ) -> Clusters:
-    """Clusters of no weight do not count. `unit` says what a cluster is, and `advice` how to have more."""
+    """Clusters of no weight do not count. `unit` says what a cluster is, and `remedy` how to have more."""
     counted, effective = np.flatnonzero(weights), _effective_number(weights)
     number = len(counted)
     if number == 0 or round(effective) < FEWEST_CLUSTERS:
         uneven = f", so uneven in weight that they count as {effective:.1f}" if number >= FEWEST_CLUSTERS else ""
         raise NoDataError(
-            f"too few clusters: the rows are in {number} {unit}{uneven}; errors='cluster' needs {FEWEST_CLUSTERS}, "
-            f"and is best with 30 or more. {advice}"
+            f"too few clusters: the rows are in {number} {unit}{uneven}; clustered errors need {FEWEST_CLUSTERS}, "
+            "and are best with 30 or more",
+            remedy=remedy,
         )
     # A penalty leaves the scores a sum that is not zero, and that is no part of their variation.
     scores -= (weights / weights.sum())[:, None] * scores.sum(axis=1, keepdims=True)
@@ -81,12 +82,8 @@ def of_folds(folds: Sequence[Moments], fitted: Moments, pairs: Floats, rows: flo
     error_sums = weights * (offsets[:, p:] - offsets[:, :p] @ pairs[:, HIGH, :p].T).T
     slopes = _gradients(records, pairs) + error_sums[:, :, None] * offsets[:, :p]
     scores = np.concatenate([error_sums[:, :, None], slopes], axis=2)
-    advice = (
-        f"Learn them with more folds, or with more values of fold=. Integers are taken modulo {len(folds)}, "
-        "so give IDs that have a common factor, such as multiples of 10, as text"
-    )
     centred_means = np.column_stack([np.ones(len(folds)), offsets[:, :p]])
-    return _condensed(scores, centred_means, records, weights, rows, "folds", advice)
+    return _condensed(scores, centred_means, records, weights, rows, "folds", Remedy.MORE_FOLDS)
 
 
 def of_keys(records: Records, pairs: Floats, rows: float) -> Clusters:
@@ -94,8 +91,13 @@ def of_keys(records: Records, pairs: Floats, rows: float) -> Clusters:
     is_lone = records.field("rows") == 1
     weights = np.where(is_lone, 0, records.field("weight")[:, HIGH])
     scores = np.pad(_gradients(records, pairs), [(0, 0), (0, 0), (1, 0)])
-    advice = "Learn more keys, or use errors='classical'"
     centred_means = np.zeros(scores.shape[1:])  # each key is its own centre
     return _condensed(
-        scores, centred_means, records, weights, rows - int(is_lone.sum()), "keys of more than one row", advice
+        scores,
+        centred_means,
+        records,
+        weights,
+        rows - int(is_lone.sum()),
+        "keys of more than one row",
+        Remedy.MORE_KEYS,
     )

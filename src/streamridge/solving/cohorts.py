@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.errors import NoDataError, PrecisionError, SolverError
+from streamridge.errors import NoDataError, PrecisionError, Remedy, SolverError, StreamridgeError
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
@@ -16,7 +16,7 @@ from streamridge.solving.fit import Fit, fit
 from streamridge.solving.system import System
 from streamridge.store.records import Cohort, Moments
 
-ALL_FORGOTTEN = "no data: every row has been forgotten or has no weight; update with more rows"
+ALL_FORGOTTEN = "no data: every row has been forgotten or has no weight"
 
 
 class CohortFit(NamedTuple):
@@ -74,11 +74,11 @@ def fit_cohorts(
     l1: Sequence[float] = (),
 ) -> list[CohortFit]:
     """Solve with the options' alpha and solver. Under "skip", targets that fail are left out, unless all do."""
-    alphas, fits, errors = schema.alphas(options.alpha), list[CohortFit](), list[Exception]()
+    alphas, fits, errors = schema.alphas(options.alpha), list[CohortFit](), list[StreamridgeError]()
 
     def fit_of(targets: list[int], moments: Moments) -> CohortFit:
         if not moments.weight > 0:
-            raise NoDataError(ALL_FORGOTTEN)
+            raise NoDataError(ALL_FORGOTTEN, remedy=Remedy.MORE_ROWS)
         start = last_coef if last_coef is None or len(targets) == schema.k else last_coef[targets]
         own_alphas, own_l1 = [alphas[t] for t in targets], [l1[t] for t in targets] if l1 else ()
         return CohortFit(targets, fit(System(moments, objective), own_alphas, options.solver, start, own_l1))
@@ -105,9 +105,9 @@ def fit_cohorts(
     return fits
 
 
-def blamed(error: Exception, culprit: str) -> str:
-    """The error's message, with the target or the key that it is about."""
-    message = str(error)
+def blamed(error: StreamridgeError, culprit: str) -> str:
+    """The error's fault, with the target or the key that it is about."""
+    message = error.fault
     return (
         message.replace("no data", f"no data for {culprit}", 1)
         if message.startswith("no data:")
@@ -115,9 +115,9 @@ def blamed(error: Exception, culprit: str) -> str:
     )
 
 
-def _named(error: Exception, schema: Schema, targets: list[int]) -> Exception:
+def _named(error: StreamridgeError, schema: Schema, targets: list[int]) -> StreamridgeError:
     if isinstance(error, PrecisionError) and error.features:
-        error.args = (f"{error}. Look at {listed(schema.features[feature] for feature in error.features)}",)
+        error.args = (f"{error.fault}; look at {listed(schema.features[feature] for feature in error.features)}",)
     if len(targets) < schema.k:
         error.args = (blamed(error, f"target {schema.targets.names[targets[0]]!r}"),)
     return error

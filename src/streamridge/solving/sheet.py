@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from streamridge.errors import ClockError, NoDataError, SolverError
+from streamridge.errors import ClockError, NoDataError, SolverError, StreamridgeError
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.admitting.ledger import MANY_EXPIRED, POOL
 from streamridge.kernels.codegen.compiler import address_of_compiled
@@ -122,7 +122,7 @@ class Sheet:
         self._latest_fits: tuple[int, list[CohortFit]] = -1, []
         """A stream's, if they were found alone, with their version."""
         self.answers = new_answers(0, schema.p, schema.k)
-        self.failures: dict[int, Exception] = {}
+        self.failures: dict[int, StreamridgeError] = {}
         """Why each key that FAILED did."""
         self._kept_banks: list[CohortBank] = []
         self._kept_for: list[Bank] | None = None
@@ -280,11 +280,11 @@ class Sheet:
         lines.levels[unsolved] = lines.intercepts[unsolved] = lines.coefs[unsolved] = np.nan
         return lines
 
-    def why_unsolved(self, key: int) -> Exception:
+    def why_unsolved(self, key: int) -> StreamridgeError:
         if self.answers.stamps["state"][key] == FAILED:
             return self.failures[key].with_traceback(None)  # or each raising would add to it
         if not self._is_keyed:
-            return NoDataError(ALL_FORGOTTEN)
+            return NoDataError(ALL_FORGOTTEN, remedy=Remedy.MORE_ROWS)
         return NoDataError(
             "no data: it has no rows, or they have all been forgotten or have no weight; update it first"
         )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.errors import PrecisionError
+from streamridge.errors import PrecisionError, Remedy
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import EXPONENT_BIAS
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
@@ -143,11 +143,11 @@ class System:
         return len(self._whole_triangle.matrix)
 
     @property
-    def remedy(self) -> str:
+    def remedy(self) -> Remedy:
         """What to do about too few digits."""
         if np.any(self.moments.noise > RANK_NOISE * self.moments.squares):
-            return "raise alpha, or learn the rows again with precision='extended' or the smallest alpha you will use"
-        return "raise alpha, drop a nearly collinear column, or look for a row with extreme values or weight"
+            return Remedy.MORE_DIGITS
+        return Remedy.TAMER_COLUMNS
 
     def root(self) -> Root:
         triangle, held = self._whole_triangle, np.flatnonzero(self.scales == 0)
@@ -184,7 +184,7 @@ class System:
         null = np.zeros((self.p, count - rank))
         if rank < count:
             if np.any(self._limits[columns[rank:count]] > RANK_NOISE):
-                raise PrecisionError(f"some columns are too nearly collinear for the digits kept; {self.remedy}")
+                raise PrecisionError("some columns are too nearly collinear for the digits kept", remedy=self.remedy)
             inverse = solve_triangular(matrix[:, :rank], np.eye(rank))
             combination = solve_triangular(matrix[:, :rank], matrix[:, rank:count])
             # An entry that is only rounding would tie in an unrelated column, and badly so if its units are tiny.

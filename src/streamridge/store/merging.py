@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamridge.errors import InputError, MergeError
+from streamridge.errors import InputError, MergeError, Remedy
 from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Integers
 from streamridge.options import STRUCTURAL
@@ -65,12 +65,12 @@ def _check_merge(state: State, other: State) -> None:
         are_apart = state.keys and other.keys and state.keys.numbers.keys().isdisjoint(other.keys.numbers)
         if state.borrow or not are_apart:
             raise MergeError(
-                f"{state.options.memory!r} counts rows, and two models' rows have no common order; "
-                "to merge models that forget, give their memory a timedelta"
+                "the memory counts rows, and two models' rows have no common order", remedy=Remedy.TIMED_MEMORY
             )
     earlier, later = sorted([ledger.clock, other.ledger.clock])
     if ledger.would_age(earlier, later):
         raise MergeError(
             f"one model's clock stands at {as_datetime(later).isoformat()}, far in the future, and would age all the "
-            "other's rows. If that time is wrong, call reset_clock on that model; if not, advance_clock on the other"
+            "other's rows",
+            remedy=Remedy.SAME_CLOCK,
         )

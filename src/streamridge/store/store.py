@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.errors import ClockError, InputError
+from streamridge.errors import ClockError, InputError, Remedy
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.encoding import invalid
 from streamridge.kernels.admitting.ledger import MANY_EXPIRED, POOL, ROWS_PER_FEATURE, SPARE_ROWS
@@ -319,6 +319,6 @@ class Store:
             time = as_datetime(self.ledger.accounts["clock"][keys].item()).isoformat()
             raise ClockError(
                 f"the clock stands at {time}, and only {rows:,} rows are recent by it, while {expired:,} others "
-                "were too old to matter. If that time is wrong, call reset_clock with the true one and "
-                "learn the recent rows again; if it is right, the fit needs more rows, or a longer memory"
+                "were too old to matter",
+                remedy=Remedy.TRUE_CLOCK,
             )

@@ -20,7 +20,7 @@ from streamridge.solving.fit import Fit
 _ABSENT = "-"
 _CLASSICAL = "Classical standard errors: they assume independent rows whose errors have equal variances."
 _CLUSTERED = "Standard errors clustered by {unit} ({number:,} clusters): they assume only that {unit}s are independent."
-_SHRUNK = "With a penalty, standard errors show sampling noise but not shrinkage, so there are no tests; use alpha=0."
+_SHRUNK = "With a penalty, standard errors show sampling noise but not shrinkage, so tests need an alpha of 0."
 _OPEN = "A term without a standard error is constant, or collinear with others."
 _UNSEEN = f"Some terms have no standard error: {UNSEEN}."
 _WEIGHTED = "Weights count as inverse variances; the residual SD is that of a row of weight 1."

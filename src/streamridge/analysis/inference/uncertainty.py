@@ -17,16 +17,16 @@ _CLEAR_OF_NOISE = 10  # a squared error this many times its noise has a digit or
 _EXACT_FIT = 1e-24  # of the target's sum of squares: residuals under 1e-12 of its SD count as zero
 _LEAST_SHARE = 0.25  # of the clusters, whose whole number gives a test its degrees of freedom
 
-SELECTED = "l1 chose and shrank the coefficients; solve with features= and no l1"
+SELECTED = "l1 chose and shrank the coefficients; solve for only the features that it keeps, with no l1"
 DECAYED = "under decay only clustered errors can be had; learn with folds=41, say, and solve with errors='cluster'"
-BOUNDED = "some coefficients are held at their bound of zero; solve with features= for the others"
+BOUNDED = "some coefficients are held at their bound of zero; solve for only the other features"
 NO_SPARE_ROWS = "no residual degrees of freedom are left"
-BELOW_NOISE = "the residuals are smaller than the summary's rounding; learn with precision='extended'"
-BLURRED = "the features are too nearly collinear for the digits that were kept; learn with precision='extended'"
+BELOW_NOISE = "the residuals are smaller than the summary's rounding; learn in extended precision"
+BLURRED = "the features are too nearly collinear for the digits that were kept; learn in extended precision"
 UNSEEN = (
     "clustered errors cannot judge an estimate that rests on only one cluster or a few, or on rows that are fitted "
     "exactly; spread its rows over more clusters (if they have a period, by a prime number of folds, such as 41), "
-    "take a contrast of commoner levels, or use errors='classical'"
+    "take a contrast of commoner levels, or use classical errors"
 )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from streamridge.analysis.tuning.scores import mean_errors
 from streamridge.analysis.tuning.search import Search, default_alphas, default_l1s
-from streamridge.errors import InputError, NoDataError, PrecisionError
+from streamridge.errors import InputError, NoDataError, PrecisionError, Remedy
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
@@ -67,7 +67,7 @@ class Tuning:
         if not isinstance(index, int | np.integer) or not 0 <= index < len(names):
             raise InputError(f"target is {target!r}; expected one of {listed(names)}, or its position")
         if np.isnan(self.errors.reshape(-1, len(names))[:, index]).all():
-            raise NoDataError(f"target {names[index]!r} could not be scored; plot another, or update with more rows")
+            raise NoDataError(f"target {names[index]!r} could not be scored; plot another, or learn more rows")
         targets, folds = next(cohort for cohort in self._traced if index in cohort.targets)
         moments = Moments.total(folds)
         spreads = np.sqrt(np.abs(moments.squares[: moments.p]) / moments.weight)
@@ -132,11 +132,8 @@ def _errors(cohorts: list[Cohort], loans: Loans, search: Search, k: int) -> Floa
 
 def _lack_of_rows(target: int, cohorts: list[Cohort], schema: Schema) -> NoDataError:
     if any(target in targets and fold.weight > 0 for targets, folds in cohorts for fold in folds):
-        return NoDataError(
-            "only one fold has rows; cross-validation needs two. Learn more rows, of each key if there are keys, "
-            "or vary fold="
-        )
-    return NoDataError(f"no data to tune {schema.targets.names[target]!r} on; update with more rows")
+        return NoDataError("only one fold has rows; cross-validation needs two", remedy=Remedy.VARIED_FOLDS)
+    return NoDataError(f"no data to tune {schema.targets.names[target]!r} on", remedy=Remedy.MORE_ROWS)
 
 
 def tune(
@@ -172,7 +169,7 @@ def tune(
     if np.isnan(curves).all(axis=0).any():
         if not options.folds and by_size[-1].folds[0].effective_rows <= schema.p + objective.fit_intercept:
             raise NoDataError("too few rows: no alpha leaves a degree of freedom; try larger alphas, or learn more")
-        raise PrecisionError(f"the summary has too few digits to score any of these alphas; {largest.remedy}")
+        raise PrecisionError("the summary has too few digits to score any of these alphas", remedy=largest.remedy)
     best = np.nanargmin(curves, axis=0)
     best_alpha: Floats | float
     best_l1: Floats | float

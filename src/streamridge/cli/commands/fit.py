@@ -6,6 +6,7 @@ import sys
 from contextlib import nullcontext
 
 from streamridge import ClockError, NoDataError, StreamridgeError
+from streamridge.cli.advice import explained
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
 from streamridge.cli.learning import FileLearner
@@ -53,14 +54,16 @@ def _solve_and_save(ridge: Stream, question: FitQuestion, omissions: Omissions, 
     try:
         result = solve(ridge, question, options)
     except ClockError as error:
-        raise CommandError(f"{error} (nothing was saved)") from error
+        raise CommandError(f"{explained(error)} (nothing was saved)") from error
     except StreamridgeError as error:
         if isinstance(error, NoDataError) and not ridge.n_rows:
-            raise CommandError(f"there are no rows to fit: {omissions.in_short() or error}") from error
+            raise CommandError(f"there are no rows to fit: {omissions.in_short() or error.fault}") from error
         if not options.out or has_content(options.out):
             raise
         ridge.save(options.out)  # the pass may have taken hours, or have drained a pipe
-        raise CommandError(f"{error} (the rows are saved; try again with `streamridge show {options.out}`)") from error
+        raise CommandError(
+            f"{explained(error)} (the rows are saved; try again with `streamridge show {options.out}`)"
+        ) from error
     if options.out:
         ridge.save(options.out)
     return result

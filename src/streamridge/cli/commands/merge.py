@@ -42,7 +42,7 @@ def _merged(options: argparse.Namespace) -> Stream:
         try:
             merged.merge(other)  # type: ignore[arg-type]  # they are of one kind
         except MergeError as error:
-            raise CommandError(f"{refusal}: {error}") from error
+            raise CommandError(f"{refusal}: {error.fault}", remedy=error.remedy) from error
     return merged
 
 

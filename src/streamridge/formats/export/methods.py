@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamridge.errors import InputError
+from streamridge.errors import InputError, Remedy
 from streamridge.formats.checkpoint.settings import write_label
 from streamridge.formats.export.document import write_document
 from streamridge.formats.export.key_columns import key_columns
@@ -95,7 +95,7 @@ class KeyedExportable:
 
         number, parts = _target_number(self._schema, target), key_columns(self.keys)
         if not (keys := keys or self._schema.key_columns):
-            raise InputError("the model does not know which column holds the key; name it with keys=")
+            raise InputError("the model does not know which column holds the key", remedy=Remedy.KEY_COLUMN)
         names = [keys] if isinstance(keys, str) else list(keys)
         if len(names) != len(parts):
             raise InputError(f"keys names {listed(names)}; expected {len(parts)}: a column for each part of the key")
