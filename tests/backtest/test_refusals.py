@@ -48,7 +48,7 @@ def test_the_template_must_be_an_empty_model():
         (Backtest(StreamingRidge(), memories=[None, Decay(HOUR)]), {}, "time= is missing"),
         (Backtest(StreamingRidge()), {"time": [1, 2, 4, 3]}, "row 3: its time is before"),
         (Backtest(KeyedRidge(StreamingRidge(), 1)), {"time": [1, 2, 1, 2], "keys": [0, 0, 1, 1]}, "row 2: its time"),
-        (Backtest(StreamingRidge(memory=Decay(HOUR))), {"time": [1, 2, 3, 9e9]}, "row 3: the time is far"),
+        (Backtest(StreamingRidge(memory=Decay(HOUR))), {"time": [1, 2, 3, 9e9]}, "row 3: the time .* is far"),
         (Backtest(StreamingRidge()), {"y": [1, 2, np.inf, 3]}, "row 2: y is inf"),
         (Backtest(StreamingRidge()), {"y": [1, None, "many", 3]}, "row 2: y is 'many'"),
         (Backtest(StreamingRidge()), {"weights": [1, -1, 1, 1]}, "row 1: the weight"),

@@ -173,3 +173,69 @@ def test_rows_at_the_very_start_of_short_steps(start):
         ridge.update_one(X[row], Y[row], time=1_700_000_000_000 + start + 50 * row)
         first = max(0, row // 2 * 2 - 18)
         assert ridge.solve().n_rows == row + 1 - first
+
+
+@pytest.mark.parametrize("memory", [Decay(DAY), Window(10 * DAY, DAY)], ids=["decay", "window"])
+def test_a_device_that_is_nine_days_fast_is_refused_unless_max_skew_allows_it(memory):
+    now, ridge = wall.time(), StreamingRidge(memory=memory, on_invalid="skip")
+    ridge.update(X[:500], Y[:500], time=now - 1000 * np.arange(500))
+    [refusal] = ridge.update_one(X[0], Y[0], time=now + 9 * 86_400).refused
+    assert "max_skew" in refusal.reason
+    assert ridge.solve().n_rows == 500
+    assert ridge.update_one(X[0], Y[0], time=now + 80_000) == Receipt(1)
+    ridge = ridge.from_bytes(ridge.configure(max_skew=9 * DAY).to_bytes())
+    assert ridge.update_one(X[0], Y[0], time=now + 9 * 86_400) == Receipt(1)
+    assert ridge.configure(max_skew=0 * DAY).update_one(X[0], Y[0], time=now + 9 * 86_400 + 1).refused
+
+
+@pytest.mark.parametrize("skew", [60, -DAY, "1d"])
+def test_max_skew_is_a_timedelta(skew):
+    with pytest.raises(InputError, match=r"max_skew is .*timedelta"):
+        StreamingRidge(max_skew=skew)
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_three_rows_of_a_wrong_year_are_no_fit(memory, keyed):
+    (rows, targets), times = make_rows(5000, 2), START + np.arange(5000.0)
+    times[997:1000] = A_LATER_YEAR
+    model, keys = StreamingRidge(memory=memory), {"keys": "a"} if keyed else {}
+    model = KeyedRidge(model) if keyed else model
+    assert model.update(rows, targets, time=times, **keys).expired == 4000
+    for call in (model.solve, lambda: model.predict(rows[:2], **keys)):
+        with pytest.raises(ClockError, match="only 3 rows"):
+            call()
+
+
+@pytest.mark.parametrize("kind", ["folds", "missing targets"])
+def test_after_a_reset_a_replay_counts_each_row_once(memory, kind):
+    targets, times = np.column_stack([Y, -Y])[:1000], START + np.arange(1000.0)
+    targets[::2, 1] = np.nan if kind == "missing targets" else 0
+    ridge = StreamingRidge(memory=memory, folds=5 if kind == "folds" else None, on_invalid="skip")
+    ridge.update(X[:1000], targets, time=times, source="log", offsets=range(1000))
+    ridge.update_one(X[0], [1.0, 1.0], time=A_LATER_YEAR)
+    assert ridge.reset_clock(times[-1]) == 1001
+    assert repr(ridge).endswith(" 0 rows>")
+    ridge.reset_source("log")
+    ridge.update(X[:1000], targets, time=times, source="log", offsets=range(1000))
+    assert ridge.n_rows == ridge.solve().n_rows == 1000
+    expected = batch_fit(X[:1000], Y[:1000], weights=remembered(memory, times))
+    np.testing.assert_allclose(ridge.solve().coef[0], expected[0])
+
+
+def test_a_reset_within_a_window_gives_up_only_the_later_steps():
+    ridge, times = StreamingRidge(memory=Window(HOUR, HOUR / 6), folds=3), MONDAY + np.arange(3000.0)
+    ridge.update(X, Y, time=times)
+    assert ridge.reset_clock(times[2000]) == 1200
+    assert ridge.n_rows == 1800
+    assert_fit(ridge.solve(), batch_fit(X[:1800], Y[:1800]))
+
+
+@pytest.mark.parametrize("passed_on", ["kept", "loaded", "merged"])
+def test_a_stale_row_is_as_old_to_a_new_key_as_to_an_old_one(memory, passed_on):
+    keyed = KeyedRidge(StreamingRidge(memory=memory))
+    keyed.update(X[:9], Y[:9], keys="old", time=START)
+    keyed.advance_clock(START + 86_400)
+    keyed = {"kept": keyed, "loaded": keyed.from_bytes(keyed.to_bytes()), "merged": keyed.blank().merge(keyed)}[passed_on]
+    for key in ("old", "new"):
+        assert keyed.update_one(X[0], Y[0], key=key, time=START + 5) == Receipt(1, expired=1)
+        assert keyed[key].clock.timestamp() == START + 86_400

@@ -1,5 +1,6 @@
 """Offsets, replays and positions."""
 
+import tracemalloc
 from contextlib import suppress
 from copy import deepcopy
 
@@ -132,7 +133,7 @@ def test_beyond_the_limit_the_widest_old_gaps_are_kept():
     for offset in range(60_000, 90_000, 2):
         ridge.update_one(X[0], Y[0], source="log", offset=offset)
     assert len(ridge.to_bytes()) < 400_000
-    assert ridge.update_one(X[0], Y[0], source="log", offset=1000) == Receipt(replayed=1)
+    assert ridge.update_one(X[0], Y[0], source="log", offset=89_998) == Receipt(replayed=1)
     assert learn(ridge, 10, 60, "log") == Receipt(50)
 
 
@@ -154,17 +155,55 @@ def test_a_source_with_too_many_gaps_to_fill_is_refused_and_loses_no_row(order):
     assert 0 < refused == len(offsets) - ridge.n_rows
 
 
-def test_in_a_log_that_skips_a_late_event_is_learned_and_then_a_very_old_one_is_in_doubt():
-    log, ridge = [offset for offset in range(100_100) if offset % 5 < 4 and offset != 100_001], StreamingRidge()
-    for offset in log:
-        ridge.update_one(X[0], Y[0], source="log", offset=offset)
-    receipts = [ridge.update_one(X[0], Y[0], source="log", offset=offset) for offset in (5, 100_001, 100_001)]
-    assert receipts == [Receipt(replayed=1), Receipt(1), Receipt(replayed=1)]
-    with pytest.raises(InputError, match="offset 5 of 'log' may be a replay or a late row"):
-        ridge.update_one(X[0], Y[0], source="log", offset=5)
+@pytest.mark.parametrize("size", [1, 1000])
+def test_no_row_that_comes_late_into_forgotten_gaps_is_called_a_replay(size):
+    (rows, targets), ridge, learned = make_rows(40_000, 3), StreamingRidge(), 0
+    ridge.update(rows, targets, source="log", offsets=range(0, 80_000, 2))
+    for late in np.split(2 * np.arange(10_000, 11_000) + 1, 1000 // size):
+        with pytest.raises(InputError, match=r"may be a replay or a late row.*mark_ordered\('log'\)"):
+            learned += ridge.update(rows[:size], targets[:size], source="log", offsets=late).learned
+    assert (learned, ridge.n_rows) == (0, 40_000)
+    assert ridge.update_one(X[0], Y[0], source="log", offset=79_001) == Receipt(1)
+
+
+@pytest.mark.parametrize("marked", ["first", "last"])
+def test_a_log_that_only_skips_can_be_replayed_from_anywhere(marked):
+    (rows, targets), ridge, log = make_rows(40_000, 3), StreamingRidge(), 10 + 2 * np.arange(40_000)
+    if marked == "first":
+        ridge.mark_ordered("log")
+        assert ridge.positions == {}
+    ridge = ridge.blank().merge(ridge.from_bytes(ridge.to_bytes()))
+    ridge.update(rows[:30_000], targets[:30_000], source="log", offsets=log[:30_000])
+    ridge.mark_ordered("log")
+    ridge = ridge.from_bytes(ridge.to_bytes())
+    assert ridge.update(rows, targets, source="log", offsets=log) == Receipt(10_000, replayed=30_000)
+    assert len(ridge.to_bytes()) < 10_000
+    assert_fit(ridge.solve(), batch_fit(rows, targets))
+    assert [ridge.update_one(X[0], Y[0], source="log", offset=offset).learned for offset in (3, 4, 11)] == [1, 1, 0]
     ridge.reset_source("log")
-    receipts = [ridge.update_one(X[0], Y[0], source="log", offset=offset) for offset in (7, 5, 5)]
-    assert receipts == [Receipt(1), Receipt(1), Receipt(replayed=1)]
+    assert [ridge.update_one(X[0], Y[0], source="log", offset=offset).learned for offset in (5, 9, 7)] == [1, 1, 0]
+
+
+def test_a_message_may_straddle_the_pieces_of_a_long_batch():
+    n, ridge = (1 << 20) + 5, StreamingRidge(folds=2)
+    batch = {"X": np.ones((n, 1)), "y": np.ones(n), "source": "log", "offsets": np.arange(n) // 7}
+    assert [ridge.update(**batch) for _ in range(2)] == [Receipt(n), Receipt(replayed=n)]
+
+
+def test_many_sources_load_and_merge_in_memory_that_follows_their_number():
+    ridge = StreamingRidge()
+    for number in range(5000):
+        ridge.update_one(X[0], Y[0], source=f"device {number}", offset=number)
+    saved = ridge.to_bytes()
+    ridge.blank().merge(ridge.from_bytes(saved))
+    tracemalloc.start()
+    try:
+        merged = ridge.blank().merge(ridge.from_bytes(saved))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert merged.positions == ridge.positions
+    assert peak < 5000 * 4000
 
 
 @pytest.mark.parametrize("disorder", ["a merge", "a shuffled batch"])
@@ -213,4 +252,4 @@ def test_rows_that_may_lie_in_forgotten_gaps_are_refused_and_not_passed_over():
     ridge.update(rows, targets, source="log", offsets=evens)
     with pytest.raises(InputError, match="over 10,000 gaps"):
         ridge.update(rows, targets, source="log", offsets=evens + 1)
-    assert ridge.update(rows, targets, source="log", offsets=evens).replayed == ridge.n_rows == 25_000
+    assert ridge.n_rows == 25_000

@@ -20,9 +20,7 @@ ROUNDS = int(os.environ.get("STREAMRIDGE_ROUNDS", 1))
 @pytest.mark.parametrize("keys", KEYS)
 @pytest.mark.parametrize("memory", MEMORIES)
 @pytest.mark.parametrize("round_number", range(ROUNDS))
-def test_any_sequence_of_calls_gives_the_batch_fit(round_number, memory, keys, features, request):
-    if memory.startswith("time"):
-        request.applymarker(pytest.mark.xfail(reason="reset_clock and advance_clock do not yet follow the oracle"))
+def test_any_sequence_of_calls_gives_the_batch_fit(round_number, memory, keys, features):
     for game, (folds, k) in enumerate(product([None, 3], [1, 2])):
         setup = Setup(MEMORIES[memory], folds=folds, k=k, **KEYS[keys], **FEATURES[features])
         seed = [round_number, game, *f"{memory} {keys} {features}".encode()]

@@ -8,11 +8,12 @@ import numpy as np
 
 from streamridge.errors import InputError, Refusal
 from streamridge.inputs.delivery import Delivery, read_offsets
+from streamridge.inputs.encoding import invalid
 from streamridge.inputs.screening import Suspect
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.admitting import admit as kernel
-from streamridge.kernels.admitting.block import REPLAYED, SAME_MESSAGE
-from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
+from streamridge.kernels.admitting.block import ACCEPTED, REPLAYED, SAME_MESSAGE
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.learning.reading import Arguments, ConvertedRows, PlainRows, read_plain
 from streamridge.store import ledger as clocks
 from streamridge.store.admission import NO_INTEGERS, admit, learn_in_place
@@ -63,7 +64,7 @@ def update(state: State, scorer: Scorer, *given: Any) -> Receipt:
         seen = NO_SOURCE if source is None else state.positions.sources.get(source, NEW_SOURCE)
         now = 0.0 if time is None else clocks.wall_clock()
         need, learned, replayed, expired = kernel.admit(
-            state.ledger.books, stage.block, first, length, seen, NO_INTEGERS, now, True
+            state.ledger.books, state.store.cohort_of, stage.block, first, length, seen, NO_INTEGERS, now, True
         )
         receipt = _shared_receipt(learned, (), replayed, expired)
         if need != kernel.NOTHING or learned + replayed < length:
@@ -140,7 +141,7 @@ def _learn_pieces(
                 raise Suspect
             refused += rows.refusals()
         if own.learned and not is_staged:
-            has_gaps = screened and not (np.abs(rows.block.values[rows.verdicts == 0]) < LARGEST_VALUE).all()
+            has_gaps = screened and bool(invalid(rows.block.values[rows.verdicts == ACCEPTED]).any())
             learn_in_place(state, rows.batch, rows.block, own.learned, has_gaps, screened)
         tally += own
         if offsets is not None:

@@ -1,4 +1,4 @@
-"""From the arguments of an update to a block. Few rows are copied to the end of a stage, and many stay where they lie."""
+"""From the arguments of an update to a block. Few rows are copied onto a stage, and many stay where they lie."""
 
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime
@@ -81,7 +81,7 @@ def _with_gaps_as_nan(y: Any, targets: Names) -> Any:
 
 
 def read_plain(state: State, given: tuple[Any, ...]) -> tuple[Stage | None, int, int]:
-    """Read `Arguments` that are plain objects, or quick to make so. Returns the stage, its first new row, and their count.
+    """Read `Arguments` that are plain objects, or quick to make so. Returns the stage, their place and their count.
 
     The stage is None if they are many, or for `ConvertedRows` to read.
     """

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from streamridge.errors import ClockError, NoDataError, SolverError, StreamridgeError
+from streamridge.errors import ClockError, NoDataError, Remedy, SolverError, StreamridgeError
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.admitting.ledger import MANY_EXPIRED, POOL
 from streamridge.kernels.codegen.compiler import address_of_compiled

@@ -9,9 +9,10 @@ import numpy as np
 
 from streamridge.errors import Refusal
 from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.encoding import invalid
 from streamridge.inputs.screening import LISTED_IN_ERRORS, Fault, invalid_rows_error
 from streamridge.kernels.admitting import admit as kernel
-from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE, BY_ROW_NUMBER, NEW_LEVEL, REPLAYED, Block
+from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE, BY_ROW_NUMBER, NEW_LEVEL, Block
 from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.store import ledger as clocks
@@ -67,7 +68,10 @@ def admit(state: State, reading: Reading, source: str | None, need: int = _UNTRI
         if need == kernel.ROOM_FOR_LABELS:
             reading.add_labels((reading.verdicts <= NEW_LEVEL).nonzero()[0])
         block, first, length = reading.block, reading.first, reading.length
-        offsets = NO_SOURCE
+        if need == kernel.ROOM_FOR_GAPS:
+            targets = block.values[first : first + length, block.first_target :][:, : block.targets]
+            state.store.make_room_for_gaps(~invalid(targets[reading.verdicts == ACCEPTED]), journal)
+        offsets, cohort_of = NO_SOURCE, state.store.cohort_of if state.has_columns else NO_INTEGERS
         if source is not None:
             if need == kernel.CERTAIN_OFFSETS:
                 raise positions.doubt(source)
@@ -82,7 +86,9 @@ def admit(state: State, reading: Reading, source: str | None, need: int = _UNTRI
             state.ledger.keep(np.array([POOL]), journal)
         journal.keep(block.status, slice(None))
 
-        need, *tally = kernel.admit(state.ledger.books, block, first, length, offsets, order, clocks.wall_clock(), True)
+        need, *tally = kernel.admit(
+            state.ledger.books, cohort_of, block, first, length, offsets, order, clocks.wall_clock(), True
+        )
         if need == kernel.NOTHING:
             if source is not None:
                 positions.limit_gaps(source, journal)
@@ -132,18 +138,17 @@ def learn_in_place(state: State, batch: Batch, block: Block, learned: int, has_g
 def judge(ledger: Ledger, block: Block, now: float | None = None) -> None:
     """Give the rows of a block in place their verdicts, and change nothing else. `now` stands for the wall clock."""
     now = clocks.wall_clock() if now is None else now
-    kernel.admit(ledger.books, block, 0, len(block.verdicts), NO_SOURCE, NO_INTEGERS, now, False)
+    kernel.admit(ledger.books, NO_INTEGERS, block, 0, len(block.verdicts), NO_SOURCE, NO_INTEGERS, now, False)
 
 
 def learn_judged(state: State, batch: Batch, has_gaps: bool) -> None:
-    """A step that counts and sums the chosen rows of a batch, which were found valid earlier."""
+    """A step that counts and sums rows which were found valid earlier."""
     rows, ledger = batch.rows, state.ledger
     block = block_in_place(state, rows, by_row=has_gaps)
-    if rows.chosen is not None:
-        block.verdicts[:] = REPLAYED
-        block.verdicts[rows.chosen] = ACCEPTED
-    ledger.keep(ONLY_KEY if rows.keys is None else np.append(rows.picked(rows.keys), POOL), state.journal)
-    need, learned, *_ = kernel.admit(ledger.books, block, 0, rows.length, NO_SOURCE, NO_INTEGERS, np.inf, True)
+    ledger.keep(ONLY_KEY if rows.keys is None else np.append(rows.keys, POOL), state.journal)
+    need, learned, *_ = kernel.admit(
+        ledger.books, NO_INTEGERS, block, 0, rows.length, NO_SOURCE, NO_INTEGERS, np.inf, True
+    )
     assert need == kernel.NOTHING and learned == rows.count
     batch = batch.placed(state.store.places, state.store.complete.shape.p)
     learn_in_place(state, batch, block, learned, has_gaps, screened=True)

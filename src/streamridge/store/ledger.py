@@ -76,6 +76,10 @@ class Ledger:
         return int(self.books.timeline["refused"][0])
 
     @property
+    def folds_given(self) -> bool:
+        return bool(self.books.timeline["folds_given"][0])
+
+    @property
     def advanced_to(self) -> float:
         return float(self.books.timeline["advanced_to"][0])
 
@@ -134,9 +138,11 @@ class Ledger:
         kernels.add_accounts(self.books, keys, theirs.copy())
         self.books.timeline["clock"] = max(self._guarding_clock, clock)
 
-    def add_refused(self, rows: int, journal: Journal) -> None:
+    def add_history(self, refused: int, folds_given: bool, journal: Journal) -> None:
+        """Take on what else another ledger knows of its rows."""
         journal.keep(self.books.timeline, _EVERYTHING)
-        self.books.timeline["refused"] += rows
+        self.books.timeline["refused"] += refused
+        self.books.timeline["folds_given"] |= folds_given
 
     def touch(self, keys: Integers, journal: Journal) -> None:
         """Make whatever was derived from these keys stale."""

@@ -14,7 +14,7 @@ def merge(state: State, other: State) -> None:
     """Add the rows of a `copy`, which is used up."""
     _check_merge(state, other)
     state.positions.merge(other.positions, state.journal)
-    state.ledger.add_refused(other.ledger.n_refused, state.journal)
+    state.ledger.add_history(other.ledger.n_refused, other.ledger.folds_given, state.journal)
     state.journal.set(state, metadata=other.metadata | state.metadata)
     if (advanced_to := max(state.ledger.advanced_to, other.ledger.advanced_to)) > -np.inf:
         for side in (state, other):

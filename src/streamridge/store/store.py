@@ -165,7 +165,7 @@ class Store:
 
     def track_errors(self, journal: Journal) -> None:
         for target in range(self.k):
-            self._bank((target,), True, journal)
+            self._error_bank(target, journal)
 
     def learn_errors(self, rows: Rows, errors: Floats, journal: Journal) -> None:
         """Add the sizes of the errors, (rows, targets), on rows that were counted by row. NaN is no error."""

@@ -55,7 +55,7 @@ class Examples(NamedTuple):
             parts = [part._replace(weights=np.ones(part.length)) if part.weights is None else part for part in parts]
         return Examples._make(None if pair[0] is None else np.concatenate(pair) for pair in zip(*parts, strict=True))
 
-    def batch(self, chosen: Integers, timed: bool) -> Batch:
+    def batch(self, chosen: Integers | None, timed: bool) -> Batch:
         rows = Rows(self.length, self.weights, self.times if timed else None, keys=self.keys, chosen=chosen)
         return Batch([self.features], None, [self.targets], rows)
 

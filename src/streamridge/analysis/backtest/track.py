@@ -169,5 +169,5 @@ def take_in(state: State, examples: Examples, rows: Integers) -> None:
 def learn(state: State, examples: Examples, rows: Integers) -> None:
     """Learn some labelled rows, in this order, as `update` would."""
     if len(rows):
-        batch, has_gaps = examples.batch(rows, state.ledger.timed), _has_gaps(examples, rows)
+        batch, has_gaps = examples.taken(rows).batch(None, state.ledger.timed), _has_gaps(examples, rows)
         state.atomically(learn_judged, state, batch, has_gaps)

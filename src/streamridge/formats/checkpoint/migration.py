@@ -39,7 +39,7 @@ def upgraded(contents: Contents) -> Contents:
 
 def _from_format_2(manifest: dict[str, Any], arrays: Arrays) -> None:
     if manifest["kind"] in ("stream", "keyed"):
-        manifest |= {"ordered": [], "advanced_to": None}
+        manifest |= {"ordered": [], "advanced_to": None, "folds_given": False}
     if manifest["kind"] == "keyed" and manifest["schema"] is not None:
         _catch_up_with_records(manifest, arrays)
 
@@ -137,7 +137,7 @@ def learn_leftovers(state: State, arrays: Arrays, numbers: Integers) -> None:
             batch = _read_batch(prefix, arrays, numbers, state)
             judge(state.ledger, block := block_in_place(state, batch.rows, by_row=False))
             if prefix == "held" and block.verdicts.any():
-                state.ledger.add_refused(1, state.journal)
+                state.ledger.add_history(1, False, state.journal)
             else:
                 learn_judged(state, batch, has_gaps=not batch.present_targets().all())
     if "error_sums" in arrays and state.n_rows:

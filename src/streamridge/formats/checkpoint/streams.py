@@ -49,6 +49,7 @@ def write_state(state: State, archive: Archive) -> None:
         "ordered": list(filter(positions.is_ordered, sources)),
         "closed_below": {source: offset for source in sources if (offset := positions.forgotten_below(source))},
         "n_refused": state.ledger.n_refused,
+        "folds_given": state.ledger.folds_given,
         "advanced_to": None if state.ledger.advanced_to == -np.inf else state.ledger.advanced_to,
         "clock": None if state.ledger.clock == -np.inf else state.ledger.clock,
         "metadata": _as_json(state.metadata),
@@ -93,7 +94,7 @@ def read_state(contents: Contents) -> State:
 
 def _read_positions_and_rows(state: State, contents: Contents) -> None:
     manifest, arrays = contents
-    state.ledger.add_refused(int(manifest["n_refused"]), state.journal)
+    state.ledger.add_history(int(manifest["n_refused"]), bool(manifest["folds_given"]), state.journal)
     ordered = set(manifest["ordered"])
     for source, stored in manifest["positions"].items():
         ranges = np.array(stored, np.int64).reshape(len(stored), 2)

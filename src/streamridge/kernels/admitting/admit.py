@@ -40,7 +40,7 @@ from streamridge.kernels.columns import Integers, invalid_lanes
 from streamridge.kernels.stage import COUNT, GAPS, WEIGHTED, are_valid
 from streamridge.kernels.summing.weights import survey
 
-NOTHING, VALID_ROWS, CERTAIN_OFFSETS, SORTED_OFFSETS, ROOM_FOR_RANGES, ROOM_FOR_LABELS = range(6)
+NOTHING, VALID_ROWS, CERTAIN_OFFSETS, SORTED_OFFSETS, ROOM_FOR_RANGES, ROOM_FOR_LABELS, ROOM_FOR_GAPS = range(7)
 """What `admit` needs before it can go on."""
 
 
@@ -160,6 +160,21 @@ def _tally(block: Block, first: int, stop: int) -> tuple[int, int, bool]:
 
 
 @helper
+def _suit_cohorts(block: Block, first: int, stop: int, cohort_of: Integers) -> bool:
+    """Whether each accepted row that lacks a target has, of each cohort, all the targets or none."""
+    for row in range(first, stop):
+        lacking = strays = 0
+        for target in range(block.targets):
+            leader = cohort_of[target]
+            is_lacking = invalid_lanes(block.values[row, block.first_target + target])
+            lacking += is_lacking
+            strays += is_lacking != (leader < 0 or invalid_lanes(block.values[row, block.first_target + leader]))
+        if lacking and strays and block.verdicts[row] == ACCEPTED:
+            return False
+    return True
+
+
+@helper
 def _count_rows(books: Books, block: Block, first: int, stop: int) -> int:
     """Enter each accepted row in its key's account, and in the pool's. Returns how many had expired."""
     timeline, expired = books.timeline[0], 0
@@ -168,6 +183,7 @@ def _count_rows(books: Books, block: Block, first: int, stop: int) -> int:
             account = books.accounts[block.keys[row] if len(block.keys) else 0]
             if len(block.folds):
                 label = block.folds[row]
+                timeline.folds_given |= label != BY_ROW_NUMBER
                 block.folds[row] = fold_of(timeline, account.rows if label == BY_ROW_NUMBER else label)
             time = block.positions[row] if timeline.timed else 0.0
             position, is_expired = count_row(timeline, account, time)
@@ -192,7 +208,7 @@ def _move_row(block: Block, source: int, target: int) -> None:
 
 @helper
 def _keep_on_stage(timeline: Timeline, block: Block, first: int, stop: int) -> None:
-    """Close up the accepted rows. The pool gets a copy of each in the same fold, or it would lend held-out rows back."""
+    """Close up the accepted rows. The pool gets a copy of each in its fold, or it would lend held-out rows back."""
     kept = first
     for row in range(first, stop):
         if block.verdicts[row] == ACCEPTED:
@@ -211,7 +227,15 @@ def _keep_on_stage(timeline: Timeline, block: Block, first: int, stop: int) -> N
 
 @direct_kernel
 def admit(
-    books: Books, block: Block, first: int, length: int, source: Source, order: Integers, now: float, enters: bool
+    books: Books,
+    cohort_of: Integers,
+    block: Block,
+    first: int,
+    length: int,
+    source: Source,
+    order: Integers,
+    now: float,
+    enters: bool,
 ) -> tuple[int, int, int, int]:
     """Judge `length` rows from `first` on. If it `enters` them, it covers their offsets, counts them and stages them.
 
@@ -245,6 +269,8 @@ def admit(
         need = VALID_ROWS
     elif has_new_label:
         need = ROOM_FOR_LABELS
+    elif has_gaps and len(block.status) and not _suit_cohorts(block, first, stop, cohort_of):
+        need = ROOM_FOR_GAPS
     if need != NOTHING or not enters:
         return need, learned, replayed, 0
 

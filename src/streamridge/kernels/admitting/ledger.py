@@ -45,6 +45,7 @@ TIMELINE = np.dtype(
         ("advanced_to", np.float64),  # by `advance_clock`: no key's clock is earlier, not even a new key's
         ("rows", np.int64),  # of all the keys
         ("refused", np.int64),
+        ("folds_given", np.int64),  # whether any row came with a label for its fold
         ("skew", np.float64),  # how far a time may be ahead
         ("skips_invalid", np.int64),
         ("lends", np.int64),  # whether the POOL learns every row
