@@ -149,7 +149,9 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
         return len(self.keys)
 
     def _write(self, archive: Archive) -> None:
-        archive.finish(with_provenance(write_table(self._schema, self._options, self.keys, self._lines), self._provenance))
+        archive.finish(
+            with_provenance(write_table(self._schema, self._options, self.keys, self._lines), self._provenance)
+        )
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:

@@ -50,9 +50,11 @@ class SharedModel(KeyedModel, Results):
         )
 
     def _write(self, archive: Archive) -> None:
-        archive.finish(with_provenance(
-            write_shared(self._schema, self._options, self.keys, self._lines, self._cohorts), self._provenance
-        ))
+        archive.finish(
+            with_provenance(
+                write_shared(self._schema, self._options, self.keys, self._lines, self._cohorts), self._provenance
+            )
+        )
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:

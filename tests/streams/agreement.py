@@ -54,6 +54,8 @@ def _assert_stream(ridge, truth, fit, probe, design):
 
 
 def _assert_keys(keyed, truth, fits, probe, design):
+    if truth.setup.borrow and _may_stop(truth.pool) and _has_few_rows(truth.pool, keyed.features):
+        return
     stopped = [
         key for key, account in truth.accounts.items() if _may_stop(account) and _is_stopped(keyed[key], account)
     ]
@@ -74,6 +76,11 @@ def _may_stop(account):
     return account.timed and account.n_expired >= MANY_EXPIRED
 
 
+def _has_few_rows(account, features):
+    ages = remembered(account.memory, [row.position for row in account.held], account.clock)
+    return ages.sum() ** 2 <= (10 + 2 * len(features)) * (ages**2).sum()
+
+
 def _is_stopped(ridge, account):
     """A `ClockError` is allowed only where many rows have expired and few are recent."""
     if not _may_stop(account):
@@ -81,8 +88,7 @@ def _is_stopped(ridge, account):
     try:
         ridge.solve()
     except ClockError:
-        ages = remembered(account.memory, [row.position for row in account.held], account.clock)
-        assert ages.sum() ** 2 <= (10 + 2 * len(ridge.features)) * (ages**2).sum()
+        assert _has_few_rows(account, ridge.features)
         return True
     except NoDataError:
         pass

@@ -235,7 +235,9 @@ def test_a_stale_row_is_as_old_to_a_new_key_as_to_an_old_one(memory, passed_on):
     keyed = KeyedRidge(StreamingRidge(memory=memory))
     keyed.update(X[:9], Y[:9], keys="old", time=START)
     keyed.advance_clock(START + 86_400)
-    keyed = {"kept": keyed, "loaded": keyed.from_bytes(keyed.to_bytes()), "merged": keyed.blank().merge(keyed)}[passed_on]
+    keyed = {"kept": keyed, "loaded": keyed.from_bytes(keyed.to_bytes()), "merged": keyed.blank().merge(keyed)}[
+        passed_on
+    ]
     for key in ("old", "new"):
         assert keyed.update_one(X[0], Y[0], key=key, time=START + 5) == Receipt(1, expired=1)
         assert keyed[key].clock.timestamp() == START + 86_400

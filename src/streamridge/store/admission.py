@@ -81,7 +81,7 @@ def admit(state: State, reading: Reading, source: str | None, need: int = _UNTRI
                 positions.make_room(source, length, journal)
             positions.keep(source, journal)
             offsets = positions.sources.get(source, NEW_SOURCE)
-        state.ledger.keep(ONLY_KEY if state.keys is None else block.keys[first : first + length], journal)
+        state.ledger.keep(ONLY_KEY if state.keys is None else block.keys[first : first + length].copy(), journal)
         if state.borrow:
             state.ledger.keep(np.array([POOL]), journal)
         journal.keep(block.status, slice(None))

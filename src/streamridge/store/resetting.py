@@ -9,21 +9,22 @@ from streamridge.store.store import Store
 
 
 def give_up_later_rows(store: Store, keys: Integers, time: float, journal: Journal) -> Integers:
-    """Returns how many rows each of these keys gives up. One that keeps none starts afresh, and gives up its count.
+    """Returns how many rows each of these keys gives up. One that is left with none gives up its whole count.
 
     A summary cannot be split, so a window's step goes whole, and so does all that a key has under decay. It goes from
     every fold and bank, or a replay would count twice the rows that happened to share a slot with no later one.
     """
     ledger, before = store.ledger, _rows_held(store, keys)
     slots, live = ledger.slots_of(keys), [bank.live_slots(keys) for bank in store.banks]
-    spoiled_steps = np.concatenate(
+    spoiled = np.concatenate(
         [own[bank.records.field("newest")[own] > time] for bank, own in zip(store.banks, live, strict=True)]
     )
     for bank, own in zip(store.banks, live, strict=True):
-        kept = own[~np.isin(own // ledger.folds, spoiled_steps // ledger.folds)]
+        kept = own[~np.isin(own // ledger.folds, spoiled // ledger.folds)]
         bank.clear(np.setdiff1d(slots, kept), journal)  # steps that have left the window do not come back
     after = _rows_held(store, keys)
-    return np.where(after.any(axis=0), (before - after).max(axis=0), ledger.accounts["rows"][keys])
+    starts_afresh = np.isin(keys, spoiled // ledger.slots_per_key) & ~after.any(axis=0)
+    return np.where(starts_afresh, ledger.accounts["rows"][keys], (before - after).max(axis=0))
 
 
 def _rows_held(store: Store, keys: Integers) -> Integers:

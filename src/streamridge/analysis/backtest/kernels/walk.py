@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from streamridge.analysis.backtest.kernels.answering import Asked, Desk, Feed, Output, answer, desk_at
 from streamridge.analysis.backtest.kernels.lanes import walk_in_lanes
-from streamridge.kernels.admitting.ledger import Books, count_row
+from streamridge.kernels.admitting.ledger import POOL, Books, count_row
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import at, claim, load_integer, load_scalar, smaller, store
@@ -16,7 +16,7 @@ from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import borrow_from, copy, hold_one_row
 from streamridge.kernels.record import Record, record_at
 from streamridge.kernels.solving.stacks import gather
-from streamridge.kernels.storing.slots import ALL_FOLDS, POOL, Slots, add_row, total_of
+from streamridge.kernels.storing.slots import ALL_FOLDS, Slots, add_row, total_of
 
 _ROW, _POOLED, _FIRST_TOTAL = range(3)
 SPARE_RECORDS = _FIRST_TOTAL + LANES
