@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamridge.errors import PrecisionError, Remedy, SolverError
+from streamridge.errors import PrecisionError, SolverError
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import padded
