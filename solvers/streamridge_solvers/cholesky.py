@@ -77,6 +77,7 @@ class Cholesky:
 
     name = "cholesky"
     nonnegative = False
+    keeps_factor = True
     stack_method = StackMethod(_factorise, _substitute)
 
     def solve(self, problem: Problem) -> Solution:

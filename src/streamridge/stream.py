@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from streamridge.analysis.inference.intervals import Interval
 from streamridge.analysis.tuning import L1s, Tuning, tune
 from streamridge.errors import ClockError, NoDataError, SolverError
+from streamridge.formats.provenance import Provenance
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import read_features
 from streamridge.kernels.columns import Floats
@@ -152,8 +153,13 @@ class StreamingRidge(Learner):
         whole = self._whole()
         with whole._state.lock:
             if features is None and l1 is _NO_L1 and errors == "classical":
-                return whole._solved(alpha, solver)
-            return whole._solved_specially(alpha, solver, features, l1, is_clustered(errors))
+                model = whole._solved(alpha, solver)
+            else:
+                model = whole._solved_specially(alpha, solver, features, l1, is_clustered(errors))
+            stamped = model._with_provenance(Provenance.of(whole._state))
+            if whole._model() is model:
+                whole._model = weakref.ref(stamped)
+            return stamped
 
     def _solved_specially(
         self, alpha: ArrayLike | None, solver: str | Solver | None, features: Any, l1: ArrayLike, clustered: bool

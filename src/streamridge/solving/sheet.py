@@ -1,7 +1,8 @@
 """The answer sheet: each key's latest fit, stamped with the version of the key that it was made from.
 
 Stale keys are solved side by side if the solver has a `stack_method`. Any that this leaves, and all of them under
-another solver, are solved alone.
+another solver, are solved alone. A key that is asked for after every row or few is given a factor to keep, which then
+answers for it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,6 +18,8 @@ from streamridge.kernels.codegen.emit import ViewType, int64, vector
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predicting.predict import DEFERRED, FAILED, NO_DATA, SOLVED, make_plans, read_plans
 from streamridge.kernels.solving.equations import Objective
+from streamridge.kernels.solving.kept import ANSWERED, UNANSWERED, Kept, carry
+from streamridge.kernels.solving.kept_sd import predict_sd
 from streamridge.kernels.solving.stacks import Question, solve_keys
 from streamridge.kernels.solving.ties import MOST_TIES
 from streamridge.kernels.solving.verdict import INTERCEPT
@@ -24,6 +27,8 @@ from streamridge.kernels.storing.gaps import mark_holders
 from streamridge.kernels.storing.slots import ALL_FOLDS
 from streamridge.options import Options
 from streamridge.plugin import Solver, StackMethod, find_solver
+from streamridge.solving import keeping
+from streamridge.solving.asking import is_bounded
 from streamridge.solving.cohorts import ALL_FORGOTTEN, CohortFit, Lines, fit_cohorts
 from streamridge.solving.fit import Fit
 from streamridge.solving.inverse import probes
@@ -41,6 +46,9 @@ from streamridge.store.state import State
 from streamridge.store.store import Store
 
 _FEW_KEYS = 4
+_SOLVES_BEFORE_KEEPING = 4  # a model that is asked less often need not compile for it
+_WIDEST_STACKED_EVENT = 32  # beyond, no stack method is near a kept factor
+_NO_KEYS: Integers = np.empty(0, np.int64)
 
 
 @cache
@@ -124,9 +132,11 @@ class Sheet:
         self.answers = new_answers(0, schema.p, schema.k)
         self.failures: dict[int, StreamridgeError] = {}
         """Why each key that FAILED did."""
-        self._kept_banks: list[CohortBank] = []
-        self._kept_for: list[Bank] | None = None
+        self._cohort_room: list[CohortBank] = []
+        self._cohort_room_for: list[Bank] | None = None
         """The store's partial banks, when those were made."""
+        self._kept: Kept | None = None
+        self._solves, self._wants_sd = 0, False
 
     def _make_room(self) -> None:
         old, capacity = self.answers, len(self._store.ledger.books.accounts)
@@ -135,6 +145,9 @@ class Sheet:
             for grown, array in zip(new, old, strict=True):
                 grown[: len(array)] = array
             self.answers = new
+            if self._kept is not None:
+                self._disown(self._kept.tallies["key"])
+                self._kept, self._solves = None, 0
 
     def _have_gaps(self, keys: Integers) -> np.ndarray:
         """Whether each key's fit takes in rows that lack some target, and so are not in the `complete` bank."""
@@ -158,18 +171,88 @@ class Sheet:
         return not solve_keys(slots, books, question, self._places, self.answers, keys, thread_scratch().address, False)
 
     def flush(self) -> None:
+        """Sum the staged rows, once the kept factors have seen them."""
+        state = self._state
+        if self._kept is not None:
+            carry(self._kept, state.ledger.books, state.feeder.stage.arrays, self.answers, _NO_KEYS)
+        self._empty_stage()
+
+    def _empty_stage(self) -> None:
         self._state.flush()
+        if self._kept is not None:
+            self._kept.cursor[0] = 0  # not before, or an interrupt would have rows seen twice
 
     def answer(self, keys: Integers) -> bool:
         """Get these keys' plans ready to predict by, and return whether all of them are SOLVED."""
+        state, wanting = self._state, UNANSWERED
+        books = state.ledger.books
+        if len(self.answers.stamps) < len(books.accounts):
+            self._make_room()
+        if (kept := self._kept) is not None:
+            if (wanting := carry(kept, books, state.feeder.stage.arrays, self.answers, keys)) == ANSWERED:
+                return True
+        else:
+            self._solves += 1
+            if self._solves == _SOLVES_BEFORE_KEEPING and self._can_keep():
+                self._kept = self._new_room()
+        self._empty_stage()
+        all_solved = self._refresh(keys)
+        if wanting != UNANSWERED:
+            self._keep(wanting)
+        return all_solved
+
+    def sd(self, key: int, features: Floats) -> Floats | None:
+        """After `answer`, each target's SD at one row's features, (p,). None where it takes a whole model to tell."""
+        if self._kept is None:
+            if not self._can_keep(for_sd=True):
+                return None
+            self._kept = self._new_room()
+        kept, version, out = self._kept, self._store.ledger.version(key), np.empty(self.schema.k)
+        if predict_sd(kept, key, version, features, out):
+            return out
+        if not keeping.is_due_for_sd(kept, key, version):
+            return None
+        self._wants_sd = True
         self.flush()
-        return self.refresh(keys)
+        self.refresh(np.array([key]))
+        self._keep(key)
+        return out if predict_sd(kept, key, version, features, out) else None
+
+    def _can_keep(self, for_sd: bool = False) -> bool:
+        """A solver with a stack method runs that at each event of a narrow model, unless it says otherwise."""
+        solver, alphas = first_solver(self.options), self.schema.alphas(self.options.alpha)
+        if self._store.borrow or is_bounded(solver) or min(alphas) != max(alphas):
+            return False
+        is_stacked = self._question is not None and self.schema.p <= _WIDEST_STACKED_EVENT
+        return for_sd or not is_stacked or getattr(solver, "keeps_factor", False)
+
+    def _new_room(self) -> Kept:
+        return keeping.new_room(self._store, self.objective, self.schema.alphas(self.options.alpha)[0])
+
+    def _keep(self, key: int) -> None:
+        """Start a factor for a key that is up to date."""
+        kept, store, answers = self._kept, self._store, self.answers
+        assert kept is not None
+        evicted = kept.tallies["key"].item(key % len(kept.tallies))
+        if evicted != key:
+            self._disown(np.array([evicted]))
+        cohorts = store.cohorts(key) if answers.stamps["state"][key] == SOLVED else []
+        moments = cohorts[0].folds[0] if len(cohorts) == 1 else None
+        coef = read_plans(answers.plans[key : key + 1], self.schema.p, self.schema.k)[2][0]
+        keeping.start(kept, key, store.ledger.accounts[key], moments, coef, self._wants_sd)
+
+    def _disown(self, keys: Integers) -> None:
+        """Make stale any answers that came from kept factors."""
+        if self._kept is not None:
+            self.answers.stamps["version"][keeping.holders(self._kept, keys)] = -1
 
     def fit(self, keys: Integers) -> list[CohortFit]:
         """A stream's fits, with the moments that their statistics need."""
         key = keys.item()
+        self._disown(keys)
         method = getattr(first_solver(self.options), "stack_method", None)
-        if getattr(method, "iterates", False) or not self._solve_stacked(keys):  # a stack counts no iterations
+        needs_iterations = getattr(method, "iterates", False)  # a stack counts none
+        if needs_iterations or self._latest_fits[0] == self._store.ledger.version(key) or not self._solve_stacked(keys):
             return self._fit_alone(key)
         cohorts = self._store.cohorts(key)
         alphas, name = self.schema.alphas(self.options.alpha), first_solver(self.options).name
@@ -182,7 +265,11 @@ class Sheet:
         return fits
 
     def refresh(self, keys: Integers) -> bool:
-        """Bring any number of keys up to date, and return whether all of them are SOLVED."""
+        """Answer any number of keys from the summary, and return whether all of them are SOLVED."""
+        self._disown(keys)
+        return self._refresh(keys)
+
+    def _refresh(self, keys: Integers) -> bool:
         if len(keys) * self._work_per_key < 2 * WORK_PER_THREAD and self._solve_stacked(keys):
             return True
         self._make_room()
@@ -224,10 +311,10 @@ class Sheet:
         assert question is not None
         if keys > _FEW_KEYS:
             return (CohortBank(store, *cohort, question, keys) for cohort in store.cohort_banks())
-        if self._kept_for != (partial := list(store.partial.values())):
-            self._kept_banks = [CohortBank(store, *cohort, question, _FEW_KEYS) for cohort in store.cohort_banks()]
-            self._kept_for = partial
-        return self._kept_banks
+        if self._cohort_room_for != (partial := list(store.partial.values())):
+            self._cohort_room = [CohortBank(store, *cohort, question, _FEW_KEYS) for cohort in store.cohort_banks()]
+            self._cohort_room_for = partial
+        return self._cohort_room
 
     def _solve_by_cohort(self, keys: Integers) -> None:
         """For keys that are DEFERRED. One whose clock may have stopped stays so."""
@@ -254,7 +341,7 @@ class Sheet:
         """Let the stacks solve problems that are collinear as this one was."""
         if self._question and 0 in fit.alpha and 0 < len(fit.system.nulls) <= MOST_TIES:
             self._question = self._question._replace(nulls=np.ascontiguousarray(fit.system.nulls))
-            self._store_question, self._kept_for = _in_store_columns(self._question, self._store), None
+            self._store_question, self._cohort_room_for = _in_store_columns(self._question, self._store), None
 
     def _solve_alone(self, key: int) -> None:
         try:

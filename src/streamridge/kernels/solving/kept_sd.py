@@ -1,0 +1,90 @@
+"""The SD of one prediction, from a kept factor, by the formulas of `statistics`."""
+
+import numpy as np
+
+from streamridge.kernels.codegen.compiler import direct_kernel, helper
+from streamridge.kernels.codegen.pairs import HIGH
+from streamridge.kernels.codegen.simd import at, larger, magnitude, smaller, square_root, squared
+from streamridge.kernels.columns import Floats
+from streamridge.kernels.record import record_at
+from streamridge.kernels.solving.cholesky import dot, substitute
+from streamridge.kernels.solving.kept import (
+    COEF,
+    HELD,
+    PENALTY,
+    ROUNDOFF,
+    ROW,
+    SCALES,
+    SPARE,
+    SQUARED_ERRORS,
+    SQUARED_MISSES,
+    STEP,
+    Kept,
+    Tally,
+    offset_of,
+)
+from streamridge.kernels.solving.statistics import OPEN_VARIANCE, RESIDUAL_DF, UNIT, judge_residuals
+from streamridge.kernels.solving.verdict import GOOD_ENOUGH, PROMISED_ERROR
+
+_MOST_STEPS = 16
+
+
+@helper
+def _leverage(tally: Tally, factor: Floats, vectors: Floats, p: int) -> float:
+    """d' A^-1 d for the d in ROW, as a series in the gap between the two penalties. NaN if it does not converge."""
+    pull, u, leverage = vectors[ROW], vectors[STEP], 0.0
+    for _ in range(_MOST_STEPS):
+        for j in range(p):
+            u[j] = pull[j] * (1 / tally.fade)
+        substitute(factor, p, at(u))
+        leverage += dot(at(pull), at(u), p)
+        last_term = 0.0
+        for j in range(p):
+            pull[j] = (vectors[PENALTY, j] - tally.fade * vectors[HELD, j]) * u[j]
+            last_term += magnitude(pull[j] * u[j])
+        leverage -= dot(at(pull), at(u), p)
+        if last_term <= GOOD_ENOUGH * leverage:
+            return leverage
+    return np.nan
+
+
+@helper
+def _shrinkage(tally: Tally, vectors: Floats, p: int) -> tuple[float, float]:
+    """The degrees of freedom that the true penalty takes away, and how far that figure may be off.
+
+    With g for the eigenvalues of (L'L)^-1 held, it is the sum of g / (fade + (1 - fade) g). Their first two moments
+    give all of that but a term in the third, which is bounded as no g exceeds 1.
+    """
+    first, second, gap = tally.shrinkage, magnitude(tally.shrinkage_squared), 1 / tally.fade - 1
+    typical, drift = second / first if first > 0 else 0.0, 0.0
+    for j in range(p):
+        if vectors[HELD, j] > 0:
+            drift = larger(drift, magnitude(vectors[PENALTY, j] / vectors[HELD, j] - 1))  # as it standardises
+    third_moment = second * magnitude(smaller(1.0, square_root(second)) - typical)
+    doubt = gap * gap * third_moment + drift * first + ROUNDOFF * tally.inverse * p
+    return first / (1 + gap * typical) / tally.fade, doubt / tally.fade
+
+
+@direct_kernel
+def predict_sd(kept: Kept, key: int, version: int, x: Floats, out: Floats) -> bool:
+    """Write each target's SD at the features x. False unless the key's factor is sure of them, at this version."""
+    place = key % len(kept.tallies)
+    tally, record, vectors = kept.tallies[place], record_at(kept.shape, kept.records, place), kept.vectors[place]
+    if not (tally.key == key and tally.version == version and tally.settled_at == version and tally.terms >= 0):
+        return False
+    p, figures, centred = record.p, vectors[SPARE], kept.objective.fit_intercept
+    for j in range(p):
+        vectors[ROW, j] = offset_of(record, centred, x[j], j) * vectors[SCALES, j]
+    variance = _leverage(tally, kept.factors[place], vectors, p) + (1 / record.weight[HIGH] if centred else 0.0)
+    shrinkage, doubt = _shrinkage(tally, vectors, p)
+    for target in range(record.k):
+        noise, sums = record.noise[p + 1 + target], kept.sums[place, target]
+        for j in range(p):
+            noise += record.noise[j] * squared(kept.targets[place, target, COEF, j] * vectors[SCALES, j])
+        judge_residuals(record, target, sums[SQUARED_ERRORS], noise, tally.terms - shrinkage, figures)
+        out[target] = figures[UNIT] * square_root(variance)
+        cancellation = 1 + (sums[SQUARED_MISSES] / sums[SQUARED_ERRORS] if figures[UNIT] != 0 else 0.0)
+        error = doubt / (2 * figures[RESIDUAL_DF]) + ROUNDOFF * tally.inverse / tally.fade * cancellation
+        if not (error < PROMISED_ERROR and variance < OPEN_VARIANCE and out[target] >= 0):
+            return False
+    return True
