@@ -193,7 +193,7 @@ def test_an_error_is_one_line_and_leaves_the_state_as_it_was(cli, sales, command
     sales.drop(columns="load").to_csv("narrow.csv", index=False)
     Path(".state.lock").touch()
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    assert complaint in cli.error(f"{command} --out state")
+    assert complaint in cli.error(f"{command} --out state {'' if '--resume' in command else '--overwrite'}")
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
@@ -207,12 +207,53 @@ def test_a_state_replaces_nothing_but_a_state(cli, sales, out, complaint):
     assert Path("sales.csv").read_bytes() == Path("other.csv").read_bytes() == data
 
 
+WRITERS = {
+    "fit sales.csv --target y": "--resume",
+    "merge a b": "name it among the states",
+    "backtest sales.csv --target y": "--overwrite",
+}
+
+
+@pytest.fixture
+def states(cli, sales):
+    for name, rows in {"a": sales[:250], "b": sales[250:], "state": sales[::3]}.items():
+        rows.to_csv(f"{name}.csv", index=False)
+        cli(f"fit {name}.csv --target y --resume --out {name}")
+    return Path("state").read_bytes()
+
+
+@pytest.mark.parametrize(("command", "other_way"), WRITERS.items())
+def test_a_state_is_replaced_only_on_request(cli, states, command, other_way):
+    message = cli.error(f"{command} --out state")
+    assert other_way in message
+    assert "--overwrite" in message
+    assert Path("state").read_bytes() == states
+    cli(f"{command} --out state --overwrite")
+    assert cli.json("show state")["n_rows"] == 600
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict a sales.csv --out",
+        "export a --out",
+        "export a --sql duckdb --table",
+        "show a --plot",
+        "fit sales.csv --target y --plot",
+        "backtest sales.csv --target y --predictions",
+    ],
+)
+def test_no_other_output_replaces_a_state(cli, states, command):
+    assert "it is a state" in cli.error(f"{command} state")
+    assert Path("state").read_bytes() == states
+
+
 def test_rows_outlive_a_solver_that_fails(cli, sales):
     sales.assign(twin=sales.load).to_csv("a.csv", index=False)
     command = "fit a.csv --target y --alpha 0 --solver cholesky --out state"
     assert "the rows are saved" in cli.error(command)
     assert cli.json("show state --solver qr")["rank"] == 3
-    assert "the rows are saved" not in cli.error(command)
+    assert "the rows are saved" not in cli.error(f"{command} --overwrite")
 
 
 @pytest.mark.parametrize("options", ["--window 5", "--step 5", "--resume", "--alphas 1,2"])

@@ -79,7 +79,7 @@ def test_merged_states_keep_their_offsets_and_must_not_overlap(cli, sales):
     cli("merge a.ridge b.ridge --out state")
     assert cli.json(RESUME)["n_rows"] == 600
     cli("fit b --target y --exclude id --out plain.ridge")
-    cli("merge a.ridge plain.ridge --out state")
+    cli("merge a.ridge plain.ridge --out state --overwrite")
     assert "give --after" in cli.error(RESUME)
 
 

@@ -74,6 +74,16 @@ def test_of_two_runs_that_resume_one_state_the_second_waits(cli, sales):
     assert cli.json("show state")["n_rows"] == 21 * 600
 
 
+def test_a_state_that_appears_during_a_run_is_not_replaced(cli, sales):
+    arguments = [*COMMAND, "fit", "-", "--target", "y", "--out", "state"]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as slow:
+        slow.stdin.write(Path("sales.csv").read_bytes() * 20)  # returns once the command is reading
+        slow.stdin.flush()
+        cli("fit sales.csv --target y --out state")
+        assert b"already a state" in slow.communicate(timeout=300)[1]
+    assert cli.json("show state")["n_rows"] == 600
+
+
 def test_a_reader_that_stops_early_causes_no_complaint(cli, sales):
     cli("fit sales.csv --target y --out state")
     arguments = [*COMMAND, "predict", "state", *["sales.csv"] * 20]

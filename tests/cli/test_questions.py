@@ -65,7 +65,7 @@ def test_a_cluster_keeps_its_fold_when_states_are_resumed_or_merged(cli, visits)
     assert_clustered(cli.json("fit late.parquet --resume --out early"), visits, folds)
 
     cli(f"fit early.csv {FIT} --errors cluster --out dealt")
-    assert "no --cluster, and it has --cluster name" in cli.error("merge dealt late --out both")
+    assert "no --cluster, and it has --cluster name" in cli.error("merge dealt late --out other")
     assert "cannot change the cluster" in cli.error("fit late.parquet --resume --cluster name --out dealt")
 
 

@@ -75,7 +75,7 @@ def test_a_word_is_not_filled_in_as_a_gap_is(cli):
 def test_terms_that_cannot_be_used(cli, sales, text, options, complaint):
     cli("fit sales.csv --target y --out state")
     Path("terms.toml").write_text(text)
-    assert complaint in cli.error(f"fit sales.csv --target y --terms terms.toml --out state {options}")
+    assert complaint in cli.error(f"fit sales.csv --target y --terms terms.toml --out state {options or '--overwrite'}")
 
 
 def test_the_exported_sql_predicts(cli, events, expected):

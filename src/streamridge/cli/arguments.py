@@ -53,7 +53,9 @@ def _build_parser() -> argparse.ArgumentParser:
 
     fit = command("fit", "learn from files, and print the model")
     fit.add_argument("--out", metavar="STATE", help="save what was learned here")
-    fit.add_argument("--resume", action="store_true", help="add to the state at --out, skipping rows that it has")
+    existing = fit.add_mutually_exclusive_group()
+    existing.add_argument("--resume", action="store_true", help="add to the state at --out, skipping rows that it has")
+    _add_overwrite(existing)
     fit.add_argument("--as-new", action="store_true", help="learn a file that has a known name and other content")
     fit.add_argument("--offset", metavar="COLUMN", help="a rising ID or time, by which each row counts once")
     fit.add_argument("--after", metavar="VALUE", help="the greatest offset among rows learned without --offset")
@@ -94,6 +96,7 @@ def _build_parser() -> argparse.ArgumentParser:
     merge = command("merge", "join states that learned different rows")
     merge.add_argument("states", metavar="STATE", nargs="+", help="states of the same columns")
     merge.add_argument("--out", metavar="STATE", required=True, help="save the result here")
+    _add_overwrite(merge)
     merge.add_argument("--as-new", action="store_true", help="files that are named or start alike share no rows")
 
     show = command("show", "print the model in a state")
@@ -109,6 +112,7 @@ def _build_parser() -> argparse.ArgumentParser:
 
 def _add_backtest(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="STATE", help="save the best candidate here, with all the rows learned")
+    _add_overwrite(parser)
     parser.add_argument("--plot", metavar="FILE", help="draw errors and coefficients over time (.png, .svg, .pdf)")
     parser.add_argument("--predictions", metavar="FILE", help="write each row's prediction here, as CSV")
     _add_names(parser, "--keep", "columns to copy beside the predictions, such as an ID")
@@ -220,7 +224,9 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
         choices=["drop", "keep"],
         help="rows labelled Total (default: drop if they add up); keep also uses a last row of sums or means",
     )
-    group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook, or the file in a zip archive")
+    group.add_argument(
+        "--sheet", metavar="NAME", help="the sheet of a workbook, file in a zip archive or array in JSON"
+    )
     group.add_argument(
         "--time-format",
         type=values.time_format,
@@ -233,6 +239,10 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
         help="of times that are numbers: since 1970, or a spreadsheet's days (default: s)",
     )
     group.add_argument("--encoding", type=values.encoding, help="of text files (default: UTF-8 or UTF-16)")
+
+
+def _add_overwrite(group: argparse._ActionsContainer) -> None:
+    group.add_argument("--overwrite", action="store_true", help="replace a state at --out, whose rows are lost")
 
 
 def _add_names(group: argparse._ActionsContainer, flag: str, purpose: str, dest: str | None = None) -> None:

@@ -3,8 +3,9 @@
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
@@ -36,8 +37,29 @@ def open_stream(path: str) -> Stream:
 
 
 @contextmanager
-def alone_with(path: str) -> Iterator[None]:
-    """Wait until no other run is between reading the state at `path` and writing it again."""
+def writing_state(path: str | None, *, may_replace: bool, or_else: str = "") -> Iterator[Callable[[Stream], None]]:
+    """Yields the function that saves at `path`, if any. `or_else` is the other way round a state that is there."""
+    if path is None:
+        yield lambda ridge: None
+        return
+
+    def check() -> None:
+        if has_content(path) and not _is_state(path):  # `--out *.csv` must not cost a data file
+            raise CommandError(f"{path} exists and is not a sound state; remove it or choose another --out")
+        if has_content(path) and not may_replace:
+            raise CommandError(f"{path} is already a state; {or_else}give --overwrite to lose its rows and replace it")
+
+    def save(ridge: Stream) -> None:
+        check()  # another run may have been quicker
+        ridge.save(path)
+
+    with _alone_with(path) if may_replace else nullcontext():
+        check()
+        yield save
+
+
+@contextmanager
+def _alone_with(path: str) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     state = Path(path).resolve()
@@ -67,11 +89,22 @@ def has_content(path: str) -> bool:
     return os.path.exists(path) and os.path.getsize(path) > 0
 
 
-def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None] = ()) -> None:
+def _is_state(path: str) -> bool:
+    """Also one that only a later release can open."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "manifest.json" in archive.namelist()
+    except (zipfile.BadZipFile, FileNotFoundError):
+        return False
+
+
+def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None], state: str | None = None) -> None:
     """Refuse, before any long work, a path that cannot be written or that has another use. None is no file."""
     in_use = list(filter(None, inputs))
-    for path in filter(None, outputs):
+    for path in filter(None, [state, *outputs]):
         _check_output(path, in_use)
+        if path != state and _is_state(path):
+            raise CommandError(f"cannot write {path}: it is a state, whose rows would be lost; choose another name")
         in_use.append(path)
 
 
@@ -86,12 +119,3 @@ def _check_output(path: str, inputs: Sequence[str]) -> None:
     for folder in inputs:
         if Path(folder).resolve() in target.parents and not is_hidden(target.relative_to(Path(folder).resolve())):
             raise CommandError(f"cannot write {path}: the next run would read it with {folder}; choose another folder")
-
-
-def check_state_output(path: str) -> None:
-    """A state may replace a state, but nothing else: `--out *.csv` must not cost a data file."""
-    if has_content(path):
-        try:
-            load(path)
-        except CheckpointError as error:
-            raise CommandError(f"{path} exists and is not a sound state; remove it or choose another --out") from error

@@ -14,25 +14,23 @@ from streamridge.cli.fixed_options import memory_options
 from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.results import aligned, plain
 from streamridge.cli.solving import check_plot_format, save_plot
-from streamridge.cli.states import check_outputs, check_state_output, text_output
+from streamridge.cli.states import check_outputs, text_output, writing_state
 from streamridge.cli.writing import RowWriter
 
 
 def run(options: argparse.Namespace) -> None:
     omissions = Omissions(options.strict)
     files = Files(options, omissions)
-    check_outputs([options.out, options.predictions, options.plot], [*options.files, options.terms])
+    check_outputs([options.predictions, options.plot], [*options.files, options.terms], state=options.out)
     check_plot_format(options.plot)
-    if options.out:
-        check_state_output(options.out)
-    with text_output(options.predictions) if options.predictions else nullcontext() as output:
-        backtester = Backtester(options, omissions, RowWriter(output, options.keep) if output else None)
-        best = backtester.learn(files)
-    test = backtester.test
-    if options.plot:
-        save_plot(test.plot(), options.plot)
-    if options.out:
-        best.save(options.out)
+    with writing_state(options.out, may_replace=options.overwrite) as save:
+        with text_output(options.predictions) if options.predictions else nullcontext() as output:
+            backtester = Backtester(options, omissions, RowWriter(output, options.keep) if output else None)
+            best = backtester.learn(files)
+        test = backtester.test
+        if options.plot:
+            save_plot(test.plot(), options.plot)
+        save(best)
 
     candidates = _candidates(test)
     winner = candidates[int(test.errors.argmin())]

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from contextlib import nullcontext
 from pathlib import Path
 
 from streamridge import MergeError
@@ -13,16 +12,18 @@ from streamridge.cli.omissions import counted
 from streamridge.cli.reading.labels import spelled_two_ways
 from streamridge.cli.resuming.replays import check_apart, drop_partial_offsets
 from streamridge.cli.selection import levels_of
-from streamridge.cli.states import alone_with, check_outputs, check_state_output, open_stream
+from streamridge.cli.states import check_outputs, open_stream, writing_state
 
 
 def run(options: argparse.Namespace) -> None:
-    check_outputs([options.out])
-    check_state_output(options.out)
+    check_outputs([], [], state=options.out)
     is_in_place = Path(options.out).resolve() in [Path(path).resolve() for path in options.states]
-    with alone_with(options.out) if is_in_place else nullcontext():
+    may_replace = is_in_place or options.overwrite
+    with writing_state(
+        options.out, may_replace=may_replace, or_else="name it among the states to add to it, or "
+    ) as save:
         merged = _merged(options)
-        merged.save(options.out)
+        save(merged)
     if options.json:
         print(json.dumps({"state": options.out, "n_rows": merged.n_rows}))
     else:
