@@ -5,11 +5,13 @@ import gzip
 import io
 import lzma
 import zipfile
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -91,6 +93,17 @@ def test_a_partitioned_folder_keeps_its_columns(cli, sales, assert_batch_fit, by
     Path("sales/_SUCCESS").touch()
     result = cli.json("fit --target y --categorical region", *Path().glob("sales/*/*/*") if by_glob else ["sales"])
     assert_batch_fit(result, pd.get_dummies(table.drop(columns="y"), prefix_sep="="), table.y)
+
+
+def test_parquet_as_spark_writes_it(cli):
+    ends = [datetime(9999, 12, 31), datetime(2024, 5, 1, 10), datetime(1, 1, 1)]
+    for day, folder in enumerate(["t/_day=0", "t/_day=1", "t/_temporary/_day=2"]):
+        Path(folder).mkdir(parents=True)
+        table = pa.table({"until": ends, "y": [3 * day] * 3})
+        pq.write_table(table, f"{folder}/part-0.parquet", use_deprecated_int96_timestamps=True)
+    result = cli.json("fit t --target y --categorical until --alpha 0")
+    assert result["features"] == ["_day", "until=0001-01-01", "until=2024-05-01 10:00:00", "until=9999-12-31"]
+    assert (result["n_rows"], result["targets"]["y"]["coef"]["_day"]) == (6, pytest.approx(3))
 
 
 def test_folders_that_are_no_table(cli):

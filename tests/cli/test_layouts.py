@@ -3,6 +3,7 @@
 import pytest
 
 MONTHLY = "when,x,y\n1,1,2\n2,2,4\n3,4,8\n"
+NESTED = "b,1,2\nc,2,4\nSubtotal,3,6\nd,4,8\nSubtotal,4,8\n"
 ANNUAL = "when,x,y\n7,1,10\n8,2,20\n9,4,40\n"
 
 
@@ -23,6 +24,16 @@ ANNUAL = "when,x,y\n7,1,10\n8,2,20\n9,4,40\n"
         ("item,x,y\nTotal fat,1,2\nSugar,2,4\nTotal carbs,5,10\nTotal of all,8,16\n", "", 2, 3),
         ("firm,x,y\nBP,1,2\nTotal,2,4\nShell,4,8\n", "", 2, 3),
         ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,3,6\nShell,4,8\nTotal,4,8\nGrand total,7,14\n", "", 2, 3),
+        ("item,x,y\nBiopsy,1,2\nSubtotal gastrectomy,2,4\nWhipple,4,8\n", "", 2, 3),
+        ("item,x,y\nSubtotal gastrectomy,1,2\nBiopsy,2,4\nGrand Total Ltd,4,8\nTotal,7,14\n", "", 2, 3),
+        (f"g,x,y\na,9,18\nSubtotal,9,18\n{NESTED}Subtotal south,7,14\nGrand total,16,32\n", "", 2, 4),
+        ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,,6\n", "", 2, 2),
+        ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,77,\n", "", 2, 2),
+        ("x y\n1 2\n2 4\n4 8\n5 10  Provisional\n6 12 not checked yet\n", "", 2, 5),
+        ("x y\n1 2\n" + "2 4 Provisional\n" * 5, "", 2, 6),
+        ("x,y,note\n1,2,\n2,4,\n4,8,\n5,10,late, but fine\n", "", 2, 4),
+        ("place x y note\nA 1 2 ok\nArea 51 1 2 ok\nB 2 4 ok\nNew York 7 Provisional ok\nC 4 8 ok\n", "", 2, 3),
+        ("x y\n1 2\nUS$ - EUR -\n2 4\n4 8\n", "", 2, 4),
         ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,9,18\n", "--totals keep", 2, 3),
         ("firm,x,y\nTotal,9,0\nBP,1,2\nEni,2,4\n", "--totals drop", 2, 2),
         (f"{MONTHLY}\nAnnual\n{ANNUAL}", "--lines 1-4 --features x", 2, 3),
@@ -53,6 +64,9 @@ def test_a_layout_with_one_reading_gives_its_fit(cli, text, options, slope, rows
         (",x,y\nCountry,1990,2000\nA,50,55\nB,60,70\n", ["line 2", "--header 2", "--header 1"]),
         ("0,1,2\n0.5,1.5,7\n2.5,1.25,3\n", ["line 1", "--header 1"]),
         ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,9,18\n", ["line 4", "not the sum", "--totals"]),
+        ("firm,x,y\nBP,1,2\nEni,2,4\nGrand total,9,18\n", ["line 4", "not the sum", "--totals"]),
+        ("g,x,y\na,1,2\nSubtotal a,1,2\nb,2,4\nSubtotal b,9,9\n", ["line 3", "goes on", "--totals"]),
+        ("g,x,y\na,1,2\nb,2,4\nSubtotal,1.5,3\nc,4,8\n", ["line 4", "not the sum", "--totals"]),
         ("firm,x,y\nTotal,3,6\nBP,1,2\nEni,2,4\n", ["line 2", "--totals"]),
         ("firm,x,y\nBP,1,2\nEni,2,4\nTotal,3,6\nShell,4,8\n", ["line 4", "goes on", "--totals"]),
     ],
@@ -60,6 +74,22 @@ def test_a_layout_with_one_reading_gives_its_fit(cli, text, options, slope, rows
 def test_a_layout_with_two_readings_names_the_line_and_the_option(cli, text, complaints):
     message = cli.error("fit - --target y", stdin=text.encode())
     assert all(complaint in message for complaint in complaints), message
+
+
+def test_a_row_that_is_labelled_like_a_total_teaches_the_targets_that_it_has(cli):
+    text = b"item,x,y,z\nBiopsy,1,2,1\nSubtotal gastrectomy,2,7,\nWhipple,3,6,5\n"
+    result = cli.json("fit - --target y,z --alpha 0", stdin=text)
+    assert result["targets"]["y"]["intercept"] == pytest.approx(1)
+    assert "line 3 is labelled like a total but is no sum, so it was used" in result["notes"][0]
+
+
+def test_words_past_the_last_column_are_remarks_unless_they_may_belong_to_one_in_use(cli):
+    text = b"x y city\n1 2 Rome\n2 4 New York\n4 8 Oslo\n5 10 Bern\n"
+    result = cli.json("fit - --target y", stdin=text)
+    assert result["n_rows"] == 4
+    assert result["notes"] == ["words past the last column were taken for remarks, first at standard input line 3"]
+    result = cli.json("fit - --target y --categorical city", stdin=text)
+    assert (result["left_out"]["rows"], "city=New" in result["features"]) == (1, False)
 
 
 def test_comments_above_bare_numbers_are_no_header(cli):

@@ -141,6 +141,9 @@ def test_other_encodings_are_named_not_guessed(cli, sales):
         ("2.5-", {".": -2.5}),
         ("12.5 %", {".": 0.125}),
         (" $ -   ", {".": 0, ",": 0}),
+        *[(zero, {".": 0, ",": 0}) for zero in ["EUR -", " US$ - ", "- CHF", "kr. -", "- zł", "₩ \N{EN DASH}"]],
+        ("EUR 1.234,50", {",": 1234.5}),
+        *[(text, {}) for text in ["A-", "AB -", "RS123", "FR-12", "EUR", "n/a -"]],
         ("-R$ 2,50", {",": -2.5}),
         ("TRUE", {".": 1, ",": 1}),
         *[(text, {}) for text in ["1.2.3", "10.03.2004", "2024-01-31", "12 kg", "1 2", "(-5)", "$", "1,23,4", "e5"]],
@@ -161,6 +164,52 @@ def test_an_ambiguous_number_stops_the_run_until_the_user_decides(cli, text, as_
     for mark, slope in [("point", as_point), ("comma", as_comma)]:
         result = cli.json(f"fit a.csv --target y --alpha 0 --decimal {mark}")
         assert result["targets"]["y"]["coef"]["x"] == pytest.approx(slope)
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("style", ["US$ {}", " EUR {} ", "{} kr"])
+def test_accounting_zeros_are_zeros(cli, sales, assert_batch_fit, separator, style):
+    table = sales[["price", "y"]].mask(sales.load > 0, 0)
+    Path("a").write_text(
+        as_csv(table.map(lambda value: style.format(f"{value:,.4f}" if value else "-")), sep=separator)
+    )
+    assert_batch_fit(cli.json("fit a --target y"), table[["price"]], table.y)
+
+
+@pytest.mark.parametrize("options", ["--exclude z,note", "--features x", "--exclude Z"])
+def test_columns_of_one_name_matter_only_if_they_are_read(cli, options):
+    Path("a.csv").write_text("note,z,x,z,note,y\na,5,1,7,b,2\nc,3,2,9,d,4\ne,8,4,1,f,8\n")
+    assert "--exclude or --features" in cli.error("fit a.csv --target y")
+    assert cli.slope(f"fit a.csv {options} --out state") == pytest.approx(2)
+    assert cli.json(f"fit a.csv {options} --resume --out state")["replayed"] == 3
+
+
+WRAPPINGS = {
+    "on one line": lambda rows: json.dumps({"count": len(rows), "result": {"rows": rows}}),
+    "indented": lambda rows: json.dumps({"fields": [{"name": "y"}], "result": {"rows": rows}}, indent=2),
+    "a row to a line": lambda rows: '{"result": {"rows": [\n' + ",\n".join(map(json.dumps, rows)) + "\n]}}\n",
+    "pages": lambda rows: "".join(json.dumps({"result": {"rows": part}}) + "\n" for part in (rows[:2], rows[2:])),
+}
+
+
+@pytest.mark.parametrize("count", [4, 600])
+@pytest.mark.parametrize("wrap", WRAPPINGS.values(), ids=WRAPPINGS)
+def test_json_rows_within_an_object_are_read_as_advised(cli, sales, assert_batch_fit, wrap, count):
+    table = sales[:count]
+    Path("a.json").write_text(wrap(table.to_dict("records")))
+    assert "'result.rows', choose one array with --sheet" in cli.error("fit a.json --target y")
+    assert_batch_fit(cli.json("fit a.json --target y --sheet result.rows"), table[NUMERIC], table.y)
+
+
+def test_json_lines_may_hold_arrays_of_objects(cli):
+    text = b'{"x": 1, "y": 2, "items": [{"y": 9}]}\n{"x": 2, "y": 4, "items": []}\n'
+    assert cli.slope("fit -", stdin=text) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split"])
+def test_json_in_another_shape_says_which_is_expected(cli, sales, orient):
+    sales[:5].to_json("a.json", orient=orient)
+    assert 'orient "records"' in cli.error("fit a.json --target y")
 
 
 def test_an_ambiguous_number_late_in_whole_numbers_also_stops_it(cli):

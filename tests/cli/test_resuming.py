@@ -185,17 +185,17 @@ def test_an_export_that_has_grown_below_a_new_title_counts_once(cli, sales, asse
 
 
 @pytest.mark.parametrize("blocks", ["cli", "small_blocks"])
-@pytest.mark.parametrize("footer", ["\n", "\nSource: the tills\n", "Grand total,1,2,3,4\n"])
+@pytest.mark.parametrize("footer", ["\n", "\nSource: the tills\n", "Grand total,{price},{load},{count},{y}\n"])
 @pytest.mark.parametrize("count", [50, 300])
 def test_an_export_that_has_grown_above_its_footer_is_refused(cli, sales, request, blocks, footer, count):
     request.getfixturevalue(blocks)
-    Path("monday").write_text(sales[:count].to_csv(index=False) + footer)
-    Path("tuesday").write_text(sales.to_csv(index=False) + footer)
+    Path("monday").write_text(sales[:count].to_csv(index=False) + footer.format(**sales[:count].sum()))
+    Path("tuesday").write_text(sales.to_csv(index=False) + footer.format(**sales.sum()))
     for _ in range(2):
         assert cli.json(f"fit monday {RESUME}")["n_rows"] == count
     assert "could count twice" in cli.error(f"fit tuesday {RESUME}")
     Path("monday").write_text(Path("monday").read_text() + sales[count:].to_csv(index=False, header=False))
-    assert cli.json(f"fit monday {RESUME}")["n_rows"] == 600
+    assert cli.json(f"fit monday {RESUME} --totals drop")["n_rows"] == 600
 
 
 def test_a_state_is_not_put_where_it_would_be_read_as_data(cli, sales):

@@ -33,11 +33,17 @@ class ColumnRoles:
     def request(self) -> Request:
         numbers = [*self.targets, *filter(None, [self.weights])]
         labels = [*self.key, *filter(None, [self.cluster])]
-        return self.inputs.request + Request(numbers, labels, list(filter(None, [self.time])))
+        return self.inputs.request + Request(numbers, labels, list(filter(None, [self.time])), targets=self.targets)
 
 
 def named_columns(table: FileTable, lists: list[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(table.find, values.names(lists, table.match))))
+    return tuple(dict.fromkeys(map(table.find, values.names(lists, table.matches))))
+
+
+def _excluded(table: FileTable, options: argparse.Namespace) -> set[str]:
+    """Unlike a column that is read, one that is left out may share its name with another."""
+    names = values.names(options.exclude, table.matches)
+    return {column for name in names for column in table.matches(name) or [table.find(name)]}
 
 
 def select_columns(reader: FileReader, options: argparse.Namespace, terms: Sequence[Term]) -> ColumnRoles:
@@ -49,7 +55,7 @@ def select_columns(reader: FileReader, options: argparse.Namespace, terms: Seque
     weights, time, offset, cluster = (
         name and table.find(name) for name in (options.weights, options.time, options.offset, options.cluster)
     )
-    key, excluded = named_columns(table, options.key), named_columns(table, options.exclude)
+    key, excluded = named_columns(table, options.key), _excluded(table, options)
     otherwise_used = {*targets, *excluded, *key, weights, time, offset, cluster, *table.unnamed}
     candidates = named_columns(table, options.features) or [
         column
@@ -72,10 +78,10 @@ def resumed_columns(ridge: Stream, table: FileTable, options: argparse.Namespace
     saved = ColumnRoles(
         inputs, _categorical(ridge), ridge.targets, weights, time, key, cluster, bool(ridge.options.terms)
     )
-    targets, categorical, features, excluded = (
-        set(named_columns(table, names))
-        for names in (options.target, options.categorical, options.features, options.exclude)
+    targets, categorical, features = (
+        set(named_columns(table, names)) for names in (options.target, options.categorical, options.features)
     )
+    excluded = _excluded(table, options)
     had_targets, had_categorical, had_features = (
         set(map(table.find, names)) for names in (saved.targets, saved.categorical, inputs.names)
     )
@@ -124,11 +130,11 @@ def _check(selection: ColumnRoles, reader: FileReader) -> None:
         if cells and not any(map(readings, cells)):
             as_levels = 'make it a term of kind "category"' if selection.has_terms else "name it in --categorical"
             remedy = as_levels if name in selection.inputs.names else "name a column of numbers"
-            raise CommandError(f"{name!r} in {table.name} {_holds(cells[0])}; {remedy}")
+            raise CommandError(f"{name!r} in {table.name} {_holds(cells[0])}; {table.shape_advice or remedy}")
     if not selection.inputs.names:
         raise CommandError(
             f"{table.name} has no column of numbers to learn from (it has {listing(table.columns)}); "
-            "name some in --features or --categorical"
+            + (table.shape_advice or "name some in --features or --categorical")
         )
 
 
@@ -136,9 +142,9 @@ def unused_columns(table: FileTable, selection: ColumnRoles, options: argparse.N
     """The columns that are left out although the user did not ask for that."""
     if options.features or selection.has_terms:
         return []
-    excluded = values.names(options.exclude, table.match)
-    accounted_for = set(map(table.match, [*selection.request.names, *excluded, *filter(None, [options.offset])]))
-    return [column for column in table.columns if column not in accounted_for]
+    named = [*selection.request.names, *values.names(options.exclude, table.matches), *filter(None, [options.offset])]
+    accounted_for = {column for name in named for column in table.matches(name)}
+    return [column for column in dict.fromkeys(table.columns) if column not in accounted_for]
 
 
 def why_unused(reader: FileReader, column: str, *, is_resumed: bool) -> str:

@@ -8,7 +8,15 @@ from functools import lru_cache
 POINT, COMMA = ".", ","
 BOOLEANS = {"true": True, "false": False}
 
-_CURRENCY = re.compile(r" *(?:(?:us|ca?|au?|nz|hk|sg?|nt|mx|r)?\$|[€£¥₹]) *")
+# Letters are listed and must stand apart, or IDs such as RS123 and grades such as A- would be numbers.
+_CURRENCY_CODES = (
+    "usd|eur|gbp|chf|jpy|cny|rmb|cad|aud|nzd|hkd|sgd|twd|krw|inr|pkr|idr|myr|php|thb|vnd|sek|nok|dkk|isk|pln|czk|huf|"
+    "ron|bgn|try|rub|uah|ils|aed|sar|egp|zar|ngn|kes|brl|mxn|ars|clp|cop|pen"
+)
+_CURRENCY_SIGNS = r"(?:us|ca?|au?|nz|hk|sg?|nt|mx|r)?\$|(?:cn|jp)?¥|[£\u20a0-\u20c0]"  # with Unicode's block of them
+_CURRENCY_WORDS = rf"\b(?:{_CURRENCY_CODES})\b|\b(?:kr|zł|kč|lei|fr|rs|rp|rm)\b\.?(?![^ ])"
+_CURRENCY = re.compile(rf"( *)(?:{_CURRENCY_SIGNS}|{_CURRENCY_WORDS})( *)", re.IGNORECASE)
+_DASHES = ("-", "\N{EN DASH}", "\N{EM DASH}")
 _DIGITS_AND_POINT = re.compile(r"-?\d*\.(\d\d?|\d{4,})")  # the usual cell, which needs none of the tidying
 _MINUS_ELSEWHERE = re.compile(r"\((.+)\)|(.+)-")
 
@@ -41,7 +49,7 @@ def readings(cell: str) -> dict[str, float]:
     if text in BOOLEANS:
         return dict.fromkeys(_NUMBER, float(BOOLEANS[text]))
     text, has_currency = _CURRENCY.subn("", text, count=1)
-    if has_currency and text == "-":  # the accountant's zero
+    if has_currency and text in _DASHES:  # the accountant's zero
         text = "0"
     if negative := _MINUS_ELSEWHERE.fullmatch(text):
         text = f"-{negative[1] or negative[2]}"
@@ -52,6 +60,26 @@ def readings(cell: str) -> dict[str, float]:
         for mark, pattern in _NUMBER.items()
         if pattern.fullmatch(text)
     }
+
+
+def in_dollars(text: str) -> str:
+    """With that sign in the place of each currency."""
+    return _CURRENCY.sub(r"\1$\2", text)
+
+
+def with_whole_zeros(cells: list[str], width: int) -> list[str]:
+    """A row that was split at spaces, with each accountant's zero in one cell again, if that gives it the width.
+
+    >>> with_whole_zeros(["7", "US$", "-"], 2), with_whole_zeros(["New", "York", "EUR", "-"], 2)
+    (['7', 'US$ -'], ['New', 'York', 'EUR', '-'])
+    """
+    joined = cells[:1]
+    for cell in cells[1:]:
+        if cell in _DASHES and _CURRENCY.fullmatch(joined[-1]):
+            joined[-1] += f" {cell}"
+        else:
+            joined.append(cell)
+    return joined if len(joined) == width else cells
 
 
 def is_ambiguous(cell: str) -> bool:

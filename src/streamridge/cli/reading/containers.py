@@ -102,5 +102,5 @@ class _Unpacked(io.RawIOBase):
 
 
 def is_hidden(path: PurePath) -> bool:
-    """Such as Spark's _SUCCESS and checksums, and the __MACOSX folder of an archive."""
-    return any(part.startswith((".", "_")) for part in path.parts)
+    """Such as Spark's _SUCCESS and checksums, and an archive's __MACOSX. As in Spark, `_day=0` is a partition."""
+    return any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in path.parts)

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -11,14 +12,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from streamridge.cli.reading.arrays import text_matching
+from streamridge.cli.reading.cells import readings, with_whole_zeros
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.dialects import LONGEST_CELL, SPACES, detect_dialect
-from streamridge.cli.reading.header import CsvLayout, ask_about_row_names, filled_width, find_layout
+from streamridge.cli.reading.header import CsvLayout, Row, ask_about_row_names, filled_width, find_layout
 from streamridge.cli.reading.lines import Dialect, Run, TextSource, parse_ahead
 from streamridge.cli.reading.second_tables import SecondTables
-from streamridge.cli.reading.table import TOP_ROWS, Block, FileTable, Mask
+from streamridge.cli.reading.table import TOO_LONG, TOP_ROWS, Block, FileTable, Mask
 
-TOO_LONG = "the row has more cells than there are columns"
 TOO_SHORT = "the row has too few cells"
 EMPTY = "the row is empty"
 
@@ -47,8 +48,8 @@ def open_delimited(lines: TextSource, conventions: Conventions) -> FileTable:
 
     def parse(run: Run) -> Block | None:
         run, block = _block(run, layout, dialect, bare_numbers)
-        if block and layout.may_have_row_names:
-            _check_last_cells_are_empty(lines.name, run.where(block.flaws[TOO_LONG]), layout, dialect)
+        if block and TOO_LONG in block.flaws and block.flaws[TOO_LONG].any():
+            block = _with_remarks_apart(lines.name, run, block, layout, dialect, conventions)
         return block and second_tables.checked(run, block)
 
     header = f"line {layout.header_line} was taken for its header" if layout.header_line else "no header was found"
@@ -59,6 +60,7 @@ def open_delimited(lines: TextSource, conventions: Conventions) -> FileTable:
         unnamed=layout.unnamed,
         notes=layout.notes,
         header_advice=f"{header} (see --header and --separator)",
+        last_texts=layout.names[layout.fewest_cells :],
         separator=dialect["delimiter"],
         bare_numbers=bare_numbers,
         unparsed=unparsed,
@@ -86,11 +88,27 @@ def _block(run: Run, layout: CsvLayout, dialect: Dialect, bare_numbers: set[str]
     return run, Block(dict(zip(layout.names, columns, strict=False)), run.lines, run.fraction_read, flaws)
 
 
-def _check_last_cells_are_empty(file: str, long_rows: Run, layout: CsvLayout, dialect: Dialect) -> None:
-    """What looked like a separator at the end of each line may be a last column that starts empty."""
-    for line, row in zip(long_rows.lines, csv.reader(long_rows.records(), **dialect), strict=True):
-        if len(row) == layout.usual_cells:
+def _with_remarks_apart(
+    file: str, run: Run, block: Block, layout: CsvLayout, dialect: Dialect, conventions: Conventions
+) -> Block:
+    """Tell the long rows that only go on with words from those whose cells may have slipped."""
+    too_long = block.flaws[TOO_LONG]
+    rows = list(csv.reader(run.where(too_long).records(), **dialect))
+    for line, row in zip(block.lines[too_long], rows, strict=True):
+        # What looked like a separator at the end of each line may be a last column that starts empty.
+        if layout.may_have_row_names and len(row) == layout.usual_cells:
             raise ask_about_row_names(file, line)
+
+    def is_in_place(row: Row) -> bool:
+        """A slip would put a word among the numbers, or push a number or a gap past them."""
+        numbers, after = [row[column] for column in layout.numeric], filter(str.strip, row[layout.fewest_cells :])
+        has_its_numbers = any(map(readings, numbers)) and not any(map(conventions.is_word, numbers))
+        return has_its_numbers and all(map(conventions.is_word, after))
+
+    remarked = too_long.copy()
+    remarked[too_long] = list(map(is_in_place, rows))
+    flaws = block.flaws | {TOO_LONG: too_long & ~remarked}
+    return replace(block, flaws=flaws, remarked=remarked) if remarked.any() else block
 
 
 def _parse_even(run: Run, layout: CsvLayout, dialect: Dialect, numeric: Collection[int] = ()) -> list[pa.Array]:
@@ -120,6 +138,8 @@ def _parse_ragged(records: list[str], layout: CsvLayout, dialect: Dialect) -> tu
     """Arrow can only drop a row of another length, so each is cut or padded for it, and its flaw kept."""
     width = len(layout.names)
     rows = [next(csv.reader([record], **dialect)) for record in records]
+    if dialect["delimiter"] == SPACES:
+        rows = [with_whole_zeros(row, width) if len(row) > width else row for row in rows]
     too_short = TOO_SHORT + _MAY_HAVE_SPACES if dialect["delimiter"] == "\t" else TOO_SHORT
     flaws = {
         TOO_LONG: np.array([filled_width(row[width:]) > 0 for row in rows]),

@@ -4,7 +4,7 @@ import io
 import re
 from itertools import islice
 
-from streamridge.cli.reading.cells import readings
+from streamridge.cli.reading.cells import in_dollars, readings
 from streamridge.cli.reading.lines import Dialect
 from streamridge.cli.reading.table import TOP_ROWS
 from streamridge.support.missing import MISSING_MARKERS
@@ -19,7 +19,8 @@ _CELL_BETWEEN_SPACES = re.compile(r'"[^"]*"|\S+')
 def detect_dialect(head: str, given: str | None) -> Dialect:
     opening = list(islice((line for line in io.StringIO(head) if line.strip()), TOP_ROWS))
     uncommented = [line for line in opening if not line.startswith("# ")] or opening
-    sample = "".join(uncommented[:_SNIFFED_LINES]).replace("\0", "")
+    # CleverCSV prefers cells of a kind that it knows, and would split `US$ 5` to get them.
+    sample = in_dollars("".join(uncommented[:_SNIFFED_LINES]).replace("\0", ""))
     candidates = [given] if given else [separator for separator in ",;\t| " if separator in sample] or [","]
     separator, escape = candidates[0], None
     if len(candidates) > 1 or '\\"' in sample:

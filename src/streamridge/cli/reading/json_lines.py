@@ -5,7 +5,7 @@ is far slower, takes the runs that have one.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -18,30 +18,36 @@ from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.arrays import fields_within
 from streamridge.cli.reading.cells import POINT
 from streamridge.cli.reading.lines import Run, TextSource, parse_ahead
-from streamridge.cli.reading.table import Block, FileTable
+from streamridge.cli.reading.table import Block, FileTable, listing
 
 # Numbers stay text, so that a column is of one type, and a long ID keeps its digits.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+_EXPECTED = 'expected an array of objects, or one on each line, as `jq -c` and pandas\' orient "records" write them'
 _MOST_THREADS = 4  # they keep up with the one that reads and learns
 
 
-def open_json_lines(lines: TextSource) -> FileTable:
+def open_json_lines(lines: TextSource, arrays: Sequence[str] = ()) -> FileTable:
+    """`arrays` are those of objects within the first object, which may be the real rows."""
+    first_line, _, others = lines.head.strip().partition("\n")
+    advice = f"if its rows are those within {listing(arrays)}, choose one array with --sheet NAME" if arrays else None
+    if advice and others and _object(first_line) is None:  # a few of its lines could pass for all the rows
+        raise CommandError(f"{lines.name} is an object that runs over several lines; {advice}")
     runs = lines.runs()
     dates: set[str] = set()
     blocks = filter(None, parse_ahead(runs, lambda run: _block(run, dates), threads=min(pa.cpu_count(), _MOST_THREADS)))
     first = next(blocks)
     if not first.columns:
-        raise CommandError(
-            f"{lines.name} starts like JSON, but no line is a whole object; "
-            "expected an array of objects, or one on each line, as `jq -c` writes them"
-        )
+        raise CommandError(f"{lines.name} starts like JSON, but no line is a whole object; {_EXPECTED}")
+    if not (advice or others):
+        advice = f"the whole file is one object, and so one row; {_EXPECTED}"
     return FileTable(
         lines.name,
         list(first.columns),
         chain([first], blocks),
         nested=tuple(first.nested),
+        shape_advice=advice,
         decimal=POINT,
-        more_columns_may_come=lines.is_long,
+        more_columns_may_come=lines.is_long and bool(others),
         unparsed=runs,
     )
 
@@ -82,7 +88,7 @@ def _text_block(run: Run) -> Block:
     objects = [record or {} for record in parsed]
     flaws = {"the line is not a JSON object": np.array([record is None for record in parsed])}
     nested = _columns([dict(_fields_within(record)) for record in objects])
-    return Block(_columns(objects), run.lines, run.fraction_read, flaws, nested)
+    return Block(_columns(objects), run.lines, run.fraction_read, flaws, nested=nested)
 
 
 def _object(line: str) -> dict[str, Any] | None:

@@ -21,7 +21,6 @@ RUN_CHARACTERS = 1 << 19
 # Each column of a run has a fixed cost, so a wide file gets longer runs, up to a limit.
 USUAL_RUN_LINES = 2000
 _LONGEST_RUN = 1 << 23
-_OPENING_CHARACTERS = 2000
 
 Dialect = dict[str, Any]  # arguments of csv.reader
 Parsed = TypeVar("Parsed")
@@ -74,7 +73,7 @@ class TextSource:
         self._lines_left = None if chosen.last is None else chosen.last - chosen.first + 1
         for _ in islice(text, chosen.first - 1):
             fingerprint.add_lines(b"\n", 1)
-        self.opening = self._unread = text.read(min(_OPENING_CHARACTERS, RUN_CHARACTERS))
+        self.opening = self._unread = text.read(RUN_CHARACTERS)
 
     @cached_property
     def head(self) -> str:

@@ -19,7 +19,13 @@ BLOCK_CELLS = 1 << 18
 
 def open_parquet(name: str, content: IO[bytes], fingerprint: Fingerprint) -> FileTable:
     with _refusing_damage(name):
-        file = pq.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
+        file = pq.ParquetFile(
+            content,
+            buffer_size=1 << 16,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # Spark's own unit. In nanoseconds, a year past 2262 wraps round
+        )
     columns = file.schema_arrow.names
     pandas_indexes = frozenset(column for column in columns if column.startswith("__index_level_"))
     durations = [field.name for field in file.schema_arrow if pa.types.is_duration(field.type)]

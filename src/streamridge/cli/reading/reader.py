@@ -14,10 +14,9 @@ from streamridge.cli.reading.cells import POINT, mostly_numbers
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.decimals import DecimalMarks
 from streamridge.cli.reading.labels import LabelColumn, OwnSpellings
-from streamridge.cli.reading.last_row import LastRow
-from streamridge.cli.reading.table import Block, FileTable, Floats, Mask, Texts
+from streamridge.cli.reading.table import TOO_LONG, Block, FileTable, Floats, Mask, Texts
 from streamridge.cli.reading.times import TimeColumn
-from streamridge.cli.reading.totals import TOTAL, Totals
+from streamridge.cli.reading.totals import Totals
 
 _SAMPLE_CELLS = 100
 _LARGEST = 1e120  # a model refuses values from here on
@@ -32,6 +31,7 @@ class Request:
     times: Sequence[str] = ()
     nullable: frozenset[str] = frozenset()  # of the numbers and labels: those in which a gap is no fault
     verbatim: Sequence[str] = ()
+    targets: Sequence[str] = ()  # of the numbers: a row is usable if it has any of them
     watched: Sequence[str] = ()  # not read, but the numbers in them are counted
     own_spellings: Mapping[str, OwnSpellings] = field(default_factory=dict)  # of the labels, by column
 
@@ -47,6 +47,7 @@ class Request:
             list(dict.fromkeys([*self.times, *other.times])),
             (self.nullable | other.nullable) - required,
             [*self.verbatim, *other.verbatim],
+            [*self.targets, *other.targets],
             [*self.watched, *other.watched],
             {**self.own_spellings, **other.own_spellings},
         )
@@ -98,6 +99,7 @@ class FileReader:
         self._request = Request()
         self._columns: dict[str, str] = {}  # the table's own name for each requested column
         self._time_columns: dict[str, TimeColumn] = {}
+        self._has_remarks = False
         self._first = next(table.blocks, None)
         first_cells = self._first.columns if self._first else {}
         self.samples = {column: self._sample(cells) for column, cells in first_cells.items()}  # some cells, no gaps
@@ -115,25 +117,23 @@ class FileReader:
         as_text = {columns[name] for name in [*request.labels, *request.times, *request.verbatim]}
         numeric = {columns[name] for name in request.numbers}
         self.table.bare_numbers.update(column for column in numeric - as_text if self._marks.of(column) == POINT)
-        return self._read_blocks(self._label_columns(numeric))
+        return self._read_blocks(Totals(self.table, self._label_columns(numeric), self._conventions))
 
-    def _read_blocks(self, label_columns: set[str]) -> Iterator[ParsedRows]:
-        totals = Totals(self.table, label_columns, self._conventions)
-        last_row = LastRow(self.table, label_columns, self._conventions)
+    def _read_blocks(self, totals: Totals) -> Iterator[ParsedRows]:
+        targets = self._request.targets
         for block in chain(filter(None, [self._first]), self.table.blocks):
             rows = self._read_block(block)
-            numbers = list(rows.numbers.values())
-            is_total = totals.among(block, numbers, rows.faulty())
-            rows.blame(TOTAL, is_total)
-            last_row.see(block, numbers, is_total, usable=~rows.faulty())
+            usable = ~rows.faulty(except_in=targets)
+            if targets:
+                usable &= ~np.isnan([rows.numbers[name] for name in targets]).all(axis=0)
+            rows.blame("the row is a total", totals.among(block, list(rows.numbers.values()), usable))
             yield rows
-        totals.finish()
-        last_row.finish()
+        self.notes += totals.finish()
 
     def _label_columns(self, numbers: set[str]) -> set[str]:
         """Where the word Total or Mean would stand: in the first column, or the first that holds text."""
         text = [column for column, cells in self.samples.items() if cells and column not in self.numeric]
-        return {self.table.columns[0], *text[:1]} - numbers if self.table.separator else set()
+        return {self.table.columns[0], *text[:1]} - numbers
 
     def _sample(self, cells: pa.Array) -> list[str]:
         texts = text_cells(cells)
@@ -143,7 +143,7 @@ class FileReader:
     def _read_block(self, block: Block) -> ParsedRows:
         request, columns = self._request, self._columns
         rows, sound = ParsedRows(block.lines, block.fraction_read), np.ones(len(block.lines), dtype=bool)
-        for reason, flawed in block.flaws.items():
+        for reason, flawed in self._flaws(block).items():
             rows.blame(reason, sound & flawed)
             sound &= ~flawed
         for name in request.numbers:
@@ -158,6 +158,18 @@ class FileReader:
         for column in request.watched:
             self.numbers_seen[column] += count_numbers(block.cells(column))
         return rows
+
+    def _flaws(self, block: Block) -> dict[str, Mask]:
+        """Words past the last column harm no row, unless they may belong to a column that is read."""
+        if block.remarked is None:
+            return block.flaws
+        if not set(self.table.last_texts).isdisjoint(self._columns.values()):
+            return block.flaws | {TOO_LONG: block.flaws[TOO_LONG] | block.remarked}
+        if not self._has_remarks:
+            first = self.table.place(block.lines[block.remarked][0])
+            self.notes.append(f"words past the last column were taken for remarks, first at {first}")
+        self._has_remarks = True
+        return block.flaws
 
     def _read_numbers(self, rows: ParsedRows, name: str, cells: pa.Array, sound: Mask) -> Floats:
         column = self._columns[name]

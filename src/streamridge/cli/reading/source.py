@@ -22,6 +22,7 @@ from streamridge.cli.reading.table import FileTable
 _PARQUET, _ZIP, _OLD_WORKBOOK = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype"}  # of Excel and of OpenDocument
 _JSON = re.compile(r'^(\[\s*)?\{\s*"(?!")|\A\[\s*[\[\]]', re.MULTILINE)  # on any early line: a log may have a banner
+_BANNER_CHARACTERS = 2000
 _LIBSVM = re.compile(r"[-+.\de]+( qid:\d+)?( +[1-9]\d*:[-+.\de]+){2}")
 
 
@@ -83,19 +84,18 @@ def _open_text(lines: TextSource, conventions: Conventions, opened: ExitStack) -
             f"{name} is in libsvm's sparse format, which the command does not read; "
             "in Python, pass the result of sklearn.datasets.load_svmlight_file to StreamingRidge.update"
         )
-    json_start = _JSON.search(opening)
-    if json_start and json_start[0].startswith("["):
-        from streamridge.cli.reading.json_array import open_json_array
-
-        return open_json_array(lines, opened)
-    if not lines.head.strip():
-        raise CommandError(f"{name} has no finished line yet" if lines.waiting_line() else f"{name} is empty")
+    json_start = _JSON.search(opening[:_BANNER_CHARACTERS])
     if json_start:
+        from streamridge.cli.reading.json_array import arrays_within, open_json_array
         from streamridge.cli.reading.json_lines import open_json_lines
 
-        table = open_json_lines(lines)
-    else:
-        table = open_delimited(lines, conventions)
+        if json_start[0].startswith("["):
+            return open_json_array(lines, opened)
+        if conventions.sheet in (arrays := arrays_within(opening)):
+            return open_json_array(lines, opened, within=conventions.sheet)
+    if not lines.head.strip():
+        raise CommandError(f"{name} has no finished line yet" if lines.waiting_line() else f"{name} is empty")
+    table = open_json_lines(lines, arrays) if json_start else open_delimited(lines, conventions)
     return replace(table, waiting_line=lines.waiting_line)
 
 

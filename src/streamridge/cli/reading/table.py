@@ -16,6 +16,7 @@ Mask = NDArray[np.bool_]
 Texts = NDArray[np.object_]
 
 TOP_ROWS = 200  # by which a file's dialect and header are judged
+TOO_LONG = "the row has more cells than there are columns"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Block:
     lines: NDArray[np.int64]  # where each row starts in the file, from 1
     fraction_read: float | None  # unknown for a pipe
     flaws: dict[str, Mask] = field(default_factory=dict)  # why whole rows are unusable -> which
+    remarked: Mask | None = None  # the rows, if any, that are whole and go on with words, such as Provisional
     nested: dict[str, pa.Array] = field(default_factory=dict)  # fields within the columns, such as item.price
     as_text: Callable[[], "Block"] | None = None  # the same rows, where parsing has lost how their cells were spelled
 
@@ -53,6 +55,8 @@ class FileTable:
     nested: tuple[str, ...] = ()  # fields within the columns, which are used only if they are named
     notes: tuple[str, ...] = ()
     header_advice: str | None = None  # for when a column is not found
+    shape_advice: str | None = None  # for when the file may be no table in the way that it is read
+    last_texts: Sequence[str] = ()  # the columns of a CSV file after its last one of numbers
     decimal: str | None = None  # the decimal mark, where the format fixes it
     separator: str | None = None
     more_columns_may_come: bool = False  # as keys can in JSON Lines; the reader adds them to `columns`
@@ -74,26 +78,27 @@ class FileTable:
 
         return replace(self, columns=[*self.columns, *new], blocks=map(widened, self.blocks)) if new else self
 
-    def match(self, name: str) -> str | None:
-        """The column called `name`, or else the only one that differs from it in letter case alone."""
-        alike = [name] * self.columns.count(name) or [
+    def matches(self, name: str) -> list[str]:
+        """The columns called `name`, or else those that differ from it in letter case alone."""
+        return [name] * self.columns.count(name) or [
             other for other in (*self.columns, *self.nested) if _folded(other) == _folded(name)
         ]
-        if len(alike) > 1:
-            raise CommandError(f"{self.name} has {len(alike)} columns named {name!r}; give them distinct names")
-        return alike[0] if alike else None
 
     def find(self, name: str) -> str:
-        """Like `match`, for a column that must be there."""
-        if (column := self.match(name)) is not None:
-            return column
+        """The one column that matches."""
+        if len(alike := self.matches(name)) > 1:
+            raise CommandError(
+                f"{self.name} has {len(alike)} columns named {name!r}; "
+                "give them distinct names, or leave them out with --exclude or --features"
+            )
+        if alike:
+            return alike[0]
         if self.more_columns_may_come:
             return name
         close = difflib.get_close_matches(name, self.columns, n=1)
         advice = f"did you mean {close[0]!r}?" if close else f"it has {listing(self.columns)}"
-        raise CommandError(
-            "; ".join([f"{self.name} has no column {name!r}", advice, *filter(None, [self.header_advice])])
-        )
+        further = filter(None, [self.header_advice, self.shape_advice])
+        raise CommandError("; ".join([f"{self.name} has no column {name!r}", advice, *further]))
 
 
 def listing(names: Sequence[str], most: int = 20) -> str:
