@@ -50,3 +50,14 @@ def test_a_line_that_was_learned_half_written_must_not_have_changed(cli):
     assert "log.csv line 20 was learned when it was half written" in cli.error("fit log.csv --resume --out half")
     Path("log.csv").write_text(as_csv(range(19))[:-2] + "\n19,1,1,1\n")
     assert cli.json("fit log.csv --resume --out half")["n_rows"] == 20
+
+
+def test_a_state_that_went_through_both_releases_knows_the_files_of_each(cli, repository):
+    """It is `state`, after release 0.2.0 resumed it with other.csv."""
+    shutil.copy(repository / "tests/frozen/cli-files-v2.ridge", "both")
+    Path("log.csv").write_text(as_csv(range(43)))
+    Path("other.csv").write_text(as_csv(range(200, 212)))
+    for learned in (5, 0):
+        result = cli.json("fit log.csv other.csv --resume --out both")
+        assert (result["learned"], result["n_rows"]) == (learned, 75)
+    assert cli.json("show both")["positions"] == {"log.csv": 45, "events.jsonl": 21, "other.csv": 14}

@@ -13,6 +13,7 @@ from streamridge.cli.memos import restore_options
 from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.questions import FitQuestion
 from streamridge.cli.results import Result
+from streamridge.cli.resuming.migration import hash_stamped_files
 from streamridge.cli.solving import check_plot_format, solve
 from streamridge.cli.states import check_outputs, has_content, open_stream, writing_state
 
@@ -29,9 +30,12 @@ def run(options: argparse.Namespace) -> None:
         resumed = open_stream(options.out) if resuming else None
         if resumed is not None:
             restore_options(resumed, options)
+        files = Files(options, omissions)
+        if resumed is not None:
+            hash_stamped_files(resumed, files.paths, files.conventions, options)
         learner = FileLearner(options, omissions, resumed)
         question = FitQuestion.of(learner.ridge, options)
-        ridge = learner.learn(Files(options, omissions))
+        ridge = learner.learn(files)
         question.save_in(ridge)
         try:
             result = solve(ridge, question, options)  # first, so that a failure leaves an existing state as it was

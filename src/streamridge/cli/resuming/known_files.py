@@ -7,7 +7,6 @@
 
 import os
 from bisect import insort
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
@@ -17,9 +16,9 @@ from streamridge.cli.reading.containers import is_file
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.fingerprints import Fingerprint
 from streamridge.cli.reading.source import open_table
-from streamridge.cli.resuming.old_stamps import ANY_FOLDER, OldStamp, in_any_folder, matching_stamps
 
 OPENING = 100  # lines. Their hash rules out most files without reading on
+_ANY_FOLDER = "*/"  # before a name whose folder is not known
 
 
 @dataclass
@@ -29,11 +28,10 @@ class LearnedFile:
     digest: str
     opening: str | None = None  # the digest of the first lines, if it has so many
     is_outgrown: bool = False  # a longer file that starts with this one was learned
-    old_stamp: OldStamp | None = None  # in place of a digest of the whole, from release 0.1.0
 
     @property
     def name(self) -> str:
-        return self.names[0].removeprefix(ANY_FOLDER) if self.names else "a file whose name has been used again"
+        return self.names[0].removeprefix(_ANY_FOLDER) if self.names else "a file whose name has been used again"
 
     def was_named(self, path: str) -> bool:
         return any(name in self.names for name in _ways_to_name(path))
@@ -47,10 +45,8 @@ class KnownFiles:
         self._by_name: dict[str, LearnedFile] = {}
         self._openings: set[str | None] = set()
         self._lengths = [OPENING]
-        self._old_stamps: defaultdict[str, list[OldStamp]] = defaultdict(list)  # by their first row
         for memo in recall(ridge, "file"):
-            stamp = memo["old_stamp"] and OldStamp(**memo["old_stamp"])
-            self._add(LearnedFile(**memo | {"names": list(memo["names"]), "old_stamp": stamp}))
+            self._add(LearnedFile(**memo | {"names": list(memo["names"])}))
 
     def save_in(self, ridge: Stream) -> None:
         replace_memos(ridge, "file", {digest: asdict(file) for digest, file in self._by_digest.items()})
@@ -81,7 +77,7 @@ class KnownFiles:
 
     def note(self, path: str, fingerprint: Fingerprint, start: LearnedFile | None) -> None:
         """Record a file that has been read to its end, and that had `start` for its learned part."""
-        if start and not start.old_stamp and fingerprint.digests.get(start.length, start.digest) != start.digest:
+        if start and fingerprint.digests.get(start.length, start.digest) != start.digest:
             raise CommandError(f"{path} was replaced while it was being read; run the command again")
         if start and fingerprint.length < start.length:  # its last line was learned, and now waits for its end
             return
@@ -95,7 +91,7 @@ class KnownFiles:
             file.names.append(name)
         if start and start is not file:
             start.is_outgrown = True
-            if start.names in ([], [in_any_folder(path)]):  # or a log that is read every minute would fill the state
+            if not start.names:  # or a log that is read every minute would fill the state
                 del self._by_digest[start.digest]
         self._add(file)
 
@@ -126,11 +122,8 @@ class KnownFiles:
     def _add(self, file: LearnedFile) -> None:
         self._by_digest[file.digest] = file
         self._by_name |= dict.fromkeys(file.names, file)
-        if file.old_stamp:
-            self._old_stamps[file.old_stamp.first_row].append(file.old_stamp)
-        else:
-            self._openings.add(file.opening)
-            insort(self._lengths, file.length)
+        self._openings.add(file.opening)
+        insort(self._lengths, file.length)
 
     def _namesake(self, path: str) -> LearnedFile | None:
         return next((self._by_name[name] for name in _ways_to_name(path) if name in self._by_name), None)
@@ -141,15 +134,16 @@ class KnownFiles:
             return [], 0
         fingerprint = Fingerprint(self._lengths)
         with open_table(path, conventions, fingerprint) as table:
-            stamps = matching_stamps(path, table, self._old_stamps)
-            old = [self._by_digest[stamp.digest] for stamp in stamps if stamp.digest in self._by_digest]
-            longest_old = max((file.length for file in old), default=0)
             for _ in table.unparsed:
                 could_match = fingerprint.length < OPENING or fingerprint.digests[OPENING] in self._openings
-                if fingerprint.length > max(self._lengths[-1] if could_match else 0, longest_old):
+                if not could_match or fingerprint.length > self._lengths[-1]:
                     break
         files = [self._by_digest[digest] for digest in fingerprint.digests.values() if digest in self._by_digest]
-        return [*files, *(file for file in old if file.length <= fingerprint.length)], fingerprint.length
+        return files, fingerprint.length
+
+
+def in_any_folder(path: str) -> str:
+    return _ANY_FOLDER + os.path.basename(path)
 
 
 def _names(path: str) -> list[str]:

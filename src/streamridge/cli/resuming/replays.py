@@ -50,12 +50,9 @@ class FilePass:
 
     def request(self, reader: FileReader) -> Request:
         """The columns that must be read for `known`."""
-        self._table = reader.table
         return Request()
 
     def known(self, rows: ParsedRows) -> Mask:
-        if self._start and self._start.old_stamp:
-            self._start.old_stamp.check_unfinished_lines(self._table, rows)
         return rows.lines <= self.known_length
 
     def counted(self, rows: ParsedRows, is_counted: Mask) -> None:
