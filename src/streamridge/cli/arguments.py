@@ -224,9 +224,7 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
         choices=["drop", "keep"],
         help="rows labelled Total (default: drop if they add up); keep also uses a last row of sums or means",
     )
-    group.add_argument(
-        "--sheet", metavar="NAME", help="the sheet of a workbook, file in a zip archive or array in JSON"
-    )
+    group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook, file in a zip or array in JSON")
     group.add_argument(
         "--time-format",
         type=values.time_format,
