@@ -1,83 +1,67 @@
 """A keyed model's predictions as one query, which joins each row to its key's coefficients."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from sqlglot import exp
-
-from streamridge.errors import InputError
-from streamridge.formats.export.key_columns import KeyColumn
-from streamridge.formats.export.sql import Sql, Writer, constant
-from streamridge.inputs.schema import Schema
+from streamridge.formats.export.sql import Writer
+from streamridge.formats.export.syntax import Sql, Syntax, case
+from streamridge.formats.export.table import MOST_COEFFICIENTS, KeyColumn, count_parts
 from streamridge.kernels.columns import Floats
 
-_ROWS, _FITS = "events", "coefficients"
+ROWS, FITS = "events", "coefficients"
 
 
 def keyed_query(
-    schema: Schema,
-    dialect: str,
-    columns: Mapping[str, str],
-    key_names: Sequence[str],
-    key_parts: Sequence[KeyColumn],
-    other_fit: tuple[float, Floats],
-    rows: str,
-    table: str,
+    writer: Writer, keys: Sequence[tuple[str, KeyColumn]], other_fit: tuple[float, Floats], rows: str, table: str
 ) -> str:
-    """`other_fit` is the intercept and the slopes of any key that the table lacks."""
-    writer = Writer(schema, dialect, columns, key_names, alias=_ROWS)
-    row_keys = [_row_key(writer, name, part) for name, part in zip(key_names, key_parts, strict=True)]
-    fits, table_keys = _fits_by_key(writer, table, key_parts)
-    intercept, coef = _stored("intercept"), [_stored(f"coef{j}") for j in range(schema.p)]
+    """`keys` pairs the rows' key columns with the table's. `other_fit` is that of any key which the table lacks."""
+    syntax, p = writer.syntax, writer.schema.p
+    row_keys = [_row_key(syntax, name, column) for name, column in keys]
+    aliases = [f"{FITS}{part or ''}" for part in range(count_parts(p))]
+    joins = []
+    for part, alias in enumerate(aliases):
+        matches = (f"{alias}.key_to_match{number} = {key}" for number, key in enumerate(row_keys))
+        fits = _fits(syntax, table, [column for _, column in keys], part if len(aliases) > 1 else None)
+        joins.append(f"LEFT JOIN ({fits}) {alias} ON {' AND '.join(matches)}")
+
+    coef = [syntax.quoted(f"coef{j % MOST_COEFFICIENTS}", aliases[j // MOST_COEFFICIENTS]) for j in range(p)]
+    # A join that finds no row fills its columns with NULL, or in ClickHouse with 0.
+    branches = [(f"{FITS}.is_known = 1", writer.prediction(syntax.quoted("intercept", FITS), coef))]
     other_intercept, other_coef = other_fit
     if not math.isnan(other_intercept):
-        # A key of the table that has no fit, and a row without a key, keep the NULL of their intercept.
-        is_other = exp.and_(_stored(key_parts[0].name).is_(exp.Null()), *(_is_given(key) for key in row_keys))
-        intercept = exp.case().when(is_other, constant(other_intercept)).else_(intercept)
-        coef = [
-            exp.Coalesce(this=own, expressions=[constant(other)]) for own, other in zip(coef, other_coef, strict=True)
-        ]
-    is_own = exp.and_(*(theirs.eq(ours) for theirs, ours in zip(table_keys, row_keys, strict=True)))
-    prediction = exp.alias_(writer.prediction(intercept, coef), "prediction", copy=False)
-    query = exp.Select(expressions=[exp.Column(this=exp.Star(), table=exp.to_identifier(_ROWS)), prediction])
-    query.from_(_table(writer, rows, _ROWS), copy=False)
-    query.join(fits, on=is_own, join_type="left", copy=False)
-    return writer.written(query)
+        has_key = " AND ".join(f"NOT {_lacks_key(syntax, name, column)}" for name, column in keys)
+        branches.append((has_key, writer.fixed_prediction(other_intercept, other_coef)))
+    source = " ".join([syntax.table(rows, ROWS), ROWS, *joins])
+    return f"SELECT {ROWS}.*, {case(branches)} AS prediction FROM {source}"
 
 
-def _stored(name: str) -> Sql:
-    return exp.column(name, table=_FITS)
+def _fits(syntax: Syntax, table: str, columns: list[KeyColumn], part: int | None) -> str:
+    """A query for the table's rows, each marked as known and with its key in the form that is compared."""
+    keys = [syntax.quoted(column.name, "fits") for column in columns]
+    keys = [_moment(syntax, c.name, key) if c.kind == "time" else key for c, key in zip(columns, keys, strict=True)]
+    selected = ", ".join(["fits.*", "1 AS is_known", *(f"{key} AS key_to_match{j}" for j, key in enumerate(keys))])
+    # DISTINCT makes SQLite work the moments out once and index them, and not once for each pair of rows.
+    select = "SELECT DISTINCT" if any(column.kind == "time" for column in columns) else "SELECT"
+    where = "" if part is None else f" WHERE {syntax.quoted('part', 'fits')} = {part}"
+    return f"{select} {selected} FROM {syntax.table(table, FITS)} fits{where}"
 
 
-def _is_given(key: Sql) -> Sql:
-    return exp.paren(key).is_(exp.Null()).not_()
+def _moment(syntax: Syntax, name: str, value: Sql) -> Sql:
+    return syntax.follow(syntax.recipes.moment, f"the key {name!r}, which holds times,", x=value)
 
 
-def _table(writer: Writer, name: str, alias: str) -> Sql:
-    if not name.strip():
-        raise InputError(f"a table's name is {name!r}; expected a name such as {alias!r}")
-    return exp.alias_(exp.to_table(name, dialect=writer.dialect), alias, table=True)
+def _row_key(syntax: Syntax, name: str, column: KeyColumn) -> Sql:
+    value = syntax.column(name)
+    if column.kind == "time":
+        return _moment(syntax, name, value)
+    if column.kind == "number":  # integers keep their type, since a float does not hold them all
+        return syntax.number_among(column.cells, value) if isinstance(column.cells[0], float) else value
+    if column.needs_every_spelling:
+        recipe = syntax.recipes.label_text if syntax.recipes.spells_every_label else None
+        return syntax.follow(recipe, f"the key {name!r}, which holds values of several types,", x=value)
+    return syntax.text_among(column.cells, value, f"the key {name!r}, which holds text,")
 
 
-def _row_key(writer: Writer, name: str, part: KeyColumn) -> Sql:
-    """NULL for a row that has no key."""
-    recipes, value = writer.recipes, writer.column(name)
-    if part.kind == "time":
-        return writer.follow(recipes.moment, f"the key {name!r}, which holds times,", x=value)
-    if part.kind == "number":
-        return writer.follow(recipes.number_key, name, x=value)
-    if part.needs_exact_text:
-        recipe = recipes.text if recipes.text_is_exact else None
-        return writer.follow(recipe, f"the key {name!r}, which holds values of several types,", x=value)
-    return writer.follow(recipes.text, f"the key {name!r}, which holds text,", x=value)
-
-
-def _fits_by_key(writer: Writer, table: str, parts: Sequence[KeyColumn]) -> tuple[Sql, list[Sql]]:
-    """The table to join, and its columns that compare with the parts of a row's key."""
-    fits = _table(writer, table, _FITS)
-    times = {part.name: f"{part.name}_moment" for part in parts if part.kind == "time"}
-    if times:
-        moments = [writer.follow(writer.recipes.moment, name, x=_stored(name)).as_(times[name]) for name in times]
-        # DISTINCT makes SQLite work the moments out once and index them, and not once for each pair of rows.
-        fits = exp.select("*", *moments).distinct().from_(fits).subquery(_FITS)
-    return fits, [_stored(times.get(part.name, part.name)) for part in parts]
+def _lacks_key(syntax: Syntax, name: str, column: KeyColumn) -> Sql:
+    value = syntax.column(name)
+    return syntax.is_null(_moment(syntax, name, value) if column.kind == "time" else value, column.kind == "number")

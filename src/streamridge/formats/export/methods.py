@@ -9,7 +9,7 @@ import numpy as np
 from streamridge.errors import InputError, Remedy
 from streamridge.formats.checkpoint.settings import write_label
 from streamridge.formats.export.document import write_document
-from streamridge.formats.export.key_columns import key_columns
+from streamridge.formats.export.table import key_columns, write_table
 from streamridge.inputs.labels import Label
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
@@ -35,12 +35,15 @@ class Exportable:
             columns: The SQL for any column that the table does not have under its own name, such as a struct's field.
         """
         _require_sqlglot()
-        from streamridge.formats.export.sql import Writer, constant
+        from streamridge.formats.export.sql import Writer
+        from streamridge.formats.export.syntax import NULL, Syntax
 
         intercept, coef = _by_target(self, self._schema)
         number = _target_number(self._schema, target)
-        writer = Writer(self._schema, dialect, columns or {})
-        return writer.written(writer.prediction(constant(intercept[number]), list(map(constant, coef[number]))))
+        syntax = Syntax(dialect, self._schema.columns.names, columns or {})
+        if np.isnan(intercept[number]):  # a target that has no fit
+            return syntax.number(NULL)
+        return Writer(self._schema, syntax, is_used=coef[number] != 0).fixed_prediction(intercept[number], coef[number])
 
 
 class KeyedExportable:
@@ -64,13 +67,11 @@ class KeyedExportable:
         """The dict of columns that `to_sql` reads, with a row for each key: `key`, `intercept`, `coef0` and so on.
 
         Coefficients go by their place in `features`, since databases limit the length of a name and ignore its case.
-        Keys that are tuples fill the columns `key0`, `key1` and so on.
+        Keys that are tuples fill the columns `key0`, `key1` and so on. Past 900 features, a key takes a row for each
+        900, numbered in the column `part`.
         """
         number = _target_number(self._schema, target)
-        intercepts, coefs = self._lines.intercepts[:-1, number], self._lines.coefs[:-1, number]
-        slopes = {f"coef{j}": column for j, column in enumerate(coefs.T.copy())}
-        keys = {column.name: column.cells for column in key_columns(self.keys)}
-        return {**keys, "intercept": intercepts.copy(), **slopes}
+        return write_table(self.keys, self._lines.intercepts[:-1, number], self._lines.coefs[:-1, number])
 
     def to_sql(
         self,
@@ -91,7 +92,9 @@ class KeyedExportable:
             table: The SQL name of the table that holds `to_table(target=target)`.
         """
         _require_sqlglot()
-        from streamridge.formats.export.keyed_sql import keyed_query
+        from streamridge.formats.export.keyed_sql import ROWS, keyed_query
+        from streamridge.formats.export.sql import Writer
+        from streamridge.formats.export.syntax import Syntax
 
         number, parts = _target_number(self._schema, target), key_columns(self.keys)
         if not (keys := keys or self._schema.key_columns):
@@ -99,8 +102,10 @@ class KeyedExportable:
         names = [keys] if isinstance(keys, str) else list(keys)
         if len(names) != len(parts):
             raise InputError(f"keys names {listed(names)}; expected {len(parts)}: a column for each part of the key")
-        other_fit = self._lines.intercepts[-1, number], self._lines.coefs[-1, number]
-        return keyed_query(self._schema, dialect, columns or {}, names, parts, other_fit, rows, table)
+        intercepts, coefs = self._lines.intercepts[:, number], self._lines.coefs[:, number]
+        syntax = Syntax(dialect, [*self._schema.columns.names, *names], columns or {}, alias=ROWS)
+        writer = Writer(self._schema, syntax, is_used=np.count_nonzero(coefs[~np.isnan(intercepts)], axis=0) > 0)
+        return keyed_query(writer, list(zip(names, parts, strict=True)), (intercepts[-1], coefs[-1]), rows, table)
 
 
 def _require_sqlglot() -> None:

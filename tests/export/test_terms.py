@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-import sqlglot
 
+from export.databases import in_each, in_every_database, wherever_case_counts, wherever_times_match
+from export.reader import by_the_documented_reader
 from oracles import make_rows
 from streamridge import InputError, KeyedRidge, RidgeModel, StreamingRidge
 from streamridge.terms import Category, Cross, Cyclic, Filled, Hashed, Spline
 from terms.events import make_events, make_terms
-from terms.exports import RUN, by_the_documented_reader, each_database, in_duckdb, in_sqlite
 
 EVENTS, Y = make_events(200)
 UNSEEN = [event | {"region": "moon", "hour": 7, "sku": None} for event in EVENTS[:5]]
@@ -54,22 +54,31 @@ def test_the_json_reader_takes_text_for_a_gap():
     np.testing.assert_allclose(np.ravel(by_the_documented_reader(model.to_json(), events)), model.predict(events))
 
 
-def assert_sql(model, dialect, events, **arguments):
-    found = RUN[dialect](f"SELECT {model.to_sql(dialect, **arguments)} FROM events", events)
-    np.testing.assert_allclose(found, model.predict(events), atol=1e-9)
-
-
+@in_each("duckdb")
 @pytest.mark.parametrize("form", ["flat", "struct"])
-def test_every_term_in_duckdb(form):
+def test_every_term_in_duckdb(form, database):
     model = solved([*make_terms(8, "Europe/Paris"), *CROSSES, Cross(Hashed("sku", 3), Category("hour"))])
     if form == "flat":
-        assert_sql(model, "duckdb", FLAT)
+        database.assert_predicts(model, FLAT)
     else:
-        assert_sql(model, "duckdb", pa.Table.from_pylist(EVENTS + UNSEEN), columns={"item.price": "item.price"})
+        database.assert_predicts(model, pa.Table.from_pylist(EVENTS + UNSEEN), columns={"item.price": "item.price"})
 
 
-def test_every_term_that_sqlite_has():
-    assert_sql(solved([term for term in make_terms() if not isinstance(term, Hashed)] + CROSSES), "sqlite", FLAT)
+@in_each("sqlite")
+def test_every_term_that_sqlite_has(database):
+    database.assert_predicts(solved([term for term in make_terms() if not isinstance(term, Hashed)] + CROSSES), FLAT)
+
+
+@wherever_case_counts
+def test_levels_and_their_crosses(database):
+    terms = [term for term in make_terms() if not isinstance(term, Hashed | Cyclic)]
+    database.assert_predicts(solved([*terms, *CROSSES]), FLAT)
+
+
+@in_every_database
+def test_every_term_of_numbers(database):
+    terms = ["workingday", Spline("temp", [0, 4, 20, 30]), Cross(Filled("wind"), Cyclic("load", 2.5, 2), "hour")]
+    database.assert_predicts(solved(terms), FLAT.drop(columns="at"))
 
 
 TIMES = {
@@ -80,10 +89,10 @@ TIMES = {
 }
 
 
-@each_database
+@wherever_times_match
 @pytest.mark.parametrize("form", TIMES)
-def test_every_form_of_time(form, dialect):
-    assert_sql(solved([DAILY]), dialect, pd.DataFrame({"at": TIMES[form](FLAT["at"])}))
+def test_every_form_of_time(form, database):
+    database.assert_predicts(solved([DAILY]), pd.DataFrame({"at": TIMES[form](FLAT["at"])}))
 
 
 LABELS = {
@@ -101,16 +110,17 @@ LABELS = {
 }
 
 
-@each_database
+@wherever_times_match
 @pytest.mark.parametrize("kind", LABELS)
-def test_every_kind_of_label(kind, dialect):
+def test_every_kind_of_label(kind, database):
     events = pd.DataFrame({"a": LABELS[kind]})
-    terms = [Category("a"), *([Hashed("a", 50)] if dialect == "duckdb" else [])]
-    assert_sql(solved(terms, events, [1, 5, 20]), dialect, events)
+    terms = [Category("a"), *([Hashed("a", 50)] if database.dialect == "duckdb" else [])]
+    database.assert_predicts(solved(terms, events, [1, 5, 20]), events)
 
 
+@in_each("duckdb")
 @pytest.mark.parametrize("term", [Category("a"), Hashed("a", 50)], ids=repr)
-def test_decimals_are_labels_like_floats(term):
+def test_decimals_are_labels_like_floats(term, database):
     events = [{"a": Decimal(text)} for text in ("1.500000", "20.000000", "0.000010", "-19.990000")]
     model = solved([term], events, Y[:4])
     np.testing.assert_allclose(model.predict(events), model.predict({"a": [1.5, 20, 1e-5, -19.99]}))
@@ -118,62 +128,44 @@ def test_decimals_are_labels_like_floats(term):
     table = pa.Table.from_pylist([*events, {"a": None}])
     for frame in (table, table.to_pandas(types_mapper=pd.ArrowDtype)):
         np.testing.assert_allclose(model.predict(frame), model.predict([*events, {"a": None}]))
-    assert_sql(model, "duckdb", table)
+    database.assert_predicts(model, table)
 
 
-def test_spark_is_given_no_variable_to_fill_in_and_takes_nan_for_missing():
-    events = pa.table({"a": ["${env:HOME}", "$", "{"], "wind": [1.0, np.nan, None]})
-    model = solved([Category("a"), Filled("wind")], events, Y[:3])
-    assert "${" not in model.to_sql("spark")
-    (translated,) = sqlglot.transpile(model.to_sql("spark"), read="spark", write="duckdb")
-    np.testing.assert_allclose(in_duckdb(f"SELECT {translated} FROM events", events), model.predict(events))
+@wherever_case_counts
+def test_names_and_levels_stay_text(database):
+    odd = ["O'Brien", 'say "hi"', "back`tick\\", "a; -- b", "two\nlines", ":x ? $1 %s", "Ünï 🙂", "cost${usd}", "{x}"]
+    events = pd.DataFrame({name: np.roll(odd, i) for i, name in enumerate(odd)} | {"select": range(9)})
+    database.assert_predicts(solved((), events, Y[:9], categorical=odd), events)
 
 
-@each_database
-def test_names_and_levels_stay_text(dialect):
-    odd = ["O'Brien", 'say "hi"', "back`tick\\", "a; -- b", "two\nlines", ":x ? $1 %s", "Ünï 🙂"]
-    events = pd.DataFrame({name: np.roll(odd, i) for i, name in enumerate(odd)} | {"select": range(7)})
-    assert_sql(solved((), events, Y[:7], categorical=odd), dialect, events)
-
-
-@each_database
+@wherever_case_counts
 @pytest.mark.parametrize("column", ["load", "temp", "at", "hour"])
-def test_a_missing_value_gives_null(column, dialect):
-    terms = [Cross(Category("region"), "load"), Spline("temp", [0, 9]), DAILY, Category("hour", nulls=False)]
+def test_a_missing_value_gives_null(column, database):
+    terms = [Cross(Category("region"), "load"), Spline("temp", [0, 9]), Category("hour", nulls=False)]
+    terms += [DAILY] if database.dialect in ("duckdb", "sqlite") else []
     events = FLAT.assign(**{column: FLAT[column].where(FLAT.index % 2 == 0)})
-    assert_sql(solved(terms, on_invalid="skip"), dialect, events)
+    database.assert_predicts(solved(terms, on_invalid="skip"), events)
 
 
-def test_nan_in_duckdb_and_an_empty_cell_in_sqlite_are_missing():
-    model = solved([Filled("wind")])
-    assert_sql(model, "duckdb", pa.table({"wind": [1.0, np.nan]}))
-    assert_sql(model, "sqlite", pd.DataFrame({"wind": ["", "n/a"]}))
-
-
-def test_sqlite_does_not_take_a_column_that_it_lacks_for_text():
+@in_each("sqlite")
+def test_sqlite_does_not_take_a_column_that_it_lacks_for_text(database):
     with pytest.raises(sqlite3.OperationalError, match="no such column: region"):
-        assert_sql(solved([Category("region")]), "sqlite", FLAT[["load"]])
+        database.assert_predicts(solved([Category("region")]), FLAT[["load"]])
 
 
-@each_database
-def test_more_columns_than_an_expression_may_be_deep(dialect):
+@in_each("duckdb", "sqlite")
+def test_more_columns_than_an_expression_may_be_deep(database):
     X, y = make_rows(20, 1100)
-    assert_sql(solved((), X, y), dialect, pd.DataFrame(X).add_prefix("x"))
+    database.assert_predicts(solved((), X, y), pd.DataFrame(X).add_prefix("x"))
 
 
-def test_one_of_several_targets():
+@in_each("sqlite")
+def test_one_of_several_targets(database):
     model = solved(["load"], y={"up": Y, "down": -Y})
-    found = in_sqlite(f"SELECT {model.to_sql('sqlite', target='down')} FROM events", FLAT)
-    np.testing.assert_allclose(found, model.predict(FLAT)[:, 1])
+    database.load(FLAT)
+    np.testing.assert_allclose(database.predict(model, target="down"), model.predict(FLAT)[:, 1])
     with pytest.raises(InputError, match="target is None; expected one of 'up', 'down'"):
         model.to_sql("sqlite")
-
-
-@pytest.mark.parametrize("dialect", ["postgres", "bigquery", "snowflake", "spark"])
-def test_other_dialects_mean_the_same(dialect):
-    model = solved(["load", *CROSSES])
-    (translated,) = sqlglot.transpile(model.to_sql(dialect), read=dialect, write="duckdb")
-    np.testing.assert_allclose(in_duckdb(f"SELECT {translated} FROM events", FLAT), model.predict(FLAT), atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -213,11 +205,12 @@ def keyed_model(y=Y, keys=KEYS[:200], **options):
     return keyed.solve()
 
 
-@each_database
-def test_a_keyed_model_is_a_table_to_join(dialect):
+@wherever_case_counts
+def test_a_keyed_model_is_a_table_to_join(database):
     model = keyed_model()
-    query = f"""SELECT prediction FROM ({model.to_sql(dialect, table='"my fits"')}) ORDER BY number"""
-    found = RUN[dialect](query, FLAT.assign(number=FLAT.index), **{"my fits": pd.DataFrame(model.to_table())})
+    database.load(FLAT)
+    table = "`my fits`" if database.dialect == "spark" else '"my fits"'
+    found = database.predict_by_key(model, table_name="my fits", table=table)
     np.testing.assert_allclose(found, model.predict(FLAT, keys=KEYS), atol=1e-9)
     assert np.isnan(found[200:]).all() and not np.isnan(found[:200]).any()
 
@@ -233,20 +226,24 @@ def test_a_fitted_model_tells_its_terms():
     assert RidgeModel.from_bytes(ridge.solve().to_bytes()).terms == (DAILY, Filled("rain"))
 
 
-def test_a_target_that_has_no_fit_exports_nulls():
+@wherever_case_counts
+def test_a_target_that_has_no_fit_exports_nulls(database):
     hours = FLAT["hour"][:200]
     model = keyed_model({"up": Y, "down": np.where(hours == 6, np.nan, -Y)}, hours)
     assert sorted(pd.DataFrame(model.to_table(target="down")).dropna()["key"]) == [0, 12]
     exported = json.loads(model.to_json())
     assert exported["intercept"][exported["keys"].index(6)] == json.loads(model[6].to_json())["intercept"]
     assert [value is None for value in json.loads(model[6].to_json())["intercept"]] == [False, True]
-    assert np.isnan(in_sqlite(f"SELECT {model[6].to_sql('sqlite', target='down')} FROM events", FLAT)).all()
+    database.load(FLAT)
+    assert np.isnan(database.predict(model[6], target="down")).all()
+    found = database.predict_by_key(model, "down", keys="hour")
+    np.testing.assert_allclose(found, model.predict(FLAT, keys=FLAT["hour"])[:, 1], atol=1e-9)
 
 
-@each_database
-def test_times_in_milliseconds(dialect):
+@wherever_times_match
+def test_times_in_milliseconds(database):
     events = pd.DataFrame({"at": FLAT["at"].to_numpy("M8[ms]").astype(np.int64)})
     model = solved([DAILY], events[:200], time_unit="ms")
     np.testing.assert_allclose(model.coef, solved([DAILY]).coef)
     assert model.predict_one({"at": int(events["at"][0])}) == pytest.approx(model.predict(EVENTS)[0])
-    assert_sql(model, dialect, events)
+    database.assert_predicts(model, events)

@@ -1,20 +1,43 @@
-"""A model's keys as the columns of a table, each of one type."""
+"""A keyed model as a table: its keys in columns that each have one type, and its coefficients."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.formats.export.kinds import Kind, kind_of_key
 from streamridge.inputs.labels import Label, level_text
 from streamridge.inputs.vectors import EXACT_INTEGERS, shown
+from streamridge.kernels.columns import Floats
+
+MOST_COEFFICIENTS = 900
+"""In one row. Oracle and MySQL take about 1,000 columns, and PostgreSQL and SQL Server about 8,000 bytes."""
 
 
 class KeyColumn(NamedTuple):
     name: str
     kind: Kind
     cells: list[Any]
-    needs_exact_text: bool = False
+    needs_every_spelling: bool = False
     """Whether floats, booleans or times among its keys have become text."""
+
+
+def count_parts(p: int) -> int:
+    """The rows that each key takes, for p features."""
+    return max(1, -(-p // MOST_COEFFICIENTS))
+
+
+def write_table(keys: Sequence[Label], intercepts: Floats, coefs: Floats) -> dict[str, Any]:
+    p, parts = coefs.shape[1], count_parts(coefs.shape[1])
+    table: dict[str, Any] = {}
+    for column in key_columns(keys):
+        table[column.name] = [cell for cell in column.cells for _ in range(parts)]
+    if parts > 1:
+        table["part"] = np.tile(np.arange(parts), len(keys))
+        coefs = np.pad(coefs, [(0, 0), (0, parts * MOST_COEFFICIENTS - p)]).reshape(-1, MOST_COEFFICIENTS)
+    table["intercept"] = np.repeat(intercepts, parts)
+    return table | {f"coef{j}": column for j, column in enumerate(coefs.T.copy())}
 
 
 def key_columns(keys: Sequence[Any]) -> list[KeyColumn]:
@@ -36,7 +59,7 @@ def _column(name: str, keys: Sequence[Any]) -> KeyColumn:
         return KeyColumn(name, kind_of_key(keys[0]) if keys else "text", list(keys))
     if {*map(kind_of_key, keys)} == {"number"} and (float not in types or max(map(abs, keys)) < EXACT_INTEGERS):
         return KeyColumn(name, "number", list(map(float if float in types else int, keys)))
-    return KeyColumn(name, "text", _as_text(keys), needs_exact_text=not types <= {str, int})
+    return KeyColumn(name, "text", _as_text(keys), needs_every_spelling=not types <= {str, int})
 
 
 def _as_text(keys: Sequence[Label]) -> list[str]:

@@ -8,14 +8,13 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
-import sqlglot
 from numpy.testing import assert_allclose
 
+from export.databases import in_each, in_every_database, wherever_case_counts
+from export.reader import by_the_documented_reader
 from streamridge import InputError, KeyedRidge, StreamingRidge
 from streamridge.terms import Category, Hashed
-from terms.exports import RUN, by_the_documented_reader, each_database, in_duckdb, in_sqlite
 
 TEN, PARIS = datetime(2020, 1, 2, 10), timezone(timedelta(hours=1))
 TICK = timedelta(microseconds=1)
@@ -26,10 +25,14 @@ LABELS = {
     "text like booleans": ["True", "False", "true"],
     "text like booleans and digits": ["True", "False", "1"],
     "text like a time": ["2020-01-02T10:00:00", "north", "2020-01-02 10:00:00"],
+    "digits and a postcode": ["3", "75001", "SW1A"],
+    "digits with a leading zero": ["3", "4", "03"],
+    "digits with a point": ["3", "4", "3.0"],
+    "text like a NaN": ["nan", "NaN", "null"],
     "integers": [3, -4, 0],
     "long integers": [2**60, 2**60 + 1, 2**60 + 2],
     "floats": [0.3, 2.0, 45.230518, -2.5e-5, 9.334215690263731e-293, 5e-324, 0.1 + 0.2],
-    "decimals": [Decimal("1.50"), Decimal("20.00"), Decimal("0.25")],
+    "decimals": [Decimal("1.50"), Decimal("20.00"), Decimal("19.99"), Decimal("1234.567891"), Decimal("0.25")],
     "booleans": [True, False, True],
     "one boolean": [True, False],
     "dates": [date(2020, 1, 2), date(1969, 12, 31), date(2020, 1, 3)],
@@ -42,7 +45,7 @@ each_kind = pytest.mark.parametrize("kind", LABELS)
 
 
 def events_of(labels):
-    return [{"a": label, "x": float(number**2), "number": number} for number, label in enumerate(labels)]
+    return [{"a": label, "x": float(number**2)} for number, label in enumerate(labels)]
 
 
 def by_level(labels, *more_terms):
@@ -57,20 +60,13 @@ def by_key(keys, borrow=2):
     return keyed.solve()
 
 
-def stored(events, dialect):
-    """SQLite gets a time with a T, which is neither how a level is spelled nor how pandas stores a key."""
-    if dialect == "duckdb":
-        return pa.Table.from_pylist(events)
-
-    def cell(value):
-        return value.isoformat() if isinstance(value, date) else float(value) if isinstance(value, Decimal) else value
-
-    return pd.DataFrame(events, dtype=object).assign(a=pd.Series([cell(event["a"]) for event in events], dtype=object))
+def assert_joins(database, model, events, keys):
+    database.load(events)
+    assert_allclose(database.predict_by_key(model, keys="a"), model.predict(events, keys=keys), atol=1e-9)
 
 
-def joined(model, dialect, events, target=None, **arguments):
-    query = f"SELECT prediction FROM ({model.to_sql(dialect, target=target, **arguments)}) ORDER BY number"
-    return RUN[dialect](query, events, coefficients=pd.DataFrame(model.to_table(target=target)))
+def is_refused(labels, database):
+    return isinstance(labels[0], date) and database.dialect not in ("duckdb", "sqlite")
 
 
 def test_the_reader_spells_every_level():
@@ -86,12 +82,15 @@ def test_text_is_a_time_only_in_the_spelling_of_a_level():
     assert found[0] == found[1] != found[2] == found[3]
 
 
-@each_database
+@wherever_case_counts
 @each_kind
-def test_levels_in_sql(kind, dialect):
-    model, events = by_level(LABELS[kind], *[Hashed("a", 64)] * (dialect == "duckdb")), events_of([*LABELS[kind], None])
-    found = RUN[dialect](f"SELECT {model.to_sql(dialect)} FROM events", stored(events, dialect))
-    assert_allclose(found, model.predict(events), atol=1e-9)
+def test_levels_in_sql(kind, database):
+    model = by_level(LABELS[kind], *[Hashed("a", 64)] * (database.dialect == "duckdb"))
+    if is_refused(LABELS[kind], database):
+        with pytest.raises(InputError, match=f"whose levels are times, cannot be expressed in {database.dialect}"):
+            model.to_sql(database.dialect)
+    else:
+        database.assert_predicts(model, events_of([*LABELS[kind], None]))
 
 
 def test_a_float_that_sqlite_read_from_text_has_its_level():
@@ -101,25 +100,9 @@ def test_a_float_that_sqlite_read_from_text_has_its_level():
     assert found == pytest.approx(model.predict_one({"a": 45.230518}))
 
 
-def test_sqlite_takes_no_number_for_a_time():
-    model, events = by_level(LABELS["dates"]), pd.DataFrame({"a": [2458850.5]})  # the first one's Julian day
-    assert_allclose(in_sqlite(f"SELECT {model.to_sql('sqlite')} FROM events", events), model.predict(events))
-
-
-@pytest.mark.parametrize("dialect", ["postgres", "bigquery", "spark"])
-@each_kind
-def test_other_dialects_compare_values_or_refuse(kind, dialect):
-    labels = LABELS[kind]
-    model, events = by_level(labels), events_of([*labels, None])
-    if isinstance(labels[0], date):
-        with pytest.raises(InputError, match=f"whose levels are times, cannot be expressed in {dialect}"):
-            model.to_sql(dialect)
-        with pytest.raises(InputError, match=f"which holds times, cannot be expressed in {dialect}"):
-            by_key(labels).to_sql(dialect, keys="key")
-    elif not kind.startswith("text like booleans"):  # such text is cast to a boolean
-        (translated,) = sqlglot.transpile(model.to_sql(dialect), read=dialect, write="duckdb")
-        assert_allclose(in_duckdb(f"SELECT {translated} FROM events", stored(events, "duckdb")), model.predict(events))
-        assert isinstance(labels[0], str) or kind == "long integers" or "WHEN '" not in translated
+@in_each("sqlite")
+def test_sqlite_takes_no_number_for_a_time(database):
+    database.assert_predicts(by_level(LABELS["dates"]), {"a": [2458850.5]})  # the first one's Julian day
 
 
 @pytest.mark.parametrize("borrow", [0, 2])
@@ -131,64 +114,65 @@ def test_the_reader_finds_every_key(borrow):
     assert np.isfinite(expected).all() == bool(borrow)
 
 
-@each_database
-@pytest.mark.parametrize("borrow", [0, 2])
+@wherever_case_counts
 @each_kind
-def test_keys_in_sql(kind, borrow, dialect):
-    keys = [*LABELS[kind], None]
-    model, events = by_key(LABELS[kind], borrow), events_of(keys)
-    expected = model.predict(events, keys=keys)
-    assert_allclose(joined(model, dialect, stored(events, dialect), keys="a"), expected, atol=1e-9)
-    assert np.isfinite(expected[-2]) == (bool(borrow) or keys[-2] in model)
+def test_keys_in_sql(kind, database):
+    keys, model = [*LABELS[kind], None], by_key(LABELS[kind])
+    if is_refused(keys, database):
+        with pytest.raises(InputError, match=f"which holds times, cannot be expressed in {database.dialect}"):
+            model.to_sql(database.dialect, keys="a")
+    else:
+        assert_joins(database, model, events_of(keys), keys)
+        assert np.isfinite(model.predict_one({"x": 1.0}, key=keys[-2]))
 
 
-@each_database
-def test_a_nan_is_no_key_and_a_boolean_is_a_number(dialect):
+@in_every_database
+def test_a_nan_is_no_key_and_a_boolean_is_a_number(database):
     model = by_key([1, 2.5, 7])
     for keys in ([1.0, 7.0, np.nan], [True, False]):
-        events = events_of(keys)
-        assert_allclose(joined(model, dialect, stored(events, dialect), keys="a"), model.predict(events, keys=keys))
+        assert_joins(database, model, events_of(keys), keys)
 
 
-@each_database
-def test_keys_of_several_parts_borrow_for_each_target(dialect):
+@wherever_case_counts
+def test_keys_of_several_parts_borrow_for_each_target(database):
     rows = pd.DataFrame({"key": [*"aabbca"], "intercept": [1, 2, 1, 1, 1, None], "x": [1.0, 2, 3, 5, 8, 9]})
     keys, keyed = rows[["key", "intercept"]], KeyedRidge(StreamingRidge(terms=["x"], on_invalid="skip"), borrow=2)
     keyed.update(rows[:4], {"up": [1, 2, 4, 9], "down": [7, np.nan, 2, 1]}, keys=keys[:4])
     model = keyed.solve()
     expected = model.predict(rows, keys=keys)
     assert np.isfinite(expected[:5]).all()
+    database.load(rows.convert_dtypes())
     for number, target in enumerate(model.targets):
-        assert_allclose(joined(model, dialect, rows.assign(number=range(6)), target), expected[:, number])
+        assert_allclose(database.predict_by_key(model, target), expected[:, number])
 
 
-@each_database
-def test_a_key_that_cannot_be_solved_does_not_get_the_borrowed_fit(dialect):
+@wherever_case_counts
+def test_a_key_that_cannot_be_solved_does_not_get_the_borrowed_fit(database):
     model, keys = by_key(["a", "b", "new"]), ["a", "b", "new"]
     for figures in model._lines[1:]:
         figures[1] = np.nan  # as `solve` leaves it
     events = events_of(keys)
     expected = model.predict(events, keys=keys)
     assert np.isnan(expected).tolist() == [False, True, False]
-    assert_allclose(joined(model, dialect, stored(events, dialect), keys="a"), expected)
+    assert_joins(database, model, events, keys)
     assert_allclose(by_the_documented_reader(model.to_json(), events, keys)[:, 0], expected)
 
 
-@each_database
-def test_shared_slopes_lend_nothing(dialect):
+@wherever_case_counts
+def test_shared_slopes_lend_nothing(database):
     keys, keyed = ["a", "b", "a", "b", "new"], KeyedRidge(StreamingRidge(terms=["x"], on_invalid="skip"), borrow=2)
     events = events_of(keys)
     keyed.update(events[:4], [1, 2, 4, 9], keys=keys[:4])
     model = keyed.solve_shared()
-    assert_allclose(joined(model, dialect, stored(events, dialect), keys="a"), model.predict(events, keys=keys))
+    assert_joins(database, model, events, keys)
     assert json.loads(model.to_json())["other_keys"] == {"intercept": [None], "coef": [[None]]}
 
 
-@each_database
-def test_keys_of_several_types_are_text(dialect):
-    keys = [7, "7b", *([TEN, True, 0.5] if dialect == "duckdb" else []), "new"]
+@wherever_case_counts
+def test_keys_of_several_types_are_text(database):
+    keys = [7, "7b", *([TEN, True, 0.5] if database.dialect == "duckdb" else []), "new"]
     model, events = by_key(keys), events_of(list(map(str, keys)))
-    assert_allclose(joined(model, dialect, stored(events, dialect), keys="a"), model.predict(events, keys=keys))
+    assert_joins(database, model, events, keys)
 
 
 @pytest.mark.parametrize(
