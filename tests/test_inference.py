@@ -142,14 +142,37 @@ def test_rows_that_left_the_window_or_weigh_nothing_do_not_count():
     assert_same_figures(solved(X, y, weights=np.arange(100) >= 60), expected)
 
 
-def test_decay_gives_a_residual_sd_but_no_standard_errors():
-    rng = np.random.default_rng(6)
-    X = rng.normal(size=(400, 5))
-    model = solved(X, X[:, :1] + 2 * rng.normal(size=(400, 300)), memory=Decay(10))
-    assert np.mean(model.residual_sd**2) == pytest.approx(4, rel=0.08)
-    assert np.isnan(model.std_errors).all()
-    assert np.isnan(model.predict_interval(X[:2])).all()
-    assert "decay" in str(model.summary())
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("half_life", "alpha"), [(20, 0), (40, 0), (40, 1), (300, 0)])
+def test_errors_and_intervals_cover_under_decay(half_life, alpha, weighted):
+    """Each target is one draw of the noise, in each of several draws of a steady stream's features."""
+    rng, slopes, covered, variances = np.random.default_rng(6), np.arange(5.0) / 5, [], []
+    for _ in range(10):
+        X, weights = rng.normal(size=(1600, 5)) + 1, rng.uniform(0.5, 8, 1600) if weighted else np.ones(1600)
+        means = (X @ slopes)[:, None]
+        Y = means + 2 * rng.normal(size=(1600, 200)) / np.sqrt(weights)[:, None]
+        ridge = StreamingRidge(alpha, memory=Decay(half_life))
+        ridge.update(X[:-50], Y[:-50], weights=weights[:-50])
+        model, (lower, upper) = ridge.solve(), ridge.predict_interval(X[-50:], weights=weights[-50:])
+        quantile = scipy.stats.t.ppf(0.975, 2.885 * half_life - 6)
+        by_slopes = np.abs(model.coef - slopes) < quantile * model.std_errors
+        by_means = np.abs(ridge.predict(X[-50:]) - means[-50:]) < quantile * ridge.predict_sd(X[-50:])
+        covered.append([by_slopes.mean(), by_means.mean(), np.mean((lower < Y[-50:]) & (Y[-50:] < upper))])
+        variances.append(model.residual_sd**2)
+    assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.02)
+    assert np.mean(variances) == pytest.approx(4, rel=0.05)
+    assert "steady stream" in str(model.summary())
+
+
+def test_a_decay_too_slow_to_matter_gives_the_figures_of_none():
+    (X, y), weights = make_rows(40, 3), np.resize([1.0, 0.2, 5.0], 40)
+    assert_same_figures(solved(X, y, 2.0, weights, memory=Decay(1e15)), solved(X, y, 2.0, weights))
+
+
+def test_one_prediction_comes_with_its_sd():
+    X, y = make_rows(40, 3)
+    expected = WLS(y, with_ones(X)).fit().get_prediction(with_ones(X[:1]))
+    assert_allclose(solved(X, y).predict_one(X[0], return_sd=True), [*expected.predicted_mean, *expected.se_mean])
 
 
 def test_only_identified_terms_have_standard_errors():

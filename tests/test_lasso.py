@@ -209,6 +209,21 @@ def test_the_default_path_runs_from_no_features_to_all_and_is_drawn():
     assert_allclose(drawn, np.sort(expected), atol=1e-7)
 
 
+@pytest.mark.parametrize("solver", ["auto", "positive"])
+@pytest.mark.parametrize("first_factor", [0, 1])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_default_path_starts_at_the_least_l1_that_leaves_no_penalised_feature(solver, first_factor, sign):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 4))
+    X[:, 1] -= 2 * X[:, 0]
+    y = X @ [sign * 10, 4, -20, 0.5] + rng.normal(size=500)
+    factors = np.array([first_factor, 1, 2, 1])
+    ridge = learned(X, y, folds=5, solver=solver, penalty_factor=factors)
+    top = ridge.tune([0], l1s="auto").l1s[0]
+    assert not ridge.solve(l1=top).coef[factors > 0].any()
+    assert ridge.solve(l1=0.999 * top).coef[factors > 0].any()
+
+
 def test_what_tuning_cannot_serve():
     X, y = sparse_rows()
     with pytest.raises(InputError, match="folds=5"):

@@ -15,6 +15,7 @@ FROZEN = Path(__file__).parent / "frozen"
 START = datetime(2026, 3, 1, 0, 0, 0, 250_000, UTC)
 KEYED = {
     "table": lambda keyed: keyed.solve(),
+    "with statistics": lambda keyed: keyed.solve(statistics=True),
     "shared": lambda keyed: keyed.solve_shared(),
     "a key's": lambda keyed: keyed.solve()[1],
     "tuned": lambda keyed: keyed.tune([1, 2]).model,
@@ -49,6 +50,11 @@ def check_it_is_frozen_and_stored(learner, solve):
 @pytest.mark.parametrize("solve", KEYED.values(), ids=KEYED)
 def test_a_keyed_fit_keeps_the_age_that_it_was_solved_at(solve):
     check_it_is_frozen_and_stored(KeyedRidge(StreamingRidge(memory=Decay(timedelta(days=1)))), solve)
+
+
+@pytest.mark.parametrize("asked", [{}, {"alpha": 3}, {"features": [0]}, {"l1": 1}], ids=str)
+def test_a_streams_fit_keeps_the_age_that_it_was_solved_at(asked):
+    check_it_is_frozen_and_stored(StreamingRidge(memory=Decay(timedelta(days=1))), lambda ridge: ridge.solve(**asked))
 
 
 def test_metadata_that_is_not_json_does_not_stop_a_fit():

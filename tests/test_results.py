@@ -164,7 +164,7 @@ def test_clustered_intervals_cover_where_classical_ones_do_not(case):
         return np.mean((found.lower < 0) & (found.upper > 0))
 
     assert coverage("cluster") == pytest.approx(0.95, abs=0.015)
-    assert memory or coverage("classical") < 0.8
+    assert coverage("classical") < 0.8
 
 
 def test_requests_that_cannot_be_served_say_what_would():
@@ -181,8 +181,6 @@ def test_requests_that_cannot_be_served_say_what_would():
         learned(X, y, folds=5).solve(errors="cluster").contrast([{f"x{j}": 1} for j in range(6)])
     with pytest.raises(InputError, match="alpha=0"):
         learned(X, y, 1.0).solve().contrast({"x0": 1})
-    with pytest.raises(InputError, match="errors='cluster'"):
-        learned(X, y, memory=Decay(50)).solve().contrast({"x0": 1})
     with pytest.raises(InputError, match="'polars'"):
         learned(X, y).solve().to_frame("excel")
 
@@ -240,15 +238,47 @@ def test_an_estimate_that_rests_on_a_few_of_many_clusters_gets_no_error(treated,
         assert ("one cluster or a few" in str(model.summary())) == is_withheld
 
 
-def test_a_sum_of_rare_levels_that_rests_on_many_clusters_keeps_its_error():
-    rng, shop = np.random.default_rng(5), np.arange(2000) // 50
-    arm, y = shop // 2, rng.normal(size=2000)
-    model = learned({"arm": arm}, y, fold=shop, folds=40, categorical=["arm"]).solve(errors="cluster")
+@pytest.mark.parametrize(("shops_per_arm", "is_withheld"), [(2, True), (6, False)])
+def test_a_sum_of_rare_levels_keeps_its_error_unless_the_fit_hides_much_of_it(shops_per_arm, is_withheld):
+    """With two shops an arm, the sandwich has half the variance that it should."""
+    rng, shop = np.random.default_rng(5), np.arange(1000 * shops_per_arm) // 50
+    arm, y = shop // shops_per_arm, rng.normal(size=len(shop))
+    model = learned({"arm": arm}, y, fold=shop, folds=shop.max() + 1, categorical=["arm"]).solve(errors="cluster")
     weights = np.repeat([0.1, -0.1], 10)
-    expected = reference_fit(y, np.eye(20)[arm], 1.0, "cluster", shop).t_test(weights).sd.item()
-    assert model.contrast(dict(zip(model.features, weights, strict=True))).std_error == pytest.approx(expected)
-    with pytest.raises(InputError, match="one cluster or a few"):
-        model.contrast({"arm=1": 1, "arm=0": -1})
+    halves = dict(zip(model.features, weights, strict=True))
+    if is_withheld:
+        with pytest.raises(InputError, match="one cluster or a few"):
+            model.contrast(halves)
+    else:
+        expected = reference_fit(y, np.eye(20)[arm], 1.0, "cluster", shop).t_test(weights).sd.item()
+        assert model.contrast(halves).std_error == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("shops", "controls", "is_withheld"),
+    [(60, n, n < 8) for n in (1, 2, 3, 6, 7, 8, 10, 30, 52)] + [(60, 57, True), (8, 2, True), (8, 4, False)],
+)
+def test_an_interval_covers_nine_times_in_ten_or_is_withheld(shops, controls, is_withheld):
+    """A difference in differences with no effect. Each target is one draw of errors that drift within a shop."""
+    rng, (shop, week) = np.random.default_rng(controls), np.divmod(np.arange(shops * 10), 10)
+    X = {"after": week >= 5, "treated": (week >= 5) & (shop >= controls)}
+    Y = rng.normal(size=(shops, 10, 4000)).cumsum(axis=1).reshape(len(shop), -1)
+    keyed = KeyedRidge(StreamingRidge(0))
+    keyed.update(X, Y, keys=shop)
+    pooled = learned(X | {"group": shop >= controls}, Y, fold=shop, folds=shops).solve(errors="cluster")
+    for model in (keyed.solve_shared(errors="cluster"), pooled):
+        if is_withheld:
+            with pytest.raises(InputError, match="one cluster or a few"):
+                model.contrast({"treated": 1})
+        else:
+            found = model.contrast({"treated": 1})
+            assert np.mean((found.lower < 0) & (found.upper > 0)) >= 0.9
+
+
+def test_a_prediction_that_rests_on_a_few_clusters_gets_no_clustered_sd():
+    X, y, shop = few_treated(2)
+    model = learned(X, y, fold=shop, folds=50).solve(errors="cluster")
+    assert np.isnan(model.predict_sd({"age": [0, 0], "treated": [0, 1]})).tolist() == [False, True]
 
 
 def test_a_joint_test_is_refused_before_it_would_reject_noise_twice_as_often_as_it_claims():

@@ -97,6 +97,64 @@ def test_a_category_gives_a_second_set_of_effects():
     assert_allclose(model.to_frame().dropna()[["coef", "std_error"]].T, [expected.coef, expected.std_errors], rtol=1e-9)
 
 
+@pytest.mark.parametrize("periods", [127, 150, 252, 300])
+def test_a_long_balanced_panel_gives_the_two_way_fit(periods):
+    rng, (unit, period) = np.random.default_rng(0), np.divmod(np.arange(20 * periods), periods)
+    x, noise = rng.normal(size=(2, 20, periods))
+    y = 2 * x + noise + np.arange(20)[:, None] + np.sin(np.arange(periods))
+    keyed = KeyedRidge(StreamingRidge(0, categorical=["period"]))
+    keyed.update({"x": x.ravel(), "period": period}, y.ravel(), keys=unit)
+    swept = x - x.mean(axis=0) - x.mean(axis=1, keepdims=True) + x.mean()
+    assert keyed.solve_shared().coef[0] == pytest.approx(np.sum(swept * y) / np.sum(swept**2), rel=1e-11)
+
+
+@pytest.mark.parametrize("errors", ["classical", "cluster"])
+@pytest.mark.parametrize("bits", [1, 4])
+def test_a_rate_that_differs_within_keys_only_in_its_last_bits_is_absorbed(bits, errors):
+    X, y = panel()
+    rate = (0.05 + KEYS / 1000) * (1 + 2.0**-52 * np.random.default_rng(3).integers(2**bits, size=400))
+    model, without = (learned(each, y).solve_shared(errors=errors) for each in (np.column_stack([X, rate]), X))
+    assert_allclose([model.coef, model.std_errors], [[*without.coef, 0], [*without.std_errors, np.nan]], rtol=1e-10)
+    assert_allclose(model.intercept, without.intercept, rtol=1e-10)
+
+
+def test_features_that_differ_by_a_constant_of_each_key_are_collinear():
+    X, y = panel()
+    shifted = X[:, 0] + 1e4 * np.sin(KEYS)
+    model, without = (learned(each, y).solve_shared() for each in (np.column_stack([X, shifted]), X))
+    half = without.coef[0] / 2
+    assert_allclose(model.coef, [half, *without.coef[1:], half], rtol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore:.*singleton", "ignore:The inplace keyword")
+def test_given_folds_are_the_clusters():
+    X, y = panel()
+    state, keyed = KEYS % 30, KeyedRidge(StreamingRidge(0, folds=31))
+    keyed.update(X, y, keys=KEYS, fold=state, weights=WEIGHTS)
+    model = SharedModel.from_bytes(keyed.solve_shared(errors="cluster").to_bytes())
+    data = pd.DataFrame(X, columns=["a", "b", "c"]).assign(y=y, key=KEYS, state=state, w=WEIGHTS)
+    expected = pyfixest.feols("y ~ a + b + c | key", data, vcov={"CRV1": "state"}, weights="w")
+    assert_allclose(model.to_frame()[["lower", "upper"]], expected.confint(), rtol=1e-9)
+    assert "clustered by fold (30 clusters)" in str(model.summary())
+
+
+def test_folds_that_are_only_row_numbers_leave_the_keys_as_the_clusters():
+    X, y = panel()
+    with_folds, without = (learned(X, y, folds=folds).solve_shared(errors="cluster") for folds in (7, None))
+    assert_allclose(with_folds.cov, without.cov, rtol=1e-10)
+
+
+def test_a_key_that_lies_in_two_given_folds_is_refused():
+    X, y = panel()
+    keyed = KeyedRidge(StreamingRidge(0, folds=31))
+    keyed.update(X, y, keys=KEYS, fold=KEYS % 30)
+    keyed.update_one(X[0], y[0], key=KEYS[0], fold=30)
+    merged = keyed.blank().merge(KeyedRidge.from_bytes(keyed.to_bytes()))
+    with pytest.raises(InputError, match=f"key {KEYS[0]} has rows in folds {KEYS[0] % 30} and 30"):
+        merged.solve_shared(errors="cluster")
+    assert merged.solve_shared().errors == "classical"
+
+
 def test_what_it_cannot_serve():
     X, y = panel()
     with pytest.raises(NoDataError):
@@ -115,10 +173,11 @@ def test_what_it_cannot_serve():
 def test_a_member_that_it_lacks_says_what_has_it(name):
     X, y = panel()
     keyed = learned(X, y, keys=KEYS % 5)
-    for model in (keyed.solve_shared(), keyed.solve()):
-        with pytest.raises(InputError, match=rf"has no {name}: .* keyed\[key\].solve\(\).{name}$"):
+    for model, remedy in (keyed.solve_shared(), r"keyed\[key\].solve\(\)"), (keyed.solve(), r"statistics=True\)"):
+        with pytest.raises(InputError, match=rf"has no {name}: .*{remedy}.{name}$"):
             getattr(model, name)
         assert not hasattr(model, name)
+    assert hasattr(keyed.solve(statistics=True), name)
     assert hasattr(keyed[0].solve(), name)
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Set, Sized
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Never
+from typing import Any, Literal, Never, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streamridge.analysis.inference.intervals import Interval
+from streamridge.analysis.inference.many_keys import describe_keys
 from streamridge.analysis.tuning import Tuning, tune
 from streamridge.coefficients import only_prediction
 from streamridge.errors import ClockError, InputError, NoDataError, Remedy
@@ -18,17 +20,19 @@ from streamridge.inputs.keys import read_keys
 from streamridge.inputs.labels import Label, as_label, as_labels
 from streamridge.inputs.short_frames import as_plain_vector
 from streamridge.inputs.vectors import shown
-from streamridge.kernels.columns import Floats
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predicting.predict import SOLVED
 from streamridge.kernels.storing.slots import ALL_FOLDS
-from streamridge.keyed_model import KeyedModel, KeyedRows, for_key
+from streamridge.keyed_model import KeyedModel, KeyedRows, KeyedStatisticsModel, for_key
 from streamridge.learning.admission import Receipt, update
 from streamridge.learning.learner import NO_ROWS_YET, Learner
 from streamridge.plugin import Solver
 from streamridge.predicting.rows import PlainPredictor, predict_table
 from streamridge.shared_model import SharedModel
-from streamridge.solving.requests import Errors, fit_shared, is_clustered
+from streamridge.solving.cohorts import Lines
+from streamridge.solving.requests import Errors, is_clustered
 from streamridge.solving.selection import Wanted, select
+from streamridge.solving.shared import fit_shared, folds_of_keys
 from streamridge.solving.sheet import Sheet
 from streamridge.store.keys import NOBODY, Keys
 from streamridge.store.merging import take_key
@@ -147,8 +151,18 @@ class KeyedRidge(Learner):
             out = whole._predict(rows, tolerant)
             return out[:, 0] if state.schema.flat else out
 
-    def predict_one(self, x: Any, *, key: Any) -> Any:
-        """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,)."""
+    def predict_one(self, x: Any, *, key: Any, return_sd: bool = False) -> Any:
+        """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,).
+
+        With `return_sd`, it is a pair of that and its `predict_sd`.
+        """
+        if return_sd:
+            table = self._table_for(one_row(x, "x"), [key])
+            return (
+                (self.predict_one(x, key=key), np.nan)
+                if table is None
+                else table.predict_one(x, key=key, return_sd=True)
+            )
         whole = self._whole()
         with whole._state.lock:
             if (plain := whole._predict_plain(True, x, key)) is not None:
@@ -172,22 +186,71 @@ class KeyedRidge(Learner):
         out[lacking | keyless] = np.nan
         return out
 
+    def _fits(self, sheet: Sheet, numbers: Integers, labels: list[Label]) -> Lines:
+        """Under the lock: those of some keys, of which the last is NOBODY."""
+        if not sheet.refresh(numbers) and sheet.options.on_invalid == "raise":
+            for place in np.flatnonzero(sheet.answers.stamps["state"][numbers[:-1]] != SOLVED).tolist():
+                raise for_key(sheet.why_unsolved(numbers.item(place)), labels[place])
+        return sheet.lines(numbers)
+
+    def _described(self, sheet: Sheet, numbers: Integers, labels: list[Label]) -> KeyedStatisticsModel:
+        lines = self._fits(sheet, numbers, labels)
+        found = describe_keys(self._state.store, numbers, lines, sheet.schema, sheet.options)
+        return KeyedStatisticsModel(sheet.schema, sheet.options, labels, lines, found)
+
+    def _table_for(self, X: Any, keys: Any) -> KeyedStatisticsModel | None:
+        """That of just the keys that some rows have, or None before any row has been learned."""
+        whole = self._whole()
+        with whole._state.lock:
+            if not whole._state.has_columns:
+                return None
+            sheet, known = whole._flushed_sheet(), whole._keys.numbers
+            labels = [key for key in as_labels(KeyedRows.read(X, keys, sheet.schema).keys).values if key in known]
+            return whole._described(sheet, np.array([*(known[label] for label in labels), NOBODY], np.int64), labels)
+
+    def predict_sd(self, X: Any, *, keys: Any) -> Floats:
+        """`solve(statistics=True).predict_sd`, which solves only these keys."""
+        table = self._table_for(X, keys)
+        return self.predict(X, keys=keys) * np.nan if table is None else table.predict_sd(X, keys=keys)
+
+    def predict_interval(self, X: Any, level: float = 0.95, *, keys: Any, weights: Any = None) -> Interval:
+        """`solve(statistics=True).predict_interval`, which solves only these keys."""
+        if (table := self._table_for(X, keys)) is None:
+            return Interval(*np.tile(self.predict(X, keys=keys) * np.nan, (2, 1)))
+        return table.predict_interval(X, level, keys=keys, weights=weights)
+
+    @overload
     def solve(
-        self, alpha: ArrayLike | None = None, solver: str | Solver | None = None, **unserved: Never
+        self, alpha: ArrayLike | None = ..., solver: str | Solver | None = ..., *, statistics: Literal[True]
+    ) -> KeyedStatisticsModel: ...
+
+    @overload
+    def solve(
+        self, alpha: ArrayLike | None = ..., solver: str | Solver | None = ..., *, statistics: bool = ...
+    ) -> KeyedModel: ...
+
+    def solve(
+        self,
+        alpha: ArrayLike | None = None,
+        solver: str | Solver | None = None,
+        *,
+        statistics: bool = False,
+        **unserved: Never,
     ) -> KeyedModel:
         """The fits of all the keys. `alpha` and `solver` override the model's own for this call alone.
 
         A key that has no rows left or cannot be solved raises, or under `on_invalid="skip"` is NaN.
+        With `statistics`, the table also has standard errors and intervals, for p**2 more numbers a key.
         """
         _refuse(unserved)
         whole = self._whole()
         with whole._state.lock:
             sheet, labels = whole._flushed_sheet(alpha, solver), whole._keys.listed()
             numbers = np.append(whole._keys.used_numbers(), NOBODY)
-            if not sheet.refresh(numbers) and sheet.options.on_invalid == "raise":
-                for place in np.flatnonzero(sheet.answers.stamps["state"][numbers[:-1]] != SOLVED).tolist():
-                    raise for_key(sheet.why_unsolved(numbers.item(place)), labels[place])
-            table = KeyedModel(sheet.schema, sheet.options, labels, sheet.lines(numbers))
+            if statistics:
+                table: KeyedModel = whole._described(sheet, numbers, labels)
+            else:
+                table = KeyedModel(sheet.schema, sheet.options, labels, whole._fits(sheet, numbers, labels))
             return table._with_provenance(Provenance.of(whole._state))
 
     def solve_shared(
@@ -203,20 +266,23 @@ class KeyedRidge(Learner):
 
         Args:
             features: Fit only these, as in `StreamingRidge.solve`.
-            errors: "cluster" gives standard errors that assume only that the keys are independent.
+            errors: "cluster" gives standard errors that assume only that the keys are independent, or the folds if
+                the rows came with `fold=`.
         """
         _refuse(unserved)
         whole, clustered = self._whole(), is_clustered(errors)
-        with whole._state.lock:
+        state = whole._state
+        with state.lock:
             sheet, labels = whole._flushed_sheet(alpha, solver), whole._keys.listed()
-            totals = whole._state.store.own_totals(np.append(whole._keys.used_numbers(), NOBODY), ALL_FOLDS)
-            provenance = Provenance.of(whole._state)
+            numbers, provenance = np.append(whole._keys.used_numbers(), NOBODY), Provenance.of(state)
+            totals = state.store.own_totals(numbers, ALL_FOLDS)
+            folds = folds_of_keys(state.store, numbers, labels, state.ledger.folds_given) if clustered else None
         schema, options = sheet.schema, replace(sheet.options, fit_intercept=True)
         if features is not None:
             chosen = select(features, schema, options)
             schema, options = chosen.schema, chosen.options
             totals = [(targets, chosen.of_records(records)) for targets, records in totals]
-        fits, lines = fit_shared(totals, schema, options, clustered)
+        fits, lines = fit_shared(totals, schema, options, clustered, folds)
         return SharedModel(schema, options, labels, lines, fits)._with_provenance(provenance)
 
     def tune(self, alphas: ArrayLike | None = None, per_target: bool = False) -> Tuning:

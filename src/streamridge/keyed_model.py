@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from streamridge.analysis.inference.contrasts import INTERCEPT_NAME, Contrast
+from streamridge.analysis.inference.intervals import Forecast, Interval, Leverage
+from streamridge.analysis.inference.many_keys import KeyStatistics
 from streamridge.analysis.inference.results import Results
+from streamridge.analysis.inference.table import frame_of_tests
 from streamridge.coefficients import Coefficients, FrozenLines, only_prediction
 from streamridge.errors import InputError, NoDataError, StreamridgeError
 from streamridge.formats.checkpoint import Archive, Contents, Storable, read_table, write_table
-from streamridge.formats.checkpoint.models import with_provenance
+from streamridge.formats.checkpoint.models import read_statistics, with_provenance, with_statistics
 from streamridge.formats.export import KeyedExportable
+from streamridge.formats.export.key_columns import key_columns
 from streamridge.formats.provenance import Provenance
 from streamridge.inputs.batch import Rows
 from streamridge.inputs.encoding import label_faults
@@ -90,26 +95,33 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
     def _numbers(self) -> dict[Label, int]:
         return {key: number for number, key in enumerate(self.keys)}
 
+    def _by_key(self, figures: Floats) -> Floats:
+        """Read-only, without the entry of any other key, and without the axis of targets if y was one-dimensional."""
+        return read_only(figures[:-1, 0] if self._schema.flat else figures[:-1])
+
     @cached_property
     def coef(self) -> Floats:
         """A row for each of `keys`: (keys, p) for one-dimensional y, and otherwise (keys, k, p). Read-only."""
-        coefs = self._lines.coefs[:-1]
-        return read_only(np.ascontiguousarray(coefs[:, 0] if self._schema.flat else coefs))
+        return read_only(np.ascontiguousarray(self._by_key(self._lines.coefs)))
 
     @property
     def intercept(self) -> Floats:
         """(keys,) for one-dimensional y, and otherwise (keys, k)."""
-        intercepts = self._lines.intercepts[:-1]
-        return read_only(intercepts[:, 0] if self._schema.flat else intercepts)
+        return self._by_key(self._lines.intercepts)
 
-    def predict(self, X: Any, *, keys: Any) -> Floats:
-        """Like `KeyedRidge.predict`."""
-        rows, tolerant = KeyedRows.read(X, keys, self._schema), self._options.on_invalid == "skip"
+    def _predict(self, rows: KeyedRows) -> tuple[Floats, Integers]:
+        """(rows, targets), and the number of each row's line."""
+        tolerant = self._options.on_invalid == "skip"
         numbers, keyless = rows.numbers(self._numbers, len(self.keys), tolerant)
         if not tolerant:
             rows.refuse(np.isnan(self._lines.levels[numbers, 0]), lambda _: NoDataError("no data: it had no rows"))
         out = predict_table(rows.table, self._schema, self._plans, tolerant, self._options.threads, numbers)
         out[keyless] = np.nan
+        return out, numbers
+
+    def predict(self, X: Any, *, keys: Any) -> Floats:
+        """Like `KeyedRidge.predict`."""
+        out, _ = self._predict(KeyedRows.read(X, keys, self._schema))
         return out[:, 0] if self._schema.flat else out
 
     def predict_one(self, x: Any, *, key: Any) -> Any:
@@ -123,7 +135,9 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
         if not (is_shared_too or name in OF_ONE_INTERCEPT):
             return None
         shared = f"; for slopes that all the keys share, keyed.solve_shared().{name}" if is_shared_too else ""
-        return f"it keeps only coefficients. For one key's own rows, use keyed[key].solve().{name}{shared}"
+        if name in vars(KeyedStatisticsModel):
+            return f"it keeps only coefficients. For each key's, use keyed.solve(statistics=True).{name}{shared}"
+        return f"for one key's own rows, use keyed[key].solve().{name}{shared}"
 
     if not TYPE_CHECKING:  # which would take any name for a member
 
@@ -148,14 +162,78 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
     def __len__(self) -> int:
         return len(self.keys)
 
+    def _contents(self) -> Contents:
+        return write_table(self._schema, self._options, self.keys, self._lines)
+
     def _write(self, archive: Archive) -> None:
-        archive.finish(
-            with_provenance(write_table(self._schema, self._options, self.keys, self._lines), self._provenance)
-        )
+        archive.finish(with_provenance(self._contents(), self._provenance))
 
     @classmethod
-    def _restore(cls, contents: Contents) -> Self:
-        return cls(*read_table(contents))._with_provenance(Provenance.read(contents.manifest))
+    def _restore(cls, contents: Contents) -> Any:
+        parts = read_table(contents)
+        found = read_statistics(contents, parts[0])
+        table = KeyedModel(*parts) if found is None else KeyedStatisticsModel(*parts, found)
+        return table._with_provenance(Provenance.read(contents.manifest))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} keys, {self._schema.p} features, {self._schema.k} targets>"
+
+
+class KeyedStatisticsModel(KeyedModel):
+    """What `KeyedRidge.solve(statistics=True)` returns. Each figure is a `RidgeModel`'s, with a row for each key."""
+
+    def __init__(self, schema: Schema, options: Options, keys: list[Label], lines: Lines, found: KeyStatistics) -> None:
+        super().__init__(schema, options, keys, lines)
+        self._found, self._leverages = found, list(map(Leverage, found.spreads))
+
+    @property
+    def r2(self) -> Floats:
+        return self._by_key(self._found.statistics.r2)
+
+    @property
+    def effective_df(self) -> Floats:
+        return self._by_key(self._found.statistics.effective_df)
+
+    @property
+    def residual_sd(self) -> Floats:
+        return self._by_key(self._found.statistics.residual_sd)
+
+    @property
+    def std_errors(self) -> Floats:
+        """Shaped like `coef`."""
+        return self._by_key(self._found.statistics.std_errors[..., 1:])
+
+    @property
+    def intercept_std_error(self) -> Floats:
+        return self._by_key(self._found.statistics.std_errors[..., 0])
+
+    def to_frame(self, backend: Literal["pandas", "polars", "pyarrow"] = "pandas", level: float = 0.95) -> Any:
+        """A row for each key, target and term, with the key and then the columns of `RidgeModel.to_frame`."""
+        listed, statistics = slice(0 if self._options.fit_intercept else 1, None), self._found.statistics
+        terms = (INTERCEPT_NAME, *self.features)[listed]
+        estimates = np.concatenate([self._lines.intercepts[..., None], self._lines.coefs], axis=2)[:-1, :, listed]
+        figures = Contrast.of(estimates, statistics.std_errors[:-1, :, listed], statistics.test_df[:-1, :, None], level)
+        rows_per_key = range(len(self.targets) * len(terms))
+        labels = {each.name: [cell for cell in each.cells for _ in rows_per_key] for each in key_columns(self.keys)}
+        labels["target"] = [target for target in self.targets for _ in terms] * len(self)
+        labels["term"] = list(terms) * len(self.targets) * len(self)
+        return frame_of_tests(labels, figures, backend)
+
+    def _forecast(self, X: Any, keys: Any) -> Forecast:
+        rows = KeyedRows.read(X, keys, self._schema)
+        return Forecast(rows.table, *self._predict(rows), self._schema, self._leverages, self._options.threads)
+
+    def predict_one(self, x: Any, *, key: Any, return_sd: bool = False) -> Any:
+        mean = super().predict_one(x, key=key)
+        return (mean, only_prediction(self.predict_sd(one_row(x, "x"), keys=[key]))) if return_sd else mean
+
+    def predict_sd(self, X: Any, *, keys: Any) -> Floats:
+        """Like `RidgeModel.predict_sd`, each row by its key's fit."""
+        return self._forecast(X, keys).sd()
+
+    def predict_interval(self, X: Any, level: float = 0.95, *, keys: Any, weights: Any = None) -> Interval:
+        """Like `RidgeModel.predict_interval`, each row by its key's fit."""
+        return self._forecast(X, keys).interval(self._found.statistics, level, weights)
+
+    def _contents(self) -> Contents:
+        return with_statistics(super()._contents(), self._found)

@@ -3,24 +3,14 @@
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
-
-from streamridge.analysis.inference.intervals import (
-    Interval,
-    Leverage,
-    error_variances,
-    fitted_variances,
-    leverages,
-    t_quantile,
-)
+from streamridge.analysis.inference.intervals import Forecast, Interval, Leverage, leverages
 from streamridge.analysis.inference.results import Results
-from streamridge.coefficients import Coefficients
+from streamridge.coefficients import Coefficients, only_prediction
 from streamridge.formats.checkpoint import Archive, Contents, Storable, read_model, write_model
 from streamridge.formats.checkpoint.models import with_provenance
 from streamridge.formats.provenance import Provenance
-from streamridge.inputs.forms import read_features
+from streamridge.inputs.forms import one_row, read_features
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.tables import Table
 from streamridge.kernels.columns import Floats
 from streamridge.options import Options
 from streamridge.predicting.rows import predict_table
@@ -49,29 +39,26 @@ class RidgeModel(Coefficients, Results, Storable):
     def _leverages(self) -> list[Leverage]:
         return [leverage for targets, found in self._uncertainties() for leverage in leverages(targets, found)]
 
-    def _predict_with_variances(self, table: Table) -> tuple[Floats, Floats]:
-        options = self._options
-        predicted = predict_table(table, self._schema, self._plans, options.on_invalid == "skip", options.threads)
-        variances = fitted_variances(table, self._schema, self._leverages, options.threads)
-        return predicted, np.where(np.isnan(predicted), np.nan, variances)
+    def _forecast(self, X: Any) -> Forecast:
+        table, schema, threads = read_features(X), self._schema, self._options.threads
+        means = predict_table(table, schema, self._plans, self._options.on_invalid == "skip", threads)
+        return Forecast(table, means, None, schema, self._leverages, threads)
+
+    def predict_one(self, x: Any, *, return_sd: bool = False) -> Any:
+        """The prediction for a dict or a 1-D array; with `return_sd`, a pair of that and its `predict_sd`."""
+        mean = super().predict_one(x)
+        return (mean, only_prediction(self.predict_sd(one_row(x, "x")))) if return_sd else mean
 
     def predict_sd(self, X: Any) -> Floats:
         """Shaped like `predict(X)`: how uncertain each prediction is as the mean of such rows, without their noise."""
-        deviations = np.sqrt(self._predict_with_variances(read_features(X))[1])
-        return deviations[:, 0] if self._schema.flat else deviations
+        return self._forecast(X).sd()
 
     def predict_interval(self, X: Any, level: float = 0.95, *, weights: Any = None) -> Interval:
         """Bounds that should hold each row's actual value with probability `level`. X is as for `predict`.
 
         `weights` are the new rows' own, 1 by default. Bounds that the summary cannot support are NaN.
         """
-        test_df = self._joined((each.targets, np.full(len(each.targets), each.test_df)) for each in self._leverages)
-        table, quantile = read_features(X), t_quantile(level, test_df)
-        own = error_variances(weights, table.length) * self._statistics.residual_sd**2
-        predicted, fitted = self._predict_with_variances(table)
-        margin = quantile * np.sqrt(own + fitted)
-        bounds = predicted - margin, predicted + margin
-        return Interval(*(bound[:, 0] if self._schema.flat else bound for bound in bounds))
+        return self._forecast(X).interval(self._statistics, level, weights)
 
     def _write(self, archive: Archive) -> None:
         archive.finish(with_provenance(write_model(self._schema, self._options, self._cohorts), self._provenance))

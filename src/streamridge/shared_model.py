@@ -4,8 +4,7 @@ from functools import cached_property
 from typing import Self
 
 from streamridge.analysis.inference.results import Results
-from streamridge.formats.checkpoint import Archive, Contents, read_shared, write_shared
-from streamridge.formats.checkpoint.models import with_provenance
+from streamridge.formats.checkpoint import Contents, read_shared, write_shared
 from streamridge.formats.provenance import Provenance
 from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
@@ -49,12 +48,8 @@ class SharedModel(KeyedModel, Results):
             f"keyed[key].solve().{name}"
         )
 
-    def _write(self, archive: Archive) -> None:
-        archive.finish(
-            with_provenance(
-                write_shared(self._schema, self._options, self.keys, self._lines, self._cohorts), self._provenance
-            )
-        )
+    def _contents(self) -> Contents:
+        return write_shared(self._schema, self._options, self.keys, self._lines, self._cohorts)
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:

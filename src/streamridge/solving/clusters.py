@@ -3,9 +3,8 @@
 A cluster's score is the sum over its rows of weight * error * (1, x - centre). It follows from the cluster's moments.
 """
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,38 +12,23 @@ from streamridge.errors import NoDataError, Remedy
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.solving.gradients import write_gradients
+from streamridge.solving.dominance import Dominance
 from streamridge.store.records import Moments, Records, data_columns
 
 FEWEST_CLUSTERS = 5
 
+Unit = Literal["fold", "key"]
+_COUNTED = {"fold": "folds", "key": "keys of more than one row"}
+
 
 class Clusters(NamedTuple):
+    unit: Unit
     number: int
     rows: float
     """As the small-sample factor counts them."""
     scores: Floats
     """(k, at most 1 + p, 1 + p): for each target, rows with the same cross-products as the clusters' scores."""
-    means: Floats
-    """(number, 1 + p): each cluster's mean of (1, x - centre), times the root of its weight."""
-    squares: Floats
-    """(number, p): each feature's weighted sum of squares within each cluster."""
-
-    def effective_number(self, responses: Floats) -> Floats:
-        """How many even clusters each estimate rests on, given how it responds to a unit of each score.
-
-        A cluster's share of an estimate's variance follows from its features alone. Their correlations within it are
-        left out, which would take p times the memory.
-        """
-        numbers = np.empty(len(responses))
-        for place, response in enumerate(responses):
-            variances = (self.means @ response) ** 2 + self.squares @ response[1:] ** 2
-            numbers[place] = _effective_number(variances)
-        return numbers
-
-
-def _effective_number(sizes: Floats) -> float:
-    shares = sizes / (sizes.sum() or 1)
-    return 1 / float(shares @ shares) if shares.any() else math.nan
+    dominance: Dominance
 
 
 def _gradients(records: Records, pairs: Floats) -> Floats:
@@ -54,27 +38,36 @@ def _gradients(records: Records, pairs: Floats) -> Floats:
     return out
 
 
-def _condensed(
-    scores: Floats, means: Floats, records: Records, weights: Floats, rows: float, unit: str, remedy: Remedy
-) -> Clusters:
-    """Clusters of no weight do not count. `unit` says what a cluster is, and `remedy` how to have more."""
-    counted, effective = np.flatnonzero(weights), _effective_number(weights)
-    number = len(counted)
-    if number == 0 or round(effective) < FEWEST_CLUSTERS:
+def _condensed(scores: Floats, means: Floats, records: Records, rows: float, unit: Unit) -> Clusters:
+    """`means` are each cluster's of (1, x - centre), with 0 for the 1 if the fit has no intercept of its own."""
+    weights = records.field("weight")[:, HIGH]
+    counted = np.flatnonzero(weights)
+    number, shares = len(counted), weights / (weights.sum() or 1)
+    effective = 1 / float(shares @ shares) if number else 0
+    if round(effective) < FEWEST_CLUSTERS:
         uneven = f", so uneven in weight that they count as {effective:.1f}" if number >= FEWEST_CLUSTERS else ""
         raise NoDataError(
-            f"too few clusters: the rows are in {number} {unit}{uneven}; clustered errors need {FEWEST_CLUSTERS}, "
-            "and are best with 30 or more",
-            remedy=remedy,
+            f"too few clusters: the rows are in {number} {_COUNTED[unit]}{uneven}; clustered errors need "
+            f"{FEWEST_CLUSTERS}, and are best with 30 or more",
+            remedy=Remedy.MORE_FOLDS if unit == "fold" else Remedy.MORE_KEYS,
         )
     # A penalty leaves the scores a sum that is not zero, and that is no part of their variation.
-    scores -= (weights / weights.sum())[:, None] * scores.sum(axis=1, keepdims=True)
-    rooted_means = np.sqrt(weights[counted, None]) * means[counted]
-    squares = records.field("squares")[counted, HIGH, : records.shape.p]
-    return Clusters(number, rows, np.asarray(np.linalg.qr(scores, mode="r")), rooted_means, squares)
+    scores -= shares[:, None] * scores.sum(axis=1, keepdims=True)
+    grams = weights[:, None, None] * means[:, :, None] * means[:, None]
+    grams[:, 1:, 1:] += feature_products(records)
+    return Clusters(unit, number, rows, np.asarray(np.linalg.qr(scores, mode="r")), Dominance.of(grams[counted]))
 
 
-def of_folds(folds: Sequence[Moments], fitted: Moments, pairs: Floats, rows: float) -> Clusters:
+def feature_products(records: Records) -> Floats:
+    """(records, p, p): each one's `Moments.xx`."""
+    p = records.shape.p
+    products = np.tril(records.field("products")[:, HIGH, :p, :p], -1)
+    products = products + products.mT
+    products[:, np.arange(p), np.arange(p)] = records.field("squares")[:, HIGH, :p]
+    return products
+
+
+def of_folds(folds: Sequence[Moments], fitted: Moments, pairs: Floats, has_intercept: bool) -> Clusters:
     """For coefficients whose predictions pass through the means of the `fitted` moments."""
     records, p = Records(fitted.shape, np.array([fold.values for fold in folds])), fitted.p
     means, weights = records.field("means")[:, :, data_columns(fitted.shape)], records.field("weight")[:, HIGH]
@@ -82,22 +75,11 @@ def of_folds(folds: Sequence[Moments], fitted: Moments, pairs: Floats, rows: flo
     error_sums = weights * (offsets[:, p:] - offsets[:, :p] @ pairs[:, HIGH, :p].T).T
     slopes = _gradients(records, pairs) + error_sums[:, :, None] * offsets[:, :p]
     scores = np.concatenate([error_sums[:, :, None], slopes], axis=2)
-    centred_means = np.column_stack([np.ones(len(folds)), offsets[:, :p]])
-    return _condensed(scores, centred_means, records, weights, rows, "folds", Remedy.MORE_FOLDS)
+    centred_means = np.column_stack([np.full(len(folds), float(has_intercept)), offsets[:, :p]])
+    return _condensed(scores, centred_means, records, fitted.effective_rows, "fold")
 
 
-def of_keys(records: Records, pairs: Floats, rows: float) -> Clusters:
-    """For keys that each have an intercept. That fits a key's only row exactly, so such a key does not count."""
-    is_lone = records.field("rows") == 1
-    weights = np.where(is_lone, 0, records.field("weight")[:, HIGH])
+def of_keys(records: Records, pairs: Floats, rows: float, unit: Unit) -> Clusters:
+    """For keys that each have an intercept, given the moments within the keys of each cluster."""
     scores = np.pad(_gradients(records, pairs), [(0, 0), (0, 0), (1, 0)])
-    centred_means = np.zeros(scores.shape[1:])  # each key is its own centre
-    return _condensed(
-        scores,
-        centred_means,
-        records,
-        weights,
-        rows - int(is_lone.sum()),
-        "keys of more than one row",
-        Remedy.MORE_KEYS,
-    )
+    return _condensed(scores, np.zeros(scores.shape[1:]), records, rows, unit)

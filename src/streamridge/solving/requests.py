@@ -1,4 +1,4 @@
-"""The fits that are asked for now and then: with an l1, with clustered errors, or with slopes that keys share."""
+"""The fits that are asked for now and then: with an l1, or with clustered errors."""
 
 from typing import Literal
 
@@ -8,14 +8,12 @@ from numpy.typing import ArrayLike
 from streamridge.errors import InputError
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.vectors import shown
-from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats
 from streamridge.options import Options, checked_penalties
 from streamridge.solving import clusters
 from streamridge.solving.asking import l1_solver
-from streamridge.solving.cohorts import CohortFit, Lines, fit_cohorts
-from streamridge.solving.shared import lines_through_means, within
-from streamridge.store.records import Cohort, Moments, Records
+from streamridge.solving.cohorts import CohortFit, fit_cohorts
+from streamridge.store.records import Cohort
 
 Errors = Literal["classical", "cluster"]
 
@@ -33,7 +31,7 @@ def _l1_by_target(given: ArrayLike, schema: Schema) -> list[float]:
     return list(np.broadcast_to(l1, schema.k).tolist())
 
 
-def _places(cohorts: list[Cohort], solved: CohortFit) -> tuple[int, list[int]]:
+def places_among(cohorts: list[Cohort], solved: CohortFit) -> tuple[int, list[int]]:
     """The cohort that a fit came from, and where its targets stand in that."""
     number = next(number for number, cohort in enumerate(cohorts) if solved.targets[0] in cohort.targets)
     return number, np.searchsorted(cohorts[number].targets, solved.targets).tolist()
@@ -56,26 +54,7 @@ def fit_stream(
         l1_solver(options.solver)  # so that its refusal is not taken for the failure of a target
     fits = fit_cohorts(cohorts, schema, options.objective(schema), options, last_coef, l1)
     for solved in fits if clustered else ():
-        (number, places), fit = _places(cohorts, solved), solved.fit
+        (number, places), fit = places_among(cohorts, solved), solved.fit
         folds = [fold.of_targets(places) for fold in cohorts[number].folds]
-        fit.clusters = clusters.of_folds(folds, fit.system.moments, fit.pairs, fit.counted_rows)
+        fit.clusters = clusters.of_folds(folds, fit.system.moments, fit.pairs, options.fit_intercept)
     return fits
-
-
-def fit_shared(
-    totals: list[tuple[list[int], Records]], schema: Schema, options: Options, clustered: bool
-) -> tuple[list[CohortFit], Lines]:
-    """From a record for each key, in each cohort, to the fits of the slopes and a line for each key."""
-    pooled: list[Moments] = [within(records) for _, records in totals]
-    cohorts = [Cohort(targets, [moments]) for (targets, _), moments in zip(totals, pooled, strict=True)]
-    fits, lines = fit_cohorts(cohorts, schema, options.objective(schema), options), []
-    for solved in fits:
-        (number, places), fit = _places(cohorts, solved), solved.fit
-        records = totals[number][1]
-        if len(places) < records.shape.k:
-            records = records.rearranged(np.arange(schema.p), places)
-        fit.keys = int(np.count_nonzero(records.field("weight")[:, HIGH]))
-        if clustered:
-            fit.clusters = clusters.of_keys(records, fit.pairs, fit.counted_rows)
-        lines.append((solved.targets, lines_through_means(records, fit.coef)))
-    return fits, Lines.joined(lines, schema.k)

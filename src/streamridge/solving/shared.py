@@ -1,29 +1,112 @@
 """One set of slopes for all the keys, with an intercept for each: the fit of the variation within the keys."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from streamridge.errors import InputError
+from streamridge.inputs.labels import Label
+from streamridge.inputs.schema import Schema
+from streamridge.inputs.vectors import shown
 from streamridge.kernels.codegen.pairs import HIGH, LOW
-from streamridge.kernels.columns import Floats
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import merge_all
-from streamridge.solving.cohorts import Lines
-from streamridge.store.records import Moments, Records, data_columns
+from streamridge.options import Options
+from streamridge.solving import clusters
+from streamridge.solving.cohorts import CohortFit, Lines, fit_cohorts
+from streamridge.solving.fit import Fit
+from streamridge.solving.requests import places_among
+from streamridge.store.records import Cohort, Moments, Records, data_columns
+from streamridge.store.store import Store
+
+_VALUE_ROUNDOFF = (4 * 2.0**-53) ** 2
+_RECOMPUTED_ROUNDOFF = (32 * 2.0**-53) ** 2  # what a few operations, done in another order, leave in a value
 
 
-def within(records: Records) -> Moments:
-    """The moments of all the rows, had each record's been moved to the common mean."""
-    means, weights = records.field("means"), records.field("weight")[:, HIGH]
-    own_means, total = means.copy(), Records.empty(records.shape, 1)
-    means[:] = 0
-    merge_all(records.shape, total.values, np.zeros(len(records), np.int64), records.values, 0.0)
-    means[:] = own_means
-    total.field("means")[0, HIGH] = weights / (weights.sum() or 1) @ own_means[:, HIGH]
+def folds_of_keys(store: Store, numbers: Integers, labels: Sequence[Label], were_given: bool) -> Integers | None:
+    """The one fold that holds each key's rows. None if the folds are only the rows' numbers, which scatter each key."""
+    if store.ledger.folds == 1:
+        return None
+    by_fold = (store.own_totals(numbers, fold) for fold in range(store.ledger.folds))
+    holds = np.array([sum(records.field("rows") for _, records in totals) > 0 for totals in by_fold])
+    is_scattered = holds.sum(axis=0) > 1
+    if is_scattered.any() and were_given:
+        place = int(is_scattered.argmax())
+        first, second, *_ = np.flatnonzero(holds[:, place])
+        raise InputError(
+            f"key {shown(labels[place])} has rows in folds {first} and {second}; errors='cluster' takes the given "
+            "folds as its clusters, and expected each key to lie in one. To cluster by key, learn without fold=. To "
+            "cluster by these folds, learn a StreamingRidge(alpha=0) with Category(key) among its terms"
+        )
+    return None if is_scattered.any() else holds.argmax(axis=0)
+
+
+def _within_keys(records: Records) -> Records:
+    """Each key's moments about its own means, without the variation that is only the rounding of its values."""
+    within, p = Records(records.shape, records.values.copy()), records.shape.p
+    weights, means = records.field("weight")[:, HIGH, None], records.field("means")[:, HIGH, :p]
+    varies = records.field("squares")[:, HIGH, :p] > _RECOMPUTED_ROUNDOFF * weights * means**2
+    within.field("means")[:] = 0
+    # A feature that is another plus a constant of each key has the rounding of that constant, which centring hides.
+    offsets = means - np.sum(weights * means, axis=0) / (weights.sum() or 1)
+    within.field("noise")[:, :p] += _VALUE_ROUNDOFF * weights * offsets**2
+    within.field("noise")[:, :p] *= varies
+    within.field("squares")[:, :, :p] *= varies[:, None]
+    within.field("products")[:, :, :p] *= varies[:, None, :, None]
+    within.field("products")[..., :p] *= varies[:, None, None]
+    return within
+
+
+def _merged(records: Records, groups: Integers, count: int) -> Records:
+    totals = Records.empty(records.shape, count)
+    merge_all(records.shape, totals.values, groups, records.values, 0.0)
+    return totals
+
+
+def _pooled(records: Records, within: Records) -> Moments:
+    """The moments of all the rows, had each key's been moved to the common mean."""
+    total, weights = _merged(within, np.zeros(len(within), np.int64), 1), records.field("weight")[:, HIGH]
+    total.field("means")[0, HIGH] = weights / (weights.sum() or 1) @ records.field("means")[:, HIGH]
     return total.moments(0)
 
 
-def lines_through_means(records: Records, coef: Floats) -> Lines:
+def _clusters(within: Records, fit: Fit, folds: Integers | None, options: Options) -> clusters.Clusters:
+    """A key's intercept fits its only row exactly, so such a key does not count."""
+    rows = within.field("rows")
+    counted, counted_rows = within[rows > 1], fit.moments.effective_rows - np.count_nonzero(rows == 1)
+    if folds is None:
+        return clusters.of_keys(counted, fit.pairs, counted_rows, "key")
+    return clusters.of_keys(_merged(counted, folds[rows > 1], options.folds or 1), fit.pairs, counted_rows, "fold")
+
+
+def _lines_through_means(records: Records, coef: Floats) -> Lines:
     """A line with these slopes, (k, p), through the means of each record. It is NaN for one of no weight."""
     means, p = records.field("means")[:, :, data_columns(records.shape)], records.shape.p
     centres = means[:, HIGH, :p]
     levels = means[:, HIGH, p:] + (means[:, LOW, p:] - means[:, LOW, :p] @ coef.T)
     levels[records.field("weight")[:, HIGH] == 0] = np.nan
     return Lines(centres, levels, levels - centres @ coef.T, np.broadcast_to(coef, (len(records), *coef.shape)))
+
+
+def fit_shared(
+    totals: list[tuple[list[int], Records]], schema: Schema, options: Options, clustered: bool, folds: Integers | None
+) -> tuple[list[CohortFit], Lines]:
+    """From a record for each key, in each cohort, to the fits of the slopes and a line for each key.
+
+    The clusters are the keys, unless there are the `folds_of_keys`.
+    """
+    withins = [_within_keys(records) for _, records in totals]
+    cohorts = [
+        Cohort(targets, [_pooled(records, within)]) for (targets, records), within in zip(totals, withins, strict=True)
+    ]
+    fits, lines = fit_cohorts(cohorts, schema, options.objective(schema), options), []
+    for solved in fits:
+        (number, places), fit = places_among(cohorts, solved), solved.fit
+        records, within = totals[number][1], withins[number]
+        if len(places) < records.shape.k:
+            records, within = (each.rearranged(np.arange(schema.p), places) for each in (records, within))
+        fit.keys = int(np.count_nonzero(records.field("weight")[:, HIGH]))
+        if clustered:
+            fit.clusters = _clusters(within, fit, folds, options)
+        lines.append((solved.targets, _lines_through_means(records, fit.coef)))
+    return fits, Lines.joined(lines, schema.k)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.analysis.inference.intervals import check_level, t_quantile
-from streamridge.analysis.inference.uncertainty import UNSEEN, Uncertainty
+from streamridge.analysis.inference.uncertainty import MISJUDGED, Uncertainty
 from streamridge.errors import InputError
 from streamridge.inputs.names import listed
 from streamridge.inputs.vectors import shown
@@ -88,7 +88,7 @@ def why_untestable(forms: Floats, found: Uncertainty) -> str:
             "the rows do not determine it, as a feature in it is constant or collinear with others. Of a category's "
             "levels, only differences are determined, such as {'arm=B': 1, 'arm=A': -1}"
         )
-    return UNSEEN if found.unseen(forms).any(axis=1).all() else ""
+    return MISJUDGED if found.misjudged(forms).any() else ""
 
 
 def estimate(forms: Floats, found: Uncertainty, level: float) -> Contrast:

@@ -10,25 +10,23 @@ from typing import Any
 import numpy as np
 
 from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.solving.statistics import FEWEST_SPARE_ROWS, LARGEST_BLUR
 from streamridge.solving.fit import Fit
 from streamridge.solving.inverse import Inverse, by_cholesky, by_square_root
 from streamridge.solving.system import System
 from streamridge.store.records import Moments
 
-LARGEST_BLUR = 1e-3
-"""Figures are withheld where the summary's noise may have moved A by more than this part of itself."""
 OPEN_COMPONENT = 1e-7
 """A smaller part in a direction that the rows leave open is rounding."""
 
 # A float64 Cholesky factor loses a digit of A's inverse for each power of ten on the diagonal of that inverse, and
 # nothing refines it here. Beyond this mean, the factor comes from the extended-precision square root instead.
 _CHOLESKY_INFLATION = 1e3
-_FEWEST_SPARE_ROWS = 1e-8  # of all the rows; fewer would be rounding
 _FEW_FEATURES = 64
 _ANY_CHANGE = 2.0**100
 
 
-def squared_error_noise(moments: Moments, coef: Floats, targets: int | slice = slice(None)) -> Floats:
+def squared_error_noise(moments: Moments, coef: Floats, targets: Any = slice(None)) -> Floats:
     """How far the summary's noise may have moved the squared error of each row of `coef`."""
     roots = np.sqrt(moments.noise)
     floor: Floats = roots[moments.p :][targets] ** 2 + np.sum((coef * roots[: moments.p]) ** 2, axis=-1)
@@ -37,7 +35,7 @@ def squared_error_noise(moments: Moments, coef: Floats, targets: int | slice = s
 
 def spare_rows(rows: float, effective_df: Any) -> Any:
     """The residual degrees of freedom, or NaN where there are none."""
-    return np.where(rows - effective_df > _FEWEST_SPARE_ROWS * rows, rows - effective_df, np.nan)
+    return np.where(rows - effective_df > FEWEST_SPARE_ROWS * rows, rows - effective_df, np.nan)
 
 
 def inverse_of_factor(inverse: Inverse, p: int) -> Floats:

@@ -1,20 +1,25 @@
 """Prediction intervals. A row's leverage is a sum of squared linear forms, which the prediction kernel computes."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamridge.analysis.inference.statistics import Statistics
 from streamridge.analysis.inference.uncertainty import Uncertainty
 from streamridge.errors import InputError
+from streamridge.inputs.batch import stable_groups
 from streamridge.inputs.pieces import features_in_pieces
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.tables import Table
 from streamridge.inputs.vectors import as_floats, as_vector, shown
 from streamridge.kernels.columns import Block, Floats, Integers, OneHot
 from streamridge.kernels.predicting.predict import make_plans
+from streamridge.kernels.solving.statistics import OPEN_VARIANCE
 from streamridge.predicting.rows import run_plans
+from streamridge.solving.clusters import Clusters
 
 _PIECE_CELLS = 1 << 19
 
@@ -26,39 +31,71 @@ class Interval(NamedTuple):
     upper: Floats
 
 
+class Spreads(NamedTuple):
+    """What gives the variance of the prediction at any row, for targets in which it differs only by a factor.
+
+    The arrays have an entry for each model. A form is a row of weights on (1, x - centre).
+    """
+
+    targets: Integers
+    units: Floats
+    """(models, targets): those factors' roots."""
+    centres: Floats
+    """(models, p)"""
+    forms: Floats
+    """(models, any, 1 + p): the squares of a row's products with them sum to its variance."""
+    open_forms: Floats
+    """The fit says nothing of a row whose product with one of these is over 1 in size."""
+
+
 class Leverage:
-    """The variance of the fitted value at any row, for targets in which it differs only by a factor."""
+    """`Spreads`, laid out for the prediction kernel. Clustered ones also take the forms of their `Dominance`."""
 
-    def __init__(
-        self, targets: Integers, found: Uncertainty, units: Floats, shifts: Floats | None, blind_spots: Floats
-    ) -> None:
-        influence, moments = found.influence, found.influence.system.moments
-        self.targets, self.test_df, self._p, self._squared_units = targets, found.test_df, moments.p, units**2
-        self._level_variance = influence.level_variance if shifts is None else 0.0
-        spread = influence.leverage_directions() if shifts is None else shifts[:, 1:]
-        directions = np.vstack([spread, influence.open_directions(), blind_spots[:, 1:]])
-        levels = -directions @ moments.low_means[: moments.p]
-        levels[: len(spread)] += 0 if shifts is None else shifts[:, 0]
-        levels[len(levels) - len(blind_spots) :] += blind_spots[:, 0]
-        self._terms, self._width = len(spread), len(directions)
-        self._plans = make_plans(moments.means[: moments.p], levels, directions[None])
+    def __init__(self, spreads: Spreads, clusters: Clusters | None = None, dominance_forms: Floats | None = None):
+        self.spreads, self._clusters = spreads, clusters
+        self._groups = [spreads.forms, spreads.open_forms, *([] if dominance_forms is None else [dominance_forms])]
 
-    def of(self, dense: list[Block], sparse: Any, rows: int, threads: int | None) -> Floats:
-        """(rows, targets), and NaN for a row in a direction that the fit leaves open."""
-        products = np.empty((rows, self._width))
-        run_plans(dense, sparse, self._p, self._plans, products, threads, None)
-        terms, openness = products[:, : self._terms], products[:, self._terms :]
-        variances = self._level_variance + np.einsum("ij,ij->i", terms, terms)
-        return np.outer(np.where((np.abs(openness) <= 1).all(axis=1), variances, np.nan), self._squared_units)
+    @cached_property
+    def _plans(self) -> Floats:
+        forms = np.concatenate(self._groups, axis=1)
+        return make_plans(self.spreads.centres, forms[..., 0], forms[..., 1:])
+
+    def of(
+        self, dense: list[Block], sparse: Any, rows: int, threads: int | None, models: Integers | None = None
+    ) -> Floats:
+        """(rows, targets): the variances by the first model or by each row's own, and NaN where that is silent."""
+        spreads, bounds = self.spreads, np.cumsum([forms.shape[1] for forms in self._groups])
+        products, grouping = np.empty((rows, bounds[-1])), None if models is None else stable_groups(models)
+        run_plans(dense, sparse, spreads.centres.shape[1], self._plans, products, threads, grouping)
+        terms, openness, dominance = np.split(products, bounds[:2], axis=1)
+        variances = np.einsum("ij,ij->i", terms, terms)
+        is_known = (variances < OPEN_VARIANCE) & (np.abs(openness) <= 1).all(axis=1)
+        if clusters := self._clusters:
+            is_known[is_known] = ~clusters.dominance.is_misjudged(dominance[is_known], clusters.number)
+        units: Floats = spreads.units[0 if models is None else models]
+        return np.where(is_known, variances, np.nan)[:, None] * units**2
 
 
 def leverages(targets: Integers, found: Uncertainty) -> list[Leverage]:
     """`targets` are the model's numbers for those of `found`."""
-    if (shifts := found.cluster_shifts()) is None:
-        return [Leverage(targets, found, found.unit, None, np.empty((0, 1 + found.fit.moments.p)))]
+    influence, moments, clusters = found.influence, found.influence.system.moments, found.fit.clusters
+    centres = moments.means[None, : moments.p]
+
+    def about_centre(forms: Floats) -> Floats:
+        """From forms about the means, which the centre rounds."""
+        levels = forms[:, 0] - forms[:, 1:] @ moments.low_means[: moments.p]
+        return np.column_stack([levels, forms[:, 1:]])[None]
+
+    open_forms = about_centre(np.pad(influence.open_directions(), [(0, 0), (1, 0)]))
+    if (shifts := found.cluster_shifts()) is None or clusters is None:
+        forms = np.pad(influence.leverage_directions(), (1, 0))
+        forms[0, 0] = np.sqrt(influence.level_variance)
+        return [Leverage(Spreads(targets, found.unit[None], centres, about_centre(forms), open_forms))]
+    dominance = about_centre(influence.shifts(clusters.dominance.forms))
+    each_target = zip(targets[:, None], found.unit[:, None, None], map(about_centre, shifts), strict=True)
     return [
-        Leverage(targets[[each]], found, found.unit[[each]], shifts[each], spots)
-        for each, spots in enumerate(found.blind_spots)
+        Leverage(Spreads(target, unit, centres, forms, open_forms), clusters, dominance)
+        for target, unit, forms in each_target
     ]
 
 
@@ -73,16 +110,45 @@ def _pieces(table: Table, schema: Schema) -> Iterator[tuple[slice, list[Block], 
             yield slice(start + rows.start, start + rows.stop), dense, None if sparse is None else sparse[rows]
 
 
-def fitted_variances(table: Table, schema: Schema, leverages: Sequence[Leverage], threads: int | None) -> Floats:
-    """(rows, targets). An invalid row's variances mean nothing."""
-    variances = np.full((table.length, schema.k), np.nan)
-    for rows, dense, sparse in _pieces(table, schema):
-        for leverage in leverages:
-            variances[rows, leverage.targets] = leverage.of(dense, sparse, rows.stop - rows.start, threads)
-    return variances
+class Forecast:
+    """Some rows' predictions and how sure they are, by the first model or by each row's own. Arrays are (rows, k)."""
+
+    def __init__(
+        self,
+        table: Table,
+        means: Floats,
+        models: Integers | None,
+        schema: Schema,
+        leverages: Sequence[Leverage],
+        threads: int | None,
+    ) -> None:
+        self._means, self._models, self._is_flat = means, models, schema.flat
+        self._variances = variances = np.full(means.shape, np.nan)
+        for rows, dense, sparse in _pieces(table, schema):
+            count, own_models = rows.stop - rows.start, None if models is None else models[rows]
+            for leverage in leverages:
+                variances[rows, leverage.spreads.targets] = leverage.of(dense, sparse, count, threads, own_models)
+        variances[np.isnan(means)] = np.nan
+
+    def _shaped(self, by_target: Floats) -> Floats:
+        return by_target[:, 0] if self._is_flat else by_target
+
+    def sd(self) -> Floats:
+        return self._shaped(np.sqrt(self._variances))
+
+    def interval(self, statistics: Statistics, level: float, weights: Any) -> Interval:
+        """`weights` are the rows' own."""
+        df, residual_sd = statistics.interval_df, statistics.residual_sd
+        if self._models is None:
+            quantiles = t_quantile(level, df)
+        else:
+            used, places = np.unique(self._models, return_inverse=True)  # a quantile takes microseconds
+            quantiles, residual_sd = t_quantile(level, df[used])[places], residual_sd[self._models]
+        margins = quantiles * np.sqrt(_error_variances(weights, len(self._means)) * residual_sd**2 + self._variances)
+        return Interval(self._shaped(self._means - margins), self._shaped(self._means + margins))
 
 
-def error_variances(weights: Any, rows: int) -> Floats | float:
+def _error_variances(weights: Any, rows: int) -> Floats | float:
     """The variance of each new row's own error, beside that of a row of weight 1, as a column."""
     if weights is None:
         return 1.0

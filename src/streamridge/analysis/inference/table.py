@@ -1,7 +1,7 @@
 """A model's coefficients and statistics as a table, in plain text, in HTML or as a frame."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
@@ -9,20 +9,21 @@ import numpy as np
 
 from streamridge.analysis.inference.contrasts import INTERCEPT_NAME, Contrast, estimate
 from streamridge.analysis.inference.references import against_references
-from streamridge.analysis.inference.statistics import r2
-from streamridge.analysis.inference.uncertainty import UNSEEN, Uncertainty
+from streamridge.analysis.inference.uncertainty import MISJUDGED, Uncertainty
 from streamridge.errors import InputError
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Integers
 from streamridge.solving.fit import Fit
+from streamridge.store.records import Records
 
 _ABSENT = "-"
 _CLASSICAL = "Classical standard errors: they assume independent rows whose errors have equal variances."
 _CLUSTERED = "Standard errors clustered by {unit} ({number:,} clusters): they assume only that {unit}s are independent."
+_DECAYED = "Under decay they also assume a steady stream, whose features and coefficients keep their distribution."
 _SHRUNK = "With a penalty, standard errors show sampling noise but not shrinkage, so tests need an alpha of 0."
 _OPEN = "A term without a standard error is constant, or collinear with others."
-_UNSEEN = f"Some terms have no standard error: {UNSEEN}."
+_MISJUDGED = f"Some terms have no standard error: {MISJUDGED}."
 _WEIGHTED = "Weights count as inverse variances; the residual SD is that of a row of weight 1."
 _REFERENCES = "Each level is shown against its category's reference."
 _BACKENDS = ("pandas", "polars", "pyarrow")
@@ -51,24 +52,29 @@ def target_fits(schema: Schema, targets: Integers, found: Uncertainty, level: fl
     listed = slice(0 if fit.objective.fit_intercept and fit.keys is None else 1, None)
     terms, is_reference = (INTERCEPT_NAME, *schema.features)[listed], is_reference[listed]
     estimates, *others = estimate(forms[listed], found, level)
-    others, explained = [np.where(is_reference, np.nan, field) for field in others], r2(fit)
-    unseen = found.unseen(forms[listed]) & ~found.influence.leaves_open(forms[listed])
+    others = [np.where(is_reference, np.nan, field) for field in others]
+    misjudged = found.misjudged(forms[listed]) & ~found.influence.leaves_open(forms[listed])
     for place, position in enumerate(found.targets.tolist()):
         name, withheld = schema.targets.names[targets[place]], found.withheld[place]
         figures = Contrast(estimates[place], *(field[place] for field in others))
-        is_open = np.isnan(figures.std_error[~is_reference & ~unseen[place]]).any()
+        is_open = np.isnan(figures.std_error[~is_reference & ~misjudged]).any()
         notes = [f"No standard errors: {withheld}."] if withheld else _notes(fit, found.is_penalised, is_open)
-        heading = _heading(name, fit, position, explained[position], found.residual_sd[place], found.effective_df)
-        notes += [_UNSEEN] * bool(unseen[place].any() and not withheld)
+        heading = _heading(name, fit, position, found.r2[place], found.residual_sd[place], found.effective_df)
+        notes += [_MISJUDGED] * bool(misjudged.any() and not withheld)
         notes += [_REFERENCES] * bool(is_reference.any())
         yield TargetFit(name, heading, terms, figures, is_reference, not withheld, not found.is_penalised, notes)
 
 
 def _notes(fit: Fit, is_penalised: bool, is_open: Any) -> list[str]:
-    unit = "fold" if fit.keys is None else "key"
-    kind = _CLUSTERED.format(unit=unit, number=fit.clusters.number) if fit.clusters else _CLASSICAL
-    is_weighted = fit.moments.weight != fit.moments.rows and not fit.clusters
-    applies = {kind: True, _SHRUNK: is_penalised, _OPEN: is_open, _WEIGHTED: is_weighted}
+    kind = _CLUSTERED.format(unit=fit.clusters.unit, number=fit.clusters.number) if fit.clusters else _CLASSICAL
+    unweighted = Records(fit.moments.shape, fit.moments.values[None]).field("decay_sum").item()
+    applies = {
+        kind: True,
+        _DECAYED: fit.objective.decays and not fit.clusters,
+        _SHRUNK: is_penalised,
+        _OPEN: is_open,
+        _WEIGHTED: not fit.clusters and not math.isclose(fit.moments.weight, unweighted),
+    }
     return [note for note, wanted in applies.items() if wanted]
 
 
@@ -82,19 +88,24 @@ def _heading(name: str, fit: Fit, position: int, explained: float, residual_sd: 
     ]
 
 
-def as_frame(fits: Sequence[TargetFit], backend: Any) -> Any:
+def frame_of_tests(labels: Mapping[str, Any], figures: Contrast, backend: Any) -> Any:
+    """Some columns that say what each row is, and then its figures."""
     import narwhals
 
     if backend not in _BACKENDS:
         raise InputError(f"backend is {shown(backend)}; expected one of {', '.join(map(repr, _BACKENDS))}")
-    figures = Contrast(*map(np.concatenate, zip(*(fit.figures for fit in fits), strict=True)))
-    columns = {
+    tests = {name: getattr(figures, name).ravel() for name in ("std_error", "t", "p_value", "lower", "upper")}
+    return narwhals.from_dict({**labels, "coef": figures.estimate.ravel(), **tests}, backend=backend).to_native()
+
+
+def as_frame(fits: Sequence[TargetFit], backend: Any) -> Any:
+    labels = {
         "target": [fit.name for fit in fits for _ in fit.terms],
         "term": [term for fit in fits for term in fit.terms],
-        "coef": figures.estimate,
-        **{name: getattr(figures, name) for name in ("std_error", "t", "p_value", "lower", "upper")},
     }
-    return narwhals.from_dict(columns, backend=backend).to_native()
+    return frame_of_tests(
+        labels, Contrast(*map(np.concatenate, zip(*(fit.figures for fit in fits), strict=True))), backend
+    )
 
 
 class _Section(NamedTuple):

@@ -98,7 +98,7 @@ def _l1_grid(given: L1s, systems: list[System], options: Options) -> Floats:
     if not options.folds:
         raise InputError("l1 is chosen by cross-validation, and this model has no folds; create it with folds=5, say")
     l1_solver(options.solver)
-    return default_l1s(systems) if isinstance(given, str) and given == "auto" else _grid("l1s", given)
+    return default_l1s(systems, options.solver) if isinstance(given, str) and given == "auto" else _grid("l1s", given)
 
 
 def _search(system: System, options: Options, alphas: Floats, l1s: Floats) -> Search:

@@ -20,6 +20,7 @@ from streamridge.solving.system import System
 _MOST_STEPS = 200
 _L1_STEPS = 100
 _L1_RANGE = 1e4
+_CLEAR_OF_ROUNDING = 1 + 1e-10
 _LARGEST_VIOLATION = 1e-10
 
 
@@ -33,15 +34,23 @@ def default_alphas(system: System, steps_per_decade: int) -> Floats:
     return np.logspace(low, high, min(steps_per_decade * int(high - low), _MOST_STEPS) + 1)
 
 
-def default_l1s(systems: list[System]) -> Floats:
-    """From the least l1 that leaves no feature to any target, to one that barely holds the feature of least spread."""
+def _first_pulls(system: System, is_penalised: np.ndarray, solver: str | Solver) -> Floats:
+    """(k, p): the l1, before its factor, at which each feature would enter the fit of the unpenalised ones alone."""
+    moments = system.moments
+    unpenalised = fit(System(system.centred, system.objective, np.flatnonzero(is_penalised)), [1.0] * moments.k, solver)
+    pulls = 2 * (moments.xy - unpenalised.coef @ moments.xx)
+    return pulls.clip(min=0) if unpenalised.corner else np.abs(pulls)
+
+
+def default_l1s(systems: list[System], solver: str | Solver) -> Floats:
+    """From the least l1 that leaves no target a penalised feature, to one that barely holds that of least spread."""
     highs, lows = [], []
     for system in systems:
-        moments, penalised = system.moments, (system.l1_factors > 0) & (system.scales != 0)
-        factors, spreads = system.l1_factors[penalised], np.sqrt(moments.squares[: system.p][penalised])
-        for pulls in 2 * np.abs(moments.xy[:, penalised]):
+        penalised = (system.l1_factors > 0) & (system.scales != 0)
+        factors, spreads = system.l1_factors[penalised], np.sqrt(system.moments.squares[: system.p][penalised])
+        for pulls in _first_pulls(system, penalised, solver)[:, penalised]:
             if pulls.any():
-                highs.append(np.max(pulls / factors))
+                highs.append(np.max(pulls / factors) * _CLEAR_OF_ROUNDING)
                 lows.append(np.max(pulls / spreads) * np.min(spreads / factors))
     if not highs:
         return np.zeros(1)

@@ -6,10 +6,22 @@ G is the Gram matrix, A = G + diag(penalty), and W is the inverse of A's Cholesk
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import helper
+from streamridge.kernels.codegen.compiler import brief_kernel, helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH, LOW, add, multiply, pair_at, subtract
-from streamridge.kernels.codegen.simd import Number, View, if_below, larger, multiply_add, square_root, squared
-from streamridge.kernels.record import Record, padded
+from streamridge.kernels.codegen.simd import (
+    Number,
+    View,
+    at,
+    if_below,
+    larger,
+    multiply_add,
+    square_root,
+    squared,
+    store,
+    vectors_at,
+)
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.record import Record, Shape, bundle_at, padded, record_at
 from streamridge.kernels.solving.equations import SMALLEST_SQUARES, Objective, find_factors
 from streamridge.kernels.solving.refine import gradient
 
@@ -35,8 +47,8 @@ _OPEN_PIVOT = OPEN_VARIANCE**-2  # stands for the zero of a constant feature tha
 _LARGEST_INFLATION = 1e7  # float64 then leaves a variance nine digits
 
 # The rows of a room. The first two hold a gradient, and W takes p rows.
-_PENALTY, _WHITENED, _RESPONSE, _SPREADS, _SHARED, WHITENING = range(2, 8)
-_EFFECTIVE_DF, LEVEL_VARIANCE, _INTERCEPT_SPREAD = range(3)
+_PENALTY, _WHITENED, _RESPONSE, _SPREADS, SHARED, WHITENING = range(2, 8)
+EFFECTIVE_DF, LEVEL_VARIANCE, _INTERCEPT_SPREAD = range(3)
 
 
 def room_shape(p: int) -> tuple[int, int]:
@@ -136,8 +148,8 @@ def whiten(centred: Record, fitted: Record, objective: Objective, alpha: float, 
             sure = if_below(_LARGEST_INFLATION * variance, terms, 0.0, sure)
         room[_SPREADS, j] = if_below(0.0, varies, square_root(variance), np.nan)
 
-    room[_SHARED, _EFFECTIVE_DF], room[_SHARED, LEVEL_VARIANCE] = effective_df, level_variance
-    room[_SHARED, _INTERCEPT_SPREAD] = intercept_spread if objective.fit_intercept else zero + np.nan
+    room[SHARED, EFFECTIVE_DF], room[SHARED, LEVEL_VARIANCE] = effective_df, level_variance
+    room[SHARED, _INTERCEPT_SPREAD] = intercept_spread if objective.fit_intercept else zero + np.nan
     return if_below(inflation, _LARGEST_INFLATION, if_below(blur, LARGEST_BLUR, sure, 0.0), 0.0)
 
 
@@ -177,8 +189,8 @@ def judge_residuals(
 def describe(fitted: Record, target: int, b: View, room: View, figures: View) -> None:
     """Fill a target's STD_ERRORS + p figures, given its coefficients as (2, p) pairs, after `whiten`."""
     residual, noise = squared_error(fitted, target, b, room)
-    judge_residuals(fitted, target, residual, noise, room[_SHARED, _EFFECTIVE_DF], figures)
-    figures[INTERCEPT_ERROR] = figures[UNIT] * room[_SHARED, _INTERCEPT_SPREAD]
+    judge_residuals(fitted, target, residual, noise, room[SHARED, EFFECTIVE_DF], figures)
+    figures[INTERCEPT_ERROR] = figures[UNIT] * room[SHARED, _INTERCEPT_SPREAD]
     for j in range(fitted.p):
         figures[STD_ERRORS + j] = figures[UNIT] * room[_SPREADS, j]
 
@@ -187,5 +199,36 @@ def describe(fitted: Record, target: int, b: View, room: View, figures: View) ->
 def predicted_sd(fitted: Record, room: View, x: View, figures: View) -> Number:
     """The SD of the prediction at the features x, as the mean of such rows, after `describe`."""
     leverage = _leverage(fitted, room, x)
-    spread = square_root(room[_SHARED, LEVEL_VARIANCE] + leverage)
+    spread = square_root(room[SHARED, LEVEL_VARIANCE] + leverage)
     return if_below(leverage, OPEN_VARIANCE, figures[UNIT] * spread, np.nan)
+
+
+@brief_kernel
+def judge_targets(
+    shape: Shape, values: Floats, targets: Integers, residuals: Floats, noise: Floats, effective_df: float, out: Floats
+) -> None:
+    """`judge_residuals`, for some targets of a record."""
+    for place, target in enumerate(targets):
+        judge_residuals(record_at(shape, values), target, residuals[place], noise[place], effective_df, out[place])
+
+
+@kernel
+def describe_bundles(
+    shape: Shape,
+    centred: Floats,
+    fitted: Floats,
+    objective: Objective,
+    alpha: float,
+    targets: Integers,
+    pairs: Floats,
+    rooms: Floats,
+    figures: Floats,
+    sure: Floats,
+) -> None:
+    """`whiten` each bundle and `describe` some targets. The arrays have the bundles first and the lanes last."""
+    for index in range(len(centred)):
+        bundle, room = bundle_at(shape, at(fitted, index)), vectors_at(at(rooms, index), rooms.shape[2])
+        store(whiten(bundle_at(shape, at(centred, index)), bundle, objective, alpha, room), sure, index)
+        coefs, out = vectors_at(at(pairs, index), 2, shape.p), vectors_at(at(figures, index), figures.shape[2])
+        for place, target in enumerate(targets):
+            describe(bundle, target, coefs[place], room, out[place])
