@@ -40,5 +40,5 @@ class Provenance(NamedTuple):
             return cls()
         clock = None if manifest["clock"] is None else datetime.fromisoformat(manifest["clock"])
         positions = tuple((source, int(position)) for source, position in dict(manifest["positions"]).items())
-        n_rows = None if manifest["n_rows"] is None else int(manifest["n_rows"])
+        n_rows = None if manifest.get("n_rows") is None else int(manifest["n_rows"])
         return cls(json.dumps(dict(manifest["metadata"])), clock, positions, n_rows)

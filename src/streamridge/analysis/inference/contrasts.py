@@ -13,7 +13,7 @@ from streamridge.errors import InputError
 from streamridge.inputs.names import listed
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.solving.refine import INTERCEPT
+from streamridge.kernels.solving.verdict import INTERCEPT
 
 INTERCEPT_NAME = "(intercept)"
 _SINGULAR = 1e-12

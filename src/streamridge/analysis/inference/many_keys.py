@@ -125,7 +125,8 @@ def describe_keys(store: Store, numbers: Integers, lines: Lines, schema: Schema,
     groups = [np.take(targets, places) for targets in cohorts for _, places in _by_alpha(targets, alphas)]
     table, is_solved = _Table(len(numbers), schema, groups), ~np.isnan(lines.levels)
     # Only the general way knows a coefficient that is held at a bound, and only it is quick for many features.
-    in_doubt = is_solved.any(axis=1) & (is_bounded(options.solver) or schema.p > _MOST_FEATURES_SIDE_BY_SIDE)
+    goes_alone = is_bounded(options.solver) or schema.p > _MOST_FEATURES_SIDE_BY_SIDE
+    in_doubt: np.ndarray = np.any(is_solved, axis=1) & goes_alone
     others, step = np.flatnonzero(~in_doubt), max(LANES, _VALUES_AT_A_TIME // record_size(shape_of(schema.p, schema.k)))
     for keys in (others[start : start + step] for start in range(0, len(others), step)):
         for cohort, records in store.totals(numbers[keys]):
@@ -135,11 +136,11 @@ def describe_keys(store: Store, numbers: Integers, lines: Lines, schema: Schema,
                 is_sure, statistics, spreads = _side_by_side(records, objective, alpha, places, lines.coefs[block])
                 table.write(keys, statistics, spreads._replace(targets=targets))
                 in_doubt[keys] |= ~is_sure & is_solved[block].any(axis=1)
-    for key in np.flatnonzero(in_doubt):
+    for key in np.flatnonzero(in_doubt).tolist():
         for cohort, fit in fit_cohorts(store.cohorts(numbers.item(key)), schema, objective, options):
             for found in uncertainties(fit):
                 [leverage] = leverages(np.take(cohort, found.targets), found)
-                table.write(key[None], Statistics.of(found), leverage.spreads)
+                table.write(np.array([key]), Statistics.of(found), leverage.spreads)
     for field in table.statistics:
         field[~is_solved] = np.nan
     if store.borrow:  # which shrinks a key's coefficients towards the others'

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from streamridge.kernels.solving.refine import RESIDUAL
+from streamridge.kernels.solving.verdict import RESIDUAL
 from streamridge.solving.fit import Fit
 
 

@@ -33,7 +33,7 @@ from streamridge.formats.provenance import Provenance
 from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.record import padded, shape_of
-from streamridge.kernels.solving.refine import OUTCOMES
+from streamridge.kernels.solving.verdict import OUTCOMES
 from streamridge.options import Options, checked_penalties
 from streamridge.solving.clusters import Clusters, Unit
 from streamridge.solving.cohorts import CohortFit, Lines
