@@ -42,6 +42,15 @@ class Panel:
         centre, level = (np.average(values, axis=0, weights=past.weights) for values in (past.X, past.y))
         return level + (self.rows.X[-1] - centre) @ past.coef_from(*past.products, alpha)
 
+    def last_std_errors(self, half_life):
+        """Without a penalty."""
+        past = self.before_last
+        decay = 0.5 ** (np.arange(len(past))[::-1] / half_life)
+        design, y = np.column_stack([np.ones(len(past)), past.X]) * decay[:, None] ** 0.5, past.y * decay**0.5
+        spare_rows = decay.sum() ** 2 / (decay @ decay) - design.shape[1]
+        variance = np.linalg.lstsq(design, y)[1] / spare_rows
+        return np.sqrt(variance * np.diag(np.linalg.inv(design.T @ design)))[1:]
+
     def last_betas(self):
         return (past := self.before_last[-WINDOW:]).coef_from(*past.products, 0.0)
 
@@ -51,10 +60,12 @@ def panel(n, p, n_keys):
     return Panel(some_rows(max(scaled(n) // n_keys, 1000) * n_keys, p), n_keys)
 
 
-def backtest(data, template, coef=False, **settings):
+def backtest(data, template, coef=False, statistics=False, **settings):
     keys = {"keys": data.keys} if data.n_keys > 1 else {}
     template = KeyedRidge(template) if keys else template
-    return lambda: Backtest(template, **settings).run(data.rows.X, data.rows.y, coef=coef, **keys)
+    return lambda: Backtest(template, **settings).run(
+        data.rows.X, data.rows.y, coef=coef, statistics=statistics, **keys
+    )
 
 
 def decay(data):
@@ -65,6 +76,11 @@ def decay(data):
 def rolling(data):
     run = backtest(data, StreamingRidge(0, memory=Window(WINDOW, 1)), coef=True, min_rows=WINDOW)
     return Job(run, lambda: agree(run().coef[-1], data.last_betas()))
+
+
+def with_statistics(data):
+    run = backtest(data, StreamingRidge(0, memory=Decay(HALF_LIFE)), coef=True, statistics=True, min_rows=20)
+    return Job(run, lambda: agree(run().std_errors[-1], data.last_std_errors(HALF_LIFE)))
 
 
 def grid(data):
@@ -125,6 +141,32 @@ def polars_online_grid(data):
     return Job(run, check)
 
 
+def polars_online_statistics(data):
+    """Each row is in the fit whose errors it is given, so it only comes near."""
+    import polars_online
+
+    spec = polars_online.spec.ewridge(
+        "fit",
+        targets=["y"],
+        features=data.rows.names,
+        group="key" if data.n_keys > 1 else None,
+        half_life=float(HALF_LIFE),
+        solve_every=0,
+        coef_every=1,
+        emit_se_coef=True,
+        emit_sigma=True,
+    )
+    table = data.table
+
+    def run():
+        return polars_online.ModelBank([spec]).fit_predict(table)
+
+    def check():
+        np.testing.assert_allclose(run()["fit"][-1]["se_coef"][1:], data.last_std_errors(HALF_LIFE), rtol=0.2)
+
+    return Job(run, check)
+
+
 RECURSIVE = Side("polars-ols rls", polars_ols_decay)
 
 BACKTESTS = [
@@ -143,6 +185,12 @@ BACKTESTS = [
         partial(panel, 2_000_000, 5, KEYS),
         rolling,
         (Rival(Side("polars-ols rolling_ols", polars_ols_rolling), 10),),
+    ),
+    Race(
+        "backtest with statistics 500 keys p=5",
+        partial(panel, 500_000, 5, KEYS),
+        with_statistics,
+        (Rival(Side(POLARS_ONLINE.name, polars_online_statistics), 3),),
     ),
     Race(
         "backtest a 3 x 4 grid p=5",

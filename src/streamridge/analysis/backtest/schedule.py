@@ -9,9 +9,9 @@ import numpy as np
 from streamridge.analysis.backtest.examples import Examples
 from streamridge.analysis.backtest.kernels.ordering import (
     IN_ORDER,
-    LABELLED,
     REFUSED,
     RELEASED,
+    UNLABELLED,
     group_rows,
     wait_until_due,
 )
@@ -63,10 +63,11 @@ class Schedule(NamedTuple):
             released=self.released[stays], known=before[self.known], released_bounds=before[self.released_bounds]
         )
 
-    def are_among_last(self, count: int) -> np.ndarray:
-        """For each place in `released`, whether it is one of this many at the end of its group."""
-        stops = np.repeat(self.released_bounds[1:], np.diff(self.released_bounds))
-        return np.asarray(np.arange(count, count + len(stops)) >= stops)
+    def last_released(self, count: int) -> Integers:
+        """Up to this many rows of each group."""
+        stops = self.released_bounds[1:]
+        counts = np.minimum(count, np.diff(self.released_bounds))
+        return self.released[np.arange(counts.sum()) + np.repeat(stops - np.cumsum(counts), counts)]
 
 
 class OutOfOrder(Exception):
@@ -78,10 +79,13 @@ def schedule(examples: Examples, first_row: int, delay: Delay, borrows: bool) ->
     by_key, keys, key_bounds = _grouped(examples)
     n = len(by_key)
     order, bounds = (np.sort(by_key), np.array([0, n])) if borrows else (by_key, key_bounds)
-    places = np.arange(n)
+    new = np.flatnonzero(order >= first_row) if first_row else np.arange(n)
+    predicted, predicted_bounds = order[new] if first_row else order, np.searchsorted(new, bounds)
+    if delay.rows == 0 and examples.times is None:  # no label has to wait
+        return Schedule(keys, predicted, order, new, predicted_bounds, bounds, order[:0])
 
     # For each place in `order`, the last place that is predicted without its label; or n while there may be more.
-    last_blind = places + delay.rows
+    last_blind = np.arange(delay.rows, delay.rows + n)
     if delay.rows:
         last_blind[last_blind >= np.repeat(key_bounds[1:], np.diff(key_bounds))] = n
     if delay.rows and borrows:  # those were places in `by_key`
@@ -91,16 +95,13 @@ def schedule(examples: Examples, first_row: int, delay: Delay, borrows: bool) ->
         late = wait_until_due(examples.times[order], bounds, delay.seconds - _HALF_A_TICK, last_blind)
         if late != IN_ORDER:
             raise OutOfOrder(order[late])
-    elif delay.rows == first_row == 0:
-        return Schedule(keys, order, order, places, bounds, bounds, order[:0])
-
-    was_released = np.flatnonzero(examples.kinds[order] == RELEASED) if first_row else places[:0]
+    was_released = np.flatnonzero(examples.kinds[order] == RELEASED)
     last_blind[was_released] = was_released
+
     known = np.append(0, np.cumsum(np.bincount(last_blind, minlength=n + 1)))
     by_release = order[np.argsort(last_blind, kind="stable")]
     released, waiting = np.split(by_release, [known[n]])
-    new = np.flatnonzero(order >= first_row)
-    return Schedule(keys, order[new], released, known[new], np.searchsorted(new, bounds), known[bounds], waiting)
+    return Schedule(keys, predicted, released, known[new], predicted_bounds, known[bounds], waiting)
 
 
 def _grouped(examples: Examples) -> tuple[Integers, Integers, Integers]:
@@ -116,10 +117,7 @@ def _grouped(examples: Examples) -> tuple[Integers, Integers, Integers]:
 
 def rows_to_keep(examples: Examples, plan: Schedule, reach: int) -> Examples:
     """Those that are waiting, and before them each key's last `reach` labelled rows, marked as RELEASED."""
-    recent = plan.waiting[:0]
-    if reach:
-        labelled = plan.releasing(np.isin(examples.kinds, (LABELLED, RELEASED)))
-        recent = labelled.released[labelled.are_among_last(reach)]
+    recent = plan.releasing(examples.kinds != UNLABELLED).last_released(reach) if reach else plan.waiting[:0]
     kept = examples.taken(np.concatenate([recent, plan.waiting]))
     kept.kinds[: len(recent)] = RELEASED
     return kept
