@@ -37,7 +37,9 @@ def test_rolling_statistics_are_those_of_statsmodels():
     )
 
 
-@pytest.mark.parametrize("memory", [None, Window(40, 5), Window(120, 40), Window(300 * SECOND, 50 * SECOND)], ids=repr)
+@pytest.mark.parametrize(
+    "memory", [None, Window(40, 5), Window(120, 40), Window(300 * SECOND, 50 * SECOND), Decay(25)], ids=repr
+)
 @pytest.mark.parametrize("solver", ["auto", "positive"])
 def test_each_key_has_those_of_its_own_rows(memory, solver):
     rows = rows_of(400, keys=2) | {"time": times_of(400) + np.arange(400)}
@@ -84,7 +86,7 @@ def of_live_models(template, X, y, keys=None):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("memory", [Window(30, 1)], ids=repr)
+@pytest.mark.parametrize("memory", [Window(30, 1), Decay(20)], ids=repr)
 def test_from_the_first_row_they_are_those_of_a_live_model(options, memory):
     X, y = rows_of(70).values()
     X[:20, 2], X[:35, 1] = 1.0, X[:35, 0]

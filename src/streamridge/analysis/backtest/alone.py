@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamridge.analysis.backtest.answers import named_details
-from streamridge.analysis.backtest.kernels.answering import ROWS_PER_FEATURE, SPARE_ROWS, Output
+from streamridge.analysis.backtest.kernels.answering import Output
 from streamridge.analysis.inference.intervals import leverages
 from streamridge.analysis.inference.statistics import Statistics, r2
 from streamridge.analysis.inference.uncertainty import uncertainties
 from streamridge.errors import SolverError
+from streamridge.kernels.admitting.ledger import ROWS_PER_FEATURE, SPARE_ROWS
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.solving.equations import SMALLEST_SQUARES
 from streamridge.options import Options

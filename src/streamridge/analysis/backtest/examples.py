@@ -1,32 +1,30 @@
 """Rows of any input form as plain arrays, checked as `update` checks them, except that a label may be missing."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.analysis.backtest.kernels.checking import check_values
 from streamridge.analysis.backtest.kernels.ordering import LABELLED, REFUSED, UNLABELLED
 from streamridge.errors import Refusal
-from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.batch import Batch, Rows, Span
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.encoding import Fault, Numbers, invalid
 from streamridge.inputs.readings import VALID_NUMBER, value_faults
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.screening import Parsed, refusals
-from streamridge.kernels.admitting.block import BAD_VALUE, REPLAYED
-from streamridge.kernels.columns import Block, Floats, Integers, OneHot, address_of, column_table
+from streamridge.inputs.screening import LISTED_IN_ERRORS, Parsed, refusals
+from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE
+from streamridge.kernels.columns import LARGEST_VALUE, Block, Floats, Integers, OneHot, column_table
 from streamridge.kernels.record import padded
 from streamridge.kernels.stage import copy_rows
-from streamridge.kernels.threads import available_cores, run_tasks
 from streamridge.memory import Decay
-from streamridge.store.admission import NO_FLOATS, block_in_place, judge
+from streamridge.store.admission import block_in_place, judge
 from streamridge.store.ledger import Ledger
 from streamridge.store.state import State
 
-_VALUES_PER_THREAD = 1 << 18
 _ENDLESS = Decay(timedelta.max)
 """The memory by which times are judged where they only order the rows."""
 
@@ -79,42 +77,51 @@ class _Labels(Numbers):
 
 def read_examples(piece: Delivery, start: int, states: Sequence[State]) -> tuple[Examples, list[Refusal]]:
     """Read a piece that starts at this row of a run, and give every state its new levels and keys."""
-    first, options = states[0], states[0].options
-    schema, threads = first.schema_for(piece), options.threads or available_cores()
-    parsed = Parsed(piece, schema, options.time_unit)
+    first, length = states[0], piece.X.length
+    schema, tolerant = first.schema_for(piece), first.options.on_invalid == "skip"
+    parsed = Parsed(piece, schema, first.options.time_unit)
     parsed.targets = _Labels(piece.y, parsed.targets.keys, "target")
-    rows, targets = parsed.rows, np.ascontiguousarray(_joined(parsed.targets.blocks, schema.k, piece.X.length))
-    has_all_labels, tolerant = _are_valid(targets, threads), options.on_invalid == "skip"
+    targets = np.ascontiguousarray(_joined(parsed.targets.blocks, schema.k, length))
+    features = _features(parsed, schema, length) if schema.is_plain else None
 
-    features = _features(parsed, schema, piece.X.length) if schema.is_plain else None
-    is_clean = features is not None and _are_valid(features, threads)
-    faults = chain(() if is_clean else parsed.features.faults(), () if has_all_labels else parsed.targets.faults())
-    refused = refusals(faults, rows, start, tolerant)
-    rows.keys = None if parsed.keys is None else parsed.keys.codes
-    block = block_in_place(first, rows, by_row=False)._replace(
-        positions=NO_FLOATS if rows.times is None else rows.times
+    may_lack_labels = _are_suspect(targets)
+    faults = chain(
+        parsed.features.faults() if features is None or _are_suspect(features) else (),
+        parsed.targets.faults() if may_lack_labels else (),
     )
-    block.verdicts[[refusal.row - start for refusal in refused]] = REPLAYED
-    judges = [state.ledger for state in states if state.ledger.timed]
-    for ledger in judges or [first.ledger if rows.times is None else Ledger(_ENDLESS, 1, 1)]:
-        judge(ledger, block, np.inf if not judges else None)
-    invalid_rows = np.flatnonzero(block.verdicts >= BAD_VALUE)
-    refused += refusals(parsed.reasons(invalid_rows, block.verdicts[invalid_rows], False), rows, start, tolerant)
-    refused_rows = [refusal.row - start for refusal in refused]
-    rows = rows.without(refused_rows) if refused else rows
+    verdicts = _verdicts(parsed, [row for row, _ in islice(faults, None if tolerant else LISTED_IN_ERRORS)], states)
+    invalid_rows = np.flatnonzero(verdicts != ACCEPTED)
+    refused = refusals(parsed.reasons(invalid_rows, verdicts[invalid_rows], False), parsed.rows, start, tolerant)
+    valid_rows = np.flatnonzero(verdicts == ACCEPTED) if refused else None
 
-    schema = schema.with_levels(parsed.features.levels(rows.chosen)) if schema.levels else schema
+    schema = schema.with_levels(parsed.features.levels(valid_rows)) if schema.levels else schema
     for state in states:
         state.atomically(state.reshape, schema)
         if parsed.keys is not None:
-            state.atomically(state.add_keys, parsed.keys.used(rows.chosen))
+            state.atomically(state.add_keys, parsed.keys.used(valid_rows))
     keys = None if parsed.keys is None or first.keys is None else parsed.keys.recoded(first.keys.numbers)
-    kinds = np.full(rows.length, LABELLED, np.int8)
-    if not has_all_labels:
+    kinds = np.full(length, LABELLED, np.int8)
+    if may_lack_labels:
         kinds[np.isnan(targets).all(axis=1)] = UNLABELLED
-    kinds[refused_rows] = REFUSED
-    features = _features(parsed, first.schema, rows.length) if features is None else features
-    return Examples(features, targets, rows.weights, rows.times, keys, kinds), sorted(refused)
+    kinds[invalid_rows] = REFUSED
+    features = _features(parsed, first.schema, length) if features is None else features
+    return Examples(features, targets, parsed.rows.weights, parsed.rows.times, keys, kinds), refused
+
+
+def _verdicts(parsed: Parsed, with_bad_values: list[int], states: Sequence[State]) -> np.ndarray:
+    """Those of `admit`. A time must be believed under every memory that is in time."""
+    rows = replace(parsed.rows, keys=None if parsed.keys is None else parsed.keys.codes)
+    block = block_in_place(states[0], rows, by_row=False)
+    block.verdicts[with_bad_values] = BAD_VALUE
+    if rows.times is None:
+        judge(states[0].ledger, block)
+    else:
+        block = block._replace(positions=rows.times)
+        for ledger in [state.ledger for state in states if state.ledger.timed]:
+            judge(ledger, block)
+        if not any(state.ledger.timed for state in states):
+            judge(Ledger(_ENDLESS, 1, 1), block, now=np.inf)
+    return block.verdicts
 
 
 def _features(parsed: Parsed, schema: Schema, length: int) -> Floats:
@@ -134,12 +141,7 @@ def _joined(blocks: Sequence[Block], width: int, length: int) -> Floats:
     return values[:, :width]
 
 
-def _are_valid(values: Floats, threads: int) -> bool:
-    whole: Any = values if values.flags.c_contiguous else values.base  # the padding is zeros
-    verdicts, start = list[bool](), address_of(whole)
-    run_tasks(
-        lambda counter: verdicts.append(check_values(start, whole.size, counter)),
-        whole.size // _VALUES_PER_THREAD,
-        threads,
-    )
-    return all(verdicts)
+def _are_suspect(values: Floats) -> bool:
+    """Whether to look at each value, which takes much longer."""
+    lowest, highest, _ = Span.of(np.ravel(values if values.flags.c_contiguous else values.base))  # padded with zeros
+    return not -LARGEST_VALUE < lowest <= highest < LARGEST_VALUE

@@ -12,18 +12,18 @@ import numpy as np
 from streamridge.analysis.backtest.alone import answer_alone
 from streamridge.analysis.backtest.examples import Examples
 from streamridge.analysis.backtest.kernels.answering import Asked, Output
-from streamridge.analysis.backtest.kernels.ordering import LABELLED, RELEASED, UNLABELLED
+from streamridge.analysis.backtest.kernels.ordering import LABELLED, RELEASED, UNLABELLED, count_runs
 from streamridge.analysis.backtest.schedule import Schedule
 from streamridge.analysis.backtest.walking import Walk
 from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.codegen.compiler import LANES
-from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.columns import Integers
 from streamridge.kernels.merge import merge_all
 from streamridge.kernels.record import record_size, shape_of
 from streamridge.memory import Window
 from streamridge.options import Alpha
 from streamridge.solving.sheet import question_for
-from streamridge.store.admission import learn_judged
+from streamridge.store.admission import NO_FLOATS, learn_judged
 from streamridge.store.bank import Bank
 from streamridge.store.ledger import Ledger
 from streamridge.store.records import Records
@@ -54,13 +54,14 @@ def follow(state: State, alphas: Sequence[Alpha], examples: Examples, plan: Sche
     if unanswered.any():
         _answer_alone(state.copy(), alphas, examples, plan, unanswered, out)
 
-    firsts, stops = plan.released_bounds[:-1], plan.released_bounds[1:]
+    books, firsts, stops = state.ledger.books, plan.released_bounds[:-1], plan.released_bounds[1:]
     if reach_of(state):
-        _count(state, plan.keys, np.maximum(0, stops - firsts - reach), None)
+        count_runs(books, plan.keys, np.maximum(0, stops - firsts - reach), NO_FLOATS)
     elif ends is not None and state.store.is_simple and state.ledger.folds == 1:
-        times = examples.times if state.ledger.timed else None
-        clocks = None if times is None else np.where(stops > firsts, times[np.append(0, plan.released)[stops]], -np.inf)
-        _count(state, plan.keys, np.diff(plan.releasing(examples.kinds != UNLABELLED).released_bounds), clocks)
+        clocks = NO_FLOATS
+        if state.ledger.timed and examples.times is not None:
+            clocks = np.where(stops > firsts, examples.times[np.append(0, plan.released)[stops]], -np.inf)
+        count_runs(books, plan.keys, np.diff(plan.releasing(examples.kinds != UNLABELLED).released_bounds), clocks)
         state.atomically(_replace_records, state, plan.keys, ends)
     else:
         take_in(state, examples, plan.released)
@@ -138,19 +139,6 @@ def _copy_of(state: State, keys: Integers, targets: list[int]) -> tuple[Ledger, 
     return ledger, bank
 
 
-def _count(state: State, keys: Integers, rows: Integers, times: Floats | None) -> None:
-    """Enter so many rows in each key's account. Under a memory in time, its clock moves on to the given time."""
-    accounts, timeline = state.ledger.books.accounts, state.ledger.books.timeline
-    accounts["rows"][keys] += rows
-    accounts["version"][keys] += 1
-    timeline["rows"] += rows.sum()
-    if times is None:
-        accounts["clock"][keys[rows > 0]] = accounts["rows"][keys[rows > 0]] - 1
-    else:
-        np.maximum.at(accounts["clock"], keys, times)
-        timeline["clock"] = times.max(initial=timeline["clock"].item())
-
-
 def _replace_records(state: State, keys: Integers, records: Records) -> None:
     state.store.complete.clear(keys, state.journal)
     state.store.complete.absorb(keys, records, state.journal)
@@ -163,7 +151,7 @@ def take_in(state: State, examples: Examples, rows: Integers) -> None:
     if examples.times is not None and len(silent := rows[~is_labelled]):
         keys = np.zeros_like(silent) if examples.keys is None else examples.keys[silent]
         for aged in (keys, np.full_like(keys, POOL)) if state.borrow else (keys,):
-            _count(state, aged, np.zeros_like(keys), examples.times[silent])
+            count_runs(state.ledger.books, aged, np.zeros_like(keys), examples.times[silent])
 
 
 def learn(state: State, examples: Examples, rows: Integers) -> None:

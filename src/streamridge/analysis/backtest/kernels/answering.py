@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from streamridge.kernels.admitting.ledger import ROWS_PER_FEATURE, SPARE_ROWS
 from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
 from streamridge.kernels.codegen.emit import emitted
 from streamridge.kernels.codegen.pairs import HIGH
@@ -29,14 +30,11 @@ from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import Record, Shape, bundle_at, record_size
 from streamridge.kernels.solving import statistics
 from streamridge.kernels.solving.equations import SMALLEST_SQUARES
-from streamridge.kernels.solving.refine import INTERCEPT, LEVEL, OUTCOMES
 from streamridge.kernels.solving.stacks import Question, scratch_length, solve_bundle, with_alphas
+from streamridge.kernels.solving.verdict import INTERCEPT, LEVEL, OUTCOMES
 
 AHEAD = 4
 """How many rows before its use a lane's memory is fetched: one key's rows lie too far apart for the hardware to."""
-
-SPARE_ROWS, ROWS_PER_FEATURE = 10, 2
-"""A fit is warm with this many rows, and more for each feature that varies. Its error is then under twice the noise."""
 
 PREDICT_SD, FIGURES = range(2)
 """A fit's details are its intercept and p coefficients. Any statistics follow: these two, as `describe` has them."""

@@ -1,7 +1,8 @@
-"""Grouping rows by key, and finding when each label is due."""
+"""Grouping rows by key, finding when each label is due, and counting rows that were not learned as in an update."""
 
 import numpy as np
 
+from streamridge.kernels.admitting.ledger import Books, count_in_order
 from streamridge.kernels.codegen.compiler import kernel
 from streamridge.kernels.codegen.simd import load_integer, load_scalar, store
 from streamridge.kernels.columns import Floats, Integers
@@ -48,3 +49,16 @@ def wait_until_due(times: Floats, bounds: Integers, seconds: float, last_blind: 
             elif load_integer(last_blind, place) < due:
                 store(due - 1, last_blind, place)
     return IN_ORDER
+
+
+@kernel
+def count_runs(books: Books, keys: Integers, rows: Integers, times: Floats) -> None:
+    """Enter a run of so many rows for each key, which may be none. The `times` are those of their ends, if any."""
+    timeline = books.timeline[0]
+    for run in range(len(keys)):
+        account = books.accounts[keys[run]]
+        account.version += 1
+        if timeline.timed:
+            count_in_order(timeline, account, rows[run], times[run])
+        elif rows[run] > 0:
+            count_in_order(timeline, account, rows[run], account.rows + rows[run] - 1.0)
