@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from streamridge.formats.export.key_columns import KeyColumn
 from streamridge.formats.export.sql import Writer
 from streamridge.formats.export.syntax import Sql, Syntax, case
-from streamridge.formats.export.table import MOST_COEFFICIENTS, KeyColumn, count_parts
+from streamridge.formats.export.table import MOST_COEFFICIENTS, count_parts
 from streamridge.kernels.columns import Floats
 
 ROWS, FITS = "events", "coefficients"

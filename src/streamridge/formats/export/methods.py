@@ -9,7 +9,8 @@ import numpy as np
 from streamridge.errors import InputError, Remedy
 from streamridge.formats.checkpoint.settings import write_label
 from streamridge.formats.export.document import write_document
-from streamridge.formats.export.table import key_columns, write_table
+from streamridge.formats.export.key_columns import key_columns
+from streamridge.formats.export.table import write_table
 from streamridge.inputs.labels import Label
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
