@@ -1,20 +1,23 @@
-"""Answering rows one at a time from a live state, where their fits cannot be solved side by side."""
+"""Answering rows one at a time, by the stages of a live loop, where their fits cannot be solved side by side."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from streamridge.analysis.backtest.answers import named_details
+from streamridge.analysis.backtest.examples import Examples
 from streamridge.analysis.backtest.kernels.answering import Output
-from streamridge.analysis.inference.intervals import leverages
-from streamridge.analysis.inference.statistics import Statistics, r2
-from streamridge.analysis.inference.uncertainty import uncertainties
+from streamridge.analysis.backtest.learning import take_in
+from streamridge.analysis.backtest.schedule import Schedule
+from streamridge.analysis.inference.intervals import Leverage
+from streamridge.analysis.inference.many_keys import describe_keys
 from streamridge.errors import SolverError
 from streamridge.kernels.admitting.ledger import ROWS_PER_FEATURE, SPARE_ROWS
-from streamridge.kernels.columns import Floats
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.solving.equations import SMALLEST_SQUARES
-from streamridge.options import Options
-from streamridge.solving.cohorts import CohortFit, Lines, fit_cohorts
+from streamridge.options import Alpha
+from streamridge.solving.cohorts import Lines, fit_cohorts
+from streamridge.solving.sheet import Sheet
 from streamridge.store.state import State
 
 
@@ -22,43 +25,79 @@ class Unsolved(Exception):
     """Its arguments are a row, and why the fit for it failed."""
 
 
-def answer_alone(state: State, key: int, row: int, x: Floats, candidates: dict[int, Options], out: Output) -> None:
-    """Answer a row by what its key has learned, for some of the output's candidates."""
-    state.flush()
-    schema, place, ready = state.schema, row - out.first_row, []
-    for cohort in state.store.cohorts(key):
-        [moments] = cohort.folds
-        varying = np.count_nonzero(moments.squares[: moments.p] >= SMALLEST_SQUARES)
-        if moments.rows < min(SPARE_ROWS + ROWS_PER_FEATURE * int(varying), out.longest_warm_up):
-            out.scored[place, cohort.targets] = False
-        if moments.rows >= out.min_rows and moments.weight > 0:
-            ready.append(cohort)
+class LiveLoop:
+    """One candidate's answers from a state, which learns as it goes."""
 
-    sample, is_between = divmod(place - out.first_sample, 1 << out.sample_shift)
-    for candidate, options in candidates.items():
-        fits = []
-        try:
-            fits = fit_cohorts(ready, schema, state.objective, options)
-        except SolverError as error:
-            if options.on_invalid == "raise":
-                raise Unsolved(row, error) from None
-        lines = Lines.of_cohorts(fits, schema.k) if fits else Lines.absent(1, schema.k, schema.p)
-        out.predictions[place, candidate] = lines.levels[0] + lines.coefs[0] @ (x - lines.centres[0])
+    def __init__(self, state: State, alpha: Alpha, examples: Examples, out: Output, candidate: int) -> None:
+        self._state, self._examples, self._out, self._candidate = state, examples, out, candidate
+        self._options = replace(state.options, alpha=alpha)
+        # A target without a fit must not keep the others from theirs.
+        self._sheet = Sheet(state, replace(self._options, on_invalid="skip"))
+        self._settled = set[int]()
+        """The keys whose fits will have enough rows from now on."""
+
+    def answer(self, plan: Schedule, places: Integers) -> None:
+        """For some places of the schedule's `predicted`. The state learns what those rows need, and no more."""
+        group_starts = plan.released_bounds[np.searchsorted(plan.predicted_bounds, places, "right") - 1]
+        learned, keys = 0, self._examples.keys
+        for row, start, known in np.column_stack([plan.predicted[places], group_starts, plan.known[places]]).tolist():
+            take_in(self._state, self._examples, plan.released[max(learned, start) : known])
+            learned = known
+            self._answer_row(row, np.zeros(1, np.int64) if keys is None else keys[row : row + 1])
+
+    def _answer_row(self, row: int, key: Integers) -> None:
+        out, schema, x = self._out, self._state.schema, self._examples.features[row]
+        place = row - out.first_row
+        is_ready = self._count_rows(key.item(), place)
+        lines = Lines.absent(1, schema.k, schema.p)
+        if is_ready.any():
+            self._sheet.answer(key)
+            lines = self._sheet.lines(key)
+            if np.isnan(lines.levels[0, is_ready]).any() and self._options.on_invalid == "raise":
+                self._raise_any_failure(row, key.item(), is_ready)
+            lines.levels[0, ~is_ready] = lines.intercepts[0, ~is_ready] = lines.coefs[0, ~is_ready] = np.nan
+        out.predictions[place, self._candidate] = lines.levels[0] + lines.coefs[0] @ (x - lines.centres[0])
+
+        sample, is_between = divmod(place - out.first_sample, 1 << out.sample_shift)
         if not is_between:
-            out.details[sample, candidate] = np.nan
-            named = named_details(out.details[sample, candidate], schema.p)
+            details = out.details[sample, self._candidate]
+            details[:] = np.nan
+            named = named_details(details, schema.p)
             named["intercept"][:], named["coef"][:] = lines.intercepts[0], lines.coefs[0]
-            if "r2" in named:
-                _describe(fits, x, named)
+            if "r2" in named and is_ready.any():
+                self._describe(key, lines, x, named)
+                details[np.isnan(lines.levels[0])] = np.nan
 
+    def _count_rows(self, key: int, place: int) -> np.ndarray:
+        """Leave a row unscored for the targets whose fits are not yet warm. Returns which have `min_rows`."""
+        state, out = self._state, self._out
+        if key in self._settled:
+            return np.ones(state.schema.k, bool)
+        self._sheet.flush()
+        rows = np.empty(state.schema.k)
+        for targets, [moments] in state.store.cohorts(key):
+            rows[targets], varying = moments.rows, np.count_nonzero(moments.squares[: moments.p] >= SMALLEST_SQUARES)
+            if moments.rows < min(SPARE_ROWS + ROWS_PER_FEATURE * int(varying), out.longest_warm_up):
+                out.scored[place, targets] = False
+        always_warm = min(SPARE_ROWS + ROWS_PER_FEATURE * state.schema.p, out.longest_warm_up)
+        if not state.ledger.step and rows.min() >= max(out.min_rows, always_warm):
+            self._settled.add(key)
+        return rows >= out.min_rows
 
-def _describe(fits: Sequence[CohortFit], x: Floats, named: dict[str, Floats]) -> None:
-    for targets, fit in fits:
-        named["r2"][targets] = r2(fit)
-        for found in uncertainties(fit):
-            some, statistics = np.take(targets, found.targets), Statistics.of(found)
-            [leverage] = leverages(some, found)
-            named["predict_sd"][some] = np.sqrt(leverage.of([x[None]], None, 1, 1)[0])
-            named["residual_sd"][some] = statistics.residual_sd
-            named["intercept_std_error"][some] = statistics.std_errors[:, 0]
-            named["std_errors"][some] = statistics.std_errors[:, 1:]
+    def _raise_any_failure(self, row: int, key: int, is_ready: np.ndarray) -> None:
+        state = self._state
+        self._sheet.flush()
+        cohorts = [each for each in state.store.cohorts(key) if is_ready[each.targets[0]] and each.folds[0].weight > 0]
+        try:
+            fit_cohorts(cohorts, state.schema, state.objective, self._options)
+        except SolverError as error:
+            raise Unsolved(row, error) from None
+
+    def _describe(self, key: Integers, lines: Lines, x: Floats, named: dict[str, Floats]) -> None:
+        self._sheet.flush()
+        statistics, spreads = describe_keys(self._state.store, key, lines, self._state.schema, self._sheet.options)
+        named["r2"][:], named["residual_sd"][:] = statistics.r2[0], statistics.residual_sd[0]
+        errors = statistics.std_errors[0]
+        named["intercept_std_error"][:], named["std_errors"][:] = errors[:, 0], errors[:, 1:]
+        for each in spreads:
+            named["predict_sd"][each.targets] = np.sqrt(Leverage(each).of([x[None]], None, 1, 1)[0])

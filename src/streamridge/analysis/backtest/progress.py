@@ -14,8 +14,9 @@ from streamridge.analysis.backtest.examples import Examples, read_examples, wide
 from streamridge.analysis.backtest.history import History
 from streamridge.analysis.backtest.kernels.answering import Output
 from streamridge.analysis.backtest.kernels.ordering import REFUSED
+from streamridge.analysis.backtest.learning import take_in
 from streamridge.analysis.backtest.schedule import Delay, OutOfOrder, rows_to_keep, schedule
-from streamridge.analysis.backtest.track import are_new_to, follow, reach_of, take_in
+from streamridge.analysis.backtest.track import are_new_to, follow, reach_of
 from streamridge.analysis.backtest.warm_up import longest_warm_ups
 from streamridge.errors import InputError, Refusal
 from streamridge.inputs.delivery import Delivery

@@ -5,14 +5,14 @@ rows are kept as they came, and the model only counts the ones that have left.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from streamridge.analysis.backtest.alone import answer_alone
+from streamridge.analysis.backtest.alone import LiveLoop
 from streamridge.analysis.backtest.examples import Examples
 from streamridge.analysis.backtest.kernels.answering import Asked, Output
 from streamridge.analysis.backtest.kernels.ordering import LABELLED, RELEASED, UNLABELLED, count_runs
+from streamridge.analysis.backtest.learning import has_gaps, take_in
 from streamridge.analysis.backtest.schedule import Schedule
 from streamridge.analysis.backtest.walking import Walk
 from streamridge.kernels.admitting.ledger import POOL
@@ -23,7 +23,7 @@ from streamridge.kernels.record import record_size, shape_of
 from streamridge.memory import Window
 from streamridge.options import Alpha
 from streamridge.solving.sheet import question_for
-from streamridge.store.admission import NO_FLOATS, learn_judged
+from streamridge.store.admission import NO_FLOATS
 from streamridge.store.bank import Bank
 from streamridge.store.ledger import Ledger
 from streamridge.store.records import Records
@@ -51,8 +51,9 @@ def follow(state: State, alphas: Sequence[Alpha], examples: Examples, plan: Sche
     plan = plan.releasing(are_new_to(state, examples.kinds))
     unanswered = np.zeros((len(out.predictions), len(alphas)), bool)
     ends = _answer_side_by_side(state, alphas, examples, plan, unanswered, out)
-    if unanswered.any():
-        _answer_alone(state.copy(), alphas, examples, plan, unanswered, out)
+    for alpha in np.flatnonzero(unanswered.any(axis=0)).tolist():
+        loop = LiveLoop(state.copy(), alphas[alpha], examples, out, out.first_candidate + alpha)
+        loop.answer(plan, np.flatnonzero(unanswered[plan.predicted - out.first_row, alpha]))
 
     books, firsts, stops = state.ledger.books, plan.released_bounds[:-1], plan.released_bounds[1:]
     if reach_of(state):
@@ -90,32 +91,10 @@ def _answer_side_by_side(
     return ends
 
 
-def _answer_alone(
-    state: State, alphas: Sequence[Alpha], examples: Examples, plan: Schedule, unanswered: np.ndarray, out: Output
-) -> None:
-    """The state learns what those rows need, and no more."""
-    candidates = [replace(state.options, alpha=alpha) for alpha in alphas]
-    places, learned = np.flatnonzero(unanswered[plan.predicted - out.first_row].any(axis=1)), 0
-    group_starts = plan.released_bounds[np.searchsorted(plan.predicted_bounds, places, "right") - 1]
-    for row, start, known in np.column_stack([plan.predicted[places], group_starts, plan.known[places]]).tolist():
-        take_in(state, examples, plan.released[max(learned, start) : known])
-        learned, key = known, 0 if examples.keys is None else examples.keys.item(row)
-        which = np.flatnonzero(unanswered[row - out.first_row]).tolist()
-        wanted = {out.first_candidate + alpha: candidates[alpha] for alpha in which}
-        answer_alone(state, key, row, examples.features[row], wanted, out)
-
-
-def _has_gaps(examples: Examples, rows: Integers) -> bool:
-    """Whether any of these rows has some targets and lacks others."""
-    if examples.targets.shape[1] == 1:
-        return False
-    return bool((np.isnan(examples.targets[rows]).any(axis=1) & (examples.kinds[rows] != UNLABELLED)).any())
-
-
 def _cohorts(state: State, examples: Examples, plan: Schedule) -> Iterator[tuple[list[int], Examples]]:
     """All the targets, or each alone if some rows have lacked some. To a target that it lacks, a row has no weight."""
     every = list(range(state.schema.k))
-    are_apart = bool(state.store.partial) or _has_gaps(examples, plan.released)
+    are_apart = bool(state.store.partial) or has_gaps(examples, plan.released)
     if not are_apart and not (state.ledger.timed and (examples.kinds == UNLABELLED).any()):
         yield every, examples
         return
@@ -142,20 +121,3 @@ def _copy_of(state: State, keys: Integers, targets: list[int]) -> tuple[Ledger, 
 def _replace_records(state: State, keys: Integers, records: Records) -> None:
     state.store.complete.clear(keys, state.journal)
     state.store.complete.absorb(keys, records, state.journal)
-
-
-def take_in(state: State, examples: Examples, rows: Integers) -> None:
-    """Learn those of some rows that have labels, and let the others' times pass for their keys."""
-    is_labelled = examples.kinds[rows] != UNLABELLED
-    learn(state, examples, rows[is_labelled])
-    if examples.times is not None and len(silent := rows[~is_labelled]):
-        keys = np.zeros_like(silent) if examples.keys is None else examples.keys[silent]
-        for aged in (keys, np.full_like(keys, POOL)) if state.borrow else (keys,):
-            count_runs(state.ledger.books, aged, np.zeros_like(keys), examples.times[silent])
-
-
-def learn(state: State, examples: Examples, rows: Integers) -> None:
-    """Learn some labelled rows, in this order, as `update` would."""
-    if len(rows):
-        batch, has_gaps = examples.taken(rows).batch(None, state.ledger.timed), _has_gaps(examples, rows)
-        state.atomically(learn_judged, state, batch, has_gaps)
