@@ -14,7 +14,7 @@ import pytest
 from export.databases import in_each, in_every_database, wherever_case_counts, wherever_times_match
 from export.reader import by_the_documented_reader
 from oracles import make_rows
-from streamridge import InputError, KeyedRidge, RidgeModel, StreamingRidge
+from streamridge import InputError, KeyedRidge, RidgeModel, StreamingRidge, Window
 from streamridge.terms import Category, Cross, Cyclic, Filled, Hashed, Spline
 from terms.events import make_events, make_terms
 
@@ -47,6 +47,18 @@ def test_json_of_a_model_without_terms():
     events = [{"hour": float(event["hour"]), "load": event["load"]} for event in EVENTS]
     model = solved((), events, categorical=["hour"])
     np.testing.assert_allclose(np.ravel(by_the_documented_reader(model.to_json(), events)), model.predict(events))
+
+
+@pytest.mark.parametrize("keys", [{}, {"keys": "a"}], ids=["stream", "keyed"])
+def test_json_tells_the_models_age(keys):
+    ridge = StreamingRidge(terms=["load"], memory=Window(timedelta(seconds=60), timedelta(seconds=10)))
+    learner = KeyedRidge(ridge) if keys else ridge
+    learner.update(EVENTS, Y, time=1_700_000_000 + np.arange(200), **keys)
+    model = learner.solve()
+    learner.update(EVENTS, Y, time=1_700_000_300, **keys)
+    for exported in (json.loads(model.to_json()), json.loads(model.from_bytes(model.to_bytes()).to_json())):
+        assert (exported["clock"], exported["rows_learned"]) == ("2023-11-14T22:16:39+00:00", 200)
+    assert json.loads(solved(["load"]).to_json())["clock"] is None
 
 
 def test_the_json_reader_takes_text_for_a_gap():

@@ -4,13 +4,14 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from streamridge.formats.provenance import Provenance
 from streamridge.inputs.schema import Schema
 from streamridge.terms import Cross, Spline, Term, write_term
 
 FORMAT, VERSION = "streamridge-export", 1
 
 
-def write_document(schema: Schema, fit: Mapping[str, Any]) -> str:
+def write_document(schema: Schema, provenance: Provenance, fit: Mapping[str, Any]) -> str:
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -19,6 +20,8 @@ def write_document(schema: Schema, fit: Mapping[str, Any]) -> str:
         "time_unit": schema.time_unit,
         "features": schema.features,
         "targets": schema.targets.names,
+        "clock": provenance.clock and provenance.clock.isoformat(),
+        "rows_learned": provenance.n_rows,
     }
     return json.dumps({**document, **fit}, allow_nan=False)
 

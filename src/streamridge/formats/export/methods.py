@@ -11,6 +11,7 @@ from streamridge.formats.checkpoint.settings import write_label
 from streamridge.formats.export.document import write_document
 from streamridge.formats.export.key_columns import key_columns
 from streamridge.formats.export.table import write_table
+from streamridge.formats.provenance import Provenance
 from streamridge.inputs.labels import Label
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
@@ -21,11 +22,14 @@ class Exportable:
     """For a model with one set of coefficients."""
 
     _schema: Schema
+    _provenance: Provenance
 
     def to_json(self) -> str:
         """The terms, levels and coefficients: all that a program in any language needs to predict."""
         intercept, coef = _by_target(self, self._schema)
-        return write_document(self._schema, {"intercept": _with_nulls(intercept), "coef": _with_nulls(coef)})
+        return write_document(
+            self._schema, self._provenance, {"intercept": _with_nulls(intercept), "coef": _with_nulls(coef)}
+        )
 
     def to_sql(self, dialect: str, *, target: str | None = None, columns: Mapping[str, str] | None = None) -> str:
         """One SQL expression that predicts from a row of raw columns. It needs `streamridge[sql]`.
@@ -52,6 +56,7 @@ class KeyedExportable:
 
     keys: tuple[Label, ...]
     _schema: Schema
+    _provenance: Provenance
     _lines: Lines
     """Those of the keys, and last that of any other key."""
 
@@ -62,7 +67,9 @@ class KeyedExportable:
         *intercept, other_intercept = _with_nulls(intercepts)
         *coef, other_coef = _with_nulls(coefs)
         fit = {"keys": list(map(write_label, self.keys)), "intercept": intercept, "coef": coef}
-        return write_document(self._schema, fit | {"other_keys": {"intercept": other_intercept, "coef": other_coef}})
+        return write_document(
+            self._schema, self._provenance, fit | {"other_keys": {"intercept": other_intercept, "coef": other_coef}}
+        )
 
     def to_table(self, *, target: str | None = None) -> dict[str, Any]:
         """The dict of columns that `to_sql` reads, with a row for each key: `key`, `intercept`, `coef0` and so on.
