@@ -89,7 +89,7 @@ class Options:
     standardize: bool
     penalty_factor: tuple[float, ...] | Mapping[str, float] | None
     solver: str | Solver
-    precision: Literal["auto", "double", "extended"]
+    precision: Literal["auto", "single", "double", "extended"]
     memory: Decay | Window | None
     folds: int | None
     categorical: tuple[str | int, ...]
@@ -104,7 +104,7 @@ class Options:
         switches = ("fit_intercept", "standardize", "track_error")
         for name in switches:
             _choice(name, getattr(self, name), True, False)
-        _choice("precision", self.precision, "auto", "double", "extended")
+        _choice("precision", self.precision, "auto", "single", "double", "extended")
         _choice("time_unit", self.time_unit, *UNITS_PER_SECOND)
         _choice("on_invalid", self.on_invalid, "raise", "skip")
         if not isinstance(self.memory, Decay | Window | None):

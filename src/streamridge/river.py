@@ -46,7 +46,7 @@ class RidgeRegressor(base.Regressor):
         fit_intercept: bool = True,
         standardize: bool = False,
         solver: str | Solver = "auto",
-        precision: Literal["auto", "double", "extended"] = "auto",
+        precision: Literal["auto", "single", "double", "extended"] = "auto",
         memory: Decay | Window | None = None,
         on_invalid: Literal["raise", "skip"] = "raise",
     ) -> None:

@@ -50,6 +50,7 @@ class StreamingRidge(Learner):
         penalty_factor: A multiple of alpha for each column, in order or by name. Zero leaves one unpenalised.
         solver: "auto", the name of a solver plugin, or an instance of one.
         precision: "auto" pays for "extended" sums only where "double" would lose too many digits.
+            "single" sums batches of float32 rows in float32: up to twice as fast, with about five digits.
         memory: None remembers every row; `Decay` and `Window` forget.
         folds: Keep this many folds apart, for exact cross-validation in `tune`.
         categorical: The columns to one-hot encode.
@@ -77,7 +78,7 @@ class StreamingRidge(Learner):
         standardize: bool = False,
         penalty_factor: ArrayLike | Mapping[str, float] | None = None,
         solver: str | Solver = "auto",
-        precision: Literal["auto", "double", "extended"] = "auto",
+        precision: Literal["auto", "single", "double", "extended"] = "auto",
         memory: Decay | Window | None = None,
         folds: int | None = None,
         categorical: Sequence[str | int] = (),

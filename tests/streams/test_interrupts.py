@@ -14,7 +14,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import streamridge
-from oracles import assert_fit, batch_fit, make_rows
+from oracles import assert_fit, batch_fit, feed, make_rows
 from streamridge import BusyError, KeyedRidge, NoDataError, StreamingRidge, Window
 from streams.ledger import MEMORIES, START, Setup, Source
 
@@ -65,12 +65,12 @@ def view_of(model):
     return model.to_bytes(), model.n_rows
 
 
-def assert_all_or_nothing(new_model, action, least_undone=1 / 3):
+def assert_all_or_nothing(new_model, action, least_undone=1 / 3, view=view_of):
     """Stop at each line that the action runs, on its first and its last visit: to look, and then to interrupt."""
     finished, lines = new_model(), []
     action(new_model())  # so that nothing is compiled while lines are counted
     run_traced(action, finished, lines.append)
-    before, after, visits = view_of(new_model()), view_of(finished), Counter(lines)
+    before, after, visits = view(new_model()), view(finished), Counter(lines)
     assert after != before
 
     watched, visited, undone = new_model(), Counter(), 0
@@ -78,10 +78,10 @@ def assert_all_or_nothing(new_model, action, least_undone=1 / 3):
     def look(line):
         visited[line] += 1
         if visited[line] in (1, visits[line]) and watched._state.lock._is_owned():
-            assert view_of(watched) in (before, after), line
+            assert view(watched) in (before, after), line
 
     run_traced(action, watched, look)
-    assert view_of(watched) == after
+    assert view(watched) == after
 
     model = new_model()
     for line, last in visits.items():
@@ -95,7 +95,7 @@ def assert_all_or_nothing(new_model, action, least_undone=1 / 3):
                 model = new_model()
     assert undone > len(visits) * least_undone
     action(model)
-    assert view_of(model) == after
+    assert view(model) == after
 
 
 def started(setup, seed=0, **options):
@@ -149,6 +149,19 @@ def test_a_change_that_empties_the_stage_and_then_replaces_the_bank(options, cha
         "a new column": lambda model: model.add_columns(["d"]),
     }
     assert_all_or_nothing(new_model, actions[change])
+
+
+@pytest.mark.parametrize("action", ["update", "configure"])
+def test_a_change_while_sums_wait(action):
+    X, y = make_rows(2100, 100)
+
+    def new_model():
+        return feed(StreamingRidge(), X[:1400], y[:1400], 700)
+
+    def with_more(ridge):
+        return ridge.update(X[1400:], y[1400:]) if action == "update" else ridge.configure(alpha=3)
+
+    assert_all_or_nothing(new_model, with_more, view=lambda ridge: (ridge.to_bytes(), ridge.n_rows))
 
 
 def test_the_first_update():

@@ -48,7 +48,7 @@ def test_models_with_different_gaps_merge():
     assert_fits_each_target(parts[0].merge(parts[1]).merge(parts[2]), X, Y)
 
 
-@pytest.mark.parametrize("rows", [2100])
+@pytest.mark.parametrize("rows", [40, 2100])
 def test_gaps_past_the_limit_are_refused_and_change_nothing(rows):
     X, Y = make_rows(rows, 1000, 2000)
     ridge = StreamingRidge(on_invalid="skip")

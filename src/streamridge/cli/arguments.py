@@ -159,7 +159,9 @@ def _add_model(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     toggle = argparse.BooleanOptionalAction
     group.add_argument("--intercept", action=toggle, dest="fit_intercept", help="fit an intercept (default: yes)")
     group.add_argument("--standardize", action=toggle, help="penalise features in units of their SD (default: no)")
-    group.add_argument("--precision", choices=["auto", "double", "extended"], help="of the sums (default: auto)")
+    group.add_argument(
+        "--precision", choices=["auto", "single", "double", "extended"], help="of the sums (default: auto)"
+    )
     group.add_argument(
         "--borrow", type=values.row_count, metavar="N", help="each key also counts N rows' worth of all the keys"
     )

@@ -39,9 +39,10 @@ from streamridge.kernels.codegen.simd import (
     store,
 )
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
-from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, Shape, record_at
+from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, SINGLE_ROUNDOFF, Record, Shape, record_at
 
 _MERGE_ROUNDOFF = 2.0**-106
+_MOST_PLAIN_NOISE = 2.0**-42  # relative to the squares: a shift far from the mean leaves more than the roundoff
 _LEAST_WEIGHT = 1e-300  # the inverse of less would overflow, and so little may as well sit at the shift
 
 
@@ -59,9 +60,11 @@ def copy(into: Record, source: Record) -> None:
     is_bundle = into.step == 1
     for entry in range(0, (at(into.offset) - into.address) // VECTOR_BYTES if is_bundle else into.size, into.step):
         store(load(source.weight, entry), into.weight, entry)
-    for i in range(into.columns if is_bundle else 0):
-        for j in range(smaller(i, into.p) if i != into.p else 0):
-            store_pair(load_pair(source.products, i, j), into.products, i, j)
+    if is_bundle:
+        for i in range(into.columns):
+            if i != into.p:
+                for j in range(smaller(i, into.p)):
+                    store_pair(load_pair(source.products, i, j), into.products, i, j)
 
 
 @helper
@@ -115,7 +118,7 @@ def hold_one_row(record: Record, weight: Number, position: Number) -> None:
     """Make a record of the one row whose values are in its `means`. Its `products` are neither written nor read."""
     store_pair((weight, weight * 0.0), record.weight)
     record.rows = record.decay_sum = record.decay_squares = if_below(0.0, weight, 1.0, 0.0)
-    record.newest = position
+    record.newest, record.plain_from = position, weight * 0.0
     for j in range(0, record.columns, record.step):
         store(biased_exponent(load(record.means, HIGH, j)), record.exponents, j)
         for field in (record.means[LOW], record.squares[HIGH], record.squares[LOW], record.noise, record.allowance):
@@ -130,7 +133,7 @@ def merge(into: Record, other: Record, rate: float) -> None:
     if rate != 0:
         own = if_below(0.0, own, decayed((into.newest - now) * rate), 0.0)
         theirs = if_below(0.0, theirs, decayed((other.newest - now) * rate), 0.0)
-    into.rows = into.rows + other.rows
+    into.rows, into.plain_from = into.rows + other.rows, larger(into.plain_from, other.plain_from)
     into.newest = if_below(0.0, into.rows, now, 0.0)
     into.decay_sum = into.decay_sum * own + other.decay_sum * theirs
     into.decay_squares = into.decay_squares * own * own + other.decay_squares * theirs * theirs
@@ -174,7 +177,11 @@ def reweigh(record: Record, factor: Number) -> None:
 @helper
 def borrow_from(record: Record, pool: Record, weight: float) -> None:
     """Add the pool's rows, scaled to this total weight. The pool is left so scaled."""
-    reweigh(pool, if_below(0.0, pool.weight[HIGH], weight / pool.weight[HIGH], 0.0))
+    share = if_below(0.0, pool.weight[HIGH], weight / pool.weight[HIGH], 0.0)
+    reweigh(pool, share)
+    # A loan is a prior: it counts as the rows that it is worth, however many it was drawn from, and never as more than
+    # those. The key's own rows are among them, which adds to their weight but not to their number.
+    pool.decay_squares = larger(pool.decay_squares, pool.decay_sum) + 2.0 * share * record.decay_squares
     merge(record, pool, 0.0)
 
 
@@ -185,7 +192,9 @@ def uncentre(record: Record) -> None:
     roundoff = zero + EXTENDED_ROUNDOFF
     for j in range(record.columns):  # each mean's rounding is now multiplied by every other mean
         squares = record.squares[HIGH, j]
-        roundoff = larger(roundoff, if_below(0.0, squares, smaller(record.noise[j] / squares, PLAIN_ROUNDOFF), 0.0))
+        relative_noise = if_below(0.0, squares, record.noise[j] / squares, 0.0)
+        coarsest = if_below(relative_noise, _MOST_PLAIN_NOISE, PLAIN_ROUNDOFF, SINGLE_ROUNDOFF)
+        roundoff = larger(roundoff, smaller(relative_noise, coarsest))
     for j in range(0, record.columns, record.step):
         store_pair(load_pair(record.means, j), record.offset, j)
         store_pair((splat(0.0), splat(0.0)), record.means, j)

@@ -6,7 +6,7 @@ Kernels and `Moments` reach its fields by name. A pair has a high and a low plan
     rows          how many rows were not weighted zero
     newest        the time or row number at which decay leaves a weight as it is
     decay_sum     what decay leaves of those rows, summed; and `decay_squares` the same, squared before summing
-    plain_from    the count of rows from which plain sums may be tried again
+    plain_from    the count of rows past which plain sums may be tried again
   by column:
     means         pair: the weighted mean
     squares       pair: the weighted sum of squared deviations
@@ -39,6 +39,7 @@ from streamridge.kernels.codegen.simd import at
 Record = Any
 """A record or a bundle, as kernels see it. Beside its fields it has `p`, `k`, `columns`, `width`, `size` and `step`."""
 
+SINGLE_ROUNDOFF = 2.0**-20
 PLAIN_ROUNDOFF = 2.0**-49
 EXTENDED_ROUNDOFF = 2.0**-98
 

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, brief_kernel, helper
-from streamridge.kernels.codegen.simd import at, load, store
+from streamridge.kernels.codegen.compiler import VECTOR_BYTES, brief_kernel, helper
+from streamridge.kernels.codegen.simd import at, load
 from streamridge.kernels.columns import Floats, Integers, invalid_lanes
 from streamridge.kernels.reading.pack import pack
-from streamridge.kernels.record import Shape
 
 COUNT, WEIGHTED, GAPS = range(3)
 WEIGHT, POSITION = range(2)
@@ -33,25 +32,6 @@ def are_valid(start: int, stop: int) -> bool:
     for address in range(start, stop, VECTOR_BYTES):
         invalid |= invalid_lanes(load(address))
     return invalid == 0
-
-
-@helper
-def count_targets(stage: Staged, shape: Shape, r: int) -> int:
-    """How many of its targets a staged row has."""
-    count = 0
-    for column in range(shape.p + 1, shape.p + 1 + shape.k):
-        count += not invalid_lanes(stage.values[r, column])
-    return count
-
-
-@helper
-def copy_staged_row(stage: Staged, source: int, target: int) -> None:
-    for j in range(0, stage.values.shape[1], LANES):
-        store(load(stage.values, source, j), stage.values, target, j)
-    for field in (WEIGHT, POSITION):
-        stage.numbers[field, target] = stage.numbers[field, source]
-    for field in (KEY, FOLD):
-        stage.labels[field, target] = stage.labels[field, source]
 
 
 @brief_kernel

@@ -23,12 +23,14 @@ from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES
 from streamridge.kernels.codegen.emit import F64, I64, Value, Variable, cases, emitted, loop
 from streamridge.kernels.codegen.pairs import exact_sum
 from streamridge.kernels.codegen.simd import (
+    add_singles,
     fma,
     if_below,
     load,
     load_integer,
     load_scalar,
     multiply_add,
+    multiply_add_singles,
     prefetch,
     store,
 )
@@ -97,6 +99,16 @@ class PlainSum:
 
     def finish(self) -> None:
         store(load(self.out) + self.sum.get(), self.out)
+
+
+class _SingleSum(PlainSum):
+    """Its factors were laid out by `as_singles`, so a step takes two rows, and the tile keeps its shape."""
+
+    def add(self, x: Value, y: Value) -> None:
+        self.sum.set(multiply_add_singles(x, y, self.sum.get()))
+
+    def finish(self) -> None:
+        store(load(self.out) + add_singles(self.sum.get()), self.out)
 
 
 class _CompensatedSum:
@@ -214,6 +226,13 @@ def tile(size: Any, out: Any, left: Any, right: Any, ahead: Any) -> None:
     size = Size(*size)
     for cells in _each_size(size, Out(*out), range(2, LANES + 1, 2)):
         _emit_tile(_plain(cells), size.depth, Left(*left), Right(*right), Ahead(*ahead))
+
+
+@emitted(types.void)
+def single_tile(size: Size, out: Out, left: Left, right: Right, ahead: Ahead) -> None:
+    """Run a tile in float32, and add its sums to an output in float64."""
+    for cells in _each_size(size, out, range(2, LANES + 1, 2)):
+        _emit_tile({cell: _SingleSum(address) for cell, address in cells.items()}, size.depth, left, right, ahead)
 
 
 @emitted(types.void)

@@ -227,8 +227,8 @@ class Learner(Storable):
 
     def _write(self, archive: Archive) -> None:
         state = self._whole()._state
-        with state.lock:  # the staged rows are summed in a copy, so that saving changes no later bit
-            write_state(state.copy() if state.has_columns and state.feeder.has_staged_rows else state, archive)
+        with state.lock:
+            state.as_if_flushed(lambda: write_state(state, archive))
 
     @classmethod
     def _restore(cls, contents: Contents) -> Self:

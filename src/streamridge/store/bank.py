@@ -1,5 +1,6 @@
 """A bank: a record for each slot, of the rows that have the same targets."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,18 @@ from streamridge.kernels.admitting.ledger import EXPIRED, find_slots
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.record import Shape
 from streamridge.kernels.storing.slots import QUEUE, Slots, add_stored, write_totals
-from streamridge.kernels.summing.precision import AUTO, EXTENDED, Policy
-from streamridge.store.coded import is_dearer_to_prove, summarise_coded
+from streamridge.kernels.summing.precision import AUTO, DOUBLE, EXTENDED, SINGLE, Policy
 from streamridge.store.journal import Journal
 from streamridge.store.ledger import Ledger, facts_of
 from streamridge.store.placement import Placement
-from streamridge.store.precision import cheap_to_extend, precise_enough
+from streamridge.store.precision import first_precisions, leaves_room, too_coarse
 from streamridge.store.records import Records
-from streamridge.store.summarise import summarise
+from streamridge.store.summers import Sums, WaitingSums, new_sums, precision_for, resumed_sums
 
 NARROW_COLUMNS = 128
 """Up to this many columns, the live loop's kernels work on records in place, and on several side by side."""
+
+_ONLY_SLOT: Integers = np.zeros(1, np.int64)
 
 
 def _new_slots(records: Records, ledger: Ledger) -> Slots:
@@ -30,10 +32,15 @@ def _new_slots(records: Records, ledger: Ledger) -> Slots:
 
 
 class Bank:
-    def __init__(self, shape: Shape, ledger: Ledger, records: Records | None = None) -> None:
+    def __init__(
+        self, shape: Shape, ledger: Ledger, records: Records | None = None, targets: Sequence[int] | None = None
+    ) -> None:
         self.shape, self._ledger = shape, ledger
+        self.targets: Integers = np.arange(shape.k) if targets is None else np.array(targets)
+        """Which of the model's it has."""
         self.slots = _new_slots(records or self._empty_records(), ledger)
-        self._careful = False  # whether the last look found plain sums too coarse
+        self.waiting: WaitingSums | None = None
+        """Sums of some rows that are not yet in the records."""
 
     @property
     def records(self) -> Records:
@@ -56,36 +63,66 @@ class Bank:
             memo[id(self.slots.records)] = slots.records
         else:  # by way of a journal, which will undo its change in that copy
             slots = _new_slots(Records(self.shape, records), self._ledger)
-        vars(copy).update(vars(self), slots=slots, _ledger=memo[id(self._ledger)])
+        vars(copy).update(vars(self), slots=slots, _ledger=memo[id(self._ledger)])  # waiting sums never change
         return copy
 
     def grow(self, journal: Journal) -> None:
         journal.set(self, slots=self._copied())
 
     def learn(
-        self, batch: Batch, placement: Placement, policy: Policy, threads: int, screened: bool, journal: Journal
+        self,
+        batch: Batch,
+        placement: Placement,
+        policy: Policy,
+        threads: int,
+        screened: bool,
+        journal: Journal,
+        may_wait: bool = False,
     ) -> None:
-        """Add rows. Unless they were `screened`, an invalid value raises `Suspect`."""
+        """Add rows. Unless they were `screened`, an invalid value raises `Suspect`.
+
+        Their sums `may_wait`, if the caller sees to it that they `settle`.
+        """
         if len(placement.slots) == 0:
             return
-        expired = int(placement.slots.item(0) == EXPIRED)
-        sum_up = summarise if batch.coding is None else summarise_coded
-        always_extended = batch.sparse is not None or is_dearer_to_prove(batch, placement, self.shape)
-        slots, precision = placement.slots[expired:], EXTENDED if always_extended else policy.precision
-        cheap = cheap_to_extend(placement.bounds, self.shape) if precision == AUTO else precision == EXTENDED
-        for extended in (True if self._careful and precision == AUTO else cheap, True):
-            records, plausible = sum_up(batch, placement, extended, self.shape, threads)
-            if not plausible and not screened:
-                raise Suspect
-            records = records[expired:]
-            add_stored(self.slots, self._ledger.books, slots, records.values)
-            if precision != AUTO or cheap is True:
-                break
-            plain = np.arange(len(records)) if cheap is False else np.flatnonzero(~cheap[expired:])
-            journal.set(self, _careful=not precise_enough(records, plain, policy, threads, extended is True))
-            if extended is True or not self._careful:
-                break
-        self._put(slots, records, journal)
+        shape, expired = self.shape, int(placement.slots.item(0) == EXPIRED)
+        precision = precision_for(batch, placement, shape, policy.precision)
+        precisions = first_precisions(self.records, placement) if precision == AUTO else precision
+
+        resumed = None
+        has_one_slot = len(self.slots.records) == 1 and not self._ledger.step
+        if may_wait and has_one_slot and isinstance(precisions, int) and self.records.moments(0).rows:
+            resumed = resumed_sums(batch, placement, precisions, shape, threads, self.waiting)
+        if resumed is not None:
+            noise = resumed.noise(about_zero=not policy.fit_intercept)
+            if noise is not None and leaves_room(self.records, noise, policy):
+                journal.set(self, waiting=resumed)
+                return
+
+        def with_stored(sums: Sums) -> tuple[Records, bool]:
+            records, plausible = sums.records()
+            add_stored(self.slots, self._ledger.books, placement.slots[expired:], records.values[expired:])
+            return records, plausible
+
+        records, plausible = with_stored(resumed or new_sums(batch, placement, precisions, shape, threads))
+        if not plausible and precision == SINGLE:  # valid values may be out of float32's range
+            resumed, (records, plausible) = None, with_stored(new_sums(batch, placement, DOUBLE, shape, threads))
+        if not plausible and not screened:
+            raise Suspect
+        if precision == AUTO and len(coarse := too_coarse(records, precisions, expired, policy, threads)):
+            resumed, (records, _) = None, with_stored(new_sums(batch, placement, EXTENDED, shape, threads))
+            records.field("plain_from")[coarse] = 2 * records.field("rows")[coarse]
+        if resumed is not None:
+            journal.set(self, waiting=None)
+        self._put(placement.slots[expired:], records[expired:], journal)
+
+    def settle(self, journal: Journal) -> None:
+        """Merge in the sums that are waiting, as must be done before the records are read."""
+        if self.waiting is not None:
+            records, _ = self.waiting.copy().records()
+            add_stored(self.slots, self._ledger.books, _ONLY_SLOT, records.values)
+            self._put(_ONLY_SLOT, records, journal)
+            journal.set(self, waiting=None)
 
     def absorb(self, slots: Integers, records: Records, journal: Journal) -> None:
         """Merge in records, which are used up. Those that are out of the window are left out."""
@@ -105,6 +142,10 @@ class Bank:
         """For a change of penalty. It needs no undoing, as they are only a short cut."""
         records = self.records
         records.field("allowance")[np.flatnonzero(records.field("rows"))] = 0
+
+    def keep(self, slots: Integers, journal: Journal) -> None:
+        """Get ready for a kernel to change these slots in place."""
+        self._put(slots, self.records[slots].copy(), journal)
 
     def _put(self, slots: Integers, records: Records, journal: Journal) -> None:
         if len(self.slots.records) == len(slots) == 1:  # replaced, so that a model may go on using the old record
@@ -131,9 +172,7 @@ class Bank:
     def take_back(self) -> None:
         """Get ready to change a wide record in place. `totals` may have lent it to a model, which keeps the old one."""
         if len(self.slots.records) == 1:
-            own = Records.empty(self.shape, 1)
-            own.values[:] = self.slots.records
-            self.slots = self.slots._replace(records=own.values)
+            self.slots = self.slots._replace(records=self.records.copy().values)
 
     def totals(self, keys: Integers, fold: int) -> Records:
         """Each key's rows in one fold or in ALL_FOLDS, as of its clock. They are safe to keep, but not to change."""

@@ -1,6 +1,7 @@
-"""Summarise rows that have coded features: the dense ones as usual, and then all the rest by `terms.sums`."""
+"""The summer of rows that have coded features: the dense ones as usual, and then all the rest by `terms.sums`."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streamridge.kernels.record import Shape, shape_of
 from streamridge.kernels.summing.gram import centre_all
 from streamridge.kernels.threads import run_tasks
 from streamridge.store.placement import Placement
+from streamridge.store.precision import Precisions
 from streamridge.store.records import Records
 from streamridge.store.summarise import summarise
 from streamridge.terms import sums
@@ -27,10 +29,18 @@ def is_dearer_to_prove(batch: Batch, placement: Placement, shape: Shape) -> bool
     return bool(placement.bounds.item(-1) * dense * (dense + 2 * shape.k) < len(placement.slots) * shape.p**3)
 
 
-def summarise_coded(
-    batch: Batch, placement: Placement, extended: bool | np.ndarray, shape: Shape, threads: int
-) -> tuple[Records, bool]:
-    """Like `summarise`. Only the products of two dense columns are ever summed plainly."""
+class CodedSums(NamedTuple):
+    """They are centred as they are made, so they never wait."""
+
+    centred: Records
+    plausible: bool
+
+    def records(self) -> tuple[Records, bool]:
+        return self.centred, self.plausible
+
+
+def sum_coded(batch: Batch, placement: Placement, precisions: Precisions, shape: Shape, threads: int) -> CodedSums:
+    """Only the products of two dense columns are ever summed plainly."""
     coding, order, bounds, fading = batch.coding, placement.order, placement.bounds, placement.fading
     assert coding is not None
     narrow, dense = shape_of(len(coding.dense), shape.k), batch._replace(coding=None, places=None)
@@ -40,7 +50,7 @@ def summarise_coded(
         sums.decay_weights(table, address_of(order), bounds, fading, np.empty(_WEIGHT_SCRATCH), weights)
         dense = dense._replace(rows=replace(batch.rows, weights=weights))
     unfaded = placement._replace(fading=fading._replace(rate=0.0))
-    narrow_records, plausible = summarise(dense, unfaded, extended, narrow, threads)
+    narrow_records, plausible = summarise(dense, unfaded, precisions, narrow, threads)
 
     places = np.arange(shape.p) if batch.places is None else batch.places
     dense_places = np.concatenate([places[coding.dense], np.arange(shape.p, shape.columns)])
@@ -57,7 +67,7 @@ def summarise_coded(
     run_tasks(work, len(tasks), threads)
     plausible &= centre_all(shape, records.values)
     sums.insert_dense(shape, records.values, design)
-    return records, plausible
+    return CodedSums(records, plausible)
 
 
 def _entries(terms: list[Coded]) -> np.ndarray:

@@ -2,15 +2,15 @@
 
 from streamridge.inputs.batch import Batch
 from streamridge.inputs.screening import Suspect
+from streamridge.kernels.admitting.ledger import EXPIRED
 from streamridge.kernels.stage import COUNT, GAPS
-from streamridge.kernels.storing.gaps import add_partial_rows, drop_spent_rows
 from streamridge.kernels.storing.running_error import add_errors
-from streamridge.kernels.storing.staged import FEWEST_TILED_ROWS, NO_SLOT, add_staged
+from streamridge.kernels.storing.staged import FEWEST_TILED_ROWS, add_staged
 from streamridge.kernels.summing.precision import Policy
 from streamridge.store.bank import NARROW_COLUMNS
 from streamridge.store.journal import Journal
-from streamridge.store.precision import restore_plain_sums
-from streamridge.store.scratch import Scratch, shared_scratch
+from streamridge.store.placement import place
+from streamridge.store.scratch import thread_scratch
 from streamridge.store.stage import SparseStage, Stage, idle_stages, shared_capacity, usual_capacity
 from streamridge.store.store import Store
 
@@ -34,10 +34,6 @@ class Feeder:
         self.overflow: Stage | None = None
         """For one batch that the stage has no room for."""
         self._sparse_stage: SparseStage | None = None
-
-    @property
-    def has_staged_rows(self) -> bool:
-        return any(stage.count for stage in (self.stage, self.overflow, self._sparse_stage) if stage)
 
     def stage_for(self, length: int) -> Stage | None:
         """One with room for an update of so many dense rows, unless they are quicker summed where they lie."""
@@ -68,12 +64,15 @@ class Feeder:
     def add(self, batch: Batch, has_gaps: bool, screened: bool, journal: Journal) -> None:
         """Learn admitted rows, in the store's columns. Unless they are `screened`, a bad value raises `Suspect`."""
         if batch.sparse is None or batch.rows.folds is None or not self.could_stage(batch):
-            self.store.learn(batch, has_gaps, self.policy, self.threads, screened, journal)
+            self.store.learn(batch, has_gaps, self.policy, self.threads, screened, journal, may_wait=True)
             return
         stage = self._sparse_stage
         assert stage is not None
         if not stage.has_room_for(batch):
-            self._flush_stage(stage, journal)
+            stage.keep(journal)
+            self._learn_staged(stage, journal)
+        if has_gaps:
+            self.store.make_room_for_gaps(batch.rows.picked(batch.present_targets()), journal)
         if not stage.put(batch, has_gaps, journal) and not screened:
             raise Suspect
 
@@ -81,26 +80,38 @@ class Feeder:
         """Whether to flush after an update of n rows."""
         return self.overflow is not None or self.stage.count + n * self.stage.copies > self.stage.capacity >= n
 
-    def _flush_stage(self, stage: Stage, journal: Journal) -> None:
+    def _learn_staged(self, stage: Stage, journal: Journal) -> None:
         if stage.count:
             self.store.learn(stage.batch(), stage.has_gaps, self.policy, self.threads, True, journal)
-            stage.clear(journal)
+            stage.clear()
 
     def add_errors(self) -> None:
         """Move the staged rows' errors to their banks. It changes nothing that can be read, and may be done again."""
-        books, spare = self.store.ledger.books, shared_scratch().address
+        books, spare = self.store.ledger.books, thread_scratch().address
         for stage in filter(None, (self.stage, self.overflow)):
             for (target,), bank in self.store.errors.items() if len(stage.block.errors) else ():
                 add_errors(bank.slots, books, stage.block, target, spare)
 
     def flush(self, journal: Journal) -> None:
+        """Leave all that waits in the records, with the very bits that `flush_in_place` would."""
         self.add_errors()
-        for stage in filter(None, (self.stage, self.overflow, self._sparse_stage)):
-            self._flush_stage(stage, journal)
+        for stage in (self.stage, self.overflow, self._sparse_stage):
+            if stage is not None and stage.count:
+                stage.keep(journal)
+                if stage is not self._sparse_stage and self._suits_kernel(stage.count):
+                    slots = place(stage.batch().rows, self.store.ledger).slots
+                    for bank in (self.store.complete, *self.store.partial.values()):
+                        bank.keep(slots[slots != EXPIRED], journal)
+                    self._empty_in_place(stage)
+                self._learn_staged(stage, journal)
+        self.store.complete.settle(journal)
         journal.set(self, overflow=None)
 
     def flush_in_place(self) -> bool:
-        """The quick way, which cannot be undone, and so is no part of a larger change. False if some rows remain."""
+        """As much of `flush` as a kernel can do. It cannot be undone, and so is no part of a larger change.
+
+        Returns whether that was all.
+        """
         if self.store.errors:
             self.add_errors()
         if not self._empty_in_place(self.stage):
@@ -109,7 +120,7 @@ class Feeder:
             if not self._empty_in_place(self.overflow):
                 return False
             self.release_overflow()
-        return self._sparse_stage is None or self._sparse_stage.count == 0
+        return self.store.complete.waiting is None and (self._sparse_stage is None or self._sparse_stage.count == 0)
 
     def release_overflow(self) -> None:
         """Let go of the overflow stage, which must be empty."""
@@ -117,28 +128,19 @@ class Feeder:
         if stage is not None and stage.capacity == self._shared_capacity:
             idle_stages(self._shape, *self._kind).append(stage)
 
-    def _add_partial_rows(self, stage: Stage) -> bool:
-        """Take the rows that lack a target off the stage. Returns whether any is left, for want of a bank."""
-        books, spare = self.store.ledger.books, shared_scratch().address
-        for targets, bank in self.store.partial.items():
-            if len(targets) == 1:
-                add_partial_rows(bank.slots, books, stage.arrays, self._shape, targets[0], spare)
-        drop_spent_rows(stage.arrays, self._shape)
-        return stage.has_gaps
+    def _suits_kernel(self, count: int) -> bool:
+        return self._is_narrow or (count <= _FEW_WIDE_ROWS and self._shape.columns <= _MOST_COLUMNS_IN_PLACE)
 
     def _empty_in_place(self, stage: Stage) -> bool:
         if not (count := stage.arrays.status.item(COUNT)):
             return True
-        if (has_gaps := stage.arrays.status.item(GAPS)) and self._is_narrow:
-            has_gaps = self._add_partial_rows(stage)
-        is_brief = count <= _FEW_WIDE_ROWS and self._shape.columns <= _MOST_COLUMNS_IN_PLACE
-        if has_gaps or not (self._is_narrow or is_brief):
+        if not self._suits_kernel(count):
             return False
-        bank, books, long = self.store.complete, self.store.ledger.books, count > _LONG_STAGE
-        if not self._is_narrow:
-            bank.take_back()
-        scratch = Scratch() if long else shared_scratch()
-        slot = add_staged(bank.slots, books, self.policy, stage.arrays, scratch.workspace, scratch.address, long)
-        if slot != NO_SLOT:
-            restore_plain_sums(bank.records, slot, self.policy)
+        store, scratch, long = self.store, thread_scratch(), count > _LONG_STAGE
+        for bank in (*store.partial.values(), store.complete) if stage.arrays.status.item(GAPS) else (store.complete,):
+            if not self._is_narrow:
+                bank.take_back()
+            arguments = store.k, store.ledger.books, self.policy, stage.arrays, scratch.workspace, scratch.address, long
+            if not add_staged(bank.slots, bank.targets, *arguments):
+                return False
         return True

@@ -1,49 +1,63 @@
-"""When to sum plainly, and proving that this kept enough digits, by the rule in `kernels.precision`."""
+"""The one policy of precision: what each group of rows is first summed in, and which must be summed again.
+
+`kernels.summing.precision` has the rules for one slot, which the kernel that empties the stage follows too. That kernel
+never sums twice: it leaves rows that are in doubt to come this way.
+"""
 
 import numpy as np
 
-from streamridge.kernels.columns import Integers
-from streamridge.kernels.record import Shape
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.solving.cholesky import factorise, new_matrix
 from streamridge.kernels.solving.equations import write_triangle
-from streamridge.kernels.summing.precision import Policy, find_doubtful
+from streamridge.kernels.summing.precision import AUTO, DOUBLE, EXTENDED, Policy, find_doubtful, starts_extended
+from streamridge.store.placement import Placement
 from streamridge.store.records import Records
 
+Precisions = int | Integers
+"""DOUBLE, EXTENDED or SINGLE: for all groups of rows, or for each."""
+
+_NOTHING_WAITING = np.empty(0)
 _GROWTH = 32  # proving room for this much more noise spares looking again until the stream has grown as much
-_CHEAP_BATCH = 1 << 18  # multiply-adds: extended sums then add less than the cost of a call
-_CHEAP_GROUP = 1 << 16
 
 
-def cheap_to_extend(bounds: Integers, shape: Shape) -> bool | np.ndarray:
-    """Whether to use extended sums without looking, for the whole batch or for each of its groups."""
-    row_work = (shape.p + 1) * shape.columns
-    whole = bounds.item(-1) * row_work <= _CHEAP_BATCH
-    if whole or len(bounds) == 2:
-        return whole
-    small = np.diff(bounds) <= max(2 * (shape.p + 1), _CHEAP_GROUP // row_work)  # or too few to vouch for themselves
-    return True if small.all() else small
+def first_precisions(stored: Records, placement: Placement) -> Precisions:
+    """What `auto` tries for rows that are bound for these records."""
+    if len(placement.slots) == 1:
+        slot = stored.moments(placement.slots.item())
+        return (
+            EXTENDED
+            if starts_extended(stored.shape, slot.rows + placement.bounds.item(-1), slot.plain_from)
+            else DOUBLE
+        )
+    rows, plain_from = (stored.field(name)[placement.slots] for name in ("rows", "plain_from"))
+    extended = starts_extended(stored.shape, rows + np.diff(placement.bounds), plain_from)
+    return np.where(extended, EXTENDED, DOUBLE) if extended.any() else DOUBLE
 
 
-def precise_enough(records: Records, indices: Integers, policy: Policy, threads: int, as_if_plain: bool) -> bool:
-    """Whether these records all are. One that took a factorisation to prove is given an allowance for next time."""
+def leaves_room(stored: Records, noise: Floats, policy: Policy) -> bool:
+    """Whether a bank's only record is known to bear more noise. Rows that have it need not be kept in hand."""
+    return policy.precision != AUTO or not find_doubtful(stored.shape, stored.values, np.zeros(1, int), policy, noise)
+
+
+def too_coarse(records: Records, precisions: Precisions, first: int, policy: Policy, threads: int) -> Integers:
+    """The records, from `first` on, whose plain sums are not proved precise enough. After one fails, none is tried."""
+    plain = first + np.flatnonzero(np.broadcast_to(precisions, len(records))[first:] == DOUBLE)
+    doubtful = plain[: find_doubtful(records.shape, records.values, plain, policy, _NOTHING_WAITING)]
+    for proved, index in enumerate(doubtful.tolist()):
+        if not _earns_allowance(records, index, policy, threads):
+            return doubtful[proved:]
+    return doubtful[:0]
+
+
+def _earns_allowance(records: Records, index: int, policy: Policy, threads: int) -> bool:
     shape, p = records.shape, records.shape.p
-    count = find_doubtful(shape, records.values, indices, policy, as_if_plain)
-    for index in indices[:count].tolist():
-        penalties, margins = records.field("offset")[index, :, :p]
-        judged = records.moments(index) if policy.fit_intercept else records.moments(index).uncentred()
-        is_constant = margins == 0
-        for growth in (_GROWTH, 1):
-            matrix = new_matrix(p)
-            write_triangle(shape, judged.values, np.ones(p), penalties + is_constant - growth * margins, 1.0, matrix)
-            if factorise(matrix, p, threads):
-                records.field("allowance")[index, :p] = growth * margins
-                break
-        else:
-            return False
-    return True
-
-
-def restore_plain_sums(records: Records, index: int, policy: Policy) -> None:
-    """Let the live loop go back to plain sums in a slot, if an allowance can be proved for it."""
-    if precise_enough(records, np.array([index]), policy, 1, as_if_plain=True):
-        records.field("plain_from")[index] = 0
+    penalties, margins = records.field("offset")[index, :, :p]
+    judged = records.moments(index) if policy.fit_intercept else records.moments(index).uncentred()
+    is_constant = margins == 0
+    for growth in (_GROWTH, 1):
+        matrix = new_matrix(p)
+        write_triangle(shape, judged.values, np.ones(p), penalties + is_constant - growth * margins, 1.0, matrix)
+        if factorise(matrix, p, threads):
+            records.field("allowance")[index, :p] = growth * margins
+            return True
+    return False

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamridge.kernels.codegen.compiler import LINE_BYTES
 from streamridge.kernels.codegen.pairs import HIGH, LOW
-from streamridge.kernels.columns import Floats, Integers, aligned_zeros
+from streamridge.kernels.columns import Floats, Integers, address_of, aligned_zeros
 from streamridge.kernels.merge import borrow_all, merge_all, rearrange_all, uncentre_all
 from streamridge.kernels.record import Shape, fields_of, record_size, shape_of
 from streamridge.terms.layout import WAS_ONE, WAS_ZERO
@@ -64,6 +65,13 @@ class Records:
 
     def __getitem__(self, indices: slice | np.ndarray) -> "Records":
         return Records(self.shape, self.values[indices])
+
+    def copy(self) -> "Records":
+        """Unlike a copy by NumPy, it starts on a cache line."""
+        storage = np.empty(self.values.size + LINE_BYTES // 8)
+        values = np.ndarray(self.values.shape, np.float64, storage, -address_of(storage) % LINE_BYTES)
+        values[:] = self.values
+        return Records(self.shape, values)
 
     def field(self, name: str) -> Floats:
         """A view of one field, with the records along its first axis."""
@@ -142,6 +150,10 @@ class Moments(NamedTuple):
     def rows(self) -> int:
         """How many rows it holds, not counting those given a weight of zero."""
         return int(self._number("rows"))
+
+    @property
+    def plain_from(self) -> float:
+        return float(self._number("plain_from"))
 
     @property
     def effective_rows(self) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.storing.running_error import sum_errors
-from streamridge.store.scratch import shared_scratch
+from streamridge.store.scratch import thread_scratch
 from streamridge.store.store import Store
 
 
@@ -22,7 +22,7 @@ def running_error(store: Store, keys: Integers, flat: bool) -> RunningError:
     """Over all the rows of these keys. Nothing may be staged."""
     sums = np.zeros((store.k, 4))
     for (target,), bank in store.errors.items():
-        sums[target] = sum_errors(bank.slots, store.ledger.books, keys, shared_scratch().address)
+        sums[target] = sum_errors(bank.slots, store.ledger.books, keys, thread_scratch().address)
     rows, weight, absolute, squared = sums.T
     with np.errstate(invalid="ignore"):
         figures = np.sqrt(squared / weight), absolute / weight, rows.astype(np.int64)

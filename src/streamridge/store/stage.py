@@ -80,8 +80,8 @@ class Stage:
         rows = Rows(count, weights, numbers[POSITION, :count], labels[FOLD, :count], labels[KEY, :count])
         return Batch([values[:count, :p]], None, [values[:count, p + 1 : self.shape.columns]], rows)
 
-    def clear(self, journal: Journal) -> None:
-        """The rows are kept in the journal, since more may take their place before the change is complete."""
+    def keep(self, journal: Journal) -> None:
+        """Get ready to be emptied. More rows may take the place of these before the change is complete."""
         status, values, numbers, labels = self.arrays
         for array, index in (
             (values, np.s_[: self.count]),
@@ -90,7 +90,9 @@ class Stage:
             (status, np.s_[:]),
         ):
             journal.keep(array, index)
-        status[:] = 0
+
+    def clear(self) -> None:
+        self.arrays.status[:] = 0
 
 
 class SparseStage(Stage):
@@ -142,8 +144,8 @@ class SparseStage(Stage):
         parts = (self._entries[:end], self._indices[:end], self._pointers[: self.count + 1])
         return super().batch()._replace(dense=[], sparse=csr_array(parts, shape=(self.count, self._width)))
 
-    def clear(self, journal: Journal) -> None:
+    def keep(self, journal: Journal) -> None:
         end = self._pointers[self.count]
         for array, stop in ((self._entries, end), (self._indices, end), (self._pointers, self.count + 1)):
             journal.keep(array, slice(stop))
-        super().clear(journal)
+        super().keep(journal)

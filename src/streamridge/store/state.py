@@ -121,6 +121,18 @@ class State:
         if self.feeder is not None and not self.feeder.flush_in_place():
             self.atomically(lambda: self.feeder.flush(self.journal))
 
+    def as_if_flushed(self, read: Callable[[], None]) -> None:
+        """Read with nothing staged, and then put it all back, so that the reading changes no later bit."""
+        try:
+            try:
+                if self.has_columns:
+                    self.feeder.flush(self.journal)
+                read()
+            finally:
+                self._undo()
+        finally:  # an interrupt may also come while it is being undone
+            self._undo()
+
     # The rest are steps, for `atomically`.
 
     def configure(self, options: Options) -> None:

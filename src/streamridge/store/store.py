@@ -134,11 +134,11 @@ class Store:
             if targets in self.partial:
                 partial[targets] = self.partial[targets]
             elif first == NO_BANK:
-                partial[targets] = Bank(shape_of(p, len(targets)), self.ledger)
+                partial[targets] = Bank(shape_of(p, len(targets)), self.ledger, targets=targets)
             else:
                 old = old_targets[first]
                 records = self.partial[old].records.rearranged(np.arange(p), np.searchsorted(old, targets))
-                partial[targets] = Bank(records.shape, self.ledger, records)
+                partial[targets] = Bank(records.shape, self.ledger, records, targets)
         journal.set(self, partial=partial, cohort_of=_cohort_of(partial, self.k))
 
     def _error_bank(self, target: int, journal: Journal) -> Bank:
@@ -148,12 +148,19 @@ class Store:
         return self.errors[target,]
 
     def learn(
-        self, batch: Batch, has_gaps: bool, policy: Policy, threads: int, screened: bool, journal: Journal
+        self,
+        batch: Batch,
+        has_gaps: bool,
+        policy: Policy,
+        threads: int,
+        screened: bool,
+        journal: Journal,
+        may_wait: bool = False,
     ) -> None:
-        """Add rows that the ledger has counted: by row, if they lack some targets."""
+        """Add rows that the ledger has counted: by row, if they lack some targets. The rest is as for `Bank.learn`."""
         placement = place(batch.rows, self.ledger)
         if not has_gaps:
-            self.complete.learn(batch, placement, policy, threads, screened, journal)
+            self.complete.learn(batch, placement, policy, threads, screened, journal, may_wait)
             return
         present = batch.present_targets()
         self.make_room_for_gaps(batch.rows.picked(present), journal)
@@ -232,7 +239,7 @@ class Store:
             new = np.flatnonzero(np.isin(targets, old) | (targets < 0))
             origins = np.where(targets[new] < 0, WAS_ZERO, np.searchsorted(old, targets[new]))
             records = bank.records.rearranged(columns, origins)
-            return tuple(new.tolist()), Bank(records.shape, self.ledger, records)
+            return tuple(new.tolist()), Bank(records.shape, self.ledger, records, new.tolist())
 
         _, complete = moved(tuple(range(self.k)), self.complete)
         partial = dict(moved(old, bank) for old, bank in self.partial.items() if len(bank.live_slots()))

@@ -1,4 +1,4 @@
-"""Summarise groups of a batch's rows into records, on all threads.
+"""The narrow, tiled and sparse summers, which share their work among threads alike. `summers` has their contract.
 
 How a group is split into stretches of rows depends on the data's shape alone, and stretches are merged in order. Only
 the patches of the output follow the number of threads, so that number changes no bit of the result.
@@ -8,19 +8,21 @@ import math
 from enum import Enum
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamridge.inputs.batch import Batch
-from streamridge.kernels.columns import Integers, address_of, column_table
+from streamridge.kernels.columns import Floats, Integers, address_of, column_table
 from streamridge.kernels.merge import merge_all
 from streamridge.kernels.predicting.csr import matrix_table
 from streamridge.kernels.record import Shape, padded, record_size
 from streamridge.kernels.summing import gram, sparse, unpacked
+from streamridge.kernels.summing.precision import DOUBLE, SINGLE
 from streamridge.kernels.summing.triangle import Patch, bands, patches
 from streamridge.kernels.threads import run_tasks
 from streamridge.store.placement import Placement
+from streamridge.store.precision import Precisions
 from streamridge.store.records import Records
 
 WORK_PER_THREAD = 3 << 20
@@ -38,7 +40,7 @@ def dense_row_work(shape: Shape) -> int:
 
 
 class _Method(Enum):
-    PACKED, UNPACKED, SPARSE = range(3)
+    TILED, NARROW, SPARSE = range(3)
 
 
 class _Schedule(NamedTuple):
@@ -57,11 +59,11 @@ def _patches_of(shape: Shape, method: _Method, threads: int) -> list[Patch]:
     if method is _Method.SPARSE:
         cuts = bands(shape.columns, min(threads, 1 + shape.columns // 32), width).tolist()
         return [Patch(top, bottom, 0, width) for top, bottom in pairwise(cuts)][::-1]
-    return patches(shape.columns, width, threads if method is _Method.PACKED else 1)
+    return patches(shape.columns, width, threads if method is _Method.TILED else 1)
 
 
 def _schedule(
-    bounds: Integers, extended: np.ndarray, shape: Shape, row_work: int, method: _Method, threads: int
+    bounds: Integers, precisions: Precisions, resumed: int, shape: Shape, row_work: int, method: _Method, threads: int
 ) -> _Schedule:
     sizes, total = np.diff(bounds), int(bounds[-1] - bounds[0])
     affordable = _STRETCHES_BYTES // (8 * record_size(shape))
@@ -79,7 +81,7 @@ def _schedule(
     tasks["first"] = bounds[group] + sizes[group] * stretch // counts[group]
     tasks["stop"] = bounds[group] + sizes[group] * (stretch + 1) // counts[group]
     tasks["record"] = np.where(stretch == 0, group, len(sizes) - 1 + np.cumsum(stretch > 0))
-    tasks["extended"] = extended[group]
+    tasks["precision"], tasks["resumes"] = np.broadcast_to(precisions, len(sizes))[group], tasks["record"] < resumed
     for name, edges in zip(Patch._fields, np.transpose(parts), strict=True):
         tasks[name] = edges[:, None]
     packed = max(patch.columns for patch in parts)
@@ -87,43 +89,74 @@ def _schedule(
 
 
 @lru_cache(maxsize=256)
-def _single_schedule(n: int, extended: bool, shape: Shape, row_work: int, method: _Method, threads: int) -> _Schedule:
-    return _schedule(np.array([0, n]), np.array([extended]), shape, row_work, method, threads)
+def _schedule_of_one_group(rows: int, *others: Any) -> _Schedule:
+    return _schedule(np.array([0, rows]), *others)
 
 
-def summarise(
-    batch: Batch, placement: Placement, extended: bool | np.ndarray, shape: Shape, threads: int
-) -> tuple[Records, bool]:
-    """One record for each group, and whether every value summed was surely valid. No group may be empty."""
-    count, matrix, fading = len(placement.slots), batch.sparse, placement.fading
+class RawSums(NamedTuple):
+    """Sums about some shifts, not yet centred: a record for each group, then one for each further stretch."""
+
+    stretches: Records
+    groups_of_extras: Integers
+    rate: float
+
+    def noise(self, about_zero: bool) -> Floats | None:
+        shape, noise = self.stretches.shape, np.zeros(self.stretches.shape.span)
+        return noise if gram.measure_noise(shape, self.stretches.values, about_zero, noise) else None
+
+    def copy(self) -> "RawSums":
+        return self._replace(stretches=self.stretches.copy())
+
+    def records(self) -> tuple[Records, bool]:
+        records, shape = self.stretches, self.stretches.shape
+        plausible, groups = gram.centre_all(shape, records.values), len(records) - len(self.groups_of_extras)
+        if groups < len(records):
+            merge_all(shape, records.values, self.groups_of_extras, records.values[groups:], self.rate)
+            records = records[:groups].copy()
+        return records, plausible
+
+
+def sum_columns(
+    batch: Batch, placement: Placement, precisions: Precisions, shape: Shape, threads: int, earlier: Any = None
+) -> RawSums:
+    """The summer of dense and of sparse rows. It resumes the `RawSums` of dense ones that do not decay."""
+    matrix, fading, is_uniform = batch.sparse, placement.fading, isinstance(precisions, int)
     weights_and_times = [batch.rows.weights, batch.rows.times]
     if matrix is None:
         row_work, table = dense_row_work(shape), batch.column_table(shape.p, shape.k, weights_and_times)
-        as_they_lie = extended is False and placement.order is None and unpacked.can_sum_unpacked(shape, table)
-        method = _Method.UNPACKED if as_they_lie else _Method.PACKED
+        as_they_lie = is_uniform and precisions == DOUBLE and placement.order is None
+        method = _Method.NARROW if as_they_lie and unpacked.can_sum_unpacked(shape, table) else _Method.TILED
     else:
         method, entries = _Method.SPARSE, matrix.nnz // matrix.shape[0] + 2
         row_work = _WORK_PER_SPARSE_PAIR * entries * (entries // 2 + shape.k)
         table = column_table([*batch.targets, *weights_and_times], shape.k + 2)
-    if count == 1 and isinstance(extended, bool):
-        schedule = _single_schedule(placement.bounds.item(1), extended, shape, row_work, method, threads)
+    resumed = 0 if earlier is None else len(earlier.stretches)
+    details = precisions, resumed, shape, row_work, method, threads
+    if len(placement.slots) == 1 and is_uniform:
+        schedule = _schedule_of_one_group(placement.bounds.item(1), *details)
     else:
-        schedule = _schedule(placement.bounds, np.broadcast_to(extended, count), shape, row_work, method, threads)
-    records = Records.empty(shape, schedule.records)
+        schedule = _schedule(placement.bounds, *details)
+    if earlier is not None and resumed >= schedule.records:
+        sums: RawSums = earlier.copy()
+    else:
+        sums = RawSums(Records.empty(shape, schedule.records), schedule.groups_of_extras, fading.rate)
+        if earlier is not None:
+            sums.stretches.values[:resumed] = earlier.stretches.values
 
     def work(counter: Integers) -> None:
-        common = (counter, schedule.tasks, shape, records.values, table, address_of(placement.order), fading)
+        common = (counter, schedule.tasks, shape, sums.stretches.values, table, address_of(placement.order), fading)
         if batch.sparse is None:  # naming the batch keeps its memory alive
-            summer = unpacked.sum_unpacked if method is _Method.UNPACKED else gram.sum_dense
-            summer(*common, gram.new_workspace(shape, schedule.packed_columns))
+            kernel = unpacked.sum_unpacked if method is _Method.NARROW else gram.sum_dense
+            kernel(*common, gram.new_workspace(shape, schedule.packed_columns, is_uniform and precisions == SINGLE))
         else:
             sparse.sum_sparse(*common, matrix_table(matrix), sparse.new_sparse_workspace(shape))
 
     run_tasks(work, schedule.threads, threads)
-    plausible = gram.centre_all(shape, records.values)
-    if schedule.records > count:
-        merge_all(shape, records.values, schedule.groups_of_extras, records.values[count:], fading.rate)
-        groups = Records.empty(shape, count)
-        groups.values[:] = records.values[:count]
-        records = groups
-    return records, plausible
+    return sums
+
+
+def summarise(
+    batch: Batch, placement: Placement, precisions: Precisions, shape: Shape, threads: int
+) -> tuple[Records, bool]:
+    """For a caller that wants the records at once."""
+    return sum_columns(batch, placement, precisions, shape, threads).records()

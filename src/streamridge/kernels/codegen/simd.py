@@ -36,6 +36,7 @@ EXPONENT_BIAS = 1023
 _FRACTION_BITS = 52
 _ROUNDER = 1.5 * 2.0**_FRACTION_BITS  # adding it leaves the nearest integer in the low bits
 _SMALLEST_EXPONENT = -500.0
+_SINGLES, _TWO_SINGLES_A_LANE = (ir.VectorType(ir.FloatType(), count) for count in (LANES, 2 * LANES))
 
 
 @emitted(types.int64)
@@ -244,6 +245,34 @@ def rows_of_diagonals(diagonals: list[Value]) -> list[Value]:
         picks = [LANES + lane if lane & half else lane for lane in range(LANES)]
         rows = [rows[i].shuffle(rows[i - half], picks) for i in range(LANES)]
     return rows
+
+
+def _halves(vector: Value) -> Value:
+    return vector.new(vector.builder.bitcast(vector.ir, _TWO_SINGLES_A_LANE))
+
+
+def _from_halves(halves: Value) -> Value:
+    return halves.new(halves.builder.bitcast(halves.ir, VECTOR))
+
+
+@emitted(vector)
+def as_singles(first: Number, second: Number) -> Number:
+    """Round two vectors to float32, and lay them in one: each lane holds a value of the first and of the second."""
+    a, b = (first.new(first.builder.fptrunc(values.ir, _SINGLES)) for values in (first, second))
+    return _from_halves(a.shuffle(b, [lane + start for lane in range(LANES) for start in (0, LANES)]))
+
+
+def multiply_add_singles(a: Value, b: Value, c: Value) -> Value:
+    """`multiply_add` on both halves of each lane."""
+    operands = [_halves(values).ir for values in (a, b, c)]
+    return _from_halves(a.declared(f"llvm.fmuladd.v{2 * LANES}f32", _TWO_SINGLES_A_LANE, operands))
+
+
+def add_singles(singles: Value) -> Value:
+    """The sum of the two halves of each lane, as a float64."""
+    halves, builder = _halves(singles), singles.builder
+    first, second = (halves.shuffle(halves, range(start, 2 * LANES, 2)) for start in (0, 1))
+    return singles.new(builder.fpext(builder.fadd(first.ir, second.ir), VECTOR))
 
 
 def first_lane(values: Value) -> Value:

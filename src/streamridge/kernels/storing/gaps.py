@@ -1,4 +1,4 @@
-"""Rows that lack some targets: adding them to the banks of those they have, and solving each cohort by itself."""
+"""Where rows lack some targets: solving each cohort by itself."""
 
 import numpy as np
 
@@ -6,40 +6,13 @@ from streamridge.kernels.admitting.ledger import Books, first_pane, pane_of
 from streamridge.kernels.codegen.compiler import direct_kernel
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.codegen.simd import at, load_scalar, store
-from streamridge.kernels.columns import Integers, invalid_lanes
-from streamridge.kernels.merge import clear, hold_one_row, merge, rearrange
+from streamridge.kernels.columns import Integers
+from streamridge.kernels.merge import clear, merge, rearrange
 from streamridge.kernels.predicting.predict import DEFERRED, NO_DATA, SOLVED, coef_address, parts_of
-from streamridge.kernels.record import Shape, record_at
+from streamridge.kernels.record import record_at
 from streamridge.kernels.solving.stacks import Answers
 from streamridge.kernels.solving.verdict import LEVEL, OUTCOMES
-from streamridge.kernels.stage import COUNT, FOLD, GAPS, KEY, POSITION, WEIGHT, Staged, copy_staged_row, count_targets
-from streamridge.kernels.storing.slots import ALL_FOLDS, Slots, add_row, total_of
-
-
-@direct_kernel
-def add_partial_rows(slots: Slots, books: Books, stage: Staged, shape: Shape, target: int, spare: int) -> None:
-    """Add to one target's bank the staged rows that have it and lack another. It is then NaN, so it counts once."""
-    new, p = record_at(slots.shape, spare), shape.p
-    for r in range(stage.status[COUNT]):
-        value = stage.values[r, p + 1 + target]
-        if not invalid_lanes(value) and count_targets(stage, shape, r) < shape.k:
-            for j in range(new.span):
-                new.means[HIGH, j] = stage.values[r, j] if j < p else value if j == p + 1 else 0.0
-            hold_one_row(new, stage.numbers[WEIGHT, r], stage.numbers[POSITION, r])
-            add_row(slots, books, stage.labels[KEY, r], stage.labels[FOLD, r], new)
-            stage.values[r, p + 1 + target] = np.nan
-
-
-@direct_kernel
-def drop_spent_rows(stage: Staged, shape: Shape) -> None:
-    """Remove the staged rows that have no target left, and note whether any of the others has GAPS."""
-    kept, has_gaps = 0, False
-    for r in range(stage.status[COUNT]):
-        count = count_targets(stage, shape, r)
-        if count > 0:
-            copy_staged_row(stage, r, kept)
-            kept, has_gaps = kept + 1, has_gaps or count < shape.k
-    stage.status[COUNT], stage.status[GAPS] = kept, has_gaps
+from streamridge.kernels.storing.slots import ALL_FOLDS, Slots, total_of
 
 
 @direct_kernel

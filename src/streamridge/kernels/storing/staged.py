@@ -1,28 +1,24 @@
 """Moving staged rows into their slots, in one call that no signal handler or interrupt can come into the middle of."""
 
-from streamridge.kernels.admitting.ledger import (
-    EXPIRED,
-    Books,
-    has_one_slot,
-    slot_of,
-)
+import numpy as np
+
+from streamridge.kernels.admitting.ledger import EXPIRED, Books, has_one_slot, slot_of
 from streamridge.kernels.codegen.compiler import LANES, direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH
-from streamridge.kernels.codegen.simd import at, larger, load, regain_gil, release_gil, store
-from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, LEVEL, STEP, TYPE, Integers
+from streamridge.kernels.codegen.simd import at, load_first, regain_gil, release_gil, store
+from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, LEVEL, STEP, TYPE, Integers, invalid_lanes
 from streamridge.kernels.merge import centre, clear, copy, fetch, hold_one_row, merge
 from streamridge.kernels.record import Record, record_at
-from streamridge.kernels.stage import COUNT, FOLD, KEY, POSITION, SPARE, WEIGHT, WEIGHTED, Staged
+from streamridge.kernels.stage import COUNT, FOLD, GAPS, KEY, POSITION, SPARE, WEIGHT, WEIGHTED, Staged
 from streamridge.kernels.storing.slots import Slots, open_slot
 from streamridge.kernels.summing.gram import Workspace, sum_cached
-from streamridge.kernels.summing.precision import AUTO, EXTENDED, Policy, is_doubtful
+from streamridge.kernels.summing.precision import AUTO, DOUBLE, EXTENDED, Policy, is_doubtful, slot_starts_extended
 from streamridge.kernels.summing.weights import Fading
 
-NO_SLOT = -1
+FEWEST_TILED_ROWS = 12  # fewer are quicker merged one by one
 
 _ROW_BITS = 24
-FEWEST_TILED_ROWS = 12  # fewer are quicker merged one by one
-_FEWEST_PLAIN_ROWS = 2048  # a slot's first rows are too few to be worth losing any digit
+_ROW_MASK = (1 << _ROW_BITS) - 1
 
 
 @helper
@@ -42,10 +38,21 @@ def _sort(values: Integers, count: int) -> None:
 
 
 @helper
-def _order_by_slot(books: Books, stage: Staged, order: Integers) -> int:
-    """List the rows that are not out of the window, each with its slot in its high bits. Returns how many they are."""
-    timeline, count = books.timeline[0], stage.status[COUNT]
-    if has_one_slot(books):
+def _belongs(stage: Staged, r: int, p: int, k: int, targets: Integers) -> bool:
+    """Whether a row is for the bank of these targets: the complete one if it has all k, or else its cohorts'."""
+    missing = 0
+    for column in range(p + 1, p + 1 + k):
+        missing += invalid_lanes(stage.values[r, column])
+    if len(targets) == k:
+        return missing == 0
+    return missing > 0 and not invalid_lanes(stage.values[r, p + 1 + targets[0]])
+
+
+@helper
+def _order_by_slot(books: Books, stage: Staged, p: int, k: int, targets: Integers, order: Integers) -> int:
+    """List a bank's rows that are not out of the window, each with its slot in its high bits. Returns how many."""
+    timeline, count, has_gaps = books.timeline[0], stage.status[COUNT], stage.status[GAPS]
+    if has_one_slot(books) and not has_gaps:
         for r in range(count):
             order[r] = r
         return int(count)
@@ -53,7 +60,7 @@ def _order_by_slot(books: Books, stage: Staged, order: Integers) -> int:
     for r in range(count):
         key = stage.labels[KEY, r]
         slot = slot_of(timeline, key, books.accounts[key].clock, stage.numbers[POSITION, r], stage.labels[FOLD, r])
-        if slot != EXPIRED:
+        if slot != EXPIRED and (not has_gaps or _belongs(stage, r, p, k, targets)):
             order[live], in_order, last = slot << _ROW_BITS | r, in_order and slot >= last, slot
             live += 1
     if not in_order:
@@ -62,76 +69,85 @@ def _order_by_slot(books: Books, stage: Staged, order: Integers) -> int:
 
 
 @helper
-def _describe_stage(stage: Staged, columns: int, table: Integers) -> None:
-    for j in range(columns + 2):
-        table[j, ADDRESS], table[j, STEP] = at(stage.values, 0, j), stage.values.strides[0]
-        table[j, TYPE], table[j, ADJACENT], table[j, LEVEL] = FLOAT64, larger(columns - j, 1), -1
+def _describe_stage(stage: Staged, p: int, targets: Integers, table: Integers) -> None:
+    """The features, the ones and these targets, then the weights and the positions."""
+    columns, adjacent, next_origin = p + 1 + len(targets), 0, 0
+    for j in range(columns - 1, -1, -1):
+        origin = j if j <= p else p + 1 + targets[j - p - 1]
+        adjacent, next_origin = adjacent + 1 if origin + 1 == next_origin else 1, origin
+        table[j, ADDRESS], table[j, STEP] = at(stage.values, 0, origin), stage.values.strides[0]
+        table[j, TYPE], table[j, ADJACENT], table[j, LEVEL] = FLOAT64, adjacent, -1
     table[columns, ADDRESS], table[columns, STEP] = at(stage.numbers, WEIGHT) * stage.status[WEIGHTED], 8
     table[columns + 1, ADDRESS], table[columns + 1, STEP] = at(stage.numbers, POSITION), 8
 
 
 @helper
-def _add_tiled(
-    stored: Record,
-    new: Record,
-    table: Integers,
-    rows: tuple[int, int, int],
-    rate: float,
-    policy: Policy,
-    space: Workspace,
-) -> bool:
-    """Add many rows to a slot. True if plain sums were tried, and might yet be proved precise enough."""
-    may_be_plain = stored.rows >= larger(stored.plain_from, 1.0 * _FEWEST_PLAIN_ROWS)
-    extended, doubted = policy.precision == EXTENDED or (policy.precision == AUTO and not may_be_plain), False
-    while True:
-        clear(new)
-        sum_cached(new, table, rows, extended, Fading(rate, 0.0, False), space)
-        centre(new)
-        merge(new, stored, rate)
-        if extended or policy.precision != AUTO or not is_doubtful(new, policy, False):
-            break
-        extended = doubted = True
-    new.plain_from = 2 * new.rows if doubted else stored.plain_from
-    copy(stored, new)
-    return doubted
+def _hold_staged_row(record: Record, stage: Staged, r: int, targets: Integers) -> None:
+    for j in range(0, record.span, LANES):
+        store(load_first(record.columns - j, stage.values, r, j), record.means, HIGH, j)
+    if targets[-1] >= len(targets):  # they are not simply the first ones
+        for place in range(len(targets)):
+            record.means[HIGH, record.p + 1 + place] = stage.values[r, record.p + 1 + targets[place]]
+    hold_one_row(record, stage.numbers[WEIGHT, r], stage.numbers[POSITION, r])
 
 
 @direct_kernel
 def add_staged(
-    slots: Slots, books: Books, policy: Policy, stage: Staged, space: Workspace, spare: int, long: bool
-) -> int:
-    """Empty the stage into a bank. `spare` is room for a record, and a `long` call lets other threads run.
+    slots: Slots,
+    targets: Integers,
+    k: int,
+    books: Books,
+    policy: Policy,
+    stage: Staged,
+    space: Workspace,
+    spare: int,
+    long: bool,
+) -> bool:
+    """Add its rows to the bank of some of the stage's k targets. The complete bank comes last, and empties the stage.
 
-    Returns a slot that went back to extended sums for want of an allowance, or NO_SLOT.
+    Until then, a row gives up the targets that have been added, so that none counts twice. Returns False if it stopped
+    at a slot whose plain sums are in doubt. `spare` is room for a record, and a `long` call lets other threads run.
     """
-    saved, timeline, order = release_gil(long), books.timeline[0], stage.labels[SPARE]
-    live = _order_by_slot(books, stage, order)
-    new, table = record_at(slots.shape, spare), space.patch_table[: slots.shape.p + slots.shape.k + 3]
-    start, doubted_slot = 0, NO_SLOT
+    saved, timeline, order, p = release_gil(long), books.timeline[0], stage.labels[SPARE], slots.shape.p
+    live, start = _order_by_slot(books, stage, p, k, targets, order), 0
+    new, table = record_at(slots.shape, spare), space.patch_table[: p + len(targets) + 3]
     while start < live:
         slot, stop = order[start] >> _ROW_BITS, live if has_one_slot(books) else start
         while stop < live and order[stop] >> _ROW_BITS == slot:
-            order[stop] &= (1 << _ROW_BITS) - 1
+            order[stop] &= _ROW_MASK
             stop += 1
         stored = record_at(slots.shape, slots.records, slot)
         if stop < live:
             fetch(record_at(slots.shape, slots.records, order[stop] >> _ROW_BITS))
         if not open_slot(slots, timeline, slot, stage.numbers[POSITION, order[start]]):
             clear(stored)
-        if stop - start >= FEWEST_TILED_ROWS:
-            _describe_stage(stage, new.columns, table)
+        if stop - start < FEWEST_TILED_ROWS:
+            for place in range(start, stop):
+                _hold_staged_row(new, stage, order[place], targets)
+                merge(stored, new, timeline.rate)
+        else:
             rows = (0, order[start], stop - start)
             if order[stop - 1] - order[start] >= stop - start:  # other slots' rows lie between them
                 rows = (at(order), start, stop - start)
-            if _add_tiled(stored, new, table, rows, timeline.rate, policy, space):
-                doubted_slot = slot
-        else:
-            for place in range(start, stop):
-                for j in range(0, new.span, LANES):
-                    store(load(stage.values, order[place], j), new.means, HIGH, j)
-                hold_one_row(new, stage.numbers[WEIGHT, order[place]], stage.numbers[POSITION, order[place]])
-                merge(stored, new, timeline.rate)
+            is_auto, extended = policy.precision == AUTO, policy.precision == EXTENDED
+            if is_auto:
+                extended = slot_starts_extended(slots.shape, stored.rows + (stop - start), stored.plain_from)
+            _describe_stage(stage, p, targets, table)
+            clear(new)
+            sum_cached(new, table, rows, EXTENDED if extended else DOUBLE, Fading(timeline.rate, 0.0, False), space)
+            centre(new)
+            merge(new, stored, timeline.rate)
+            if is_auto and not extended and is_doubtful(new, policy, policy.penalty[:0]):
+                break
+            copy(stored, new)
         start = stop
-    stage.status[COUNT], stage.status[WEIGHTED] = 0, 0
+
+    if start == live and len(targets) == k:
+        stage.status[COUNT] = stage.status[WEIGHTED] = stage.status[GAPS] = 0
+    elif start > 0:
+        stage.status[GAPS] = 1
+        for place in range(start):
+            for target in targets:
+                stage.values[order[place], p + 1 + target] = np.nan
     regain_gil(saved)
-    return doubted_slot
+    return start == live

@@ -12,33 +12,45 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, brief_kernel, helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH, LOW, exact_sum, load_pair, pair_at, store_pair
 from streamridge.kernels.codegen.simd import (
     at,
     claim,
+    load,
     padded_bytes,
     smaller,
     store,
 )
-from streamridge.kernels.columns import ADDRESS, ADJACENT, FIELDS, FLOAT64, STEP, TYPE, Floats, Integers
+from streamridge.kernels.columns import ADDRESS, ADJACENT, FIELDS, FLOAT64, LARGEST_VALUE, STEP, TYPE, Floats, Integers
 from streamridge.kernels.merge import centre
 from streamridge.kernels.reading.pack import list_lines, pack
-from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, Shape, record_at
+from streamridge.kernels.record import Record, Shape, record_at
 from streamridge.kernels.summing.blocks import (
     SAMPLE_ROWS,
     Blocks,
     choose_shift,
+    halve,
     lay_out,
     room_for_blocks,
     sample_rows,
     split,
     weigh,
 )
-from streamridge.kernels.summing.triangle import Band, Factors, Patch, ToPack, add_products, panel_strips
+from streamridge.kernels.summing.precision import DOUBLE, EXTENDED, ROUNDOFFS, SINGLE
+from streamridge.kernels.summing.triangle import (
+    PLAIN_TILE,
+    SINGLE_TILE,
+    Band,
+    Factors,
+    Patch,
+    ToPack,
+    add_products,
+    panel_strips,
+)
 from streamridge.kernels.summing.weights import Fading, fill_weights, newest_time
 
-TASK = np.dtype([(name, np.int64) for name in ("first", "stop", "record", "extended", *Patch._fields)])
+TASK = np.dtype([(name, np.int64) for name in ("first", "stop", "record", "precision", "resumes", *Patch._fields)])
 
 _BLOCKS_PER_CARRY = 32
 
@@ -53,7 +65,7 @@ class Workspace(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Some rows to sum into a patch of an empty record."""
+    """Some rows to sum into a patch of a record."""
 
     record: Record
     table: Integers
@@ -61,17 +73,19 @@ class Job(NamedTuple):
     rows: tuple[int, int, int]
     """(order, first, length)"""
     patch: Patch
-    extended: bool
+    precision: int
+    resumes: bool
+    """Whether the record holds sums that are not yet centred, and their shifts. If not, it is empty."""
     fading: Fading
     now: float
     """The newest of the rows' times."""
 
 
-def new_workspace(shape: Shape, columns: int) -> Workspace:
+def new_workspace(shape: Shape, columns: int, in_single: bool = False) -> Workspace:
     """For tasks that pack up to this many of a record's columns."""
     # Long blocks read each column of a frame in long runs, and visit a large output less often. In between, a
     # shorter one stays in the second-level cache.
-    rows = 128 if shape.columns > 128 and shape.p < 1536 else 256
+    rows = 128 if shape.columns > 128 and shape.p < 1536 and not in_single else 256
     scratch, lines = np.empty(room_for_blocks(rows, columns)), rows * (columns // 8 + 5)
     return Workspace(rows, scratch, np.empty(lines, np.int64), np.empty((columns + 2, FIELDS), np.int64))
 
@@ -99,7 +113,7 @@ def carry_patch(record: Record, patch: Patch) -> None:
 
 
 @helper
-def close_sums(record: Record, patch: Patch, extended: bool) -> None:
+def close_sums(record: Record, patch: Patch, precision: int) -> None:
     """Move a patch's squares and plain sums out of `products`, to where `centre` expects them."""
     p, has_squares = record.p, patch.right >= smaller(patch.bottom, shared_width(record))
     carry_patch(record, patch)
@@ -110,8 +124,9 @@ def close_sums(record: Record, patch: Patch, extended: bool) -> None:
             if has_squares:
                 store_pair(pair_at(record.products, p, p), record.weight)
         elif has_squares:
+            earlier = record.squares[HIGH, i]
             store_pair(pair_at(record.products, i, square_column(record, i)), record.squares, i)
-            record.noise[i] = record.squares[HIGH, i] * (EXTENDED_ROUNDOFF if extended else PLAIN_ROUNDOFF)
+            record.noise[i] += (record.squares[HIGH, i] - earlier) * ROUNDOFFS[precision]
             if i > p:
                 store_pair(pair_at(record.products, i, p), record.offset, i)
 
@@ -143,16 +158,19 @@ def open_sums(job: Job, block_length: int, space: Workspace) -> Blocks:
     """Lay out the scratch space, and choose the shifts."""
     record, table, patch, band = job.record, job.table, job.patch, _band_of(job.record, job.patch)
     blocks = lay_out(space.scratch, block_length, band.stop, (table[-2, ADDRESS] != 0) | (job.fading.rate != 0))
-    sample_rows(table, job.rows, job.extended & (job.fading.rate == 0), space.lines)
+    sample_rows(table, job.rows, (job.precision == EXTENDED) & (job.fading.rate == 0), space.lines)
     sample, out = (at(space.lines), 0, SAMPLE_ROWS), (blocks.right, VECTOR_BYTES, blocks.strip_step)
     pack(table, (len(table) - 2, band.stop), sample, blocks.zeros, out)
     p, skipped = record.p, patch.top - band.start
     for j in range(0, band.stop, LANES):
-        shifts, exponents = choose_shift(blocks.right + j // LANES * blocks.strip_step, job.extended)
+        shifts, exponents = choose_shift(blocks.right + j // LANES * blocks.strip_step, job.precision == EXTENDED)
+        column = j + (patch.left if j < band.start else skipped)
+        if job.resumes:
+            shifts = load(record.means, HIGH, column)
+        elif j >= band.start and patch.left == 0:
+            store(shifts, record.means, HIGH, column)
+            store(exponents, record.exponents, column)
         store(shifts, blocks.shift + 8 * j)
-        if j >= band.start and patch.left == 0:
-            store(shifts, record.means, HIGH, skipped + j)
-            store(exponents, record.exponents, skipped + j)
     ones = p - skipped if p >= patch.top else p - patch.left if p < patch.right else band.stop
     if ones < band.stop:
         store(-1.0, blocks.shift + 8 * ones)  # turns the absent column's zeros into ones
@@ -173,7 +191,7 @@ def open_block(job: Job, blocks: Blocks, done: int, block_length: int) -> tuple[
         record.rows += counts[0]
         record.decay_sum += counts[1]
         record.decay_squares += counts[2]
-    if done > 0 and (job.extended or done % (block_length * _BLOCKS_PER_CARRY) == 0):
+    if done > 0 and (job.precision == EXTENDED or done % (block_length * _BLOCKS_PER_CARRY) == 0):
         carry_patch(record, job.patch)
     return block
 
@@ -183,18 +201,23 @@ def _add_block(
     job: Job, blocks: Blocks, block: tuple[int, int, int], strips: int, to_pack: Any, lines: int, line_count: int
 ) -> None:
     """Pack a block from its first `strips` on, and add its products. The rest is as for `add_products`."""
-    band, table, extended, depth = _band_of(job.record, job.patch), job.table, job.extended, block[2]
+    band, table, extended, depth = _band_of(job.record, job.patch), job.table, job.precision == EXTENDED, block[2]
     rest, out = strips * LANES, (blocks.right + strips * blocks.strip_step, VECTOR_BYTES, blocks.strip_step)
     shift = blocks.zeros if extended else blocks.shift + 8 * rest
     pack(table[rest:], (len(table) - 2 - rest, band.stop - rest), block, shift, out)
-    passes = 1
+    passes, other_tile = 1, PLAIN_TILE
     if extended:
         passes = 3 if split(blocks, band.stop, depth) else 1 + (blocks.weights != 0)
     elif blocks.weights != 0:
         weigh(blocks, band.start, band.stop, depth)
+    if to_pack is not None and job.precision == SINGLE:
+        halve(blocks.right, blocks.strip_step, 0, band.stop, depth)
+        if blocks.weights != 0:
+            halve(blocks.left, blocks.strip_step, band.start, band.stop, depth)
+        other_tile, depth = SINGLE_TILE, (depth + 1) // 2
     for step in range(passes):  # high by high, then the two products with a low part
         left, right = blocks.left_low if step == 1 else blocks.left, blocks.right_low if step == 2 else blocks.right
-        factors = Factors(left, right, blocks.strip_step, depth, blocks.reach * (extended & (step == 0)))
+        factors = Factors(left, right, blocks.strip_step, depth, blocks.reach if extended and step == 0 else other_tile)
         add_products(band, factors, to_pack, lines, line_count if step == 0 else 1)
 
 
@@ -203,30 +226,30 @@ def sum_cached(
     record: Record,
     table: Integers,
     rows: tuple[int, int, int],
-    extended: bool,
+    precision: int,
     fading: Fading,
     space: Workspace,
 ) -> None:
     """Sum a few rows into an empty record. `rows` is (order, first, length); `table` has weights and times too."""
     patch = Patch(0, record.columns, 0, shared_width(record))
-    job = Job(record, table, rows, patch, extended, fading, newest_time(table, rows, fading))
+    job = Job(record, table, rows, patch, precision, False, fading, newest_time(table, rows, fading))
     blocks = open_sums(job, space.block_length, space)
     for done in range(0, rows[2], space.block_length):
         _add_block(job, blocks, open_block(job, blocks, done, space.block_length), 0, None, at(space.lines), 1)
-    close_sums(record, patch, extended)
+    close_sums(record, patch, precision)
 
 
 @helper
 def job_of(task: Any, shape: Shape, records: Floats, table: Integers, order: int, fading: Fading) -> Job:
     rows, patch = (order, task.first, task.stop - task.first), Patch(task.top, task.bottom, task.left, task.right)
     record = record_at(shape, records, task.record)
-    return Job(record, table, rows, patch, task.extended != 0, fading, newest_time(table, rows, fading))
+    return Job(record, table, rows, patch, task.precision, task.resumes != 0, fading, newest_time(table, rows, fading))
 
 
 @helper
 def _strips_for_tiles(job: Job, band: Band, blocks: Blocks) -> int:
     """How many strips the tiles can pack as they go."""
-    is_plain = (job.rows[0] == 0) & (job.table[0, TYPE] == FLOAT64) & (blocks.weights == 0) & (not job.extended)
+    is_plain = (job.rows[0] == 0) & (job.table[0, TYPE] == FLOAT64) & (blocks.weights == 0) & (job.precision == DOUBLE)
     adjacent = smaller(smaller(job.table[0, ADJACENT], band.stop), band.width)
     return int(smaller(adjacent // LANES, panel_strips(blocks.strip_step)) * (is_plain & (band.start == 0)))
 
@@ -260,7 +283,22 @@ def sum_dense(
             line_count = list_lines(columns, len(columns), upcoming, space.lines)
             to_pack = ToPack(strips, columns[0, ADDRESS] + first * step, step, blocks.shift)
             _add_block(job, blocks, block, strips, to_pack, at(space.lines), line_count)
-        close_sums(job.record, job.patch, job.extended)
+        close_sums(job.record, job.patch, job.precision)
+
+
+@brief_kernel
+def measure_noise(shape: Shape, records: Floats, about_zero: bool, noise: Floats) -> bool:
+    """Add up each column's noise in sums that are not yet centred. Returns what `centre_all` would."""
+    plausible = True
+    for index in range(len(records)):
+        record = record_at(shape, records, index)
+        for j in range(record.columns):
+            squares, shift = record.squares[HIGH, j], record.means[HIGH, j]
+            plausible &= squares + shift * shift < LARGEST_VALUE**2 / 16
+            noise[j] += record.noise[j]
+            if about_zero:  # see `is_doubtful`
+                noise[j] += 2 * ROUNDOFFS[DOUBLE] * (squares + record.weight[HIGH] * shift * shift)
+    return plausible
 
 
 @kernel

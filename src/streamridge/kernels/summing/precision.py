@@ -1,4 +1,4 @@
-"""Whether plain float64 sums kept enough digits.
+"""When `auto` tries plain float64 sums, and whether they kept enough digits.
 
 They did if their noise N, as a diagonal matrix, satisfies N <= TOLERANCE * (X'X + penalty). Each slot of a store is
 held to this by itself, with its share of the penalty. The inequality then survives decay, the expiry of other slots,
@@ -8,17 +8,20 @@ Most records pass by their penalty alone. The others need a factorisation, in `s
 more noise than they have, and leaves it in their `allowance`, by which they pass next time.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamridge.kernels.codegen.compiler import brief_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import larger, smaller, square_root
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.record import PLAIN_ROUNDOFF, Record, Shape, record_at
+from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, SINGLE_ROUNDOFF, Record, Shape, record_at
 
 TOLERANCE = 1e-9
-AUTO, DOUBLE, EXTENDED = range(3)
-PRECISIONS = {"auto": AUTO, "double": DOUBLE, "extended": EXTENDED}
+DOUBLE, EXTENDED, SINGLE, AUTO = range(4)
+PRECISIONS = {"auto": AUTO, "single": SINGLE, "double": DOUBLE, "extended": EXTENDED}
+ROUNDOFFS = (PLAIN_ROUNDOFF, EXTENDED_ROUNDOFF, SINGLE_ROUNDOFF)
+
+_CHEAP_WORK = 1 << 18  # multiply-adds: extended sums then add less than the cost of a call
 
 # A target's noise moves the coefficients as far however small they are. Where the features explain so little of it
 # that the norm of their correlations is below this, the tolerance tightens in proportion.
@@ -32,11 +35,23 @@ class Policy(NamedTuple):
     """How precisely to sum."""
 
     precision: int
-    """AUTO, DOUBLE or EXTENDED."""
+    """One of PRECISIONS."""
     penalty: Floats
     """One slot's share of the penalty on each feature, at the smallest alpha."""
     standardize: bool
     fit_intercept: bool
+
+
+def starts_extended(shape: Shape, rows: Any, plain_from: Any) -> Any:
+    """Whether `auto` does not even try plain sums in slots that are about to hold so many rows: numbers, or arrays.
+
+    A slot's first rows are cheap to extend, and too few to vouch for themselves.
+    """
+    is_cheap = rows * (shape.p + 1) * (shape.p + 1 + shape.k) <= _CHEAP_WORK
+    return is_cheap | (rows <= 2 * (shape.p + 1)) | (rows <= plain_from)
+
+
+slot_starts_extended = helper(starts_extended)
 
 
 @helper
@@ -48,8 +63,8 @@ def _as_fitted(record: Record, policy: Policy, centred: float, i: int, j: int) -
 
 
 @helper
-def is_doubtful(record: Record, policy: Policy, as_if_plain: bool) -> bool:
-    """Whether neither its penalty nor its allowance covers its noise, or would if it had been summed plainly.
+def is_doubtful(record: Record, policy: Policy, waiting: Floats) -> bool:
+    """Whether neither its penalty nor its allowance covers its noise, with that of any sums that are `waiting`.
 
     It leaves each feature's penalty, and the margin that its noise needs, in the two planes of `offset`.
     """
@@ -69,11 +84,13 @@ def is_doubtful(record: Record, policy: Policy, as_if_plain: bool) -> bool:
                 ceiling = _CHANCE_TOLERANCE
 
     # Without an intercept, each mean's rounding is multiplied by every other mean.
-    extra_roundoff = PLAIN_ROUNDOFF * (2 * as_if_plain + (not policy.fit_intercept))
+    extra_roundoff = 0.0 if policy.fit_intercept else PLAIN_ROUNDOFF
     by_penalty, by_allowance = True, True
     for j in range(p):
         variance = squares[HIGH, j] / larger(record.weight[HIGH], 1e-300)
         noise = record.noise[j] + extra_roundoff * _as_fitted(record, policy, squares[HIGH, j], j, j)
+        if j < len(waiting):
+            noise += waiting[j]
         penalties[j] = policy.penalty[j] * variance if policy.standardize else policy.penalty[j]
         margins[j] = noise / smaller(tolerance, ceiling)
         by_penalty &= noise <= tolerance * penalties[j]
@@ -82,11 +99,11 @@ def is_doubtful(record: Record, policy: Policy, as_if_plain: bool) -> bool:
 
 
 @brief_kernel
-def find_doubtful(shape: Shape, records: Floats, indices: Integers, policy: Policy, as_if_plain: bool) -> int:
+def find_doubtful(shape: Shape, records: Floats, indices: Integers, policy: Policy, waiting: Floats) -> int:
     """Move the indices of doubtful records to the front, and return how many there are."""
     count = 0
     for index in indices:
-        if is_doubtful(record_at(shape, records, index), policy, as_if_plain):
+        if is_doubtful(record_at(shape, records, index), policy, waiting):
             indices[count] = index
             count += 1
     return count

@@ -33,6 +33,7 @@ from streamridge.kernels.reading.pack import row_at
 from streamridge.kernels.record import Record, Shape, record_at
 from streamridge.kernels.summing.blocks import SAMPLE_ROWS, sample_rows
 from streamridge.kernels.summing.gram import close_sums, square_column
+from streamridge.kernels.summing.precision import EXTENDED
 from streamridge.kernels.summing.triangle import Patch
 from streamridge.kernels.summing.weights import Fading, fill_weights, newest_time
 
@@ -258,6 +259,6 @@ def sum_sparse(
                 _sort_visits(at(entries), used, band, buckets, visits)
                 _add_visits(record, band, at(entries), at(lows) if inexact else 0, buckets, visits)
                 used, reserved, inexact = 0, 0, False
-        close_sums(record, Patch(task.top, task.bottom, task.left, task.right), True)
+        close_sums(record, Patch(task.top, task.bottom, task.left, task.right), EXTENDED)
         if band[0] == 0:
             record.rows, record.newest, record.decay_sum, record.decay_squares = count, now, decay_sum, decay_squares

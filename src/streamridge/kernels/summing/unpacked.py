@@ -226,4 +226,4 @@ def sum_unpacked(
         for done in range(0, job.rows[2], block_length):
             _, first, depth = open_block(job, blocks, done, block_length)
             _add_block(job.record, table, first, depth, blocks)
-        close_sums(job.record, job.patch, job.extended)
+        close_sums(job.record, job.patch, job.precision)
