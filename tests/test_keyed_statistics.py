@@ -100,7 +100,6 @@ def test_categories_and_keys_of_several_columns(alpha):
     assert frame["p_value"].is_nan().all() == (alpha > 0)
 
 
-@pytest.mark.xfail(reason="a loan still counts as all the rows that it was drawn from")
 def test_borrowed_rows_count_as_the_rows_that_they_are_worth():
     X, y = make_rows(600, 3)
     keyed, design = learned(X, y, borrow=20), np.column_stack([np.ones(600), X])
@@ -113,7 +112,6 @@ def test_borrowed_rows_count_as_the_rows_that_they_are_worth():
     assert keyed.solve(statistics=True).to_frame().p_value.isna().all()
 
 
-@pytest.mark.xfail(reason="a loan still counts as all the rows that it was drawn from")
 def test_intervals_cover_for_keys_that_borrow():
     """The keys differ by about as much as ten rows would leave uncertain."""
     rng, keys = np.random.default_rng(2), np.repeat(np.arange(600), np.resize([1, 5, 30], 600))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamridge.errors import PrecisionError, SolverError
+from streamridge.errors import PrecisionError, Remedy, SolverError
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.solving.refine import survey_all
@@ -118,18 +118,20 @@ class Check:
         if np.all(verdicts == ACCEPTED):
             return errors
         if WRONG in verdicts:
-            wrong, advice = found[np.argmax(verdicts == WRONG)], "raise alpha" if solver == "qr" else "try solver='qr'"
-            if len(inverse.ties):
-                advice = f"the equations are singular, and the minimum-norm answer was expected; {advice}"
+            wrong = found[np.argmax(verdicts == WRONG)]
+            cause = (
+                "; the equations are singular, and the minimum-norm answer was expected" if len(inverse.ties) else ""
+            )
             relative_error = wrong[FIRST_ERROR] / wrong[SIZE] if wrong[SIZE] else math.inf
             raise SolverError(
                 f"solver {solver!r} returned a wrong answer (relative residual {wrong[RESIDUAL]:.1e}, "
-                f"relative error {relative_error:.1e}); {advice}"
+                f"relative error {relative_error:.1e}){cause}",
+                remedy=Remedy.PENALTY if solver == "qr" else Remedy.QR,
             )
         tied = np.flatnonzero(np.abs(inverse.ties).sum(axis=0) > 1e-6).tolist()
-        least_norm = ". For collinear features, alpha=0 gives the minimum-norm answer" if tied else ""
+        least_norm = " (for collinear features, an alpha of 0 gives the minimum-norm answer)" if tied else ""
         raise PrecisionError(
-            f"the data is too ill-conditioned for the digits that were kept; {system.remedy}{least_norm}", tied
+            f"the data is too ill-conditioned for the digits that were kept{least_norm}", tied, remedy=system.remedy
         )
 
 
