@@ -14,6 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from streamridge import load
+
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
@@ -104,6 +106,48 @@ def test_parquet_as_spark_writes_it(cli):
     result = cli.json("fit t --target y --categorical until --alpha 0")
     assert result["features"] == ["_day", "until=0001-01-01", "until=2024-05-01 10:00:00", "until=9999-12-31"]
     assert (result["n_rows"], result["targets"]["y"]["coef"]["_day"]) == (6, pytest.approx(3))
+
+
+VECTOR_TYPES = [pa.list_(pa.float32(), 3), pa.list_(pa.int8(), 3), pa.list_(pa.float64()), pa.large_list(pa.float32())]
+
+
+@pytest.fixture
+def embedded(sales):
+    parts = np.random.default_rng(0).integers(-9, 9, (600, 3))
+    return pd.DataFrame(parts, columns=["e[0]", "e[1]", "e[2]"]).assign(load=sales.load, y=sales.y + parts[:, 1])
+
+
+def write_vectors(path, table, kind, other_vectors=None):
+    vectors = dict(enumerate(table.filter(like="e[").to_numpy().tolist())) | (other_vectors or {})
+    pq.write_table(pa.table({"e": pa.array(vectors.values(), kind), "load": table.load, "y": table.y}), path)
+
+
+@pytest.mark.parametrize("kind", VECTOR_TYPES, ids=str)
+def test_a_column_of_vectors_is_that_many_features(cli, embedded, assert_batch_fit, kind):
+    write_vectors("a", embedded[:300], kind)
+    assert_batch_fit(cli.json("fit a --target y --out state"), embedded.iloc[:300, :4], embedded.y[:300])
+    write_vectors("a", embedded, kind)
+    assert_batch_fit(cli.json("fit a --resume --out state"), embedded.iloc[:, :4], embedded.y)
+    assert_batch_fit(cli.json("fit a --target y --features E"), embedded.iloc[:, :3], embedded.y)
+    result = cli.json("fit a --target y --exclude e")
+    assert (result["features"], result["left_out"]["columns"]) == (["load"], {})
+    predicted = pd.read_csv(io.StringIO(cli("predict state a").out)).predicted_y
+    assert predicted.to_numpy() == pytest.approx(load("state").predict(embedded.iloc[:, :4]))
+    assert "only 1 of the 3 parts of 'e'" in cli("fit a --target y --features e[1]").err
+
+
+def test_a_vector_that_is_missing_or_of_another_length_is_left_out(cli, embedded, assert_batch_fit):
+    faulty = {3: None, 4: [], 5: [1, None, 3], 400: [1, 2], 500: [1, 2, 3, 4]}
+    write_vectors("a", embedded, pa.list_(pa.float32()), faulty)
+    result, whole = cli.json("fit a --target y"), embedded.drop(list(faulty))
+    assert_batch_fit(result, whole.iloc[:, :4], whole.y)
+    assert result["left_out"]["rows"] == 5
+
+
+def test_lists_of_many_lengths_cost_no_rows(cli, embedded):
+    write_vectors("a", embedded, pa.list_(pa.float32()), {7: [1]})
+    result = cli.json("fit a --target y")
+    assert (result["n_rows"], list(result["left_out"]["columns"])) == (600, ["e"])
 
 
 def test_folders_that_are_no_table(cli):

@@ -61,3 +61,11 @@ def test_a_state_that_went_through_both_releases_knows_the_files_of_each(cli, re
         result = cli.json("fit log.csv other.csv --resume --out both")
         assert (result["learned"], result["n_rows"]) == (learned, 75)
     assert cli.json("show both")["positions"] == {"log.csv": 45, "events.jsonl": 21, "other.csv": 14}
+
+
+def test_a_parquet_file_with_vectors_is_known_though_they_were_text_then(cli, repository):
+    """Release 0.2.0 fitted y on x in the first three of these rows."""
+    shutil.copy(repository / "tests/frozen/cli-vectors-v2.ridge", "old")
+    pd.DataFrame({"x": [1, 2, 4, 8], "e": [[0.5, 1.5]] * 4, "y": [2, 4, 8, 16]}).to_parquet("renamed")
+    for learned in (1, 0):
+        assert cli.json("fit renamed --resume --out old")["learned"] == learned

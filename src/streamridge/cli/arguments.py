@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 from streamridge.cli import values
 
+_STATE = "a saved stream, a fitted model or the directory of a Kafka runner"
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -34,8 +36,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--borrow lets each key borrow rows from the others; give --key NAMES")
     if "cluster" in options and options.cluster and options.key:
         parser.error("with --key, the keys are the clusters; drop --cluster, and give --shared --errors cluster")
-    if "predictions" in options and (options.keep or options.coef) and not options.predictions:
-        parser.error("--keep and --coef add columns to the predictions; give --predictions FILE")
+    if "predictions" in options and (options.keep or options.coef or options.statistics) and not options.predictions:
+        parser.error("--keep, --coef and --statistics add columns to the predictions; give --predictions FILE")
     if "sql" in options and (options.json if options.sql else options.target):
         parser.error("export writes either JSON, with all the targets, or --sql for one --target")
     return options
@@ -70,13 +72,13 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_backtest(command("backtest", "replay the files, predicting each row from the rows before it"))
 
     predict = command("predict", "write one prediction for each row of the files")
-    predict.add_argument("state", metavar="STATE", help="a saved stream or fitted model")
+    predict.add_argument("state", metavar="STATE", help=_STATE)
     predict.add_argument("--out", metavar="FILE", help="write here instead of standard output")
     _add_names(predict, "--keep", "columns to copy beside the predictions, such as an ID")
     predict.add_argument("--interval", type=float, metavar="LEVEL", help="add prediction bounds, such as for 0.95")
 
     score = command("score", "measure the errors of a state's predictions on files that have the targets")
-    score.add_argument("state", metavar="STATE", help="a saved stream or fitted model")
+    score.add_argument("state", metavar="STATE", help=_STATE)
     score.add_argument("--weights", metavar="NAME", help="the column of row weights (default: as in fitting)")
 
     for predicting in (predict, score):
@@ -85,7 +87,7 @@ def _build_parser() -> argparse.ArgumentParser:
         _add_files(predicting)
 
     export = command("export", "write the model as JSON or SQL, to predict without streamridge")
-    export.add_argument("state", metavar="STATE", help="a saved stream or fitted model")
+    export.add_argument("state", metavar="STATE", help=_STATE)
     export.add_argument("--sql", metavar="DIALECT", help="one SQL expression, such as for duckdb or sqlite")
     export.add_argument("--table", metavar="FILE", help="for a keyed model's SQL: write its coefficients as Parquet")
     _add_names(export, "--key", "for a keyed model's SQL: the columns that hold the key (default: as in fitting)")
@@ -100,7 +102,7 @@ def _build_parser() -> argparse.ArgumentParser:
     merge.add_argument("--as-new", action="store_true", help="files that are named or start alike share no rows")
 
     show = command("show", "print the model in a state")
-    show.add_argument("state", metavar="STATE", help="a saved stream or fitted model; it is not changed")
+    show.add_argument("state", metavar="STATE", help=f"{_STATE}; it is not changed")
     _add_solving(show, tuning=True)
 
     for solving_again in (predict, score, export, show):
@@ -117,6 +119,7 @@ def _add_backtest(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--predictions", metavar="FILE", help="write each row's prediction here, as CSV")
     _add_names(parser, "--keep", "columns to copy beside the predictions, such as an ID")
     parser.add_argument("--coef", action="store_true", help="also write the coefficients that predicted each row")
+    parser.add_argument("--statistics", action="store_true", help="also write each fit's R^2, SDs and standard errors")
     _add_columns(parser)
 
     group = _add_model(parser)
@@ -163,6 +166,12 @@ def _add_model(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         "--precision", choices=["auto", "single", "double", "extended"], help="of the sums (default: auto)"
     )
     group.add_argument(
+        "--max-skew",
+        type=values.duration,
+        metavar="SPAN",
+        help="how far in the future a time may lie (default: up to 1d)",
+    )
+    group.add_argument(
         "--borrow", type=values.row_count, metavar="N", help="each key also counts N rows' worth of all the keys"
     )
     return group
@@ -202,6 +211,7 @@ def _add_solving(parser: argparse.ArgumentParser, *, tuning: bool) -> None:
 
 
 def _add_files(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(vectors_as_text=False)
     parser.add_argument(
         "files",
         metavar="FILE",

@@ -104,7 +104,8 @@ class Backtester(FileLearner):
         features, vectors = _joined([part.features for part in parts]), _joined([part.vectors for part in parts])
         targets = _joined([part.targets for part in parts])
         try:
-            steps = self.test.run(features, named(targets), coef=self._options.coef, **vectors)
+            coef, statistics = self._options.coef, self._options.statistics
+            steps = self.test.run(features, named(targets), coef=coef, statistics=statistics, **vectors)
         except InputError as error:
             if not error.refused:
                 raise
@@ -126,11 +127,15 @@ class Backtester(FileLearner):
         self.scored += int(steps.scored.reshape(actual.shape).any(axis=1).sum())
 
     def _write(self, writer: RowWriter, parts: list[_Part], steps: Steps, targets: list[str]) -> None:
-        names, results = [f"predicted_{target}" for target in targets], [steps.predictions]
-        if steps.intercept is not None and steps.coef is not None:
-            names += [f"intercept_{target}" for target in targets]
-            names += [f"coef_{target}_{feature}" for target in targets for feature in steps.features]
-            results += [steps.intercept, steps.coef]
+        slopes = [f"{target}_{feature}" for target in targets for feature in steps.features]
+        figures = [("predicted", targets, steps.predictions), ("predict_sd", targets, steps.predict_sd)]
+        figures += [("residual_sd", targets, steps.residual_sd), ("r2", targets, steps.r2)]
+        if self._options.coef:
+            figures += [("intercept", targets, steps.intercept), ("coef", slopes, steps.coef)]
+            figures += [("intercept_std_error", targets, steps.intercept_std_error)]
+            figures += [("std_error", slopes, steps.std_errors)]
+        names = [f"{kind}_{whose}" for kind, owners, result in figures if result is not None for whose in owners]
+        results = [result for _, _, result in figures if result is not None]
         writer.start(names)
         done = 0
         for part in parts:

@@ -186,7 +186,7 @@ def _model_arguments(options: argparse.Namespace) -> tuple[dict[str, Any], dict[
     elif options.window is not None:
         memory = Window(options.window, options.step)
     fixed = {"memory": memory, "folds": options.folds, "terms": read_terms(options.terms) if options.terms else None}
-    changeable = {name: getattr(options, name) for name in ("fit_intercept", "standardize", "precision")}
+    changeable = {name: getattr(options, name) for name in ("fit_intercept", "standardize", "precision", "max_skew")}
     return _given(fixed), _given(changeable) | solving_changes(options)
 
 

@@ -13,7 +13,8 @@ from streamridge.cli.errors import CommandError
 Stream = StreamingRidge | KeyedRidge
 
 PREFIX = "streamridge-cli:"
-_SINGLE_OPTIONS = ("weights", "key", "cluster", "offset", "last_line", "time", "time_format", "time_unit")
+_COLUMN_OPTIONS = ("weights", "key", "cluster", "offset", "time")
+_SINGLE_OPTIONS = (*_COLUMN_OPTIONS, "last_line", "time_format", "time_unit", "vectors_as_text")
 
 
 def remember(ridge: Stream, kind: str, key: str, value: object) -> None:

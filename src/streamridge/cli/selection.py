@@ -1,7 +1,7 @@
 """Which columns of the files a fit uses, and why it leaves out the others."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from streamridge.cli import values
@@ -37,13 +37,17 @@ class ColumnRoles:
 
 
 def named_columns(table: FileTable, lists: list[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(table.find, values.names(lists, table.matches))))
+    return tuple(dict.fromkeys(_with_parts(table, map(table.find, values.names(lists, table.matches)))))
+
+
+def _with_parts(table: FileTable, columns: Iterable[str]) -> list[str]:
+    return [part for column in columns for part in table.vectors.get(column, [column])]
 
 
 def _excluded(table: FileTable, options: argparse.Namespace) -> set[str]:
     """Unlike a column that is read, one that is left out may share its name with another."""
     names = values.names(options.exclude, table.matches)
-    return {column for name in names for column in table.matches(name) or [table.find(name)]}
+    return set(_with_parts(table, (column for name in names for column in table.matches(name) or [table.find(name)])))
 
 
 def select_columns(reader: FileReader, options: argparse.Namespace, terms: Sequence[Term]) -> ColumnRoles:
@@ -143,7 +147,7 @@ def unused_columns(table: FileTable, selection: ColumnRoles, options: argparse.N
     if options.features or selection.has_terms:
         return []
     named = [*selection.request.names, *values.names(options.exclude, table.matches), *filter(None, [options.offset])]
-    accounted_for = {column for name in named for column in table.matches(name)}
+    accounted_for = set(_with_parts(table, (column for name in named for column in table.matches(name))))
     return [column for column in dict.fromkeys(table.columns) if column not in accounted_for]
 
 

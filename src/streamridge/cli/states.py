@@ -14,6 +14,7 @@ from streamridge.cli.errors import CommandError
 from streamridge.cli.memos import Stream
 from streamridge.cli.reading.containers import is_hidden
 from streamridge.cli.resuming.migration import migrate
+from streamridge.distributed.directory import load_merged
 from streamridge.support.files import replacing
 
 Model = RidgeModel | KeyedModel
@@ -21,7 +22,7 @@ Model = RidgeModel | KeyedModel
 
 def open_state(path: str) -> Stream | Model:
     try:
-        state = load(path)
+        state: Stream | Model = load_merged(path) if os.path.isdir(path) else load(path)
     except CheckpointError as error:
         raise CommandError(f"cannot open {path} as a state: {error}") from error
     if isinstance(state, Stream):

@@ -47,6 +47,12 @@ def span_or_zero(text: str) -> RowsOrTime:
     raise argparse.ArgumentTypeError(f"expected rows (5000) or a time in s, min, h, d or w (7d), but got {text!r}")
 
 
+def duration(text: str) -> timedelta:
+    if not isinstance(length := span_or_zero(text), timedelta):
+        raise argparse.ArgumentTypeError(f"expected a time in s, min, h, d or w (7d), but got {text!r}")
+    return length
+
+
 def spans(text: str) -> list[RowsOrTime | None]:
     """Candidates for a memory, among which None forgets nothing."""
     return [None if part == "none" else span(part) for part in map(str.strip, text.split(","))]

@@ -64,8 +64,7 @@ def count_numbers(cells: pa.Array) -> int:
 def text_cells(cells: pa.Array, where: Mask | None = None) -> Texts:
     """The cells, or those chosen, as text, with "" for null."""
     if where is not None:
-        bits = pa.py_buffer(np.packbits(where, bitorder="little"))
-        cells = cells.filter(pa.Array.from_buffers(pa.bool_(), len(where), [None, bits]))
+        cells = _filtered(cells, where)
     return np.array([cell or "" for cell in _strings(cells).to_pylist()], dtype=object)
 
 
@@ -95,6 +94,24 @@ def fields_within(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
     return fields | fields_within(fields) if fields else {}
 
 
+def vector_length(lists: pa.Array) -> int:
+    """0 unless they are equally long lists of numbers. Whole numbers are often IDs, so theirs must be declared so."""
+    if pa.types.is_fixed_size_list(lists.type):
+        return int(lists.type.list_size) if _is_number(lists.type.value_type) else 0
+    if not pa.types.is_floating(lists.type.value_type):
+        return 0
+    lengths = set(pc.list_value_length(lists).to_pylist()) - {None, 0}
+    return int(lengths.pop()) if len(lengths) == 1 else 0
+
+
+def parts_of_vectors(lists: pa.Array, length: int) -> list[pa.Array]:
+    """A column for each place. A list of another length has NaN in all of them."""
+    fits = _floats(pc.list_value_length(lists)) == length
+    parts = np.full((length, len(lists)), np.nan)
+    parts[:, fits] = _floats(_filtered(lists, fits).flatten()).reshape(-1, length).T
+    return [pa.Array.from_buffers(pa.float64(), len(part), [None, pa.py_buffer(part)]) for part in parts]
+
+
 def content_of(cells: pa.Array) -> list[memoryview]:
     """Buffers whose bytes, joined with those of the cells that follow, do not depend on where the array was cut."""
     if pa.types.is_timestamp(cells.type):
@@ -105,6 +122,11 @@ def content_of(cells: pa.Array) -> list[memoryview]:
     _, offsets, characters = strings.buffers()
     ends = np.frombuffer(offsets, np.int32)[strings.offset :][: len(strings) + 1]
     return [np.diff(ends).data, memoryview(characters or b"")[ends[0] : ends[-1]]]
+
+
+def _filtered(cells: pa.Array, where: Mask) -> pa.Array:
+    bits = pa.py_buffer(np.packbits(where, bitorder="little"))
+    return cells.filter(pa.Array.from_buffers(pa.bool_(), len(where), [None, bits]))
 
 
 def _floats(cells: pa.Array) -> Floats:

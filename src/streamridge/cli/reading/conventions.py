@@ -29,6 +29,7 @@ class Conventions:
     encoding: str | None = None
     time_format: str | None = None
     time_unit: str | None = None
+    vectors_as_text: bool = False  # not typed, but remembered by a state whose files were hashed that way
 
     def is_gap(self, cell: str | None) -> bool:
         """Whether this cell, in a column of numbers, says that there is no value."""

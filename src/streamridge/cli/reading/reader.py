@@ -117,6 +117,11 @@ class FileReader:
         as_text = {columns[name] for name in [*request.labels, *request.times, *request.verbatim]}
         numeric = {columns[name] for name in request.numbers}
         self.table.bare_numbers.update(column for column in numeric - as_text if self._marks.of(column) == POINT)
+        for vector, parts in self.table.vectors.items():
+            if 0 < (used := len(numeric.intersection(parts))) < len(parts):
+                self.notes.append(
+                    f"only {used:,} of the {len(parts):,} parts of {vector!r} in {self.table.name} are used"
+                )
         return self._read_blocks(Totals(self.table, self._label_columns(numeric), self._conventions))
 
     def _read_blocks(self, totals: Totals) -> Iterator[ParsedRows]:

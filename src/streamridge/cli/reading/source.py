@@ -66,7 +66,7 @@ def open_table(
         elif _starts_with(content, _PARQUET):
             from streamridge.cli.reading.parquet import open_parquet
 
-            table = open_parquet(name, seekable(), fingerprint)
+            table = open_parquet(name, seekable(), fingerprint, conventions)
         else:
             # JSON's rule holds for any Unicode text: it is UTF-8 unless a byte-order mark or zero bytes say otherwise.
             text = io.TextIOWrapper(content, conventions.encoding or json.detect_encoding(content.peek(4)[:4]))

@@ -53,6 +53,7 @@ class FileTable:
     blocks: Iterator[Block]
     unnamed: frozenset[str] = frozenset()  # columns that the header gives no name
     nested: tuple[str, ...] = ()  # fields within the columns, which are used only if they are named
+    vectors: dict[str, list[str]] = field(default_factory=dict)  # the columns that are the parts of each
     notes: tuple[str, ...] = ()
     header_advice: str | None = None  # for when a column is not found
     shape_advice: str | None = None  # for when the file may be no table in the way that it is read

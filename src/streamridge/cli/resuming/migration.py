@@ -39,6 +39,8 @@ class _Stamp:
 def migrate(ridge: Stream) -> None:
     _move_sources_to_metadata(ridge)
     files = {memo["digest"]: dict(memo) for memo in recall(ridge, "file")}
+    if recall(ridge, "stamp") or any("old_stamp" in memo for memo in files.values()):
+        remember_option(ridge, "vectors_as_text", True)  # or a Parquet file that has some would seem to be another
     for digest, memo in files.items():
         if stamp := memo.pop("old_stamp", None):  # where release 0.2.0 kept it
             remember(ridge, "stamp", digest, stamp)
