@@ -34,7 +34,7 @@ def files(sales):
         ("a.csv --folds 1", "an integer from 2"),
         ("a.csv --half-life 0d", "more than zero"),
         ("a.csv --window 10d --step 3", "both in rows or both in time"),
-        ("future.csv --time day --window 90d --step 10d", "far in the future"),
+        ("future.csv --time day --half-life 9d", "far in the future"),
         ("old.csv --time day --window 2d --step 1d", "mend it in the files"),
     ],
 )
@@ -87,7 +87,7 @@ def test_a_level_that_looks_like_an_argument_keeps_its_name(cli):
 
 
 def test_empty_bounds_are_explained(cli, files):
-    cli("fit a.csv --target y --features load --half-life 50 --out state")
+    cli("fit a.csv --target y --features load --l1 5 --out state")
     assert "no bounds" in cli("predict state b.csv --interval 0.9").err
 
 

@@ -129,6 +129,19 @@ def test_rolling_betas(cli, history):
         assert_written(betas[name], column)
 
 
+def test_rolling_statistics(cli, history):
+    cli(f"{RUN} --window 20 --step 1 --alpha 0 --min-rows 20 --coef --statistics --predictions out.csv")
+    design = sm.add_constant(history[["a", "b"]])
+    fits = RollingOLS(history.y, design, window=20).fit()
+    for column, name in {"intercept_std_error_y": "const", "std_error_y_a": "a", "std_error_y_b": "b"}.items():
+        assert_written(fits.bse[name].shift(), column)
+    assert_written(fits.rsquared.shift(), "r2_y")
+    assert_written(np.sqrt(fits.mse_resid).shift(), "residual_sd_y")
+    covariances = fits.cov_params().to_numpy().reshape(-1, 3, 3)
+    variances = np.einsum("ni,nij,nj->n", design[1:], covariances[:-1], design[1:])
+    assert_written(np.sqrt([np.nan, *variances]), "predict_sd_y")
+
+
 def test_categories_and_several_targets(cli, history):
     history.loc[:150, "shop"] = history.shop.replace("z", "x")
     history.loc[::7, "z"] = np.nan

@@ -109,6 +109,30 @@ def test_shared_slopes_in_every_subcommand(cli, visits):
     assert "the key has no model" in cli("predict s new.csv").err
 
 
+def test_shared_slopes_clustered_by_groups_of_keys(cli, visits):
+    table = visits.assign(town=visits.user // 3)
+    table.to_csv("all.csv", index=False)
+    result = cli.json("fit all.csv --target y --features a,b --alpha 0 --key user --shared --cluster town --folds 10")
+    within = table[[*FEATURES, "y"]] - table.groupby("user")[[*FEATURES, "y"]].transform("mean")
+    assert_clustered(result, within, table.town)
+
+
+def test_each_key_s_statistics(cli, visits):
+    result = cli.json(f"fit all.csv {FIT} --key user --statistics --out s")
+    assert len(result["keys"]) == 30
+    for entry in result["keys"]:
+        own, fit = visits[visits.user == entry["key"]], entry["targets"]["y"]
+        expected = sm.OLS(own.y, sm.add_constant(own[FEATURES])).fit()
+        assert [fit["intercept_std_error"], *fit["std_errors"].values()] == pytest.approx(list(expected.bse))
+        assert (fit["r2"], fit["residual_sd"] ** 2) == pytest.approx((expected.rsquared, expected.scale))
+    assert cli("show s --statistics").out.split()[-5:] == ["std", "error", *(f"{error:.6g}" for error in expected.bse)]
+    assert set(cli.json("show s")["keys"][0]["targets"]["y"]) == {"intercept", "coef"}
+
+    load("s").solve(statistics=True).save("table")
+    assert cli.json("show table")["keys"] == result["keys"]
+    assert cli("predict table all.csv --key user --interval 0.9").out == cli("predict s all.csv --interval 0.9").out
+
+
 def test_keys_borrow_and_an_unknown_key_gets_only_that(cli, visits):
     cli("fit early.csv --target y --exclude name --key user --borrow 20 --out s")
     assert "--borrow 20" in cli.error("fit late.parquet --resume --borrow 5 --out s")
@@ -118,6 +142,8 @@ def test_keys_borrow_and_an_unknown_key_gets_only_that(cli, visits):
     fits = (Ridge().fit(visits[FEATURES], visits.y, (visits.user == user) + 20 / 400) for user in new.user)
     expected = [fit.predict(new[FEATURES])[row] for row, fit in enumerate(fits)]
     assert predicted(cli("predict s new.csv")) == pytest.approx(expected)
+    bounds = pd.read_csv(io.StringIO(cli("predict s new.csv --interval 0.9").out))[["lower_y", "upper_y"]]
+    assert pytest.approx(np.array(load("s").predict_interval(new, 0.9, keys=new.user))) == bounds.to_numpy().T
     sql = cli("export s --sql duckdb --table fits.parquet").out
     tables = "events as (from 'new.csv'), coefficients as (from 'fits.parquet')"
     exported = duckdb.sql(f'with {tables} select prediction from ({sql}) order by "user"').fetchall()
@@ -141,7 +167,7 @@ def test_l1_is_saved_and_can_be_changed(cli, visits):
         ("--borrow 5", "give --key"),
         ("--key user --errors cluster", "add --shared"),
         ("--key user --borrow 5 --tune", "--folds 5"),
-        ("--key user --cluster name", "the keys are the clusters"),
+        ("--key user --cluster name", "give --folds K, or drop --cluster"),
         ("--key user --l1 1", "without --key"),
         ("--errors cluster --l1 1", "no standard errors"),
         ("--l1 1 --tune", "give --alpha"),

@@ -40,7 +40,9 @@ def test_a_folder_with_no_checkpoint_says_so(cli):
 
 def test_a_fitted_model_tells_its_clock_and_positions(cli):
     ridge = StreamingRidge(memory=Decay(timedelta(days=9)))
-    ridge.update([[1], [2], [4]], [2, 4, 9], time=pd.date_range("2025-05-01", periods=3), source="log", offsets=range(5, 8))
+    ridge.update(
+        [[1], [2], [4]], [2, 4, 9], time=pd.date_range("2025-05-01", periods=3), source="log", offsets=range(5, 8)
+    )
     ridge.solve().save("model")
     result = cli.json("show model")
     assert (result["clock"], result["positions"]) == ("2025-05-03T00:00:00+00:00", {"log": 8})

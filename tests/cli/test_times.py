@@ -91,6 +91,13 @@ def test_a_row_far_in_the_future_is_left_out(cli, sales):
     assert result["left_out"]["row_reasons"][0]["first"].startswith("a.csv line 302")
 
 
+def test_max_skew_says_how_far_in_the_future_a_row_may_lie(cli, sales):
+    now = pd.Timestamp.now("UTC").floor("s")
+    sales[:9].assign(when=[now] * 8 + [now + pd.Timedelta(days=9)]).to_csv("a.csv", index=False)
+    command = "fit a.csv --target y --time when --half-life 30d"
+    assert [cli.json(f"{command} {skew}")["learned"] for skew in ("", "--max-skew 10d")] == [8, 9]
+
+
 def test_rows_that_are_too_old_to_matter_are_reported(cli, sales):
     sales.assign(when=HOURS)[300:].to_csv("new.csv", index=False)
     sales.assign(when=HOURS)[:40].to_csv("old.csv", index=False)

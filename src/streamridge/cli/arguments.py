@@ -34,8 +34,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--terms declares all the features; drop --features, --exclude and --categorical")
     if "borrow" in options and options.borrow and not (options.key or options.resume):
         parser.error("--borrow lets each key borrow rows from the others; give --key NAMES")
-    if "cluster" in options and options.cluster and options.key:
-        parser.error("with --key, the keys are the clusters; drop --cluster, and give --shared --errors cluster")
+    if "cluster" in options and options.cluster and options.key and not (options.folds or options.resume):
+        parser.error("each key takes memory for every fold; give --folds K, or drop --cluster to cluster by the keys")
     if "predictions" in options and (options.keep or options.coef or options.statistics) and not options.predictions:
         parser.error("--keep, --coef and --statistics add columns to the predictions; give --predictions FILE")
     if "sql" in options and (options.json if options.sql else options.target):
@@ -200,6 +200,7 @@ def _add_solving(parser: argparse.ArgumentParser, *, tuning: bool) -> None:
         group.add_argument(
             "--errors", choices=["classical", "cluster"], help="cluster: assume only that folds or keys are independent"
         )
+        group.add_argument("--statistics", action="store_true", help="give each key's standard errors, R^2 and SD")
         choice.add_argument("--tune", action="store_true", help="choose alpha by its estimated prediction error")
         group.add_argument(
             "--alphas", type=values.penalties, help="the candidates, with commas (default: a grid for the data)"

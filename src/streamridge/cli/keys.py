@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamridge import KeyedModel
+from streamridge import KeyedModel, SharedModel
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.labels import OwnSpellings, meaning, spelling
 from streamridge.cli.reading.reader import ParsedRows, Request
@@ -51,6 +51,11 @@ def cells_of(key: Any) -> tuple[str, ...]:
 def have_fits(model: KeyedModel) -> Mask:
     """For each key, whether it has a fit for any target."""
     return np.asarray(np.isfinite(model.intercept.reshape(len(model.keys), len(model.targets))).any(axis=1))
+
+
+def has_key_statistics(model: KeyedModel) -> bool:
+    """Whether it was solved with `statistics=True`."""
+    return not isinstance(model, SharedModel) and hasattr(model, "std_errors")
 
 
 def check_key(is_keyed: bool, columns: Sequence[str], path: str) -> None:

@@ -2,15 +2,14 @@
 
 import argparse
 import json
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
-from streamridge import KeyedModel, KeyedRidge, NoDataError, SharedModel
+from streamridge import KeyedModel, NoDataError
 from streamridge.cli.errors import CommandError
 from streamridge.cli.inputs import Inputs
-from streamridge.cli.keys import KeyColumns, cells_of, check_key, have_fits
+from streamridge.cli.keys import KeyColumns, cells_of, check_key, has_key_statistics, have_fits
 from streamridge.cli.memos import Stream, restore_options
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.reading.cells import quoted
@@ -20,21 +19,20 @@ from streamridge.cli.selection import named_columns
 from streamridge.cli.solving import fitted, open_for_solving
 from streamridge.terms import Term, read_term, write_term
 
-_NO_BOUNDS = "some predictions have no bounds; those need classical errors, so enough rows and no --half-life or --l1"
+_NO_BOUNDS = "some predictions have no bounds; those need classical errors, so enough rows and no --l1"
 
 
 class FilePredictor:
     def __init__(self, options: argparse.Namespace, omissions: Omissions, level: float | None = None) -> None:
         """With a `level`, it also gives bounds. It adds to `options` what the state remembers about reading."""
         self._options, self._omissions, self._level = options, omissions, level
-        self._state = state = open_for_solving(options)
+        state = open_for_solving(options)
         self._model = model = fitted(state, options)
         if isinstance(state, Stream):
             restore_options(state, options)
         check_key(isinstance(model, KeyedModel), options.key, options.state)
-        has_own_fits = isinstance(state, KeyedRidge) and not state.borrow and not isinstance(model, SharedModel)
-        if level is not None and isinstance(model, KeyedModel) and not has_own_fits:
-            raise CommandError("--interval needs the state of keys that borrow nothing and share no slopes")
+        if level is not None and isinstance(model, KeyedModel) and not has_key_statistics(model):
+            raise CommandError("--interval needs a state or a table with statistics, of keys that share no slopes")
         self.targets = model.targets
         description = json.loads((model[_key_with_a_fit(model)] if isinstance(model, KeyedModel) else model).to_json())
         self._inputs = Inputs.of_terms(map(_term, description["terms"])).with_levels(description["levels"])
@@ -66,27 +64,25 @@ class FilePredictor:
                     "the key has no model", int(lacking.sum()), f"{table.place(line)}, {quoted(key)}"
                 )
         else:
-            bounds = () if self._level is None else self._model.predict_interval(columns, self._level)
-            results[usable] = np.column_stack([self._model.predict(columns), *bounds])
+            results[usable] = self._with_bounds(columns)
         if self._level is not None:
             self._note_lacking_bounds(results)
         return results
 
-    def _by_key(self, model: KeyedModel, columns: dict[str, Any], keys: Texts, width: int) -> Floats:
-        def some(rows: Any) -> dict[str, Any]:
-            return {name: values[rows] for name, values in columns.items()}
+    def _with_bounds(self, columns: dict[str, Any], **keys: Texts) -> Floats:
+        model: Any = self._model
+        bounds = () if self._level is None else model.predict_interval(columns, self._level, **keys)
+        return np.column_stack([model.predict(columns, **keys), *bounds])
 
-        results = np.full((len(keys), width), np.nan)
-        predictions, bounds = results[:, : len(self.targets)], results[:, len(self.targets) :]
+    def _by_key(self, model: KeyedModel, columns: dict[str, Any], keys: Texts, width: int) -> Floats:
         try:
-            predictions[:] = np.column_stack([model.predict(columns, keys=keys)])
+            return self._with_bounds(columns, keys=keys)
         except NoDataError:  # a table that Python saved may refuse the keys that it lacks
-            known = np.array([key in model for key in keys])
-            predictions[known] = np.column_stack([model.predict(some(known), keys=keys[known])])
-        if self._level is not None and isinstance(self._state, KeyedRidge):
-            for key, own in _rows_by_key(keys, np.isfinite(predictions).all(axis=1)).items():
-                bounds[own] = np.column_stack(self._state[key].solve().predict_interval(some(own), self._level))
-        return results
+            results, known = np.full((len(keys), width), np.nan), np.array([key in model for key in keys])
+            results[known] = self._with_bounds(
+                {name: cells[known] for name, cells in columns.items()}, keys=keys[known]
+            )
+            return results
 
     def _note_lacking_bounds(self, results: Floats) -> None:
         predicted, lower, _ = np.split(np.isfinite(results), 3, axis=1)
@@ -113,10 +109,3 @@ def _term(described: dict[str, Any]) -> Term:
     """An export has the terms even of a model that was given none. Its splines also have their polynomials."""
     parts = {"terms": [write_term(_term(part)) for part in described["terms"]]} if "terms" in described else {}
     return read_term({key: value for key, value in described.items() if key != "cubics"} | parts)
-
-
-def _rows_by_key(keys: Texts, chosen: Mask) -> dict[Any, list[int]]:
-    rows = defaultdict(list)
-    for row in np.flatnonzero(chosen).tolist():
-        rows[keys[row]].append(row)
-    return rows

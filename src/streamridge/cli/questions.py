@@ -18,6 +18,7 @@ class FitQuestion:
     l1: list[float]
     shared: bool
     features: list[str]
+    statistics: bool  # of each key's fit. Any other fit has them unasked
 
     @classmethod
     def of(cls, ridge: Stream, options: argparse.Namespace) -> Self:
@@ -29,7 +30,8 @@ class FitQuestion:
         tunes_l1 = bool(getattr(options, "l1s", None))
         shows_errors = "errors" in options and not (any(l1) or tunes_l1) and shared == isinstance(ridge, KeyedRidge)
         errors: Any = getattr(options, "errors", None) or (usual_errors if shows_errors else "classical")
-        question = cls(errors, l1, shared, _features(ridge, getattr(options, "only", [])))
+        statistics = getattr(options, "statistics", False) or getattr(options, "interval", None) is not None
+        question = cls(errors, l1, shared, _features(ridge, getattr(options, "only", [])), statistics)
         tunes = bool(getattr(options, "tune", None) or getattr(options, "plot", None))
         question._check(ridge, tunes=tunes, tunes_l1=tunes_l1)
         return question
@@ -42,7 +44,9 @@ class FitQuestion:
         if is_keyed and (has_l1 or self.features):
             raise CommandError("--l1 and a fit on fewer --features need a state without --key")
         if is_clustered and is_keyed and not self.shared:
-            raise CommandError("with --key, only shared slopes have standard errors; add --shared")
+            raise CommandError(
+                "with --key, only shared slopes have clustered errors; add --shared, or give --statistics"
+            )
         if is_clustered and not is_keyed and not ridge.options.folds:
             raise CommandError("the state keeps no clusters; fit the files with --cluster NAME or --errors cluster")
         if is_clustered and has_l1:

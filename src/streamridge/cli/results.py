@@ -1,19 +1,20 @@
 """Presenting a fitted model, as text or as JSON."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from streamridge import KeyedModel, RidgeModel, SharedModel
-from streamridge.cli.keys import cells_of
+from streamridge.cli.keys import cells_of, has_key_statistics
 from streamridge.cli.omissions import counted
 from streamridge.cli.reading.labels import spelling
 from streamridge.cli.states import Model
 
-_FIGURES_PER_TARGET = ("r2", "residual_sd", "effective_df")
-_UNSHARED_FIGURES = ("alpha", "l1", "intercept", "intercept_std_error")
+_STATISTICS = ("r2", "residual_sd", "effective_df", "std_errors")
+_BY_FEATURE = ("coef", "std_errors", "p_values")
 
 
 @dataclass(frozen=True)
@@ -50,18 +51,24 @@ class Result:
         return "\n".join(filter(None, [table, str(self.clusters or ""), self.unsolved, self.tuned_by]))
 
 
+def _fits(model: Model, names: Sequence[str], count: int) -> list[dict[str, dict[str, Any]]]:
+    """For each of `count` fits, these figures by target."""
+    features, targets = model.features, model.targets
+    fits: list[dict[str, dict[str, Any]]] = [{target: {} for target in targets} for _ in range(count)]
+    for name in names:
+        figures = np.reshape(getattr(model, name), (count, len(targets), -1)).tolist()
+        for fit, by_target in zip(fits, figures, strict=True):
+            for target, values in zip(targets, by_target, strict=True):
+                fit[target][name] = dict(zip(features, values, strict=True)) if name in _BY_FEATURE else values[0]
+    return fits
+
+
 def _figures(model: RidgeModel | SharedModel) -> dict[str, Any]:
-    names = _FIGURES_PER_TARGET + (_UNSHARED_FIGURES if isinstance(model, RidgeModel) else ())
-    figures: dict[str, Any] = {name: np.atleast_1d(getattr(model, name)) for name in names}
-    for name in ("coef", "std_errors", "p_values"):
-        figures[name] = [dict(zip(model.features, row, strict=True)) for row in np.atleast_2d(getattr(model, name))]
+    unshared = ("alpha", "l1", "intercept", "intercept_std_error") if isinstance(model, RidgeModel) else ()
     return {
         "n_rows": model.n_rows,
         "features": model.features,
-        "targets": {
-            target: {name: values[index] for name, values in figures.items()}
-            for index, target in enumerate(model.targets)
-        },
+        "targets": _fits(model, [*unshared, "coef", *_STATISTICS, "p_values"], count=1)[0],
         "errors": model.errors,
         "solver": model.report.solver,
         "rank": model.report.rank,
@@ -70,36 +77,26 @@ def _figures(model: RidgeModel | SharedModel) -> dict[str, Any]:
 
 
 def _keyed_figures(model: KeyedModel) -> dict[str, Any]:
-    shape = (len(model.keys), len(model.targets))
-    is_shared = isinstance(model, SharedModel)
-    intercepts = np.reshape(model.intercept, shape).tolist()
-    coefs = [] if is_shared else np.reshape(model.coef, (*shape, -1)).tolist()
-
-    def by_target(number: int) -> dict[str, Any]:
-        if is_shared:
-            pairs = zip(model.targets, intercepts[number], strict=True)
-            return {target: {"intercept": intercept} for target, intercept in pairs}
-        fits = zip(model.targets, intercepts[number], coefs[number], strict=True)
-        return {
-            target: {"intercept": intercept, "coef": dict(zip(model.features, coef, strict=True))}
-            for target, intercept, coef in fits
-        }
-
-    return {
-        "features": model.features,
-        "keys": [{"key": key, "targets": by_target(number)} for number, key in enumerate(model.keys)],
-    }
+    names = ["intercept"] if isinstance(model, SharedModel) else ["intercept", "coef"]
+    if has_key_statistics(model):
+        names += ["intercept_std_error", *_STATISTICS]
+    fits = zip(model.keys, _fits(model, names, len(model.keys)), strict=True)
+    return {"features": model.features, "keys": [{"key": key, "targets": fit} for key, fit in fits]}
 
 
 def _keyed_table(model: KeyedModel, most_keys: int | None) -> str:
-    figures = _keyed_figures(model)
-    rows = [
-        [", ".join(cells_of(entry["key"])), target, fit["intercept"], *fit["coef"].values()]
-        for entry in figures["keys"][:most_keys]
-        for target, fit in entry["targets"].items()
-    ]
-    table = aligned(["key", "target", "intercept", *figures["features"]], rows)
-    unshown = len(figures["keys"][most_keys:]) if most_keys else 0
+    """With statistics, each row of coefficients has its standard errors below it."""
+    entries, has_statistics = _keyed_figures(model)["keys"], has_key_statistics(model)
+    rows = []
+    for entry in entries[:most_keys]:
+        for target, fit in entry["targets"].items():
+            rows.append([", ".join(cells_of(entry["key"])), target, fit["intercept"], *fit["coef"].values()])
+            if has_statistics:
+                rows[-1] += [fit["r2"], fit["residual_sd"]]
+                rows.append(["", "  std error", fit["intercept_std_error"], *fit["std_errors"].values(), "", ""])
+    titles = ["R^2", "residual SD"] if has_statistics else []
+    table = aligned(["key", "target", "intercept", *model.features, *titles], rows)
+    unshown = len(entries[most_keys:]) if most_keys else 0
     return f"{table}\nand {counted(unshown, 'more key')}, which `streamridge show` lists" if unshown else table
 
 
@@ -114,7 +111,7 @@ def aligned(header: list[str], rows: list[list[Any]]) -> str:
     lines = [list(map(shown, row)) for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     formats = [f"{'<' if isinstance(cell, str) else '>'}{width}" for cell, width in zip(rows[0], widths, strict=True)]
-    return "\n".join("  ".join(map(format, line, formats)) for line in lines)
+    return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
 
 
 def plain(values: Any) -> Any:

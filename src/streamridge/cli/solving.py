@@ -23,6 +23,8 @@ from streamridge.support.files import replacing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_OPTIONS_THAT_SOLVE = ("tune", "plot", "errors", "l1", "shared", "only", "statistics")
+
 
 def solving_changes(options: argparse.Namespace) -> dict[str, Any]:
     """--alpha and --solver, where given, as arguments of StreamingRidge."""
@@ -73,7 +75,7 @@ def _extent(candidates: Floats) -> str:
 
 def _result(ridge: Stream, question: FitQuestion) -> Result:
     if isinstance(ridge, KeyedRidge) and not question.shared:
-        return _result_by_key(ridge)
+        return _result_by_key(ridge, question)
     model = question.answer(ridge)
     columns = recall(ridge, "cluster") if question.errors == "cluster" else []
     return Result(model, clusters=ClusterColumn(columns[0], ridge.options.folds) if columns else None)
@@ -90,9 +92,9 @@ def _sparing_other_keys(ridge: Stream) -> Iterator[None]:
         ridge.configure(on_invalid=on_invalid)
 
 
-def _result_by_key(ridge: KeyedRidge) -> Result:
+def _result_by_key(ridge: KeyedRidge, question: FitQuestion) -> Result:
     with _sparing_other_keys(ridge):
-        model = ridge.solve()
+        model = ridge.solve(statistics=question.statistics)
     if not model.keys:
         raise NoDataError("no data: no key has rows")
     unsolved = list(compress(model.keys, ~have_fits(model)))
@@ -113,7 +115,7 @@ def open_for_solving(options: argparse.Namespace) -> Stream | Model:
     state, changes = open_state(options.state), solving_changes(options)
     if isinstance(state, Stream):
         state.configure(**changes)
-    elif changes or any(getattr(options, name, None) for name in ("tune", "plot", "errors", "l1", "shared", "only")):
+    elif changes or any(getattr(options, name, None) for name in _OPTIONS_THAT_SOLVE):
         raise CommandError(f"{options.state} is a fitted model, which cannot be solved again; give the stream's state")
     return state
 

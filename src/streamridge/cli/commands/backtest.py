@@ -67,5 +67,4 @@ def _as_text(candidates: list[dict[str, Any]], winner: dict[str, Any]) -> str:
         is_best = candidate is winner and len(candidates) > 1
         return [", ".join(spans) or "all rows", alphas, candidate["rmse"], "best" * is_best]
 
-    table = aligned(["memory", "alpha", "RMSE", ""], list(map(row, candidates)))
-    return "\n".join(map(str.rstrip, table.splitlines()))
+    return aligned(["memory", "alpha", "RMSE", ""], list(map(row, candidates)))
