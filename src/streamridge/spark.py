@@ -1,9 +1,13 @@
 """Learn from Spark frames and streams, and predict in them. Needs the `spark` extra."""
 
+import math
 import os
 import pickle
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
@@ -11,11 +15,11 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError  # type: ignore[import-untyped]
-from pyspark import TaskContext
+from pyspark import StorageLevel, TaskContext
 from pyspark.errors import PythonException
 from pyspark.sql import DataFrame
-from pyspark.sql.functions import array
-from pyspark.sql.types import ArrayType, DoubleType, StructField, StructType
+from pyspark.sql.functions import array, arrow_udf, struct
+from pyspark.sql.types import ArrayType, DoubleType
 
 from streamridge import (
     CheckpointError,
@@ -29,9 +33,9 @@ from streamridge import (
 )
 from streamridge.distributed.partitioned import (
     Model,
-    check_columns,
     check_keys,
     check_mergeable,
+    columns_holding,
     feature_columns,
     merged,
     row_arguments,
@@ -42,8 +46,10 @@ from streamridge.distributed.partitioned import (
 __all__ = ["Sink", "fit", "predict"]
 
 FAN_IN = 32  # each level of the tree is a shuffle, which costs more than many merges
+MOST_BYTES_MERGED_AT_ONCE = 128 << 20  # by default a driver takes 1 GB of results, and has no more heap than that
 SOURCE_PREFIX = "spark/"
 INPUT_ERROR_IN_TRACEBACK = re.compile(r"InputError: (in one of the partitions, .*)")
+MONTHS_IN_TYPE = re.compile(r"\binterval (year|month)\b")
 
 Names = str | Sequence[str]
 
@@ -108,12 +114,14 @@ def fit(
     """
     arguments = row_arguments(ridge, y, weights=weights, time=time, fold=fold, keys=keys)
     _check_frame(frame, arguments)
+    _check_classic(frame)
     if frame.isStreaming:
         raise InputError("the frame is a stream; expected one at rest, so use writeStream.foreachBatch(Sink(...))")
     check_mergeable(ridge)
     template = template_for_tasks(ridge)
     named: list[str] = [column for value in arguments.values() for column in _as_list(value)]
     features: list[str] = feature_columns(ridge, frame.columns, named)
+    _check_readable(frame, [*features, *named])
     packing = _Packing.of(frame, [*features, *named])
     task = partial(_summarise_partition, template, packing, {"X": features} | arguments, ridge.n_rows)
     try:
@@ -133,6 +141,23 @@ def _check_frame(frame: DataFrame, arguments: dict[str, Any]) -> None:
     for name, value in arguments.items():
         if not all(isinstance(column, str) and column in frame.columns for column in _as_list(value)):
             raise InputError(f"{name} is {value!r:.100}; expected the name of one of the columns {frame.columns}")
+
+
+def _check_classic(frame: DataFrame) -> None:
+    if not hasattr(frame.sparkSession, "sparkContext"):
+        raise InputError(
+            "the frame belongs to a Spark Connect session, which has no RDDs to merge summaries in; expected a classic "
+            "session. Run the job with spark-submit, or without spark.remote"
+        )
+
+
+def _check_readable(frame: DataFrame, needed: list[str]) -> None:
+    counts, kinds = Counter(frame.columns), dict(frame.dtypes)
+    for name in needed:
+        if counts[name] > 1:
+            raise InputError(f"the frame has {counts[name]} columns called {name!r}; expected one, so drop or rename")
+        if MONTHS_IN_TYPE.search(kind := kinds[name]):
+            raise InputError(f"column {name!r} is {kind}, which Python cannot read; cast it to a number, or drop it")
 
 
 def _as_list(names: Names) -> list[str]:
@@ -168,11 +193,22 @@ def _dealt_into_folds(updates: Iterable[dict[str, Any]], first: int) -> Iterator
 
 
 def _merge_in_a_tree(template: Model, pickled: DataFrame) -> Model:
+    """Keys and levels make a summary's size unknown beforehand, so each level of the tree is kept and measured."""
     level: Any = pickled.rdd
-    while (width := level.getNumPartitions()) > FAN_IN:
-        groups = level.groupBy(lambda node: node.place // FAN_IN, -(-width // FAN_IN), partitionFunc=int)
-        level = groups.map(lambda group: _Node(group[0], pickle.dumps(_merge_nodes(template, group[1]))))
-    return _merge_nodes(template, level.collect())
+    with ExitStack() as cleanup:
+        while True:
+            cleanup.callback(level.persist(StorageLevel.DISK_ONLY).unpersist)
+            largest = level.map(lambda node: len(node.summary)).fold(1, max)
+            fan_in = min(max(MOST_BYTES_MERGED_AT_ONCE // largest, 1), FAN_IN)
+            if level.getNumPartitions() <= fan_in:
+                return _merge_nodes(template, level.collect())
+            level = _next_level(template, level, max(fan_in, 2))
+
+
+def _next_level(template: Model, level: Any, fan_in: int) -> Any:
+    width = math.ceil(level.getNumPartitions() / fan_in)
+    groups = level.groupBy(lambda node: node.place // fan_in, width, partitionFunc=int)
+    return groups.map(lambda group: _Node(group[0], pickle.dumps(_merge_nodes(template, group[1]))))
 
 
 def _merge_nodes(template: Model, nodes: Iterable[_Node]) -> Model:
@@ -202,10 +238,11 @@ class Sink(Generic[Model]):
     ) -> None:
         self._arguments = row_arguments(ridge, y, weights=weights, time=time, fold=fold, keys=keys)
         check_mergeable(ridge)
-        self._start: Model = ridge.blank().merge(ridge)
+        self._start: Model = deepcopy(ridge)
         self._path = Path(path).absolute()
 
     def __call__(self, batch: DataFrame, batch_id: int) -> None:
+        _check_classic(batch)
         # A query keeps its id, and its numbering of batches, for as long as it keeps its checkpointLocation.
         query_id = batch.sparkSession.sparkContext.getLocalProperty("sql.streaming.queryId")
         ridge, source = self.latest(), f"{SOURCE_PREFIX}{query_id}"
@@ -263,22 +300,30 @@ def predict(
     if column.casefold() in map(str.casefold, frame.columns):
         raise InputError(f"the frame already has a column {column!r}; expected another name as column=")
     snapshot = pickle.dumps(model.solve() if isinstance(model, StreamingRidge) else model)
-    check_columns(model.columns, frame.columns)
+    # Only these go to Python, which cannot read all of Spark's types.
+    needed = list(dict.fromkeys([*columns_holding(model.columns, frame.columns), *_as_list(keys or [])]))
+    _check_readable(frame, needed)
+
+    def predict_batches(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        return _predict_partition(snapshot, needed, keys, batches)
+
     kind = DoubleType() if len(model.targets) == 1 else ArrayType(DoubleType())
+    # Or else Spark may run it on rows that an earlier filter leaves out.
+    predictor = arrow_udf(predict_batches, kind).asNondeterministic()  # type: ignore[call-overload]
     numbered = _numbered(frame)
-    task = partial(_predict_partition, snapshot, frame.columns, keys)
-    predicted = numbered.mapInArrow(task, StructType([*numbered.schema, StructField("prediction", kind)]))
-    return predicted.toDF(*frame.columns, column)
+    places = {name: place for place, name in enumerate(frame.columns)}
+    rows = struct(*(numbered[places[name]] for name in needed))
+    return numbered.select("*", predictor(rows)).toDF(*frame.columns, column)
 
 
 def _predict_partition(
-    snapshot: bytes, names: list[str], keys: Names | None, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
+    snapshot: bytes, names: list[str], keys: Names | None, batches: Iterable[pa.StructArray]
+) -> Iterator[pa.Array]:
     model = pickle.loads(snapshot)
     for batch in batches:
-        table = pa.table(batch.columns, names)
+        table = pa.table(batch.flatten(), names)
         predictions = model.predict(table) if keys is None else model.predict(table, keys=_selected(table, keys))
         values, n_targets = pa.array(predictions.ravel(), from_pandas=True), len(model.targets)
         if n_targets > 1:
             values = pa.FixedSizeListArray.from_arrays(values, n_targets).cast(pa.list_(pa.float64()))
-        yield batch.append_column("prediction", values)
+        yield values

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyspark import RDD
 from pyspark.errors import StreamingQueryException
 
 from benchmarks.workloads.spark import session
@@ -65,15 +66,15 @@ def test_keys_and_several_targets_are_fitted_and_predicted(frame_of):
     assert predict(keyed.solve(), frame_of(rows[:1]), keys="shop").first().prediction == pytest.approx(found[0].guess)
 
 
-def test_a_partition_is_predicted_by_a_key_of_several_columns():
+def test_a_partition_is_predicted_by_a_key_of_several_columns(frame_of):
     rows, keys = ROWS.assign(shop=np.arange(300) % 2, till=np.arange(300) % 3), ["shop", "till"]
     keyed = KeyedRidge(StreamingRidge())
     keyed.update(rows[list("abc")], Y, keys=rows[keys])
 
-    (batch,) = extra._predict_partition(pickle.dumps(keyed), list(rows), keys, pa.table(rows).to_batches())
+    found = predict(keyed, frame_of(rows.assign(row=range(300))), keys=keys).orderBy("row").collect()
 
     coef, intercept = batch_fit(X[::6], Y[::6])
-    np.testing.assert_allclose(batch["prediction"][::6], X[::6] @ coef + intercept)
+    np.testing.assert_allclose([row.prediction for row in found[::6]], X[::6] @ coef + intercept)
 
 
 def test_decay_in_event_time_adds_to_the_rows_that_the_model_has(frame_of):
@@ -123,6 +124,53 @@ def test_any_names_and_types_of_numbers(frame_of, kind):
     assert ridge.columns == tuple(rows.columns[:3])
     assert_fit(ridge.solve(), (coef, intercept))
     assert predict(ridge, frame_of(rows[:1])).first().prediction == pytest.approx(rows.iloc[0, :3] @ coef + intercept)
+
+
+def test_the_driver_is_sent_no_more_than_it_takes(frame_of, monkeypatch):
+    rows = ROWS.assign(shop=np.arange(300) % 20)
+    whole, collected = KeyedRidge(StreamingRidge()), []
+    whole.update(rows[list("abc")], rows.minutes, keys=rows.shop)
+    limit = 5 * len(whole.to_bytes()) // 2
+
+    def collect(rdd, collect=RDD.collect):
+        results = collect(rdd)
+        collected.append(len(pickle.dumps(results)))
+        return results
+
+    monkeypatch.setattr(RDD, "collect", collect)
+    monkeypatch.setattr(extra, "FAN_IN", 32)
+    monkeypatch.setattr(extra, "MOST_BYTES_MERGED_AT_ONCE", limit)
+    keyed = fit(KeyedRidge(StreamingRidge()), frame_of(rows).repartition(5), "minutes", keys="shop")
+
+    assert limit / 3 < max(collected) <= limit
+    assert_fit(keyed[3].solve(), batch_fit(X[3::20], Y[3::20]))
+
+
+def test_columns_that_python_cannot_read_are_carried_along(frame_of):
+    others = ["INTERVAL '1-2' YEAR TO MONTH as term", "array(INTERVAL '3' MONTH) as terms", "1 as twice", "2 as twice"]
+    frame = frame_of(ROWS.assign(b=ROWS.b.mask(ROWS.index > 0))).selectExpr("*", *others).dropna(subset="b")
+    ridge = StreamingRidge()
+    ridge.update(ROWS[list("abc")], Y)
+
+    predicted = predict(ridge, frame)
+
+    coef, intercept = batch_fit(X, Y)
+    assert predicted.dtypes == [*frame.dtypes, ("prediction", "double")]
+    [row] = predicted.where("prediction != 0").selectExpr("cast(term as int)", "prediction").collect()
+    assert tuple(row) == (14, pytest.approx(X[0] @ coef + intercept))
+    with pytest.raises(InputError, match="column 'term' is interval year to month"):
+        fit(StreamingRidge(), frame, "minutes")
+    with pytest.raises(InputError, match="2 columns called 'twice'"):
+        fit(StreamingRidge(), frame.drop("term", "terms"), "minutes")
+
+
+def test_spark_connect_is_refused_in_plain_words(frame_of, monkeypatch, tmp_path):
+    frame = frame_of(ROWS)
+    monkeypatch.delattr(type(frame.sparkSession), "sparkContext")  # as a Connect session has none
+    with pytest.raises(InputError, match=r"Spark Connect.*classic session"):
+        fit(StreamingRidge(), frame, "minutes")
+    with pytest.raises(InputError, match=r"Spark Connect.*classic session"):
+        Sink(StreamingRidge(), "minutes", path=tmp_path / "model.ridge")(frame, 0)
 
 
 def test_no_rows_change_nothing(frame_of):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
+from itertools import accumulate
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -37,23 +38,22 @@ def term_columns(ridge: Stream) -> list[str]:
     return list(dict.fromkeys(factor.name for term in ridge.options.terms for factor in term.factors))
 
 
-def _holds(column: object, name: str) -> bool:
-    """Whether a name stands for this column, or for a field nested in it."""
-    return name == str(column) or name.startswith(f"{column}.")
-
-
 def feature_columns(ridge: Model, columns: Collection[Any], named: Collection[Any]) -> list[Any]:
     """Which of a frame's columns are X: those that the terms read or, without terms, those that no argument names."""
     if names := term_columns(ridge):
-        check_columns(names, columns)
-        return [column for column in columns if any(_holds(column, name) for name in names)]
+        return columns_holding(names, columns)
     return [column for column in columns if column not in named]
 
 
-def check_columns(names: Iterable[str], columns: Collection[Any]) -> None:
+def columns_holding(names: Collection[str], columns: Collection[Any]) -> list[Any]:
+    """Those of a frame's columns that these names stand for, or that have a nested field which they do."""
+    present, wanted = set(map(str, columns)), set[str]()
     for name in names:
-        if not any(_holds(column, name) for column in columns):
+        paths = set(accumulate(name.split("."), "{}.{}".format))
+        if paths.isdisjoint(present):
             raise InputError(f"the frame lacks {name!r}; it has {list(columns)!r:.200}, so add or rename")
+        wanted |= paths
+    return [column for column in columns if str(column) in wanted]
 
 
 def blank_for_partition(ridge: AnyStream) -> AnyStream:

@@ -170,6 +170,6 @@ def _have_same_rows(template: Stream, planted: Stream) -> bool:
     except StreamridgeError:
         return False
     with suppress(StreamridgeError):  # with no fit to compare, the count must do
-        coefs = [model.solve(alpha=1.0).coef for model in (ours, theirs)]
-        return coefs[0].shape == coefs[1].shape and np.allclose(*coefs, equal_nan=True)
+        our_coef, their_coef = ours.solve(alpha=1.0).coef, theirs.solve(alpha=1.0).coef
+        return our_coef.shape == their_coef.shape and np.allclose(our_coef, their_coef, equal_nan=True)
     return True

@@ -74,8 +74,9 @@ class PartitionProgress(NamedTuple):
         landmark = Landmark(**notes["landmark"]) if notes.get("landmark") else None
         if landmark and "roles" not in notes:  # 0.2.0 took its checksums after the decoder had run
             landmark = landmark._replace(checksum=None)
-        counts = {"passed_over": state.n_refused} | {name: notes[name] for name in COUNTS if name in notes}
-        return cls(checkpoint.position, rows_offered_to(state), checkpoint.learned_at, landmark)._replace(**counts)
+        counts: dict[str, Any] = {"passed_over": state.n_refused}  # 0.1.0 kept no notes
+        counts |= {name: notes[name] for name in COUNTS if name in notes}
+        return cls(checkpoint.position, rows_offered_to(state), checkpoint.learned_at, landmark, **counts)
 
     def notes(self) -> dict[str, Any]:
         """What `resumed` needs, as JSON values."""

@@ -108,9 +108,11 @@ class Runner(Generic[Model]):
 
         Any thread may call this at any time.
         """
-        home = current_home(self._directory)
+        home: Path = current_home(self._directory)
         owned = self._owned.copy().values()
-        live = {each.tenure.folder: each.state for each in owned if each.tenure.folder.parent == home}
+        live: dict[Path, Stream] = {
+            each.tenure.folder: each.state for each in owned if each.tenure.folder.parent == home
+        }
         states = with_seed([*live.values(), *load_partitions(home, except_for=live)], self._directory)
         return cast(Model, merge_partitions(states, self._job.shape))
 
