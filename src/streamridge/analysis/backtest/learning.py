@@ -4,9 +4,12 @@ import numpy as np
 
 from streamridge.analysis.backtest.examples import Examples
 from streamridge.analysis.backtest.kernels.ordering import UNLABELLED, count_runs
+from streamridge.kernels.admitting.admit import admit
+from streamridge.kernels.admitting.block import ACCEPTED, BY_ROW_NUMBER
 from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Integers
-from streamridge.store.admission import learn_judged
+from streamridge.store.admission import NO_INTEGERS, learn_judged
+from streamridge.store.positions import NO_SOURCE
 from streamridge.store.state import State
 
 
@@ -28,7 +31,18 @@ def take_in(state: State, examples: Examples, rows: Integers) -> None:
 
 
 def learn(state: State, examples: Examples, rows: Integers) -> None:
-    """Learn some labelled rows, in this order, as `update` would."""
-    if len(rows):
-        batch = examples.taken(rows).batch(None, state.ledger.timed)
-        state.atomically(learn_judged, state, batch, has_gaps(examples, rows))
+    """Learn some labelled rows, in this order. As in an update, few wait on the stage and many are summed at once."""
+    stage, lacks_some = state.feeder.stage, has_gaps(examples, rows)
+    if lacks_some or stage.count + len(rows) * stage.copies > stage.capacity:
+        state.atomically(learn_judged, state, examples.taken(rows).batch(None, state.ledger.timed), lacks_some)
+    elif len(rows):
+        block, first, store = stage.block, stage.count, state.store
+        new = slice(first, first + len(rows))
+        block.values[new] = 0
+        block.values[new, store.features] = examples.features[rows]
+        block.values[new, block.first_target : block.first_target + block.targets] = examples.targets[rows]
+        block.weights[new] = 1.0 if examples.weights is None else examples.weights[rows]
+        block.positions[new] = 0.0 if examples.times is None else examples.times[rows]
+        block.keys[new] = 0 if examples.keys is None else examples.keys[rows]
+        block.folds[new], block.verdicts[new] = BY_ROW_NUMBER, ACCEPTED
+        admit(state.ledger.books, store.cohort_of, block, first, len(rows), NO_SOURCE, NO_INTEGERS, np.inf, True)

@@ -88,6 +88,7 @@ class Progress:
         state = self.states[memory].copy()
         if self.kept is not None:
             take_in(state, self.kept, np.flatnonzero(are_new_to(state, self.kept.kinds)))
+            state.flush()
         if state.keys is not None:
             rows = state.ledger.accounts["rows"]
             state.change(state.drop_keys, {label for label, number in state.keys.numbers.items() if rows[number] == 0})

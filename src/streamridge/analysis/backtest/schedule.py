@@ -67,7 +67,7 @@ class Schedule(NamedTuple):
         """Up to this many rows of each group."""
         stops = self.released_bounds[1:]
         counts = np.minimum(count, np.diff(self.released_bounds))
-        return self.released[np.arange(counts.sum()) + np.repeat(stops - np.cumsum(counts), counts)]
+        return self.released.take(np.arange(counts.sum()) + np.repeat(stops - np.cumsum(counts), counts))
 
 
 class OutOfOrder(Exception):

@@ -66,6 +66,7 @@ def follow(state: State, alphas: Sequence[Alpha], examples: Examples, plan: Sche
         state.atomically(_replace_records, state, plan.keys, ends)
     else:
         take_in(state, examples, plan.released)
+        state.flush()
 
 
 def _answer_side_by_side(
