@@ -15,17 +15,31 @@ COMPARE = PYTHONPATH=asv_benchmarks $(BIN)/python -m compare $(ARGS)
 
 NEEDS_demo = --editable .
 NEEDS_test = --editable . --requirement pyproject.toml --all-extras --group test
+NEEDS_test-core = --editable . --group core-test
+NEEDS_ci = $(NEEDS_test) --group ci
 NEEDS_lint = $(NEEDS_test) --group lint
 NEEDS_compare = --editable ".[cli,kafka,plot,river,sklearn,spark]" --group compare
 NEEDS_bench = --group bench
 
-.PHONY: demo test lint compare compare-avx2 bench bench-against
+.PHONY: demo test test-core ci-packages lint compare compare-avx2 bench bench-against
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m streamridge.demo
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+# For trying another Python, which compiles every kernel anew and may lack builds of the other libraries.
+# These are the tests of fits, of threads, and of the kernels that read Python's own structs.
+CORE_TESTS = $(addprefix tests/core/test_,arguments.py fit.py merge_laws.py separate_models.py embedding.py) \
+	tests/inputs/test_abi.py -k "not warmup and not nothing_is_writable"
+
+test-core: $(VENV)/.has-test-core
+	$(BIN)/python -m pytest $(CORE_TESTS) $(ARGS)
+
+# Large libraries, whose tests skip without them. PyTorch comes by pip, which can be pointed at its CPU build.
+ci-packages: $(VENV)/.has-ci
+	$(BIN)/python -m pip install --quiet torch==2.13.0
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check

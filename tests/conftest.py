@@ -8,10 +8,27 @@ import pytest
 pytest.register_assert_rewrite("streams.agreement", "streams.game")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "public_data: needs the data sets beside the checkout")
+
+
+def pytest_itemcollected(item):
+    if "shared_data" in getattr(item, "fixturenames", ()) or "NIST" in item.name:  # benchmarks ask for it as they run
+        item.add_marker("public_data")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
+    return _without_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _without_skip((yield))
+
+
+def _without_skip(report):
     """Where everything that the tests need was installed, a skip means that a check has silently stopped running."""
-    report = yield
     if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("STREAMRIDGE_FAIL_SKIPS"):
         report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr[-1]}"
     return report
