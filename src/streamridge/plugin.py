@@ -68,7 +68,7 @@ class Factor(NamedTuple):
             raise ValueError(f"the right-hand sides have {p} rows; expected one per feature")
         rows = np.zeros((k, len(self.padded_lower)))
         rows[:, :p] = rhs.T
-        solve_rows(self.padded_lower, p, rows, self.threads)
+        solve_rows(self.padded_lower, rows, self.threads)
         return rows[:, :p].T
 
 

@@ -66,11 +66,6 @@ class Fit:
     def l1(self) -> Sequence[float]:
         return self.corner.l1 if self.corner else [0.0] * len(self.alpha)
 
-    @property
-    def counted_rows(self) -> float:
-        """Weights are taken as inverse variances, but decay only says what matters most, and so leaves fewer rows."""
-        return self.moments.effective_rows if self.objective.decays else self.moments.rows
-
     def groups(self) -> Iterator[tuple[Integers, System, float]]:
         """Targets that share their equations, with their alpha and the system in their free coefficients."""
         if self.corner:

@@ -23,7 +23,7 @@ def probes(p: int) -> Floats:
 
 
 class Inverse(NamedTuple):
-    """A lower triangle L, perhaps padded, with L' L = gram + alpha * diag(penalty) + ties' ties."""
+    """A lower triangle L, padded as in `triangles`, with L' L = gram + alpha * diag(penalty) + ties' ties."""
 
     factor: Floats
     ties: Floats
@@ -47,7 +47,8 @@ def by_cholesky(system: System, alpha: float) -> Inverse | None:
 def by_square_root(system: System, alpha: float) -> Inverse:
     ties = system.ties(alpha).copy()
     augmented = np.vstack([system.root().matrix, np.diag(np.sqrt(alpha * system.penalty)), ties])
-    factor = np.flip(np.linalg.qr(augmented[:, ::-1], mode="r")).copy()  # reversed, an upper triangle is a lower one
+    factor, p = np.eye(padded(system.p)), system.p
+    factor[:p, :p] = np.flip(np.linalg.qr(augmented[:, ::-1], mode="r"))  # reversed, an upper triangle is a lower one
     return Inverse(factor, ties, _gains(system, alpha, factor)[0])
 
 

@@ -19,9 +19,12 @@ from streamridge.kernels.solving.kept import (
     PULL,
     SCALES,
     SQUARED_ERRORS,
+    STEP,
+    SUMS,
     TALLY,
     VECTORS,
     Kept,
+    probe_inverse,
 )
 from streamridge.kernels.solving.refine_many import refine_targets
 from streamridge.kernels.solving.verdict import SQUARED_ERROR
@@ -39,7 +42,7 @@ def new_room(store: Store, objective: Objective, alpha: float) -> Kept:
     """For as many of the store's keys as fit. Its pages cost nothing until they are written."""
     p, k = store.p, store.k
     shape = shape_of(p, k)._replace(width=0)
-    lengths = [(record_size(shape),), (padded(p), row_length(p)), (VECTORS, shape.span), (k, 2, padded(p)), (k, 3)]
+    lengths = [(record_size(shape),), (padded(p), row_length(p)), (VECTORS, shape.span), (k, 2, padded(p)), (k, SUMS)]
     bytes_each = TALLY.itemsize + 8 * sum(map(math.prod, lengths))
     places = max(1, min(len(store.ledger.accounts), MOST_BYTES // bytes_each))
     tallies = np.zeros(places, TALLY)
@@ -67,8 +70,9 @@ def start(kept: Kept, key: int, account: np.void, moments: Moments | None, coef:
     """Give a key a factor, from its moments and their coefficients, (k, p). Without them it counts as a failed try."""
     place, p, alpha = key % len(kept.tallies), kept.shape.p, kept.alpha
     tally = kept.tallies[place]
-    tally["inverse"] = tally["terms"] = np.nan  # which keeps it from answering until it is whole
-    tally["key"], tally["fade"], tally["rows"], tally["events"], tally["steps"] = key, 1.0, 0, 0, 0
+    tally["frobenius"] = tally["terms"] = np.nan  # which keeps it from answering until it is whole
+    tally["rows"] = tally["events"] = tally["steps"] = 0
+    tally["key"], tally["fade"], tally["growth"] = key, 1.0, 1.0
     tally["version"] = tally["settled_at"] = tally["asked_at"] = account["version"]
     if moments is None or (factor := (system := System(moments, kept.objective)).cholesky(alpha)) is None:
         return
@@ -80,19 +84,21 @@ def start(kept: Kept, key: int, account: np.void, moments: Moments | None, coef:
     diagonal = system.moments.squares[:p] * varies + penalty
     scales = np.maximum(diagonal, SMALLEST_SQUARES) ** -0.5
     held, vectors = penalty * scales**2, kept.vectors[place]
+    kept.vectors[place], kept.targets[place], kept.sums[place] = 0, 0, 0
     vectors[SCALES, :p], vectors[HELD, :p], vectors[PENALTY, :p] = scales, held, held
-    rescaling = scales / np.where(varies, system.scales, scales)
-    np.multiply(factor.padded_lower[:p, :p], rescaling, out=kept.factors[place, :p, :p])
+    rescaling = np.ones(factor.padded_lower.shape[1])
+    np.divide(scales, system.scales, out=rescaling[:p], where=varies)
+    np.multiply(factor.padded_lower, rescaling, out=kept.factors[place])
     kept.targets[place, :, COEF, :p] = scaled = coef / scales
-    kept.targets[place, :, PULL, :p], kept.sums[place] = held * scaled, 0
+    kept.targets[place, :, PULL, :p] = held * scaled
 
-    own = Factor(kept.factors[place], kept.objective.threads)
     if with_sd:
+        own = Factor(kept.factors[place], kept.objective.threads)
         kept.sums[place, :, SQUARED_ERRORS] = _squared_errors(system, alpha, coef)
         shrinking = own.solve(np.diag(held)) if held.any() else np.zeros((1, 1))
         tally["shrinkage"], tally["shrinkage_squared"] = shrinking.trace(), np.einsum("ij,ji", shrinking, shrinking)
         tally["terms"] = kept.objective.fit_intercept + np.count_nonzero(diagonal)
-    tally["inverse"] = math.sqrt(np.square(own.solve(probes(p).T)).sum() / len(probes(p)))
+    tally["inverse"], tally["frobenius"] = probe_inverse(kept.factors[place], probes(p), vectors[STEP])
 
 
 def _squared_errors(system: System, alpha: float, coef: Floats) -> Floats:

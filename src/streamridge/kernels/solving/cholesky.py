@@ -72,6 +72,7 @@ def _factorise_panel(matrix: Floats, p: int, start: int, stop: int, blocks: Floa
             _subtract_rows(matrix, top, top + 8, blocks, stop - top - 8)
         for i in range(top + 7, top - 1, -1):
             if i >= p:
+                matrix[i, i] = 1.0
                 continue
             pivot = load_scalar(matrix, i, i)
             if not pivot > 0:
@@ -100,23 +101,3 @@ def subtract_multiple(x: int, factor: float, row: int, length: int) -> None:
     """x -= factor * row, where x is padded to whole vectors."""
     for j in range(0, length, LANES):
         store(multiply_add(load_first(length - j, row + 8 * j), -factor, load(x + 8 * j)), x + 8 * j)
-
-
-@helper
-def substitute(factor: Floats, p: int, x: int) -> None:
-    """Replace the padded vector at address x by (L' L)^-1 x."""
-    for i in range(p - 1, -1, -1):
-        value = load_scalar(x + 8 * i) / load_scalar(factor, i, i)
-        subtract_multiple(x, value, at(factor, i), i)
-        store(value, x + 8 * i)
-    for i in range(p):
-        store((load_scalar(x + 8 * i) - dot(at(factor, i), x, i)) / load_scalar(factor, i, i), x + 8 * i)
-
-
-@kernel
-def substitute_rows(factor: Floats, p: int, rows: Floats, counter: Integers) -> None:
-    while True:
-        row = claim(counter)
-        if row >= len(rows):
-            return
-        substitute(factor, p, at(rows, row))

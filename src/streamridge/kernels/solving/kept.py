@@ -16,16 +16,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.kernels.admitting.ledger import Books, Timeline, first_pane, pane_of
-from streamridge.kernels.codegen.compiler import LANES, direct_kernel, helper
+from streamridge.kernels.codegen.compiler import LANES, direct_kernel, helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH, LOW, add, load_pair, store_pair
-from streamridge.kernels.codegen.simd import at, decayed, larger, load, multiply_add, square_root, squared, store
+from streamridge.kernels.codegen.simd import (
+    Number,
+    at,
+    decayed,
+    greatest,
+    larger,
+    load,
+    splat,
+    square_root,
+    squared,
+    store,
+    total,
+)
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predicting.predict import SOLVED, coef_address, parts_of
 from streamridge.kernels.record import Record, Shape, record_at
-from streamridge.kernels.solving.cholesky import dot, substitute
+from streamridge.kernels.solving.cholesky import dot
 from streamridge.kernels.solving.equations import Objective, find_factors
 from streamridge.kernels.solving.stacks import Answers, may_have_stopped_clock
-from streamridge.kernels.solving.verdict import GOOD_ENOUGH, INTERCEPT, LEVEL, PROMISED_ERROR
+from streamridge.kernels.solving.triangles import rotate_in, substitute
+from streamridge.kernels.solving.verdict import INTERCEPT, LEVEL, PROMISED_ERROR
 from streamridge.kernels.stage import COUNT, KEY, POSITION, WEIGHT, Staged
 
 ANSWERED, UNANSWERED = -1, -2
@@ -33,9 +46,10 @@ DROPPED = -1
 """As the version of a factor."""
 
 ROUNDOFF = 2.0**-52
-_LARGEST_ROUNDING = PROMISED_ERROR / 100  # the bound takes rounding errors to be independent
+_LARGEST_ERROR = PROMISED_ERROR / 100  # as the bound takes rounding errors to be independent
 _LARGEST_CONDITION = 1e9  # the errors that grow only as its root then need no tracking
 _HEAVIEST_ROW = 1e4  # beside all the others; the means would lose these digits
+_PROBE_LUCK = 2.0
 _MOST_STEPS = 16
 _CLAIMS_TO_KEEP, _MOST_CLAIMS, _LONGEST_WAIT = 6, 16, 512
 
@@ -51,7 +65,9 @@ TALLY = np.dtype(
         ("events", np.int64),
         ("steps", np.int64),
         ("fade", np.float64),
-        ("inverse", np.float64),  # the Frobenius norm of (L'L)^-1 at the start, which rows can only lower
+        ("growth", np.float64),  # the largest that the diagonal has been
+        ("inverse", np.float64),  # the norm of (L'L)^-1 at the start, which rows can only lower
+        ("frobenius", np.float64),  # its Frobenius norm, which is what multiplies random errors
         ("terms", np.float64),  # the intercept and the features that count, or NaN if no SD is wanted
         ("shrinkage", np.float64),  # the trace of (L'L)^-1 held, and `shrinkage_squared` that of its square
         ("shrinkage_squared", np.float64),
@@ -59,10 +75,11 @@ TALLY = np.dtype(
 )
 Tally = Any
 SCALES, HELD, PENALTY, ROW, STEP, SPARE, VECTORS = range(7)
-"""A place's vectors, and their number. PENALTY is the true one."""
+"""A place's vectors, and their number. PENALTY is the true one. The SCALES are padded with zeros."""
 COEF, PULL = range(2)
-SLIP, SQUARED_ERRORS, SQUARED_MISSES = range(3)
-"""A target's sums: of the squares that rounding has been a part of, of its errors, and of its misses on new rows."""
+PULLS, MOVES, SQUARED_ERRORS, SQUARED_MISSES, SUMS = range(5)
+"""A target's sums of squares: of its pulls and its steps, which rounding is a part of; of its errors; and of its misses
+on new rows."""
 
 
 class Kept(NamedTuple):
@@ -90,35 +107,31 @@ class Kept(NamedTuple):
     sums: Floats
 
 
-@helper
-def _rotate_in(factor: Floats, p: int, z: Floats) -> None:
-    """Add z z' to L'L by Givens rotations, which use z up."""
-    for i in range(p - 1, -1, -1):
-        if z[i] != 0:
-            to_unit = 1 / square_root(squared(factor[i, i]) + squared(z[i]))
-            cosine, sine = factor[i, i] * to_unit, z[i] * to_unit
-            for j in range(0, i + 1, LANES):
-                row, rest = load(factor, i, j), load(z, j)
-                store(multiply_add(rest, sine, row * cosine), factor, i, j)
-                store(multiply_add(row, -sine, rest * cosine), z, j)
+@kernel
+def probe_inverse(factor: Floats, probes: Floats, x: Floats) -> tuple[float, float]:
+    """Estimate the two norms of (L'L)^-1 from above. The root of its power leaves little to the luck of a probe."""
+    p, power, frobenius = probes.shape[1], 1.0, 0.0
+    for j in range(p):
+        x[j] = probes[0, j]
+    for turn in range(4):
+        substitute(factor, x)
+        power = square_root(dot(at(x), at(x), p))
+        frobenius = power if turn == 0 else frobenius
+    norm = _PROBE_LUCK * square_root(square_root(power))
+    return norm, larger(frobenius, norm)
 
 
 @helper
-def _track_shrinkage(tally: Tally, factor: Floats, vectors: Floats, p: int) -> None:
-    """By Sherman and Morrison's formula, for the ROW that is about to be rotated in."""
-    held, z, u, pulled = vectors[HELD], vectors[ROW], vectors[STEP], vectors[SPARE]
-    for j in range(p):
-        u[j] = z[j]
-    substitute(factor, p, at(u))
-    damping = 1 + dot(at(z), at(u), p)
-    for j in range(p):
-        pulled[j] = held[j] * u[j]
-    loss = dot(at(u), at(pulled), p) / damping
-    for j in range(p):
-        u[j] = pulled[j]
-    substitute(factor, p, at(u))
+def _track_shrinkage(tally: Tally, factor: Floats, vectors: Floats, damping: float) -> None:
+    """By Sherman and Morrison's formula, given what `rotate_in` left in STEP and returned."""
+    u, pulled, response, width = vectors[STEP], vectors[ROW], vectors[SPARE], len(factor)
+    for j in range(0, width, LANES):
+        store(load(vectors, HELD, j) * load(u, j), pulled, j)
+        store(load(pulled, j), response, j)
+    substitute(factor, response)
+    loss = damping * dot(at(u), at(pulled), width)
     tally.shrinkage -= loss
-    tally.shrinkage_squared -= 2 * dot(at(u), at(pulled), p) / damping - loss * loss
+    tally.shrinkage_squared -= 2 * damping * dot(at(response), at(pulled), width) + loss * loss
 
 
 @helper
@@ -137,9 +150,28 @@ def _add_to_record(record: Record, row: Floats, fade: float, decay: float, weigh
 
 
 @helper
-def offset_of(record: Record, fit_intercept: bool, value: float, j: int) -> float:
+def offsets_of(record: Record, fit_intercept: bool, values: Number, j: int) -> Number:
     """From the point about which the fit is made."""
-    return float((value - record.means[HIGH, j]) - record.means[LOW, j]) if fit_intercept else value
+    return (values - load(record.means, HIGH, j)) - load(record.means, LOW, j) if fit_intercept else values
+
+
+@helper
+def _step_for_row(kept: Kept, place: int, target: int, fade: float, miss: float) -> None:
+    """The step of recursive least squares. ROW and `miss` are weighted as in the factor, and STEP is ROW solved for."""
+    vectors, sums, kept_fade = kept.vectors[place], kept.sums[place, target], kept.tallies[place].fade
+    b, pull = kept.targets[place, target, COEF], kept.targets[place, target, PULL]
+    pulls, moves, explained = splat(0.0), splat(0.0), splat(0.0)
+    for j in range(0, len(b), LANES):
+        step, faded = load(vectors, STEP, j) * miss, load(pull, j) * fade
+        before = faded + load(vectors, ROW, j) * (kept_fade * miss)
+        after = faded + load(vectors, HELD, j) * kept_fade * step
+        store(load(b, j) + step, b, j)
+        store(after, pull, j)
+        pulls, moves, explained = pulls + squared(before), moves + squared(step), explained + step * (before + after)
+    sums[PULLS] = fade * fade * sums[PULLS] + total(pulls)
+    sums[MOVES] = fade * fade * sums[MOVES] + total(moves)
+    sums[SQUARED_ERRORS] = fade * sums[SQUARED_ERRORS] + kept_fade * miss * miss - total(explained)
+    sums[SQUARED_MISSES] = fade * sums[SQUARED_MISSES] + kept_fade * miss * miss
 
 
 @helper
@@ -161,81 +193,83 @@ def _take_row(kept: Kept, place: int, timeline: Timeline, stage: Staged, r: int)
     share = weight * old / (old + weight) if centred else weight
     record.newest, tally.fade, tally.rows = now, tally.fade * fade, tally.rows + 1
 
-    row, z, scales = vectors[STEP], vectors[ROW], vectors[SCALES]
+    row, factor, root = vectors[SPARE], kept.factors[place], square_root(share / tally.fade)
     for j in range(record.columns):
         row[j] = stage.values[r, kept.origins[j]] if j != p else 0.0
-    for j in range(p):
-        z[j] = offset_of(record, centred, row[j], j) * scales[j]
+    for j in range(0, len(factor), LANES):
+        store(offsets_of(record, centred, load(row, j), j) * load(vectors, SCALES, j) * root, vectors, ROW, j)
+        store(load(vectors, ROW, j), vectors, STEP, j)
+    damping = rotate_in(factor, vectors[STEP])
     for target in range(record.k):
-        y, pull, sums = p + 1 + target, kept.targets[place, target, PULL], kept.sums[place, target]
-        miss = offset_of(record, centred, row[y], y) - dot(at(z), at(kept.targets, place, target, COEF), p)
-        for j in range(p):
-            pull[j] = fade * pull[j] + share * miss * z[j]
-        sums[SLIP] *= fade * fade
-        sums[SQUARED_ERRORS] = fade * sums[SQUARED_ERRORS] + share * miss * miss
-        sums[SQUARED_MISSES] = fade * sums[SQUARED_MISSES] + share * miss * miss
+        y = p + 1 + target
+        offset = (row[y] - record.means[HIGH, y]) - record.means[LOW, y] if centred else row[y]
+        miss = offset * root - dot(at(vectors, ROW), at(kept.targets, place, target, COEF), p)
+        _step_for_row(kept, place, target, fade, miss)
     _add_to_record(record, row, fade, decay, weight)
-
-    root = square_root(share / tally.fade)
-    for j in range(p):
-        z[j] *= root
     if tally.terms >= 0:
-        _track_shrinkage(tally, kept.factors[place], vectors, p)
-    _rotate_in(kept.factors[place], p, z)
+        _track_shrinkage(tally, factor, vectors, damping)
     return True
 
 
 @helper
-def _settle(kept: Kept, place: int) -> int:
-    """Bring the coefficients up to date. Returns the most steps that a target took, or 0 if any is in doubt."""
-    tally, record, vectors = kept.tallies[place], record_at(kept.shape, kept.records, place), kept.vectors[place]
-    p, fade, inverse = record.p, tally.fade, tally.inverse / tally.fade
-    scales, held, penalty, step, squares = vectors[SCALES], vectors[HELD], vectors[PENALTY], vectors[STEP], vectors[ROW]
-    find_factors(record, kept.objective, penalty)
-    growth, most_steps, uncentred = 0.0, 1, 0.0 if kept.objective.fit_intercept else record.weight[HIGH]
-    for j in range(p):
-        penalty[j] *= kept.alpha * squared(scales[j])
-        squares[j] = (record.squares[HIGH, j] + uncentred * squared(record.means[HIGH, j])) * squared(scales[j])
-        growth = larger(growth, squares[j] + penalty[j])
-    if not inverse * growth < _LARGEST_CONDITION:
-        return 0
-    gain = inverse * square_root(growth)  # from a residual to an error in the units of the present squares
+def _close_gap(kept: Kept, place: int, target: int) -> int:
+    """Step until a target's coefficients suit the true penalty. Returns the steps, or -1 if they are in doubt.
 
+    ROW holds the columns' squares, by which the accuracy promise measures.
+    """
+    tally, vectors, sums = kept.tallies[place], kept.vectors[place], kept.sums[place, target]
+    b, pull, step = kept.targets[place, target, COEF], kept.targets[place, target, PULL], vectors[STEP]
+    to_error = square_root(tally.growth) / tally.fade
+    for steps in range(_MOST_STEPS):
+        residuals, sizes = splat(0.0), splat(0.0)
+        for j in range(0, len(b), LANES):
+            residual = load(pull, j) - load(vectors, PENALTY, j) * load(b, j)
+            store(residual * (1 / tally.fade), step, j)
+            residuals, sizes = residuals + squared(residual), sizes + load(vectors, ROW, j) * squared(load(b, j))
+        limit = _LARGEST_ERROR * square_root(total(sizes))
+        if tally.inverse * square_root(total(residuals)) * to_error <= limit:
+            rounding = ROUNDOFF * square_root(sums[PULLS] + (1 + tally.rows) * squared(tally.growth) * sums[MOVES])
+            return steps if tally.frobenius * rounding * to_error <= limit else -1
+        substitute(kept.factors[place], step)
+        explained = splat(0.0)
+        for j in range(0, len(b), LANES):
+            after = load(vectors, PENALTY, j) * load(b, j) + load(vectors, HELD, j) * tally.fade * load(step, j)
+            explained += load(step, j) * (load(pull, j) + after)
+            store(after, pull, j)
+            store(load(b, j) + load(step, j), b, j)
+        sums[SQUARED_ERRORS] -= total(explained)
+        sums[MOVES] += dot(at(step), at(step), len(b))
+    return -1
+
+
+@helper
+def _settle(kept: Kept, place: int) -> int:
+    """Bring the coefficients up to date. Returns the most steps that a target took, or -1 if any is in doubt."""
+    tally, record, vectors = kept.tallies[place], record_at(kept.shape, kept.records, place), kept.vectors[place]
+    find_factors(record, kept.objective, vectors[PENALTY])
+    growth, uncentred = splat(tally.growth), 0.0 if kept.objective.fit_intercept else record.weight[HIGH]
+    for j in range(0, record.p, LANES):
+        to_units = squared(load(vectors, SCALES, j))
+        penalty = load(vectors, PENALTY, j) * kept.alpha * to_units
+        squares = (load(record.squares, HIGH, j) + uncentred * squared(load(record.means, HIGH, j))) * to_units
+        store(penalty, vectors, PENALTY, j)
+        store(squares, vectors, ROW, j)
+        growth = larger(growth, squares + penalty)
+    tally.growth, most_steps = greatest(growth), 0
+    if not tally.frobenius * tally.growth < _LARGEST_CONDITION * tally.fade:
+        return -1
     for target in range(record.k):
-        b, residual = kept.targets[place, target, COEF], kept.targets[place, target, PULL]
-        sums, size = kept.sums[place, target], 0.0
-        sums[SLIP] += dot(at(residual), at(residual), p)
-        for j in range(p):
-            residual[j] -= penalty[j] * b[j]
-        for steps in range(1, _MOST_STEPS + 2):
-            if steps > _MOST_STEPS:
-                return 0
-            for j in range(p):
-                step[j] = residual[j] * (1 / fade)
-            substitute(kept.factors[place], p, at(step))
-            explained, size = 0.0, 0.0
-            for j in range(p):
-                by_held = fade * held[j] * step[j]
-                explained += step[j] * (2 * penalty[j] * b[j] + residual[j] + by_held)
-                b[j] += step[j]
-                residual[j] = by_held - penalty[j] * step[j]
-                size += squares[j] * b[j] * b[j]
-            sums[SQUARED_ERRORS] -= explained
-            sums[SLIP] += growth * growth * (1 + tally.rows) * dot(at(step), at(step), p)
-            most_steps, size = larger(most_steps, steps), square_root(size)
-            if gain * square_root(dot(at(residual), at(residual), p)) <= GOOD_ENOUGH * size:
-                break
-        if not gain * ROUNDOFF * square_root(sums[SLIP]) <= _LARGEST_ROUNDING * size:
-            return 0
-        for j in range(p):
-            residual[j] += penalty[j] * b[j]
+        steps = _close_gap(kept, place, target)
+        if steps < 0:
+            return -1
+        most_steps = larger(most_steps, steps)
     return most_steps
 
 
 @helper
 def _publish(kept: Kept, place: int, answers: Answers, key: int) -> None:
     record, plan = record_at(kept.shape, kept.records, place), at(answers.plans, key)
-    p, k, coef, centring = record.p, record.k, kept.vectors[place, STEP], 1.0 if kept.objective.fit_intercept else 0.0
+    p, k, coef, centring = record.p, record.k, kept.vectors[place, SPARE], 1.0 if kept.objective.fit_intercept else 0.0
     for j in range(p):
         store(record.means[HIGH, j] * centring, plan + 8 * j)
     for target in range(k):
@@ -301,10 +335,10 @@ def carry(kept: Kept, books: Books, stage: Staged, answers: Answers, keys: Integ
         if stamp.version != account.version and len(keys) <= kept.most_rows:
             _claim(kept, tally, key, account.version, answers.stamps)
         if stamp.version != account.version and tally.key == key:
-            steps, record = 0, record_at(kept.shape, kept.records, place)
+            steps, record = -1, record_at(kept.shape, kept.records, place)
             if tally.version == account.version and not may_have_stopped_clock(record, account):
                 steps = _settle(kept, place)
-            if steps > 0:
+            if steps >= 0:
                 _publish(kept, place, answers, key)
                 stamp.version = tally.asked_at = tally.settled_at = account.version
                 stamp.state = SOLVED
@@ -312,7 +346,7 @@ def carry(kept: Kept, books: Books, stage: Staged, answers: Answers, keys: Integ
             elif tally.claims >= _CLAIMS_TO_KEEP:
                 outcome = key
             # As its penalty fades it needs more steps, until an event costs more than their mean with the start.
-            if steps == 0 or (steps - 1) * tally.events > tally.steps + kept.start_cost:
+            if steps < 0 or (steps - 1) * tally.events > tally.steps + kept.start_cost:
                 _drop(kept, tally)
                 if outcome == key and tally.claims < _CLAIMS_TO_KEEP:
                     outcome = UNANSWERED

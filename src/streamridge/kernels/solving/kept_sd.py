@@ -2,12 +2,22 @@
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import direct_kernel, helper
+from streamridge.kernels.codegen.compiler import LANES, direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH
-from streamridge.kernels.codegen.simd import at, larger, magnitude, smaller, square_root, squared
+from streamridge.kernels.codegen.simd import (
+    at,
+    larger,
+    load,
+    load_first,
+    magnitude,
+    smaller,
+    square_root,
+    squared,
+    store,
+)
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.record import record_at
-from streamridge.kernels.solving.cholesky import dot, substitute
+from streamridge.kernels.solving.cholesky import dot
 from streamridge.kernels.solving.kept import (
     COEF,
     HELD,
@@ -21,9 +31,10 @@ from streamridge.kernels.solving.kept import (
     STEP,
     Kept,
     Tally,
-    offset_of,
+    offsets_of,
 )
 from streamridge.kernels.solving.statistics import OPEN_VARIANCE, RESIDUAL_DF, UNIT, judge_residuals
+from streamridge.kernels.solving.triangles import substitute
 from streamridge.kernels.solving.verdict import GOOD_ENOUGH, PROMISED_ERROR
 
 _MOST_STEPS = 16
@@ -36,7 +47,7 @@ def _leverage(tally: Tally, factor: Floats, vectors: Floats, p: int) -> float:
     for _ in range(_MOST_STEPS):
         for j in range(p):
             u[j] = pull[j] * (1 / tally.fade)
-        substitute(factor, p, at(u))
+        substitute(factor, u)
         leverage += dot(at(pull), at(u), p)
         last_term = 0.0
         for j in range(p):
@@ -61,7 +72,7 @@ def _shrinkage(tally: Tally, vectors: Floats, p: int) -> tuple[float, float]:
         if vectors[HELD, j] > 0:
             drift = larger(drift, magnitude(vectors[PENALTY, j] / vectors[HELD, j] - 1))  # as it standardises
     third_moment = second * magnitude(smaller(1.0, square_root(second)) - typical)
-    doubt = gap * gap * third_moment + drift * first + ROUNDOFF * tally.inverse * p
+    doubt = gap * gap * third_moment + drift * first + ROUNDOFF * tally.frobenius * p
     return first / (1 + gap * typical) / tally.fade, doubt / tally.fade
 
 
@@ -73,8 +84,8 @@ def predict_sd(kept: Kept, key: int, version: int, x: Floats, out: Floats) -> bo
     if not (tally.key == key and tally.version == version and tally.settled_at == version and tally.terms >= 0):
         return False
     p, figures, centred = record.p, vectors[SPARE], kept.objective.fit_intercept
-    for j in range(p):
-        vectors[ROW, j] = offset_of(record, centred, x[j], j) * vectors[SCALES, j]
+    for j in range(0, p, LANES):
+        store(offsets_of(record, centred, load_first(p - j, x, j), j) * load(vectors, SCALES, j), vectors, ROW, j)
     variance = _leverage(tally, kept.factors[place], vectors, p) + (1 / record.weight[HIGH] if centred else 0.0)
     shrinkage, doubt = _shrinkage(tally, vectors, p)
     for target in range(record.k):
@@ -84,7 +95,7 @@ def predict_sd(kept: Kept, key: int, version: int, x: Floats, out: Floats) -> bo
         judge_residuals(record, target, sums[SQUARED_ERRORS], noise, tally.terms - shrinkage, figures)
         out[target] = figures[UNIT] * square_root(variance)
         cancellation = 1 + (sums[SQUARED_MISSES] / sums[SQUARED_ERRORS] if figures[UNIT] != 0 else 0.0)
-        error = doubt / (2 * figures[RESIDUAL_DF]) + ROUNDOFF * tally.inverse / tally.fade * cancellation
+        error = doubt / (2 * figures[RESIDUAL_DF]) + ROUNDOFF * tally.frobenius / tally.fade * cancellation
         if not (error < PROMISED_ERROR and variance < OPEN_VARIANCE and out[target] >= 0):
             return False
     return True

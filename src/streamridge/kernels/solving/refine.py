@@ -42,7 +42,8 @@ from streamridge.kernels.codegen.simd import (
 )
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import Record, Shape, record_at
-from streamridge.kernels.solving.cholesky import dot, substitute, subtract_multiple
+from streamridge.kernels.solving.cholesky import dot, subtract_multiple
+from streamridge.kernels.solving.triangles import substitute
 from streamridge.kernels.solving.verdict import (
     ERROR,
     EXPOSURE,
@@ -174,7 +175,7 @@ def amplify(equations: Equations, probes: Floats, x: Floats) -> tuple[float, flo
         for j in range(p):
             size = record.noise[j] if probe else record.squares[HIGH, j] + equations.alpha * equations.factors[j]
             x[j] = probes[probe, j] * square_root(magnitude(size)) * equations.scales[j]
-        substitute(equations.factor, p, at(x))
+        substitute(equations.factor, x)
         if probe:
             noise += dot(at(x), at(x), p) / (len(probes) - 1)
         else:
@@ -197,7 +198,7 @@ def refine_target(equations: Equations, target: int, steps: int, b: Floats, work
             subtract_multiple(at(step), distance, at(ties, tie), p)
             residual += magnitude(distance) / size if size > 0 else 0.0
         if len(equations.factor):
-            substitute(equations.factor, p, at(step))
+            substitute(equations.factor, step)
         error = _norm(at(step), p)
         if attempt == 0:
             found[RESIDUAL], found[FIRST_ERROR] = residual, error

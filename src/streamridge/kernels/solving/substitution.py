@@ -1,67 +1,103 @@
-"""Solve L' L x = b for many right-hand sides. A group of them lies side by side, as the tile's right strips."""
+"""Solve L' L x = b for many right-hand sides. A group of them lies side by side, as the tile's right strips.
+
+Unknowns are found `LANES` at a time, which is a turn. A panel of turns is finished and then taken off all the later
+ones, for several groups together, so that L is fetched from memory once for all of them.
+"""
 
 from functools import partial
 
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
 from streamridge.kernels.codegen.simd import at, claim, load, load_scalar, multiply_add, smaller, splat, store
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
-from streamridge.kernels.solving.cholesky import substitute_rows
+from streamridge.kernels.solving.triangles import substitute
 from streamridge.kernels.threads import run_tasks
 from streamridge.kernels.tile import VECTORS, Left, Out, Right, full_tile
 
 _GROUP = VECTORS * LANES
+_MOST_GROUPS = 8
+_PANEL_TURNS = 192 // LANES
 _WORK_PER_THREAD = 1 << 20
 _LEAST_TILED_WORK = 1 << 22  # less is not worth compiling the tile for
 
 
-def solve_rows(factor: Floats, p: int, rows: Floats, threads: int) -> None:
+def solve_rows(factor: Floats, rows: Floats, threads: int) -> None:
     """Replace each padded row by its solution."""
-    work = len(rows) * p * p
+    work, groups = rows.size * len(factor), -(-len(rows) // _GROUP)
+    tasks = -(-groups // (_MOST_GROUPS * threads)) * threads
 
     def in_groups(counter: Integers) -> None:
-        strips, known = aligned_zeros(VECTORS, len(factor), LANES), aligned_zeros(LANES, VECTORS, LANES)
-        _substitute_groups(factor, p, rows, strips, known, counter)
+        strips = aligned_zeros(-(-groups // tasks), VECTORS, len(factor) + 1, LANES)  # odd, to spread over the cache
+        _substitute_groups(factor, rows, strips, aligned_zeros(LANES, VECTORS, LANES), counter)
 
     is_worth_tiling = len(rows) >= _GROUP // 2 and work >= _LEAST_TILED_WORK
     run_tasks(
-        in_groups if is_worth_tiling else partial(substitute_rows, factor, p, rows), work // _WORK_PER_THREAD, threads
+        in_groups if is_worth_tiling else partial(_substitute_rows, factor, rows), work // _WORK_PER_THREAD, threads
     )
 
 
+@kernel
+def _substitute_rows(factor: Floats, rows: Floats, counter: Integers) -> None:
+    while True:
+        row = claim(counter)
+        if row >= len(rows):
+            return
+        substitute(factor, rows[row])
+
+
 @helper
-def _solve_block(factor: Floats, p: int, top: int, transposed: bool, strips: Floats, known: Floats) -> None:
-    """Find `LANES` unknowns. With L' they follow from those below them, and with L from those above."""
-    bottom = smaller(top + LANES, p)
-    first, depth = (bottom, p - bottom) if transposed else (0, top)
-    across, along = (8, factor.strides[0]) if transposed else (factor.strides[0], 8)
+def _subtract_known(left: Left, first: int, depth: int, top: int, strips: Floats, products: Floats) -> None:
+    """Take `depth` unknowns that have been found, from the `first` on, off those from `top` on."""
     for place in range(0, LANES * VECTORS * VECTOR_BYTES, VECTOR_BYTES):
-        store(splat(0.0), at(known) + place)
-    left = Left(at(factor) + top * across + first * along, across, along)
-    right = Right(at(strips, 0, first), strips.strides[0])
-    full_tile(depth, Out(at(known), known.strides[0]), left, right)
-    for turn in range(bottom - top):
-        i = bottom - 1 - turn if transposed else top + turn
+        store(splat(0.0), at(products) + place)
+    full_tile(depth, Out(at(products), products.strides[0]), left, Right(at(strips, 0, first), strips.strides[0]))
+    for i in range(LANES):
         for strip in range(VECTORS):
-            rest = load(strips, strip, i) - load(known, i - top, strip)
-            for j in range(i + 1 if transposed else top, bottom if transposed else i):
-                rest = multiply_add(load(strips, strip, j), -load_scalar(at(factor) + i * across + j * along), rest)
-            store(rest / load_scalar(factor, i, i), strips, strip, i)
+            store(load(strips, strip, top + i) - load(products, i, strip), strips, strip, top + i)
+
+
+@helper
+def _solve_corner(corner: Left, upwards: bool, top: int, strips: Floats) -> None:
+    for turn in range(LANES):
+        i = LANES - 1 - turn if upwards else turn
+        row = corner.address + i * corner.height_step
+        for strip in range(VECTORS):
+            rest = load(strips, strip, top + i)
+            for j in range(i + 1 if upwards else 0, LANES if upwards else i):
+                rest = multiply_add(load(strips, strip, top + j), -load_scalar(row + j * corner.depth_step), rest)
+            store(rest / load_scalar(row + i * corner.depth_step), strips, strip, top + i)
+
+
+@helper
+def _solve_triangle(factor: Floats, upwards: bool, strips: Floats, groups: int, products: Floats) -> None:
+    """With L' each unknown follows from those below it, and with L from those above."""
+    turns = len(factor) // LANES
+    across, along = (8, factor.strides[0]) if upwards else (factor.strides[0], 8)
+    for start in range(0, turns, _PANEL_TURNS):
+        for turn in range(start, turns):
+            stop = smaller(turn, start + _PANEL_TURNS)
+            top, first = (
+                ((turns - 1 - turn) * LANES, (turns - stop) * LANES) if upwards else (turn * LANES, start * LANES)
+            )
+            left = Left(at(factor) + top * across + first * along, across, along)
+            for group in range(groups):
+                _subtract_known(left, first, (stop - start) * LANES, top, strips[group], products)
+                if turn < start + _PANEL_TURNS:
+                    _solve_corner(Left(at(factor, top, top), across, along), upwards, top, strips[group])
 
 
 @kernel
-def _substitute_groups(factor: Floats, p: int, rows: Floats, strips: Floats, known: Floats, counter: Integers) -> None:
-    blocks = (p + LANES - 1) // LANES
+def _substitute_groups(factor: Floats, rows: Floats, strips: Floats, products: Floats, counter: Integers) -> None:
+    at_once = len(strips) * _GROUP
     while True:
-        first = smaller(claim(counter), len(rows)) * _GROUP
+        first = smaller(claim(counter), len(rows)) * at_once
         if first >= len(rows):
             return
-        count = smaller(_GROUP, len(rows) - first)
-        for row in range(_GROUP):
-            for j in range(p):
-                store(load_scalar(rows, first + smaller(row, count - 1), j), strips, row // LANES, j, row % LANES)
-        for turn in range(2 * blocks):
-            block = blocks - 1 - turn if turn < blocks else turn - blocks
-            _solve_block(factor, p, block * LANES, turn < blocks, strips, known)
+        count = smaller(at_once, len(rows) - first)
         for row in range(count):
-            for j in range(p):
-                store(load_scalar(strips, row // LANES, j, row % LANES), rows, first + row, j)
+            for j in range(len(factor)):
+                store(load_scalar(rows, first + row, j), strips, row // _GROUP, row % _GROUP // LANES, j, row % LANES)
+        for upwards in (True, False):
+            _solve_triangle(factor, upwards, strips, -(-count // _GROUP), products)
+        for row in range(count):
+            for j in range(len(factor)):
+                store(load_scalar(strips, row // _GROUP, row % _GROUP // LANES, j, row % LANES), rows, first + row, j)
