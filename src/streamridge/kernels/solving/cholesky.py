@@ -23,7 +23,7 @@ from streamridge.kernels.codegen.simd import (
 )
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
 from streamridge.kernels.record import padded, row_length
-from streamridge.kernels.summing.triangle import Band, Factors, ToPack, add_products, bands
+from streamridge.kernels.summing.triangle import Band, Factors, add_products, bands
 from streamridge.kernels.threads import run_tasks
 
 _PANEL_ROWS = 192
@@ -53,7 +53,7 @@ def _subtract_rows(matrix: Floats, start: int, stop: int, blocks: Floats, depth:
     """`blocks` holds finished rows in strips, negated and as they are."""
     band = Band(at(matrix), matrix.strides[0], 0, start, stop, len(matrix), False)
     factors = Factors(at(blocks, 0), at(blocks, 1), blocks.strides[1], depth, 0)
-    add_products(band, factors, ToPack(0, 0, 0, 0), at(matrix), 1)
+    add_products(band, factors, None, at(matrix), 1)
 
 
 @kernel
