@@ -23,14 +23,15 @@ from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES
 from streamridge.kernels.codegen.emit import F64, I64, Value, Variable, cases, emitted, loop
 from streamridge.kernels.codegen.pairs import exact_sum
 from streamridge.kernels.codegen.simd import (
-    add_singles,
+    add_halves,
     fma,
+    halves,
     if_below,
     load,
     load_integer,
     load_scalar,
     multiply_add,
-    multiply_add_singles,
+    multiply_add_halves,
     prefetch,
     store,
 )
@@ -38,6 +39,7 @@ from streamridge.kernels.codegen.simd import (
 VECTORS = 3
 COMPENSATED_HEIGHT = max(2, LANES // 2)
 _MOST_COMPENSATED_SUMS = 12 if LANES == 8 else 4
+_FEWEST_BUSY_SUMS = 7  # two units, each with up to four additions under way
 AHEAD_SHIFT = 16
 
 
@@ -97,18 +99,46 @@ class PlainSum:
     def add(self, x: Value, y: Value) -> None:
         self.sum.set(multiply_add(x, y, self.sum.get()))
 
+    def value(self) -> Value:
+        return self.sum.get()
+
     def finish(self) -> None:
-        store(load(self.out) + self.sum.get(), self.out)
+        store(load(self.out) + self.value(), self.out)
 
 
-class _SingleSum(PlainSum):
-    """Its factors were laid out by `as_singles`, so a step takes two rows, and the tile keeps its shape."""
+class _AlternatingSum(PlainSum):
+    """Two sums that take turns, for a tile with too few to hide how long each addition takes."""
+
+    def __init__(self, out: Value) -> None:
+        super().__init__(out)
+        self.resting = Variable(self.sum.get())
 
     def add(self, x: Value, y: Value) -> None:
-        self.sum.set(multiply_add_singles(x, y, self.sum.get()))
+        rested = self.resting.get()
+        self.resting.set(multiply_add(x, y, self.sum.get()))
+        self.sum.set(rested)
+
+    def value(self) -> Value:
+        return self.sum.get() + self.resting.get()
+
+
+def sum_for(count: int) -> type[PlainSum]:
+    """For a tile of so many sums, which must not depend on how threads share its output."""
+    return _AlternatingSum if count < _FEWEST_BUSY_SUMS else PlainSum
+
+
+class _SingleSum:
+    """Its factors were laid out by `as_singles`, so a step takes two rows, and the tile keeps its shape."""
+
+    def __init__(self, out: Value) -> None:
+        self.out = out
+        self.sum = Variable(halves(out.new(F64(0)).splat()))
+
+    def add(self, x: Value, y: Value) -> None:
+        self.sum.set(multiply_add_halves(halves(x), halves(y), self.sum.get()))
 
     def finish(self) -> None:
-        store(load(self.out) + add_singles(self.sum.get()), self.out)
+        store(load(self.out) + add_halves(self.sum.get()), self.out)
 
 
 class _CompensatedSum:

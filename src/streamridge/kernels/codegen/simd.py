@@ -247,32 +247,28 @@ def rows_of_diagonals(diagonals: list[Value]) -> list[Value]:
     return rows
 
 
-def _halves(vector: Value) -> Value:
-    return vector.new(vector.builder.bitcast(vector.ir, _TWO_SINGLES_A_LANE))
-
-
-def _from_halves(halves: Value) -> Value:
-    return halves.new(halves.builder.bitcast(halves.ir, VECTOR))
+def halves(values: Value) -> Value:
+    """The two float32 values in each lane, as a vector of them."""
+    return values.new(values.builder.bitcast(values.ir, _TWO_SINGLES_A_LANE))
 
 
 @emitted(vector)
 def as_singles(first: Number, second: Number) -> Number:
     """Round two vectors to float32, and lay them in one: each lane holds a value of the first and of the second."""
     a, b = (first.new(first.builder.fptrunc(values.ir, _SINGLES)) for values in (first, second))
-    return _from_halves(a.shuffle(b, [lane + start for lane in range(LANES) for start in (0, LANES)]))
+    interleaved = a.shuffle(b, [lane + start for lane in range(LANES) for start in (0, LANES)])
+    return first.new(first.builder.bitcast(interleaved.ir, VECTOR))
 
 
-def multiply_add_singles(a: Value, b: Value, c: Value) -> Value:
-    """`multiply_add` on both halves of each lane."""
-    operands = [_halves(values).ir for values in (a, b, c)]
-    return _from_halves(a.declared(f"llvm.fmuladd.v{2 * LANES}f32", _TWO_SINGLES_A_LANE, operands))
+def multiply_add_halves(a: Value, b: Value, c: Value) -> Value:
+    return a.declared(f"llvm.fmuladd.v{2 * LANES}f32", _TWO_SINGLES_A_LANE, [a.ir, b.ir, c.ir])
 
 
-def add_singles(singles: Value) -> Value:
-    """The sum of the two halves of each lane, as a float64."""
-    halves, builder = _halves(singles), singles.builder
-    first, second = (halves.shuffle(halves, range(start, 2 * LANES, 2)) for start in (0, 1))
-    return singles.new(builder.fpext(builder.fadd(first.ir, second.ir), VECTOR))
+def add_halves(singles: Value) -> Value:
+    """The sum of the two `halves` of each lane, as a float64."""
+    # Adding before widening would become an instruction that reaches only half of AVX-512's registers.
+    first, second = (singles.shuffle(singles, range(start, 2 * LANES, 2)).ir for start in (0, 1))
+    return singles.new(singles.builder.fpext(first, VECTOR)) + singles.new(singles.builder.fpext(second, VECTOR))
 
 
 def first_lane(values: Value) -> Value:

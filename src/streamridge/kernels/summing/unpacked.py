@@ -42,7 +42,7 @@ from streamridge.kernels.record import Record, Shape
 from streamridge.kernels.summing.blocks import Blocks
 from streamridge.kernels.summing.gram import Workspace, close_sums, job_of, open_block, open_sums, square_column
 from streamridge.kernels.summing.weights import Fading, as_contiguous
-from streamridge.kernels.tile import PlainSum, Term, run_steps
+from streamridge.kernels.tile import PlainSum, Term, run_steps, sum_for
 
 _MOST_FEATURES = 4 * LANES
 _BLOCK_LENGTH = 128  # for rows of several strips, which should stay in the first-level cache from tile to tile
@@ -91,8 +91,9 @@ def _add_square(diagonals: list[Value], rows: list[Value], strip: Value) -> None
 def _emit_tile(products: Any, p: Value, rows: _Rows, tile: _Tile, partners: int, weighted: bool) -> None:
     has_own, first = partners < _PARTNERS, tile.strip * LANES
     squares = [[PlainSum(p) for _ in range(LANES)] for _ in range(partners)]
-    own_square = [PlainSum(p) for _ in range(LANES // 2 + 1 if has_own else 0)]
-    ones, target = PlainSum(at(products, p, first)), PlainSum(at(products, p + 1, first))
+    kind = sum_for(partners * LANES + has_own * (LANES // 2 + 3))
+    own_square = [kind(p) for _ in range(LANES // 2 + 1 if has_own else 0)]
+    ones, target = kind(at(products, p, first)), kind(at(products, p + 1, first))
     offsets = [(tile.first_partner + j) * VECTOR_BYTES for j in range(partners)]
 
     def terms(step: Value) -> Iterator[Term]:
@@ -114,9 +115,9 @@ def _emit_tile(products: Any, p: Value, rows: _Rows, tile: _Tile, partners: int,
 
     outs = [at(products, smaller(first + i, p)) for i in range(LANES)]  # lanes past the features hold zeros
     for j, square in enumerate(squares):
-        _add_square([diagonal.sum.get() for diagonal in square], outs, tile.first_partner + j)
+        _add_square([diagonal.value() for diagonal in square], outs, tile.first_partner + j)
     if has_own:
-        summed = [diagonal.sum.get() for diagonal in own_square]
+        summed = [diagonal.value() for diagonal in own_square]
         mirrored = [rotated(summed[LANES - distance], distance) for distance in range(len(summed), LANES)]
         _add_square(summed + mirrored, outs, tile.strip)
         ones.finish()
@@ -143,7 +144,7 @@ def _emit_sums_down(products: Any, p: Value, target_square: Value, rows: _Rows, 
     columns = [*range(features), p, p + 1]
     cells = {(i, j): at(products, columns[i], columns[j]) for i in range(len(columns)) for j in range(i + 1)}
     cells[max(cells)] = at(products, p + 1, target_square)
-    sums = {cell: PlainSum(address) for cell, address in cells.items()}
+    sums = {cell: sum_for(len(cells))(address) for cell, address in cells.items()}
     shifts = [load_scalar(rows.shift + column * 8) for column in columns]
 
     def terms(step: Value) -> Iterator[Term]:
@@ -162,7 +163,7 @@ def _emit_sums_down(products: Any, p: Value, target_square: Value, rows: _Rows, 
     steps = p.new(p.builder.udiv((rows.depth + (LANES - 1)).ir, I64(LANES)))
     run_steps(steps, lambda step: given.targets + step * VECTOR_BYTES + rows.depth * 16, terms)
     for cell in sums.values():
-        store(load_scalar(cell.out) + total(cell.sum.get()), cell.out)
+        store(load_scalar(cell.out) + total(cell.value()), cell.out)
 
 
 @emitted(types.void)
