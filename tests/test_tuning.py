@@ -10,6 +10,7 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
 from oracles import assert_fit, batch_fit, conditioned_rows, exact_fit, feed, make_rows
 from streamridge import Decay, InputError, NoDataError, PrecisionError, StreamingRidge, Window
+from streamridge.plugin import Solution
 
 ALPHAS = [30.0, 0.0, 1e-3, 1.0, 1e4, 1e9]
 FACTORS = [0, 1, 10, 0.1, 1]
@@ -96,6 +97,28 @@ def test_many_features_and_targets_of_which_one_is_in_doubt():
     Y[:, 150] = X @ np.ones(70) + 1e-6 * Y[:, 150] ** 2
     errors = learned(X, Y, folds=3, precision="extended").tune(ALPHAS).errors[:, [0, 150, 199]]
     np.testing.assert_allclose(errors, refit_errors(X, Y[:, [0, 150, 199]], np.arange(300) % 3), rtol=1e-8)
+
+
+@pytest.mark.parametrize("rows", [90, 600])
+def test_many_features_whose_eigenvalues_lie_together_and_apart(rows):
+    """A balanced one-hot block repeats one eigenvalue, and so do more features than rows."""
+    X, Y = make_rows(rows, 80, 2)
+    X = np.column_stack([X * np.geomspace(0.01, 100, 80), np.eye(50)[np.arange(rows) % 50]])
+    alphas = [1e-2, 1.0, 30.0, 1e4, 1e9]
+    assert_errors(learned(X, Y, folds=3).tune(alphas), refit_errors(X, Y, np.arange(rows) % 3, alphas), 1e-8)
+
+
+def test_a_plugin_that_declares_no_bounds_solves_only_the_chosen_alpha():
+    class Counting:
+        name, nonnegative, calls = "counting", False, 0
+
+        def solve(self, problem):
+            self.calls += 1
+            return Solution(np.linalg.solve(problem.gram + problem.alpha[0] * np.diag(problem.penalty), problem.cross))
+
+    solver = Counting()
+    learned(*make_rows(60, 3), folds=3, solver=solver).tune(ALPHAS)
+    assert solver.calls == 1
 
 
 def test_labels_may_leave_folds_uneven_or_empty():

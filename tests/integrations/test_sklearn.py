@@ -390,6 +390,16 @@ def test_leaving_one_out_is_exact_on_ill_conditioned_rows(alpha, condition, scal
     assert ridge.cv_results_[:, 0] == pytest.approx(expected, rel=1e-6, abs=1e-6 * expected.mean())
 
 
+def test_leaving_one_out_over_alphas_that_no_one_decomposition_serves():
+    rows, target = conditioned_rows(20, 5, 1e8, seed=0, offset=3, residual=1)
+    alphas = [1e10, 0, 1e-16, 1e-12, 1e-6, 1]
+    ridge = RidgeCV(alphas, store_cv_results=True).fit(rows, target)
+
+    for results, alpha in zip(ridge.cv_results_.T, alphas, strict=True):
+        expected = refitted_errors(rows, target, partial(exact_fit, alpha=alpha))
+        assert results == pytest.approx(expected, rel=1e-6, abs=1e-6 * expected.mean())
+
+
 @pytest.mark.parametrize("alpha", [0, 1e-40])
 @pytest.mark.parametrize("largest_unit", [1, 1e10])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])

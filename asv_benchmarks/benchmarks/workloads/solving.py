@@ -9,7 +9,7 @@ import scipy.optimize
 
 from streamridge import StreamingRidge
 
-from ..sizes import scaled
+from ..sizes import narrowed, scaled
 from .calls import POLL
 from .data import ALPHA, Rows, agree, bulk_rows, some_rows
 from .kinds import Job, Race, Rival, Side
@@ -89,9 +89,9 @@ def tuning_rows():
     return some_rows(scaled(180_000, at_least=400), 90)
 
 
-def many_targets():
+def many_targets(n=2000, p=100, k=2000):
     """Their noise differs, so that they choose many different alphas."""
-    rows = some_rows(scaled(2000, at_least=400), 100, scaled(2000, at_least=4))
+    rows = some_rows(scaled(n, at_least=4 * narrowed(p)), p, scaled(k, at_least=4))
     noise = np.random.default_rng(2).standard_normal(rows.y.shape) * np.geomspace(0.1, 100, rows.y.shape[1])
     return Rows(rows.X, rows.y + noise)
 
@@ -143,6 +143,12 @@ SOLVING = [
     Race(
         "tune each of 2,000 targets, 2,000 x 100, 5 folds",
         many_targets,
+        tune_each,
+        (Rival(Side("himalaya RidgeCV, float32", himalaya_tune_each), 2),),
+    ),
+    Race(
+        "tune each of 1,900 targets, 2,500 x 600, 5 folds",
+        partial(many_targets, 2500, 600, 1900),
         tune_each,
         (Rival(Side("himalaya RidgeCV, float32", himalaya_tune_each), 2),),
     ),

@@ -18,13 +18,13 @@ from streamridge.plugin import Floats
 _SKLEARN_SOLVERS = {"svd": "qr"} | dict.fromkeys(
     ["auto", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"], "auto"
 )
-# Rows of any other type, such as numbers written as text, are converted to the first.
+# CheckedRows of any other type, such as numbers written as text, are converted to the first.
 _TYPES_READ_IN_PLACE = [np.float64, np.float32, np.bool_, *map(np.dtype, np.typecodes["AllInteger"])]
 _MOST_FEATURES_IN_STREAM = 10_000
 _MOST_TARGETS_IN_STREAM = 200_000
 
 
-class Rows(NamedTuple):
+class CheckedRows(NamedTuple):
     """A batch that has been checked. Its arrays have no index, so they pair up by position."""
 
     X: Any
@@ -33,8 +33,8 @@ class Rows(NamedTuple):
     """What the regression fits: y itself, or a classifier's columns of -1 and 1."""
     weights: Floats | None
 
-    def select(self, positions: Any) -> "Rows":
-        return Rows._make(None if field is None else field[positions] for field in self)
+    def select(self, positions: Any) -> "CheckedRows":
+        return CheckedRows._make(None if field is None else field[positions] for field in self)
 
     @property
     def too_wide_to_stream(self) -> bool:
@@ -106,7 +106,7 @@ class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             self.__dict__ = before
             raise
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> CheckedRows:
         """The batch as arrays. The stream finds NaN in X for free, so that pass is left out."""
         first = not self._has_stream()
         checks = {
@@ -120,7 +120,7 @@ class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         self._dtype = np.float32 if X.dtype == np.float32 and (first or self._dtype is np.float32) else np.float64
         if sample_weight is None:
-            return Rows(X, y, y, None)
+            return CheckedRows(X, y, y, None)
         n = X.shape[0]
         given = np.full(n, sample_weight) if np.isscalar(sample_weight) else sample_weight
         weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
@@ -128,7 +128,7 @@ class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             raise InputError(f"sample_weight has shape {weights.shape}; expected one weight for each of the {n} rows")
         if not (self._mid_stream or weights.any()):
             raise InputError("every sample weight is zero; expected at least one that is positive")
-        return Rows(X, y, y, weights)
+        return CheckedRows(X, y, y, weights)
 
     def _configured_stream(self) -> StreamingRidge:
         """The stream, under the parameters as they are now."""
@@ -140,7 +140,7 @@ class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             self._stream.configure(alpha=options.alpha, fit_intercept=options.fit_intercept, solver=options.solver)
         return self._stream
 
-    def _learn(self, rows: Rows, fold: Any = None) -> None:
+    def _learn(self, rows: CheckedRows, fold: Any = None) -> None:
         try:
             self._configured_stream().update(rows.X, rows.targets, weights=rows.weights, fold=fold)
         except InputError as error:

@@ -11,14 +11,14 @@ from sklearn.utils.multiclass import unique_labels
 
 from streamridge import InputError
 from streamridge.plugin import Solver
-from streamridge.sklearn.base import FixedAlphaEstimator, Rows, StreamingEstimator
+from streamridge.sklearn.base import CheckedRows, FixedAlphaEstimator, StreamingEstimator
 from streamridge.sklearn.cross_validated import CrossValidatedEstimator
 
 
 class LabelledEstimator(StreamingEstimator):
     """Turns labels into targets, and class weights into the rows' weights."""
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Rows:
+    def _read(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> CheckedRows:
         if self._mid_stream and self.class_weight == "balanced":
             raise InputError(
                 "class_weight='balanced' needs the class counts of all the rows, which partial_fit cannot know; "
@@ -36,7 +36,7 @@ class LabelledEstimator(StreamingEstimator):
         weights = rows.weights
         if self.class_weight:
             weights = self._class_weights(y) * (1.0 if weights is None else weights)
-        return Rows(rows.X, y, self._label_binarizer.transform(y), weights)
+        return CheckedRows(rows.X, y, self._label_binarizer.transform(y), weights)
 
     def _start(self, labels: Any) -> None:
         self._label_binarizer = LabelBinarizer(neg_label=-1).fit(labels)  # scikit-learn's predict reads this name
@@ -108,6 +108,6 @@ class RidgeClassifierCV(LabelledEstimator, CrossValidatedEstimator, linear_model
             self._learn(self._read(X, y, sample_weight, classes), fold)
         return self
 
-    def _learn_training_set(self, rows: Rows, alpha: float) -> RidgeClassifier:
+    def _learn_training_set(self, rows: CheckedRows, alpha: float) -> RidgeClassifier:
         classifier = RidgeClassifier(alpha, fit_intercept=self.fit_intercept)
         return classifier.partial_fit(rows.X, rows.y, unique_labels(rows.y), rows.weights)

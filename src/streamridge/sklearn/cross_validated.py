@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 
 from streamridge import InputError
 from streamridge.plugin import Floats
-from streamridge.sklearn.base import Rows, StreamingEstimator
+from streamridge.sklearn.base import CheckedRows, StreamingEstimator
 from streamridge.sklearn.regressor import Ridge
 from streamridge.sklearn.search import search_folds, search_leaving_one_out
 
@@ -22,7 +22,7 @@ class CrossValidatedEstimator(StreamingEstimator):
     _SOLVED = ("coef_", "intercept_", "alpha_", "best_score_")
 
     @abstractmethod
-    def _learn_training_set(self, rows: Rows, alpha: float) -> Any:
+    def _learn_training_set(self, rows: CheckedRows, alpha: float) -> Any:
         """An estimator of this kind with a fixed alpha, after `partial_fit` on these rows."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
@@ -75,7 +75,7 @@ class CrossValidatedEstimator(StreamingEstimator):
                 "set it back, or start again with a clone"
             )
 
-    def _needs_sklearns_search(self, rows: Rows) -> bool:
+    def _needs_sklearns_search(self, rows: CheckedRows) -> bool:
         """For its rules on what a scorer is given and on which parameters clash, and for wide rows."""
         has_scorer = self.scoring is not None
         if has_scorer and get_config()["enable_metadata_routing"]:
@@ -86,10 +86,10 @@ class CrossValidatedEstimator(StreamingEstimator):
         clashes = self.store_cv_results or self.alpha_per_target
         return bool(clashes) or callable(self.scoring) or (has_scorer and rows.weights is not None)
 
-    def _search(self, rows: Rows) -> None:
+    def _search(self, rows: CheckedRows) -> None:
         alphas = self._grid
         if self.cv is None:
-            search = search_leaving_one_out(self, rows, alphas)
+            search = search_leaving_one_out(self, self._stream, rows, alphas)
         else:
             search = search_folds(self, rows, alphas, partial(self._learn_training_set, alpha=alphas.min()))
         self.alpha_, self.best_score_ = search.best(alphas)
@@ -128,5 +128,5 @@ class RidgeCV(CrossValidatedEstimator, linear_model.RidgeCV):  # type: ignore[mi
             self._learn(self._read(X, y, sample_weight), fold)
         return self
 
-    def _learn_training_set(self, rows: Rows, alpha: float) -> Ridge:
+    def _learn_training_set(self, rows: CheckedRows, alpha: float) -> Ridge:
         return Ridge(alpha, fit_intercept=self.fit_intercept).partial_fit(rows.X, rows.y, rows.weights)

@@ -9,14 +9,15 @@ from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 
+from streamridge import StreamingRidge
+from streamridge.analysis.leave_one_out import LeaveOneOut
 from streamridge.plugin import Floats
-from streamridge.sklearn.base import Rows
-from streamridge.sklearn.leave_one_out import LeaveOneOut
+from streamridge.sklearn.base import CheckedRows
 
 _ROUNDING_OF_SCORE = 1e-14
 
 
-class Search(NamedTuple):
+class AlphaScores(NamedTuple):
     """How each alpha did."""
 
     scores: Floats
@@ -40,7 +41,7 @@ class Search(NamedTuple):
         return best_alpha.item() if best_alpha.size == 1 else best_alpha, best_score
 
 
-def search_folds(estimator: Any, rows: Rows, alphas: Floats, learn: Callable[[Rows], Any]) -> Search:
+def search_folds(estimator: Any, rows: CheckedRows, alphas: Floats, learn: Callable[[CheckedRows], Any]) -> AlphaScores:
     """What `GridSearchCV` finds. `learn` streams a training set into a new estimator, which then serves every alpha."""
     scores = []
     for train, test in check_cv(estimator.cv, rows.y, classifier=is_classifier(estimator)).split(rows.X, rows.y):
@@ -50,32 +51,32 @@ def search_folds(estimator: Any, rows: Rows, alphas: Floats, learn: Callable[[Ro
         ridge, held_out = learn(rows.select(train)), rows.select(test)
         scorer, weighing = check_scoring(ridge, estimator.scoring), _weighing(held_out)
         scores.append([scorer(ridge.set_params(alpha=alpha), held_out.X, held_out.y, **weighing) for alpha in alphas])
-    return Search(np.mean(scores, axis=0))
+    return AlphaScores(np.mean(scores, axis=0))
 
 
-def search_leaving_one_out(estimator: Any, rows: Rows, alphas: Floats) -> Search:
+def search_leaving_one_out(estimator: Any, stream: StreamingRidge, rows: CheckedRows, alphas: Floats) -> AlphaScores:
     """Without a scorer, a row's result is its weighted squared error. With one, it is the row's prediction."""
-    left_out = LeaveOneOut(rows.X, rows.targets, rows.weights, alphas, estimator.fit_intercept)
+    left_out = LeaveOneOut(stream, rows.X, rows.targets, rows.weights, alphas)
     per_target = estimator.alpha_per_target and rows.targets.ndim == 2
     if estimator.scoring is None and not estimator.store_cv_results:
         mean_errors = left_out.mean_squared_errors()
-        return Search(-mean_errors if per_target else -mean_errors.mean(axis=1), rounding=_ROUNDING_OF_SCORE)
+        return AlphaScores(-mean_errors if per_target else -mean_errors.mean(axis=1), rounding=_ROUNDING_OF_SCORE)
 
     scorer = None if estimator.scoring is None else check_scoring(estimator, estimator.scoring)
-    cv_results = np.empty((*rows.targets.shape, len(alphas))) if estimator.store_cv_results else None
-    scores = []
-    for position, errors in enumerate(left_out.errors_by_alpha()):
+    cv_results = np.full((*rows.targets.shape, len(alphas)), np.nan) if estimator.store_cv_results else None
+    scores = np.full((len(alphas), *(rows.targets.shape[1:] if per_target else ())), np.nan)
+    for position, errors in left_out.errors_by_alpha():
         if scorer is None:
             results = errors**2 if rows.weights is None else errors**2 * rows.weights[:, None]
-            scores.append(-results.mean(axis=0 if per_target else None))
+            scores[position] = -results.mean(axis=0 if per_target else None)
         else:
             results = rows.targets - errors.reshape(rows.targets.shape)
             pairs = zip(results.T, rows.targets.T, strict=True) if per_target else [(results, rows.targets)]
             found = [_score(scorer, predicted, actual, rows) for predicted, actual in pairs]
-            scores.append(np.array(found) if per_target else found[0])
+            scores[position] = found if per_target else found[0]
         if cv_results is not None:
             cv_results[..., position] = results.reshape(rows.targets.shape)
-    return Search(np.array(scores), cv_results, _ROUNDING_OF_SCORE)
+    return AlphaScores(scores, cv_results, _ROUNDING_OF_SCORE)
 
 
 class _Predicted(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -85,9 +86,9 @@ class _Predicted(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return predictions
 
 
-def _score(scorer: Any, predicted: Floats, actual: Floats, rows: Rows) -> Any:
+def _score(scorer: Any, predicted: Floats, actual: Floats, rows: CheckedRows) -> Any:
     return np.nan if np.isnan(predicted).any() else scorer(_Predicted(), predicted, actual, **_weighing(rows))
 
 
-def _weighing(rows: Rows) -> dict[str, Floats]:
+def _weighing(rows: CheckedRows) -> dict[str, Floats]:
     return {} if rows.weights is None else {"sample_weight": rows.weights}

@@ -11,6 +11,7 @@ from streamridge.inputs.vectors import shown
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import merge_all
+from streamridge.kernels.solving.ties import VALUE_ROUNDOFF
 from streamridge.options import Options
 from streamridge.solving import clusters
 from streamridge.solving.cohorts import CohortFit, Lines, fit_cohorts
@@ -19,7 +20,6 @@ from streamridge.solving.requests import places_among
 from streamridge.store.records import Cohort, Moments, Records, data_columns
 from streamridge.store.store import Store
 
-_VALUE_ROUNDOFF = (4 * 2.0**-53) ** 2
 _RECOMPUTED_ROUNDOFF = (32 * 2.0**-53) ** 2  # what a few operations, done in another order, leave in a value
 
 
@@ -49,7 +49,7 @@ def _within_keys(records: Records) -> Records:
     within.field("means")[:] = 0
     # A feature that is another plus a constant of each key has the rounding of that constant, which centring hides.
     offsets = means - np.sum(weights * means, axis=0) / (weights.sum() or 1)
-    within.field("noise")[:, :p] += _VALUE_ROUNDOFF * weights * offsets**2
+    within.field("noise")[:, :p] += VALUE_ROUNDOFF * weights * offsets**2
     within.field("noise")[:, :p] *= varies
     within.field("squares")[:, :, :p] *= varies[:, None]
     within.field("products")[:, :, :p] *= varies[:, None, :, None]

@@ -21,7 +21,7 @@ OPEN_COMPONENT = 1e-7
 
 # A float64 Cholesky factor loses a digit of A's inverse for each power of ten on the diagonal of that inverse, and
 # nothing refines it here. Beyond this mean, the factor comes from the extended-precision square root instead.
-_CHOLESKY_INFLATION = 1e3
+CHOLESKY_INFLATION = 1e3
 _FEW_FEATURES = 64
 _ANY_CHANGE = 2.0**100
 
@@ -38,14 +38,18 @@ def spare_rows(rows: float, effective_df: Any) -> Any:
     return np.where(rows - effective_df > FEWEST_SPARE_ROWS * rows, rows - effective_df, np.nan)
 
 
-def inverse_of_factor(inverse: Inverse, p: int) -> Floats:
-    """L^-T, which whitens: A^-1 is its cross-product."""
-    upper = np.triu(inverse.factor[:p, :p].T)
-    if p <= _FEW_FEATURES and upper.diagonal().all():  # on a triangle it does no pivoting, and only substitutes
-        return np.triu(np.linalg.inv(upper))
+def inverse_of_triangles(uppers: Floats) -> Floats:
+    """For a stack of upper triangles."""
+    if uppers.shape[-1] <= _FEW_FEATURES and uppers.diagonal(axis1=1, axis2=2).all():
+        return np.triu(np.linalg.inv(uppers))  # on a triangle it does no pivoting, and only substitutes
     from scipy.linalg.lapack import dtrtri  # importing it takes longer than a narrow fit of a million rows
 
-    whitening: Floats = dtrtri(upper, lower=False)[0]
+    return np.array([dtrtri(upper, lower=False)[0] for upper in uppers])
+
+
+def inverse_of_factor(inverse: Inverse, p: int) -> Floats:
+    """L^-T, which whitens: A^-1 is its cross-product."""
+    whitening: Floats = inverse_of_triangles(np.triu(inverse.factor[:p, :p].T)[None])[0]
     return whitening
 
 
@@ -54,7 +58,7 @@ class Influence:
         self.system, self.alpha = system, alpha
         inverse = by_cholesky(system, alpha)
         whitening = None if inverse is None else inverse_of_factor(inverse, system.p)
-        self._needs_root = whitening is None or np.sum(whitening**2) > _CHOLESKY_INFLATION * system.p
+        self._needs_root = whitening is None or np.sum(whitening**2) > CHOLESKY_INFLATION * system.p
         if inverse is None or whitening is None or self._needs_root:
             inverse = by_square_root(system, alpha)
             whitening = inverse_of_factor(inverse, system.p)

@@ -14,10 +14,10 @@ from streamridge.errors import InputError, NoDataError, PrecisionError, Remedy
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
+from streamridge.kernels.solving.equations import Objective
 from streamridge.options import Options, checked_penalties
 from streamridge.plugin import read_only
-from streamridge.solving.asking import l1_solver
-from streamridge.solving.fit import fit
+from streamridge.solving.asking import is_bounded, l1_solver
 from streamridge.solving.system import System
 from streamridge.store.records import Cohort, Loans, Moments
 
@@ -101,14 +101,12 @@ def _l1_grid(given: L1s, systems: list[System], options: Options) -> Floats:
     return default_l1s(systems, options.solver) if isinstance(given, str) and given == "auto" else _grid("l1s", given)
 
 
-def _search(system: System, options: Options, alphas: Floats, l1s: Floats) -> Search:
+def _search(objective: Objective, options: Options, alphas: Floats, l1s: Floats) -> Search:
     """Of every alpha with every l1."""
     if len(l1s) > 1 and len(alphas) * len(l1s) > _MOST_PAIRS:
         raise InputError(f"{len(alphas):,} alphas by {len(l1s):,} l1s are too many; the limit is {_MOST_PAIRS:,} pairs")
-    solver, largest = options.solver, [alphas.max()] * system.moments.k
-    # Only its answer says whether a plugin bounds the coefficients.
-    is_needed = l1s.any() or (solver != "auto" and fit(system, largest, solver).corner)
-    return Search(alphas.repeat(len(l1s)), np.tile(l1s, len(alphas)), system.objective, solver if is_needed else None)
+    solver = options.solver if l1s.any() or is_bounded(options.solver) else None
+    return Search(alphas.repeat(len(l1s)), np.tile(l1s, len(alphas)), objective, solver)
 
 
 def _can_be_scored(cohort: Cohort, loans: Loans) -> bool:
@@ -160,7 +158,7 @@ def tune(
     l1_grid = read_only(_l1_grid(l1s, [largest, *others], options))
     steps = _STEPS_PER_DECADE if l1s is None else 1
     grid = read_only(default_alphas(largest, steps) if alphas is None else _grid("alphas", alphas))
-    search = _search(largest, options, grid, l1_grid)
+    search = _search(objective, options, grid, l1_grid)
     errors = _errors(scored, loans, search, schema.k)
 
     has_score = ~np.isnan(errors).all(axis=0)

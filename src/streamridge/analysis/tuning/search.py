@@ -1,6 +1,7 @@
 """The penalties to compare, and the ways to fit them: all at once in float64, or one by one as `solve` would."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -64,13 +65,11 @@ class Search(NamedTuple):
     l1s: Floats
     objective: Objective
     solver: str | Solver | None
-    """The model's, if there is an l1 or it bounds the coefficients. Otherwise all solvers give one answer."""
+    """The model's, if there is an l1 or it may bound the coefficients. Otherwise all solvers give one answer."""
 
-    def spectrum(self, system: System) -> Spectrum | None:
-        """None unless these are plain ridge fits, and the summary has the digits for it."""
-        with suppress(SolverError):
-            return None if self.solver else Spectrum(system, self.alphas)
-        return None
+    def spectrum(self, systems: Sequence[System]) -> Spectrum | None:
+        """None unless these are plain ridge fits."""
+        return None if self.solver else Spectrum(systems, self.alphas)
 
     def path(self, system: System, target: int) -> Floats:
         """(candidates, p): one target's coefficients where there is an l1, and NaN where they are in doubt.
@@ -97,8 +96,8 @@ class Search(NamedTuple):
     def trace(self, system: System, target: int) -> Floats:
         """(candidates, p): one target's coefficients, to the few digits that a drawing needs."""
         coefs = self.path(system, target) if self.l1s.any() else np.full((len(self.alphas), system.p), np.nan)
-        if spectrum := self.spectrum(system):
-            coefs[spectrum.reliable] = spectrum.coefs(target)[spectrum.reliable]
+        if spectrum := self.spectrum([system]):
+            coefs[spectrum.reliable[0]] = spectrum.coefs(target)[spectrum.reliable]
         for candidate in np.flatnonzero(np.isnan(coefs[:, 0])).tolist():
             if solved := self.solve(system, candidate):
                 coefs[candidate] = solved.coef[target]
