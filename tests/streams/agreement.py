@@ -18,7 +18,7 @@ def assert_agrees(model, truth, probe):
     """`probe` is the features of a valid row, to predict."""
     assert (model.n_rows, model.n_refused, model.positions) == (truth.n_rows, truth.n_refused, truth.positions)
     assert set(model.features) == truth.features
-    if truth.setup.timed:
+    if truth.setup.timed and truth.accounts:  # with no keys left, the clock may stay where a dropped one had it
         assert (model.clock.timestamp() if model.clock else NEVER) == truth.clock
     if truth.setup.keyed:
         assert set(model.keys()) == set(truth.accounts)
