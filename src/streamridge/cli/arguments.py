@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from streamridge.cli import values
+from streamridge.cli.reading.conventions import LineRange
 
 _STATE = "a saved stream, a fitted model or the directory of a Kafka runner"
 
@@ -19,7 +20,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _build_parser()
     options = parser.parse_args(argv)
     parser.prog += f" {options.command}"  # whose help an error points to
-    windows = [size for size in getattr(options, "windows", [getattr(options, "window", None)]) if size is not None]
+    windows = [size for size in getattr(options, "windows", []) if size is not None]
     if "step" in options and set(map(type, windows or [None])) != {type(options.step)}:
         parser.error("--window and --step go together, both in rows or both in time, as in --window 30d --step 1d")
     if "resume" in options and options.resume and not options.out:
@@ -68,6 +69,7 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_memory(_add_model(fit))
     _add_solving(fit, tuning=True)
     _add_files(fit)
+    fit.set_defaults(delay=0)
 
     _add_backtest(command("backtest", "replay the files, predicting each row from the rows before it"))
 
@@ -132,15 +134,12 @@ def _add_backtest(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--solver", metavar="NAME", help="auto, or one that `streamridge solvers` lists")
 
     group = parser.add_argument_group("candidates", "SPANS is a list with commas, in which none forgets nothing.")
-    spans: dict[str, Any] = {"type": values.spans, "action": "extend", "default": [], "metavar": "SPANS"}
-    group.add_argument("--half-life", dest="half_lives", help="halve a row's weight every SPAN", **spans)
-    group.add_argument("--window", dest="windows", help="remember at most the last SPAN", **spans)
-    group.add_argument("--step", type=values.span, metavar="SPAN", help="how much leaves a window at once")
+    _add_spans(group, group, type=values.spans, action="extend", metavar="SPANS")
     choice = group.add_mutually_exclusive_group()
     choice.add_argument("--alpha", type=values.penalties, help="the penalty, or one per target (default: 1)")
     choice.add_argument("--alphas", type=values.penalties, help="penalties to compare, with commas")
     _add_files(parser)
-    only_in_fit = ["offset", "after", "last_line", "half_life", "window", "folds", "cluster", "errors"]
+    only_in_fit = ["offset", "after", "last_line", "folds", "cluster", "errors"]
     parser.set_defaults(resume=False, as_new=False, **dict.fromkeys(only_in_fit))
 
 
@@ -180,9 +179,13 @@ def _add_model(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 def _add_memory(group: argparse._ArgumentGroup) -> None:
     group.add_argument("--folds", type=int, metavar="K", help="keep K folds, for cross-validation and clustered errors")
     forgetting = group.add_mutually_exclusive_group()
-    forgetting.add_argument("--half-life", type=values.span, metavar="SPAN", help="halve a row's weight every SPAN")
-    forgetting.add_argument("--window", type=values.span, metavar="SPAN", help="remember at most the last SPAN")
-    group.add_argument("--step", type=values.span, metavar="SPAN", help="how much leaves the window at once")
+    _add_spans(group, forgetting, type=values.span, nargs=1, metavar="SPAN")
+
+
+def _add_spans(group: argparse._ActionsContainer, memories: argparse._ActionsContainer, **spans: Any) -> None:
+    memories.add_argument("--half-life", dest="half_lives", default=[], help="halve a row's weight every SPAN", **spans)
+    memories.add_argument("--window", dest="windows", default=[], help="remember at most the last SPAN", **spans)
+    group.add_argument("--step", type=values.span, metavar="SPAN", help="how much leaves a window at once")
 
 
 def _add_solving(parser: argparse.ArgumentParser, *, tuning: bool) -> None:
@@ -220,7 +223,9 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
         help="CSV, JSON, Parquet or a workbook, compressed or not; a folder; - for stdin",
     )
     group = parser.add_argument_group("reading", "The format, separator, header and decimal mark are detected.")
-    group.add_argument("--missing", action="append", default=[], metavar="MARKER", help="a cell that means no value")
+    group.add_argument(
+        "--missing", type=str.strip, action="append", default=[], metavar="MARKER", help="a cell that means no value"
+    )
     group.add_argument("--strict", action="store_true", help="stop at an unusable row instead of leaving it out")
     group.add_argument("--decimal", type=values.decimal_mark, metavar="{point,comma}", help="the decimal mark in CSV")
     group.add_argument("--separator", type=values.separator, metavar="CHAR", help="one character, or tab or space")
@@ -229,7 +234,11 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
         "--row-names", action=argparse.BooleanOptionalAction, help="whether rows start with a cell that has no name"
     )
     group.add_argument(
-        "--lines", type=values.line_range, metavar="FIRST-LAST", help="read only these, such as 1-120 or 124-"
+        "--lines",
+        type=values.line_range,
+        default=LineRange(),
+        metavar="FIRST-LAST",
+        help="read only these, such as 1-120 or 124-",
     )
     group.add_argument("--join-tables", action="store_true", help="read on past a new title and header")
     group.add_argument(

@@ -2,16 +2,15 @@
 
 import argparse
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamridge import Backtest, Decay, InputError, Steps, Window
+from streamridge import Backtest, InputError, Steps
 from streamridge.cli.errors import CommandError
-from streamridge.cli.fixed_options import Memory
+from streamridge.cli.fixed_options import is_by_age, memories_of
 from streamridge.cli.learning import FileLearner, named
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.reading.reader import ParsedRows, Request
@@ -43,7 +42,7 @@ class Backtester(FileLearner):
 
     def __init__(self, options: argparse.Namespace, omissions: Omissions, writer: RowWriter | None) -> None:
         self.scored = 0
-        self._memories = _memories(options)
+        self._memories = memories_of(options)
         self._candidates = len(self._memories) * len(options.alphas or [options.alpha])
         self._writer = writer
         self._waiting: list[_Part] = []
@@ -57,11 +56,6 @@ class Backtester(FileLearner):
         """Made on first use, when the first file has settled the template's columns."""
         options = self._options
         return Backtest(self.ridge, options.delay, options.min_rows, self._memories, options.alphas)
-
-    def _check_time(self) -> None:
-        by_age = any(memory is not None and memory.timed for memory in self._memories)
-        if (by_age or isinstance(self._options.delay, timedelta)) and not self._options.time:
-            raise CommandError("a span of time needs each row's time; give --time NAME")
 
     def _request(self, selection: ColumnRoles, table: FileTable) -> Request:
         if self._options.coef and selection.inputs.request.labels:
@@ -96,7 +90,7 @@ class Backtester(FileLearner):
                 "give more rows, a smaller --min-rows or --delay, or longer memories"
             )
         self.ridge = self.test.model()
-        if (memory := self.test.best_memory) is None or not memory.timed:
+        if not is_by_age(self.test.best_memory):
             self._options.time = None  # so that the state does not ask for it when it is resumed
 
     def _run(self) -> None:
@@ -144,12 +138,6 @@ class Backtester(FileLearner):
                 numbers[part.usable] = np.hstack([result[done : done + count].reshape(count, -1) for result in results])
             writer.write(part.kept, numbers)
             done += count
-
-
-def _memories(options: argparse.Namespace) -> list[Memory]:
-    decays = [None if half_life is None else Decay(half_life) for half_life in options.half_lives]
-    windows = [None if size is None else Window(size, options.step) for size in options.windows]
-    return list(dict.fromkeys([*decays, *windows])) or [None]
 
 
 def _joined(parts: list[NamedArrays]) -> NamedArrays:

@@ -4,32 +4,32 @@ import argparse
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from typing import Any
 
 from streamridge.cli.omissions import Omissions
+from streamridge.cli.progress import progress_bar
 from streamridge.cli.reading.containers import files_at
-from streamridge.cli.reading.conventions import Conventions, LineRange
+from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.fingerprints import Fingerprint
 from streamridge.cli.reading.reader import FileReader
 from streamridge.cli.reading.source import open_table
 
 
 class Files:
-    def __init__(self, options: argparse.Namespace, omissions: Omissions) -> None:
-        given: dict[str, Any] = {field.name: getattr(options, field.name) for field in fields(Conventions)}
-        given["missing"] = tuple(marker.strip() for marker in options.missing)
-        given["lines"] = LineRange(*options.lines or ())
-        self.conventions = Conventions(**given)
+    def __init__(self, options: argparse.Namespace, omissions: Omissions, *, shows_progress: bool = True) -> None:
+        self.conventions = Conventions(**{field.name: getattr(options, field.name) for field in fields(Conventions)})
         self.paths = [file for argument in options.files for file in files_at(argument)]
-        self._omissions = omissions
+        self._omissions, self._shows_progress = omissions, shows_progress
 
     @contextmanager
     def reading(
         self, path: str, fingerprint: Fingerprint | None = None, *, may_grow: bool = False
     ) -> Iterator[FileReader]:
         """If the file `may_grow`, a last line with no line end is left for a later run."""
-        with open_table(path, self.conventions, fingerprint, may_grow=may_grow) as table:
-            reader = FileReader(table, self.conventions)
+        with (
+            open_table(path, self.conventions, fingerprint, may_grow=may_grow) as table,
+            progress_bar(table.name, wanted=self._shows_progress) as advance,
+        ):
+            reader = FileReader(table, self.conventions, on_block=advance)
             yield reader
             self._omissions.notes += [f"{table.name} has no rows"] if reader.is_empty else reader.notes
 

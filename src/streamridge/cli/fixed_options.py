@@ -1,12 +1,26 @@
 """The options that shape what a state keeps, and that neither --resume nor `merge` can reconcile."""
 
+import argparse
+
 from streamridge import Decay, KeyedRidge, Window
-from streamridge.cli.memos import Stream, recall
+from streamridge.cli.memos import recall
 from streamridge.cli.values import names, span_text
+from streamridge.distributed.partitioned import Stream
 
 Memory = Decay | Window | None
 
 _OF_THE_MODEL = ("memory", "folds", "categorical", "terms")
+
+
+def memories_of(options: argparse.Namespace) -> list[Memory]:
+    """Those that were typed: at most one for `fit`."""
+    decays = [None if half_life is None else Decay(half_life) for half_life in options.half_lives]
+    windows = [None if size is None else Window(size, options.step) for size in options.windows]
+    return list(dict.fromkeys([*decays, *windows])) or [None]
+
+
+def is_by_age(memory: Memory) -> bool:
+    return memory is not None and memory.timed
 
 
 def memory_options(memory: Memory) -> dict[str, str]:

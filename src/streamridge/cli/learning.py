@@ -5,26 +5,26 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamridge import Decay, KeyedRidge, StreamingRidge, Window
+from streamridge import KeyedRidge, StreamingRidge
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
-from streamridge.cli.fixed_options import Memory, as_typed
+from streamridge.cli.fixed_options import as_typed, is_by_age, memories_of
 from streamridge.cli.inputs import as_datetimes, read_terms
 from streamridge.cli.keys import KeyColumns, check_key, fold_labels
-from streamridge.cli.memos import Stream, remember_options
+from streamridge.cli.memos import remember_options
 from streamridge.cli.omissions import Omissions
-from streamridge.cli.progress import progress_bar
 from streamridge.cli.reading.reader import FileReader, ParsedRows, Request
 from streamridge.cli.reading.table import FileTable, Floats, Mask
 from streamridge.cli.resuming.replays import FilePass, Replays
 from streamridge.cli.selection import ColumnRoles, resumed_columns, select_columns, unused_columns, why_unused
 from streamridge.cli.solving import solving_changes
-from streamridge.distributed.partitioned import named_vector
+from streamridge.distributed.partitioned import Stream, named_vector
 from streamridge.plugin import find_solver
 
 _CLUSTER_FOLDS = 101  # a prime, so that round IDs spread over all of them
@@ -41,7 +41,9 @@ class FileLearner:
         self.ridge = _new_model(options, **fixed) if resumed is None else resumed
         self._is_resumed = bool(self.ridge.n_rows)
         _check_unchanged(self.ridge, fixed, options)
-        self._check_time()
+        memories = [self.ridge.options.memory, *memories_of(options)]
+        if (any(map(is_by_age, memories)) or isinstance(options.delay, timedelta)) and not options.time:
+            raise CommandError("a span of time needs each row's time; give --time NAME")
         self._on_invalid = self.ridge.options.on_invalid
         self.ridge.configure(**changeable, on_invalid="skip")
         if isinstance(solver := self.ridge.options.solver, str) and solver != "auto":
@@ -75,14 +77,6 @@ class FileLearner:
             )
         self._omissions.notes.append(f"{doubt}; it waits for one")
 
-    def _check_time(self) -> None:
-        memory, column = self.ridge.options.memory, self._options.time
-        by_age = memory is not None and memory.timed
-        if by_age and not column:
-            raise CommandError("forgetting by age needs each row's time; give --time NAME")
-        if column and not by_age:
-            raise CommandError("--time is for forgetting by age; also give a --half-life or --window such as 7d")
-
     def _request(self, selection: ColumnRoles, table: FileTable) -> Request:
         return selection.request
 
@@ -94,14 +88,12 @@ class FileLearner:
         selection = self._selection = self._selection or self._select(reader)
         request = self._request(selection, table) + file_pass.request(reader)
         request += self._keys.request if self._keys else Request()
-        with progress_bar(table.name) as advance:
-            for rows in reader.read(replace(request, watched=unused_columns(table, selection, self._options))):
-                is_new = ~file_pass.known(rows)
-                self.replayed += len(is_new) - int(is_new.sum())
-                self._omissions.add_faults(table, rows, among=is_new)
-                is_learned = self._learn_rows(rows, is_new, selection, table) if is_new.any() else is_new
-                file_pass.counted(rows, is_learned | ~is_new)
-                advance(len(rows.lines), rows.fraction_read)
+        for rows in reader.read(replace(request, watched=unused_columns(table, selection, self._options))):
+            is_new = ~file_pass.known(rows)
+            self.replayed += len(is_new) - int(is_new.sum())
+            self._omissions.add_faults(table, rows, among=is_new)
+            is_learned = self._learn_rows(rows, is_new, selection, table) if is_new.any() else is_new
+            file_pass.counted(rows, is_learned | ~is_new)
         for column in unused_columns(table, selection, self._options):
             if reader.numbers_seen[column] or column not in self._omissions.columns:  # numbers are news that matters
                 self._omissions.columns[column] = why_unused(reader, column, is_resumed=self._is_resumed)
@@ -180,12 +172,8 @@ def _new_model(options: argparse.Namespace, **arguments: Any) -> Stream:
 
 def _model_arguments(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments of StreamingRidge that the user gave: those fixed by the first row, and those that can change."""
-    memory: Memory = None
-    if options.half_life is not None:
-        memory = Decay(options.half_life)
-    elif options.window is not None:
-        memory = Window(options.window, options.step)
-    fixed = {"memory": memory, "folds": options.folds, "terms": read_terms(options.terms) if options.terms else None}
+    terms = read_terms(options.terms) if options.terms else None
+    fixed = {"memory": memories_of(options)[0], "folds": options.folds, "terms": terms}
     changeable = {name: getattr(options, name) for name in ("fit_intercept", "standardize", "precision", "max_skew")}
     return _given(fixed), _given(changeable) | solving_changes(options)
 

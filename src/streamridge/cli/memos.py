@@ -7,10 +7,8 @@ import argparse
 import json
 from typing import Any
 
-from streamridge import KeyedRidge, StreamingRidge
 from streamridge.cli.errors import CommandError
-
-Stream = StreamingRidge | KeyedRidge
+from streamridge.distributed.partitioned import Stream
 
 PREFIX = "streamridge-cli:"
 _COLUMN_OPTIONS = ("weights", "key", "cluster", "offset", "time")

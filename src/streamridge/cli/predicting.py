@@ -10,13 +10,14 @@ from streamridge import KeyedModel, NoDataError
 from streamridge.cli.errors import CommandError
 from streamridge.cli.inputs import Inputs
 from streamridge.cli.keys import KeyColumns, cells_of, check_key, has_key_statistics, have_fits
-from streamridge.cli.memos import Stream, restore_options
+from streamridge.cli.memos import restore_options
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.reading.cells import quoted
 from streamridge.cli.reading.reader import ParsedRows, Request
 from streamridge.cli.reading.table import FileTable, Floats, Mask, Texts
 from streamridge.cli.selection import named_columns
 from streamridge.cli.solving import fitted, open_for_solving
+from streamridge.distributed.partitioned import Stream
 from streamridge.terms import Term, read_term, write_term
 
 _NO_BOUNDS = "some predictions have no bounds; those need classical errors, so enough rows and no --l1"

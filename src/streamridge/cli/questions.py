@@ -7,7 +7,9 @@ from typing import Any, Literal, Self
 from streamridge import KeyedRidge, RidgeModel, SharedModel
 from streamridge.cli import values
 from streamridge.cli.errors import CommandError
-from streamridge.cli.memos import Stream, recall, replace_memos
+from streamridge.cli.memos import recall, replace_memos
+from streamridge.cli.reading.table import matching_names
+from streamridge.distributed.partitioned import Stream
 
 _MEMO = "question"
 
@@ -73,10 +75,6 @@ class FitQuestion:
 
 def _features(ridge: Stream, lists: list[str]) -> list[str]:
     """Like `named_columns`, among the columns and features of a state."""
-    known = [*ridge.columns, *ridge.features]
-
-    def as_known(name: str) -> str:
-        alike = {other for other in known if other.casefold() == name.casefold()}
-        return alike.pop() if len(alike) == 1 else name
-
-    return list(map(as_known, values.names(lists, known.__contains__)))
+    known = list(dict.fromkeys([*ridge.columns, *ridge.features]))
+    names = values.names(lists, known.__contains__)
+    return [alike[0] if len(alike := matching_names(name, known)) == 1 else name for name in names]

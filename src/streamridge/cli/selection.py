@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from streamridge.cli import values
 from streamridge.cli.errors import CommandError
 from streamridge.cli.inputs import Inputs
-from streamridge.cli.memos import Stream, recall
+from streamridge.cli.memos import recall
 from streamridge.cli.omissions import counted
 from streamridge.cli.reading.cells import quoted, readings
 from streamridge.cli.reading.reader import FileReader, Request
 from streamridge.cli.reading.table import FileTable, listing
 from streamridge.cli.reading.times import is_date
+from streamridge.distributed.partitioned import Stream
 from streamridge.terms import Term
 
 

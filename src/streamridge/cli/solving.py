@@ -12,12 +12,13 @@ from streamridge import KeyedRidge, NoDataError, StreamridgeError
 from streamridge.cli.advice import explained
 from streamridge.cli.errors import CommandError
 from streamridge.cli.keys import cells_of, have_fits
-from streamridge.cli.memos import Stream, recall
+from streamridge.cli.memos import recall
 from streamridge.cli.omissions import counted
 from streamridge.cli.questions import FitQuestion
 from streamridge.cli.reading.table import Floats
 from streamridge.cli.results import ClusterColumn, Result
 from streamridge.cli.states import Model, open_state
+from streamridge.distributed.partitioned import Stream
 from streamridge.support.files import replacing
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from typing import TextIO
 
 from streamridge import CheckpointError, KeyedModel, RidgeModel, load
 from streamridge.cli.errors import CommandError
-from streamridge.cli.memos import Stream
 from streamridge.cli.reading.containers import is_hidden
 from streamridge.cli.resuming.migration import migrate
 from streamridge.distributed.directory import load_merged
+from streamridge.distributed.partitioned import Stream
 from streamridge.support.files import replacing
 
 Model = RidgeModel | KeyedModel

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
+from streamridge.cli.reading.conventions import LineRange
+
 RowsOrTime = int | timedelta
 
 _SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -81,11 +83,11 @@ def time_format(text: str) -> str:
     return text
 
 
-def line_range(text: str) -> tuple[int, int | None]:
+def line_range(text: str) -> LineRange:
     if match := re.fullmatch(r"([1-9]\d{0,14})-(\d{1,15})?", text):
         first, last = int(match[1]), int(match[2]) if match[2] else None
         if last is None or last >= first:
-            return first, last
+            return LineRange(first, last)
     raise argparse.ArgumentTypeError(f"expected a first and a last line, such as 1-120 or 124-, but got {text!r}")
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from pyarrow.csv import WriteOptions, write_csv
 
 from streamridge.cli.errors import CommandError
+from streamridge.cli.reading.arrays import as_arrays
 from streamridge.cli.reading.cells import readings
 from streamridge.cli.reading.reader import Request
 from streamridge.cli.reading.table import FileTable, Floats, Texts, listing
@@ -22,7 +23,7 @@ _BLANK_LINE = re.compile(r"^\n", re.MULTILINE)
 
 class RowWriter:
     def __init__(self, output: TextIO, keep: list[str], *, as_json: bool = False) -> None:
-        self.output, self._keep, self._as_json = output, keep, as_json
+        self._output, self._keep, self._as_json = output, keep, as_json
         self._csv = csv.writer(output, lineterminator="\n")
         self._kept: Sequence[str] = ()
         self._header: list[str] = []
@@ -46,24 +47,21 @@ class RowWriter:
         if self._as_json:
             columns = np.where(np.isfinite(numbers), numbers, np.array(None)).T.tolist()
             records = (dict(zip(self._header, row, strict=True)) for row in zip(*kept, *columns, strict=True))
-            self.output.writelines(f"{json.dumps(record)}\n" for record in records)
+            self._output.writelines(f"{json.dumps(record)}\n" for record in records)
         elif kept:
             texts = (map(_as_text_in_spreadsheets, cells) for cells in kept)
             spelled = _csv_lines(numbers).replace("\n", ",").split(",")[:-1]
             width = numbers.shape[1]
             self._csv.writerows(zip(*texts, *(spelled[column::width] for column in range(width)), strict=True))
         else:
-            self.output.write(_BLANK_LINE.sub('""\n', _csv_lines(numbers)))  # most readers skip a blank line
+            self._output.write(_BLANK_LINE.sub('""\n', _csv_lines(numbers)))  # most readers skip a blank line
 
 
 def _csv_lines(numbers: Floats) -> str:
-    """Arrow spells numbers many times faster than Python. They cross as buffers, as `pa.array` would import pandas."""
-    columns = {}
-    for place, values in enumerate(np.ascontiguousarray(numbers.T)):
-        buffers = [pa.py_buffer(np.packbits(np.isfinite(values), bitorder="little")), pa.py_buffer(values)]
-        columns[str(place)] = pa.Array.from_buffers(pa.float64(), len(values), buffers)
+    """Arrow spells numbers many times faster than Python."""
+    columns = pa.Table.from_arrays(as_arrays(numbers.T), names=[""] * numbers.shape[1])
     lines = io.BytesIO()
-    write_csv(pa.Table.from_arrays(list(columns.values()), list(columns)), lines, WriteOptions(include_header=False))
+    write_csv(columns, lines, WriteOptions(include_header=False))
     return lines.getvalue().decode()
 
 

@@ -7,9 +7,10 @@ import pyarrow.parquet as pq
 
 from streamridge import KeyedModel
 from streamridge.cli.errors import CommandError
-from streamridge.cli.memos import Stream, recall
+from streamridge.cli.memos import recall
 from streamridge.cli.solving import fitted, open_for_solving
 from streamridge.cli.states import check_outputs, text_output
+from streamridge.distributed.partitioned import Stream
 from streamridge.support.files import replacing
 
 

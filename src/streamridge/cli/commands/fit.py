@@ -8,6 +8,7 @@ from streamridge import ClockError, NoDataError, StreamridgeError
 from streamridge.cli.advice import explained
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
+from streamridge.cli.fixed_options import is_by_age
 from streamridge.cli.learning import FileLearner
 from streamridge.cli.memos import restore_options
 from streamridge.cli.omissions import Omissions, counted
@@ -34,6 +35,8 @@ def run(options: argparse.Namespace) -> None:
         if resumed is not None:
             hash_stamped_files(resumed, files.paths, files.conventions, options)
         learner = FileLearner(options, omissions, resumed)
+        if options.time and not is_by_age(learner.ridge.options.memory):
+            raise CommandError("--time is for forgetting by age; also give a --half-life or --window such as 7d")
         question = FitQuestion.of(learner.ridge, options)
         ridge = learner.learn(files)
         question.save_in(ridge)

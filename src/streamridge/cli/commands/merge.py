@@ -7,12 +7,12 @@ from pathlib import Path
 from streamridge import MergeError
 from streamridge.cli.errors import CommandError
 from streamridge.cli.fixed_options import first_difference
-from streamridge.cli.memos import Stream
 from streamridge.cli.omissions import counted
 from streamridge.cli.reading.labels import spelled_two_ways
 from streamridge.cli.resuming.replays import check_apart, drop_partial_offsets
 from streamridge.cli.selection import levels_of
 from streamridge.cli.states import check_outputs, open_stream, writing_state
+from streamridge.distributed.partitioned import Stream
 
 
 def run(options: argparse.Namespace) -> None:

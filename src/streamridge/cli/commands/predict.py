@@ -1,13 +1,13 @@
 """`streamridge predict`"""
 
 import argparse
+import sys
 
 import numpy as np
 
 from streamridge.cli.files import Files
 from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.predicting import FilePredictor
-from streamridge.cli.progress import progress_bar
 from streamridge.cli.reading.reader import FileReader
 from streamridge.cli.states import check_outputs, text_output
 from streamridge.cli.writing import RowWriter
@@ -17,7 +17,7 @@ def run(options: argparse.Namespace) -> None:
     check_outputs([options.out], [options.state, *options.files])
     omissions = Omissions(options.strict)
     predictor = FilePredictor(options, omissions, options.interval)
-    files = Files(options, omissions)
+    files = Files(options, omissions, shows_progress=bool(options.out) or not sys.stdout.isatty())
     with text_output(options.out) as output:
         writer = RowWriter(output, options.keep, as_json=options.json)
         kinds = ["predicted"] if options.interval is None else ["predicted", "lower", "upper"]
@@ -32,10 +32,8 @@ def _write_predictions(
     table = reader.table
     blocks = reader.read(predictor.request(table) + writer.request(table))
     writer.start(names)
-    with progress_bar(table.name, wanted=not writer.output.isatty()) as advance:
-        for rows in blocks:
-            omissions.add_faults(table, rows)
-            predictions = predictor.predict(rows, ~rows.faulty(), table)
-            omissions.rows += int(np.isnan(predictions).all(axis=1).sum())
-            writer.write(rows.verbatim, predictions)
-            advance(len(rows.lines), rows.fraction_read)
+    for rows in blocks:
+        omissions.add_faults(table, rows)
+        predictions = predictor.predict(rows, ~rows.faulty(), table)
+        omissions.rows += int(np.isnan(predictions).all(axis=1).sum())
+        writer.write(rows.verbatim, predictions)

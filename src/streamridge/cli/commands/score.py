@@ -11,7 +11,6 @@ from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.predicting import FilePredictor
-from streamridge.cli.progress import progress_bar
 from streamridge.cli.reading.reader import FileReader, Request
 from streamridge.cli.reading.table import Floats
 from streamridge.cli.results import aligned, plain
@@ -81,14 +80,12 @@ def _score(
 ) -> None:
     table = reader.table
     request = predictor.request(table) + Request(numbers=[*errors, *filter(None, [weights_column])])
-    with progress_bar(table.name) as advance:
-        for rows in reader.read(request):
-            weights = rows.numbers[weights_column] if weights_column else np.ones(len(rows.lines))
-            rows.blame("the weight is negative", weights < 0)
-            omissions.add_faults(table, rows)
-            predictions = predictor.predict(rows, ~rows.faulty(except_in=errors), table)
-            actual = np.column_stack([rows.numbers[target] for target in errors])
-            omissions.rows += int(np.isnan(predictions - actual).all(axis=1).sum())
-            for index, sums in enumerate(errors.values()):
-                sums.add(actual[:, index], predictions[:, index], weights)
-            advance(len(rows.lines), rows.fraction_read)
+    for rows in reader.read(request):
+        weights = rows.numbers[weights_column] if weights_column else np.ones(len(rows.lines))
+        rows.blame("the weight is negative", weights < 0)
+        omissions.add_faults(table, rows)
+        predictions = predictor.predict(rows, ~rows.faulty(except_in=errors), table)
+        actual = np.column_stack([rows.numbers[target] for target in errors])
+        omissions.rows += int(np.isnan(predictions - actual).all(axis=1).sum())
+        for index, sums in enumerate(errors.values()):
+            sums.add(actual[:, index], predictions[:, index], weights)

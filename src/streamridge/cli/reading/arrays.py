@@ -105,11 +105,19 @@ def vector_length(lists: pa.Array) -> int:
 
 
 def parts_of_vectors(lists: pa.Array, length: int) -> list[pa.Array]:
-    """A column for each place. A list of another length has NaN in all of them."""
+    """A column for each place. A list of another length has null in all of them."""
     fits = _floats(pc.list_value_length(lists)) == length
     parts = np.full((length, len(lists)), np.nan)
     parts[:, fits] = _floats(_filtered(lists, fits).flatten()).reshape(-1, length).T
-    return [pa.Array.from_buffers(pa.float64(), len(part), [None, pa.py_buffer(part)]) for part in parts]
+    return as_arrays(parts)
+
+
+def as_arrays(columns: Floats) -> list[pa.Array]:
+    """With null for what is not finite."""
+    return [
+        pa.Array.from_buffers(pa.float64(), len(values), [_bits(np.isfinite(values)), pa.py_buffer(values)])
+        for values in np.ascontiguousarray(columns)
+    ]
 
 
 def content_of(cells: pa.Array) -> list[memoryview]:
@@ -125,8 +133,11 @@ def content_of(cells: pa.Array) -> list[memoryview]:
 
 
 def _filtered(cells: pa.Array, where: Mask) -> pa.Array:
-    bits = pa.py_buffer(np.packbits(where, bitorder="little"))
-    return cells.filter(pa.Array.from_buffers(pa.bool_(), len(where), [None, bits]))
+    return cells.filter(pa.Array.from_buffers(pa.bool_(), len(where), [None, _bits(where)]))
+
+
+def _bits(mask: Mask) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))
 
 
 def _floats(cells: pa.Array) -> Floats:

@@ -1,5 +1,6 @@
 """What the user said about the files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,7 +18,7 @@ class LineRange:
 class Conventions:
     """Each field is the option of that name. None leaves it to the file."""
 
-    missing: tuple[str, ...] = ()
+    missing: Sequence[str] = ()
     decimal: str | None = None
     separator: str | None = None
     header: int | None = None

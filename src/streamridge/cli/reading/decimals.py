@@ -20,7 +20,7 @@ class DecimalMarks:
 
     def observe(self, column: str, cells: Iterable[str]) -> None:
         """Settle a column's mark by its cells that can be read only one way, such as 2,5 or 1,234.5."""
-        if column not in self._shown:
+        if not self.of(column):
             votes = Counter(mark for values in map(readings, cells) if len(values) == 1 for mark in values)
             if votes:
                 self._shown[column] = votes.most_common(1)[0][0]

@@ -18,7 +18,7 @@ from streamridge.cli.reading.dialects import LONGEST_CELL, SPACES, detect_dialec
 from streamridge.cli.reading.header import CsvLayout, Row, ask_about_row_names, filled_width, find_layout
 from streamridge.cli.reading.lines import Dialect, Run, TextSource, parse_ahead
 from streamridge.cli.reading.second_tables import SecondTables
-from streamridge.cli.reading.table import TOO_LONG, TOP_ROWS, Block, FileTable, Mask
+from streamridge.cli.reading.table import TOO_LONG, TOP_ROWS, CellBlock, FileTable, Mask
 
 TOO_SHORT = "the row has too few cells"
 EMPTY = "the row is empty"
@@ -46,7 +46,7 @@ def open_delimited(lines: TextSource, conventions: Conventions) -> FileTable:
     second_tables = SecondTables(lines.name, layout, dialect, conventions)
     bare_numbers: set[str] = set()
 
-    def parse(run: Run) -> Block | None:
+    def parse(run: Run) -> CellBlock | None:
         run, block = _block(run, layout, dialect, bare_numbers)
         if block and TOO_LONG in block.flaws and block.flaws[TOO_LONG].any():
             block = _with_remarks_apart(lines.name, run, block, layout, dialect, conventions)
@@ -67,7 +67,7 @@ def open_delimited(lines: TextSource, conventions: Conventions) -> FileTable:
     )
 
 
-def _block(run: Run, layout: CsvLayout, dialect: Dialect, bare_numbers: set[str]) -> tuple[Run, Block | None]:
+def _block(run: Run, layout: CsvLayout, dialect: Dialect, bare_numbers: set[str]) -> tuple[Run, CellBlock | None]:
     """The lines of the run that are rows, and their cells."""
     width = len(layout.names)
     numeric = {index for index, name in enumerate(layout.names) if name in bare_numbers}
@@ -85,12 +85,12 @@ def _block(run: Run, layout: CsvLayout, dialect: Dialect, bare_numbers: set[str]
     else:
         columns, flaws = _parse_ragged(run.records(), layout, dialect)
     flaws[EMPTY] = _all_blank(columns)
-    return run, Block(dict(zip(layout.names, columns, strict=False)), run.lines, run.fraction_read, flaws)
+    return run, CellBlock(dict(zip(layout.names, columns, strict=False)), run.lines, run.fraction_read, flaws)
 
 
 def _with_remarks_apart(
-    file: str, run: Run, block: Block, layout: CsvLayout, dialect: Dialect, conventions: Conventions
-) -> Block:
+    file: str, run: Run, block: CellBlock, layout: CsvLayout, dialect: Dialect, conventions: Conventions
+) -> CellBlock:
     """Tell the long rows that only go on with words from those whose cells may have slipped."""
     too_long = block.flaws[TOO_LONG]
     rows = list(csv.reader(run.where(too_long).records(), **dialect))

@@ -18,7 +18,7 @@ from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.arrays import fields_within
 from streamridge.cli.reading.cells import POINT
 from streamridge.cli.reading.lines import Run, TextSource, parse_ahead
-from streamridge.cli.reading.table import Block, FileTable, listing
+from streamridge.cli.reading.table import CellBlock, FileTable, listing
 
 # Numbers stay text, so that a column is of one type, and a long ID keeps its digits.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
@@ -52,7 +52,7 @@ def open_json_lines(lines: TextSource, arrays: Sequence[str] = ()) -> FileTable:
     )
 
 
-def _block(run: Run, dates: set[str]) -> Block | None:
+def _block(run: Run, dates: set[str]) -> CellBlock | None:
     columns = _typed_columns(run, dates)
     if columns is None:
         filled = run.without_blank_lines()
@@ -60,7 +60,7 @@ def _block(run: Run, dates: set[str]) -> Block | None:
             return None
         return _block(filled, dates) if len(filled.lines) < len(run.lines) else _text_block(run)
     as_text = cache(lambda: _text_block(run))
-    return Block(columns, run.lines, run.fraction_read, nested=fields_within(columns), as_text=as_text)
+    return CellBlock(columns, run.lines, run.fraction_read, nested=fields_within(columns), as_text=as_text)
 
 
 def _typed_columns(run: Run, dates: set[str]) -> dict[str, pa.Array] | None:
@@ -83,12 +83,12 @@ def _typed_columns(run: Run, dates: set[str]) -> dict[str, pa.Array] | None:
     return columns
 
 
-def _text_block(run: Run) -> Block:
+def _text_block(run: Run) -> CellBlock:
     parsed = list(map(_object, run.records()))
     objects = [record or {} for record in parsed]
     flaws = {"the line is not a JSON object": np.array([record is None for record in parsed])}
     nested = _columns([dict(_fields_within(record)) for record in objects])
-    return Block(_columns(objects), run.lines, run.fraction_read, flaws, nested=nested)
+    return CellBlock(_columns(objects), run.lines, run.fraction_read, flaws, nested=nested)
 
 
 def _object(line: str) -> dict[str, Any] | None:

@@ -13,7 +13,7 @@ from streamridge.cli.reading.arrays import fields_within, parts_of_vectors, vect
 from streamridge.cli.reading.cells import POINT
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.fingerprints import Fingerprint
-from streamridge.cli.reading.table import Block, FileTable
+from streamridge.cli.reading.table import CellBlock, FileTable
 
 BLOCK_CELLS = 1 << 18
 _FEWEST_BLOCK_ROWS = 256
@@ -57,7 +57,7 @@ def _vectors(file: pq.ParquetFile) -> dict[str, list[str]]:
 
 def _blocks(
     name: str, file: pq.ParquetFile, vectors: dict[str, list[str]], fingerprint: Fingerprint
-) -> Iterator[Block]:
+) -> Iterator[CellBlock]:
     columns, done = file.schema_arrow.names, 0
     length = min(BLOCK_CELLS // (len(columns) + 1), _MOST_VECTOR_CELLS // (sum(map(len, vectors.values())) + 1))
     with _refusing_damage(name):
@@ -70,7 +70,7 @@ def _blocks(
                 nested[column] = cells.pop(column)
                 cells |= zip(parts, parts_of_vectors(nested[column], len(parts)), strict=True)
             fingerprint.add_rows([cells[column] for column in sorted(cells)], batch.num_rows)
-            yield Block(cells, rows, done / file.metadata.num_rows, nested=nested)
+            yield CellBlock(cells, rows, done / file.metadata.num_rows, nested=nested)
 
 
 def _in_seconds(cells: pa.Array) -> pa.Array:

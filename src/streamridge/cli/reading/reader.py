@@ -1,7 +1,7 @@
 """A table's cells as numbers, labels and times, with the reason for each cell that is unusable."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -14,7 +14,7 @@ from streamridge.cli.reading.cells import POINT, mostly_numbers
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.decimals import DecimalMarks
 from streamridge.cli.reading.labels import LabelColumn, OwnSpellings
-from streamridge.cli.reading.table import TOO_LONG, Block, FileTable, Floats, Mask, Texts
+from streamridge.cli.reading.table import TOO_LONG, CellBlock, FileTable, Floats, Mask, Texts
 from streamridge.cli.reading.times import TimeColumn
 from streamridge.cli.reading.totals import Totals
 
@@ -89,8 +89,10 @@ class ParsedRows:
 class FileReader:
     """Reads a table once. What its columns hold is judged by the first block."""
 
-    def __init__(self, table: FileTable, conventions: Conventions) -> None:
-        self.table = table
+    def __init__(
+        self, table: FileTable, conventions: Conventions, on_block: Callable[[ParsedRows], None] = lambda rows: None
+    ) -> None:
+        self.table, self._on_block = table, on_block
         self.notes = list(table.notes)
         self.numbers_seen: Counter[str] = Counter()  # in the watched columns
         self._conventions = conventions
@@ -133,6 +135,7 @@ class FileReader:
                 usable &= ~np.isnan([rows.numbers[name] for name in targets]).all(axis=0)
             rows.blame("the row is a total", totals.among(block, list(rows.numbers.values()), usable))
             yield rows
+            self._on_block(rows)
         self.notes += totals.finish()
 
     def _label_columns(self, numbers: set[str]) -> set[str]:
@@ -145,7 +148,7 @@ class FileReader:
         filled = texts[texts != ""]
         return [cell for cell in filled[:: len(filled) // _SAMPLE_CELLS + 1] if not self._conventions.is_gap(cell)]
 
-    def _read_block(self, block: Block) -> ParsedRows:
+    def _read_block(self, block: CellBlock) -> ParsedRows:
         request, columns = self._request, self._columns
         rows, sound = ParsedRows(block.lines, block.fraction_read), np.ones(len(block.lines), dtype=bool)
         for reason, flawed in self._flaws(block).items():
@@ -164,7 +167,7 @@ class FileReader:
             self.numbers_seen[column] += count_numbers(block.cells(column))
         return rows
 
-    def _flaws(self, block: Block) -> dict[str, Mask]:
+    def _flaws(self, block: CellBlock) -> dict[str, Mask]:
         """Words past the last column harm no row, unless they may belong to a column that is read."""
         if block.remarked is None:
             return block.flaws

@@ -15,7 +15,7 @@ from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.dialects import SPACES
 from streamridge.cli.reading.header import CsvLayout, Row, filled_width
 from streamridge.cli.reading.lines import Dialect, Run
-from streamridge.cli.reading.table import Block, Mask
+from streamridge.cli.reading.table import CellBlock, Mask
 
 REPEATED_HEADER = "the row repeats the header"
 
@@ -35,7 +35,7 @@ class SecondTables:
         self._has_title = False  # since the last row of data
         self._refusal: CommandError | None = None  # for a new header, which counts once data follows it
 
-    def checked(self, run: Run, block: Block) -> Block:
+    def checked(self, run: Run, block: CellBlock) -> CellBlock:
         """The block, in which a repeated header is now a flaw."""
         odd = self._without_numbers(block) | self._starting_like_the_header(block)
         for flawed in block.flaws.values():
@@ -53,14 +53,14 @@ class SecondTables:
         block.flaws[REPEATED_HEADER] = repeated
         return block
 
-    def _without_numbers(self, block: Block) -> Mask:
+    def _without_numbers(self, block: CellBlock) -> Mask:
         found = np.full(len(block.lines), bool(self._layout.numeric))
         for column in self._layout.numeric:
             if found.any():
                 found &= text_matching(block.cells(self._layout.names[column]), _NOT_A_NUMBER)
         return found
 
-    def _starting_like_the_header(self, block: Block) -> Mask:
+    def _starting_like_the_header(self, block: CellBlock) -> Mask:
         """This finds a header whose other names are numbers."""
         first = self._header[0] if self._header else ""
         if not self._conventions.is_word(first):

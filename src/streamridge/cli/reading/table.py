@@ -20,7 +20,7 @@ TOO_LONG = "the row has more cells than there are columns"
 
 
 @dataclass(frozen=True)
-class Block:
+class CellBlock:
     """Some rows of a file."""
 
     columns: dict[str, pa.Array]
@@ -29,7 +29,9 @@ class Block:
     flaws: dict[str, Mask] = field(default_factory=dict)  # why whole rows are unusable -> which
     remarked: Mask | None = None  # the rows, if any, that are whole and go on with words, such as Provisional
     nested: dict[str, pa.Array] = field(default_factory=dict)  # fields within the columns, such as item.price
-    as_text: Callable[[], "Block"] | None = None  # the same rows, where parsing has lost how their cells were spelled
+    as_text: Callable[[], "CellBlock"] | None = (
+        None  # the same rows, where parsing has lost how their cells were spelled
+    )
 
     def cells(self, column: str) -> pa.Array:
         found = self.columns.get(column, self.nested.get(column))
@@ -50,7 +52,7 @@ class FileTable:
 
     name: str
     columns: list[str]
-    blocks: Iterator[Block]
+    blocks: Iterator[CellBlock]
     unnamed: frozenset[str] = frozenset()  # columns that the header gives no name
     nested: tuple[str, ...] = ()  # fields within the columns, which are used only if they are named
     vectors: dict[str, list[str]] = field(default_factory=dict)  # the columns that are the parts of each
@@ -73,17 +75,14 @@ class FileTable:
         """With more columns, each of which has one value. Those that the table has stay as they are."""
         new = {name: cell for name, cell in cells.items() if name not in self.columns}
 
-        def widened(block: Block) -> Block:
+        def widened(block: CellBlock) -> CellBlock:
             constants = {name: pa.repeat(cell, len(block.lines)) for name, cell in new.items()}
             return replace(block, columns=block.columns | constants)
 
         return replace(self, columns=[*self.columns, *new], blocks=map(widened, self.blocks)) if new else self
 
     def matches(self, name: str) -> list[str]:
-        """The columns called `name`, or else those that differ from it in letter case alone."""
-        return [name] * self.columns.count(name) or [
-            other for other in (*self.columns, *self.nested) if _folded(other) == _folded(name)
-        ]
+        return matching_names(name, [*self.columns, *self.nested])
 
     def find(self, name: str) -> str:
         """The one column that matches."""
@@ -100,6 +99,11 @@ class FileTable:
         advice = f"did you mean {close[0]!r}?" if close else f"it has {listing(self.columns)}"
         further = filter(None, [self.header_advice, self.shape_advice])
         raise CommandError("; ".join([f"{self.name} has no column {name!r}", advice, *further]))
+
+
+def matching_names(name: str, names: list[str]) -> list[str]:
+    """Those that are `name`, or else those that differ from it in letter case alone."""
+    return [name] * names.count(name) or [other for other in names if _folded(other) == _folded(name)]
 
 
 def listing(names: Sequence[str], most: int = 20) -> str:

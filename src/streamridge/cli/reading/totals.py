@@ -14,7 +14,7 @@ import numpy as np
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.arrays import text_matching
 from streamridge.cli.reading.conventions import Conventions
-from streamridge.cli.reading.table import Block, FileTable, Floats, Mask
+from streamridge.cli.reading.table import CellBlock, FileTable, Floats, Mask
 
 _TOTAL = r"(?i)^\s*(grand |sub-?)?totals?\b"
 _ONLY_TOTAL = rf"{_TOTAL}\W*$"  # unlike "Total fat", this raises a doubt even if the row is no sum
@@ -96,7 +96,7 @@ class Totals:
         self._last_is_called_total = False
         self._first_used_despite_label = 0
 
-    def among(self, block: Block, numbers: list[Floats], usable: Mask) -> Mask:
+    def among(self, block: CellBlock, numbers: list[Floats], usable: Mask) -> Mask:
         """Which rows of the block are to be left out. `numbers` are its columns."""
         is_total = np.zeros(len(block.lines), dtype=bool)
         if self._table.separator is None or self._conventions.totals == "keep":
@@ -154,7 +154,7 @@ class Totals:
             return [f"{self._table.place(line)} is labelled like a total but is no sum, so it was used (see --totals)"]
         return []
 
-    def _labelled(self, block: Block, pattern: str) -> Mask:
+    def _labelled(self, block: CellBlock, pattern: str) -> Mask:
         found = np.zeros(len(block.lines), dtype=bool)
         for column in self._label_columns:
             found |= text_matching(block.cells(column), pattern)

@@ -11,11 +11,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from streamridge.cli.errors import CommandError
-from streamridge.cli.memos import Stream, recall, replace_memos
+from streamridge.cli.memos import recall, replace_memos
 from streamridge.cli.reading.containers import is_file
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.fingerprints import Fingerprint
 from streamridge.cli.reading.source import open_table
+from streamridge.distributed.partitioned import Stream
 
 OPENING = 100  # lines. Their hash rules out most files without reading on
 _ANY_FOLDER = "*/"  # before a name whose folder is not known

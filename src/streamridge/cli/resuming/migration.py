@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from streamridge.cli.errors import CommandError
-from streamridge.cli.memos import PREFIX, Stream, recall, remember, remember_option, replace_memos
+from streamridge.cli.memos import PREFIX, recall, remember, remember_option, replace_memos
 from streamridge.cli.reading.arrays import text_cells
 from streamridge.cli.reading.containers import is_file, partition_cells
 from streamridge.cli.reading.conventions import Conventions
@@ -26,6 +26,7 @@ from streamridge.cli.reading.reader import FileReader, ParsedRows
 from streamridge.cli.reading.source import open_table
 from streamridge.cli.resuming.known_files import OPENING, LearnedFile, in_any_folder
 from streamridge.cli.selection import resumed_columns
+from streamridge.distributed.partitioned import Stream
 
 
 @dataclass(frozen=True)

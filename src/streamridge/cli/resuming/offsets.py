@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamridge.cli.errors import CommandError
-from streamridge.cli.memos import Stream, recall, replace_memos
+from streamridge.cli.memos import recall, replace_memos
 from streamridge.cli.reading.reader import ParsedRows
 from streamridge.cli.reading.table import FileTable, Floats, Mask
+from streamridge.distributed.partitioned import Stream
 
 MOST_ROWS_AT_AN_END = 100_000
 _BEFORE_ALL = -1e300

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamridge.cli.errors import CommandError
 from streamridge.cli.files import Files
-from streamridge.cli.memos import Stream, recall, replace_memos
+from streamridge.cli.memos import recall, replace_memos
 from streamridge.cli.reading.cells import POINT, quoted, readings
 from streamridge.cli.reading.containers import is_file
 from streamridge.cli.reading.fingerprints import Fingerprint
@@ -16,6 +16,7 @@ from streamridge.cli.reading.table import Floats, Mask
 from streamridge.cli.reading.times import is_date, iso_seconds
 from streamridge.cli.resuming.known_files import OPENING, KnownFiles, LearnedFile
 from streamridge.cli.resuming.offsets import Covered, FileOffsets
+from streamridge.distributed.partitioned import Stream
 
 
 class Replays:
