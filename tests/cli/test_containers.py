@@ -14,7 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from oracles import batch_fit
 from streamridge import load
+from streamridge.cli.reading import parquet
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -142,6 +144,19 @@ def test_a_vector_that_is_missing_or_of_another_length_is_left_out(cli, embedded
     result, whole = cli.json("fit a --target y"), embedded.drop(list(faulty))
     assert_batch_fit(result, whole.iloc[:, :4], whole.y)
     assert result["left_out"]["rows"] == 5
+
+
+@pytest.mark.parametrize("kind", ["float32", "float64"])
+def test_single_precision_sums_only_float32_so(cli, monkeypatch, kind):
+    monkeypatch.setattr(parquet, "BLOCK_CELLS", 1 << 18)  # a short block is summed in double precision
+    random = np.random.default_rng(0)
+    X = random.normal(size=(4000, 40)).astype(kind)
+    y = X @ random.normal(size=40) + random.normal(size=4000)
+    pq.write_table(pa.table({"e": pa.FixedSizeListArray.from_arrays(X.ravel(), 40), "y": y}), "a")
+    result = cli.json("fit a --target y --precision single")
+    error = np.abs(list(result["targets"]["y"]["coef"].values()) - batch_fit(X, y)[0]).max()
+    assert error < 1e-4
+    assert (error > 1e-10) == (result["digits"] < 10) == (kind == "float32")
 
 
 def test_lists_of_many_lengths_cost_no_rows(cli, embedded):

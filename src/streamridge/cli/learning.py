@@ -103,9 +103,10 @@ class FileLearner:
         chosen = slice(None) if is_new.all() else is_new
         unusable = rows.faulty(except_in=selection.targets)  # without a target, the model refuses them
         targets = {name: np.where(unusable, np.nan, rows.numbers[name])[chosen] for name in selection.targets}
-        receipt = self.ridge.update(
-            selection.inputs.columns(rows, chosen), named(targets), **self._vectors(rows, chosen, selection)
-        )
+        features = selection.inputs.columns(rows, chosen)
+        if self.ridge.options.precision == "single":
+            features = {name: _narrowed(values) for name, values in features.items()}
+        receipt = self.ridge.update(features, named(targets), **self._vectors(rows, chosen, selection))
         self.learned += receipt.learned
         self.expired += receipt.expired
         self._omissions.rows += len(receipt.refused)
@@ -149,6 +150,15 @@ def named(targets: dict[str, Floats]) -> Floats | dict[str, Floats]:
         return targets
     [(name, values)] = targets.items()
     return named_vector(values, name)
+
+
+def _narrowed(values: NDArray[Any]) -> NDArray[Any]:
+    """Every number is read as float64, and only float32 is summed in single precision. No value is rounded for it."""
+    if values.dtype != np.float64:
+        return values
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+    return narrow if np.array_equal(narrow, values, equal_nan=True) else values
 
 
 def _look_alike_levels(ridge: Stream) -> Iterator[str]:
