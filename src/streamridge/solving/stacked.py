@@ -1,92 +1,90 @@
-"""Solving keys side by side, from a bank or, where their rows lack some targets, cohort by cohort."""
-
-from functools import cache
+"""Solving a store's keys side by side, cohort by cohort."""
 
 import numpy as np
 
-from streamridge.kernels.admitting.ledger import POOL, Books
-from streamridge.kernels.columns import Integers
-from streamridge.kernels.predicting.predict import STAMP, plan_length
-from streamridge.kernels.record import Shape, padded, shape_of
-from streamridge.kernels.solving.stacks import Answers, Question, solve_keys
-from streamridge.kernels.solving.verdict import OUTCOMES
-from streamridge.kernels.storing.gaps import add_totals, join_cohort
-from streamridge.kernels.storing.slots import Slots
+from streamridge.kernels.admitting.ledger import POOL
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.predicting.predict import SOLVED
+from streamridge.kernels.record import shape_of
+from streamridge.kernels.solving.answers import Answers, Recipe, solve_keys
+from streamridge.kernels.solving.stacks import Question
+from streamridge.kernels.storing.slots import ALL_FOLDS
 from streamridge.kernels.threads import run_tasks
-from streamridge.store.ledger import Ledger
-from streamridge.store.records import Records, column_origins
+from streamridge.store.bank import Bank
+from streamridge.store.records import column_origins
 from streamridge.store.scratch import thread_scratch
-from streamridge.store.store import Store, Targets
+from streamridge.store.store import Store
 
-WORK_PER_THREAD = 1 << 17
-MOST_COHORT_KEYS = 2048
+_WORK_PER_THREAD = 1 << 17
 _KEYS_PER_TASK = 128
 
 
-def work_per_key(shape: Shape) -> int:
-    return (shape.p + 4) * (shape.p + 4 * shape.k)
+def versions_of(store: Store, keys: Integers) -> Integers:
+    """What their answers are stamped with."""
+    versions: Integers = store.ledger.accounts["version"]
+    return versions[keys] + versions[POOL] if store.borrow else versions[keys]
 
 
-def new_answers(keys: int, p: int, k: int) -> Answers:
-    stamps = np.zeros(keys, STAMP)
-    stamps["version"] = -1
-    return Answers(
-        stamps,
-        np.zeros((keys, plan_length(p, k))),
-        np.zeros((min(keys, 1), k, 2, padded(p))),
-        np.zeros((keys, k, OUTCOMES)),
-    )
+def stale_keys(store: Store, answers: Answers, keys: Integers) -> Integers:
+    return np.unique(keys[answers.stamps["version"][keys] != versions_of(store, keys)])
 
 
-def solve_slots(
-    slots: Slots, books: Books, question: Question, places: Integers, answers: Answers, keys: Integers
-) -> None:
-    """Like `solve_keys`, on as many threads as are worthwhile."""
-    work = len(keys) * work_per_key(slots.shape)
-    if work < WORK_PER_THREAD:
-        solve_keys(slots, books, question, places, answers, keys, thread_scratch().address, False)
-        return
-    tasks = iter([keys[start : start + _KEYS_PER_TASK] for start in range(0, len(keys), _KEYS_PER_TASK)])
+class Stacks:
+    """If `tolerant`, a key is NaN for the targets that it has no rows for, and is otherwise DEFERRED."""
 
-    def take_tasks(_: Integers) -> None:
-        for some in tasks:
-            solve_keys(slots, books, question, places, answers, some, thread_scratch().address, True)
+    def __init__(self, store: Store, question: Question, tolerant: bool) -> None:
+        self._store, self._question, self._is_tolerant = store, question, tolerant
+        self._work_per_key = (store.p + 4) * (store.p + 4 * store.k)
+        self._plan_cohorts()
 
-    run_tasks(take_tasks, work // WORK_PER_THREAD, question.objective.threads)
+    def _plan_cohorts(self) -> None:
+        store, cohorts = self._store, self._store.cohort_banks()
+        planned: list[tuple[Bank, Question, Recipe]] = []
+        for number, (targets, partial) in enumerate(cohorts):
+            own_bank, shape = store.partial[partial[0]] if partial else store.complete, shape_of(store.p, len(targets))
+            origins = [] if store.is_simple else [column_origins(store.complete.shape, store.features, targets)]
+            origins += [column_origins(own_bank.shape, store.features, range(shape.k))] if partial else []
+            recipe = Recipe(
+                shape,
+                np.array(origins, np.int64).reshape(-1, shape.columns),
+                np.array(targets),
+                is_first=number == 0,
+                is_last=number == len(cohorts) - 1,
+                may_be_empty=self._is_tolerant or len(cohorts) == 1,
+            )
+            planned.append((own_bank, self._question._replace(alphas=self._question.alphas[targets]), recipe))
+        self._cohorts, self._planned_for = planned, store.cohort_of
 
+    def expect(self, nulls: Floats) -> None:
+        """Take these combinations of the features to be zero, wherever the rows bear that out."""
+        self._question = self._question._replace(nulls=np.ascontiguousarray(nulls))
+        self._plan_cohorts()
 
-@cache
-def _plain_books() -> Books:
-    """For totals, which are as of their keys' clocks already."""
-    return Ledger(None, 1, 1 + MOST_COHORT_KEYS).books
+    def _solve(self, answers: Answers, keys: Integers, long: bool) -> int:
+        complete, books, scratch = self._store.complete.slots, self._store.ledger.books, thread_scratch().address
+        for bank, question, recipe in self._cohorts:
+            unsolved = solve_keys((complete, bank.slots), books, question, recipe, answers, keys, scratch, long)
+        return unsolved
 
+    def solve(self, answers: Answers, keys: Integers) -> bool:
+        """Bring these keys up to date, on as many threads as are worthwhile. Returns whether all are SOLVED."""
+        store = self._store
+        if self._planned_for is not store.cohort_of:
+            self._plan_cohorts()
+        if len(keys) * self._work_per_key < 2 * _WORK_PER_THREAD:
+            return not self._solve(answers, keys, False)
+        stale = stale_keys(store, answers, keys)
+        if store.borrow:  # now, so that the threads only read the totals of the pool's window
+            store.own_totals(np.array([POOL]), ALL_FOLDS)
+        work, starts = len(stale) * self._work_per_key, list(range(0, len(stale), _KEYS_PER_TASK))
 
-class CohortBank:
-    """Room for one cohort's totals of some keys, which are solved as a bank of their own."""
+        def take_tasks(_: Integers) -> None:
+            while True:
+                try:
+                    start = starts.pop()
+                except IndexError:
+                    return
+                self._solve(answers, stale[start : start + _KEYS_PER_TASK], work >= _WORK_PER_THREAD)
 
-    def __init__(self, store: Store, members: list[int], partial: list[Targets], question: Question, keys: int) -> None:
-        self._store, self._members = store, np.array(members)
-        self._question = question._replace(alphas=question.alphas[members])
-        sources = [(store.complete, self._members)]
-        sources += [(store.partial[targets], np.searchsorted(targets, members)) for targets in partial]
-        self._sources = [(bank, column_origins(bank.shape, store.features, targets)) for bank, targets in sources]
-
-        first = 1 if store.borrow else 0  # as in any bank, the keys then come after their POOL
-        records = Records.empty(shape_of(store.p, len(members)), first + keys)
-        self._slots = Slots(records.shape, records.values, records.values[:0], store.complete.slots.queues[:0])
-        self._places, self._numbers = np.arange(store.p), np.arange(first, first + keys)
-        self._answers = new_answers(first + keys, store.p, len(members))
-        self._versions = self._answers.stamps["version"]
-        self._keys_answers = Answers(*(array[first:] for array in self._answers))
-
-    def answer(self, keys: Integers, answers: Answers, tolerant: bool, states: Integers) -> None:
-        """Solve these keys, and `join_cohort` to their answers."""
-        store, scratch = self._store, thread_scratch().address
-        totalled = np.append(POOL, keys) if store.borrow else keys
-        for number, (bank, origins) in enumerate(self._sources):
-            add_totals(bank.slots, store.ledger.books, totalled, origins, self._slots, number == 0, scratch)
-        self._versions.fill(-1)
-        solve_slots(
-            self._slots, _plain_books(), self._question, self._places, self._answers, self._numbers[: len(keys)]
-        )
-        join_cohort(self._keys_answers, self._members, store.p, answers, keys, tolerant, states)
+        run_tasks(take_tasks, work // _WORK_PER_THREAD, self._question.objective.threads)
+        return bool((answers.stamps["state"][keys] == SOLVED).all())

@@ -34,9 +34,9 @@ from streamridge.kernels.codegen.simd import (
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predicting.predict import SOLVED, coef_address, parts_of
 from streamridge.kernels.record import Record, Shape, record_at
+from streamridge.kernels.solving.answers import Answers, may_have_stopped_clock
 from streamridge.kernels.solving.cholesky import dot
 from streamridge.kernels.solving.equations import Objective, find_factors
-from streamridge.kernels.solving.stacks import Answers, may_have_stopped_clock
 from streamridge.kernels.solving.triangles import rotate_in, substitute
 from streamridge.kernels.solving.verdict import INTERCEPT, LEVEL, PROMISED_ERROR
 from streamridge.kernels.stage import COUNT, KEY, POSITION, WEIGHT, Staged

@@ -77,9 +77,9 @@ def _shrinkage(tally: Tally, vectors: Floats, p: int) -> tuple[float, float]:
 
 
 @direct_kernel
-def predict_sd(kept: Kept, key: int, version: int, x: Floats, out: Floats) -> bool:
-    """Write each target's SD at the features x. False unless the key's factor is sure of them, at this version."""
-    place = key % len(kept.tallies)
+def predict_sd(kept: Kept, key: int, x: Floats, out: Floats, accounts: np.ndarray) -> bool:
+    """Write each target's SD at the features x. False unless the key's factor is sure of them, and up to date."""
+    place, version = key % len(kept.tallies), accounts[key].version
     tally, record, vectors = kept.tallies[place], record_at(kept.shape, kept.records, place), kept.vectors[place]
     if not (tally.key == key and tally.version == version and tally.settled_at == version and tally.terms >= 0):
         return False

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.admitting.ledger import MANY_EXPIRED, POOL, ROWS_PER_FEATURE, SPARE_ROWS, Account, Books
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, direct_kernel, helper
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
 from streamridge.kernels.codegen.emit import call_compiled
 from streamridge.kernels.codegen.pairs import HIGH, LOW, add, pair_at, pair_if_below, store_pair
 from streamridge.kernels.codegen.simd import (
@@ -22,22 +21,16 @@ from streamridge.kernels.codegen.simd import (
     interleave,
     larger,
     least,
-    load_integer,
-    load_scalar,
     magnitude,
     multiply_add,
-    regain_gil,
-    release_gil,
     smaller,
     splat,
     square_root,
-    store,
     vectors_at,
 )
-from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.merge import borrow_from, copy, fetch, uncentre
-from streamridge.kernels.predicting.predict import DEFERRED, NO_DATA, SOLVED, coef_address, parts_of
-from streamridge.kernels.record import Record, Shape, bundle_at, record_at, record_size
+from streamridge.kernels.columns import Floats
+from streamridge.kernels.merge import copy, uncentre
+from streamridge.kernels.record import Record, Shape, record_size
 from streamridge.kernels.solving.equations import Objective, find_factors, find_scales, has_vanished
 from streamridge.kernels.solving.refine import first_gradient, gradient, scaled_residual, survey
 from streamridge.kernels.solving.ties import MOST_TIES, add_tie, find_tie
@@ -50,14 +43,12 @@ from streamridge.kernels.solving.verdict import (
     FIRST_ERROR,
     GOOD_ENOUGH,
     INTERCEPT,
-    LEVEL,
     OUTCOMES,
     RESIDUAL,
     SIZE,
     WRONG,
     judge,
 )
-from streamridge.kernels.storing.slots import ALL_FOLDS, Slots, total_of
 
 WORK_ROWS = 4
 """A plugin's matrix has this many more rows than columns."""
@@ -86,22 +77,11 @@ class Question(NamedTuple):
     """Up to MOST_TIES rows, in the data's units: see `ties`."""
 
 
-class Answers(NamedTuple):
-    """The arrays have an entry for each key."""
-
-    stamps: np.ndarray
-    plans: Floats
-    pairs: Floats
-    """(1, k, 2, padded p): a stream's coefficients to all their digits. Keys need no more than their plans."""
-    outcomes: Floats
-    """(keys, k, OUTCOMES)"""
-
-
 def scratch_length(shape: Shape) -> int:
     """The float64 values that `solve_keys` works in."""
     p, k = shape.p, shape.k
     rows = _OWN_ROWS + MOST_TIES + p + WORK_ROWS + 2 * k
-    return (3 * LANES + 1) * record_size(shape) + LANES * (p * rows + FINDINGS + OUTCOMES * k + 10)
+    return (3 * LANES + 3) * record_size(shape) + LANES * (p * rows + FINDINGS + OUTCOMES * k + 10)
 
 
 @helper
@@ -238,94 +218,3 @@ def gather(bundle: Record, addresses: int) -> None:
         for i in range(bundle.columns):
             for j in range(0, smaller(i, bundle.p) if i != bundle.p else 0, LANES):
                 interleave(addresses, (at(products, plane, i, j) - bundle.address) // LANES, at(products, plane, i, j))
-
-
-@helper
-def _publish(
-    bundle: Record, centred: bool, pairs: View, outcomes: View, lane: int, places: Integers, answers: Answers, key: int
-) -> None:
-    p, k, plan = len(places), bundle.k, at(answers.plans, key)
-    _, levels, _ = parts_of(plan, p, k)
-    for j in range(p):
-        store(load_scalar(at(bundle.means, HIGH, places[j]) + 8 * lane) if centred else 0.0, plan + 8 * j)
-    for target in range(k):
-        for j in range(p):
-            store(load_scalar(at(pairs, target, HIGH, places[j]) + 8 * lane), coef_address(plan, p, k, target, j))
-        if key < len(answers.pairs):
-            for plane in range(2):
-                for j in range(p):
-                    part = load_scalar(at(pairs, target, plane, places[j]) + 8 * lane)
-                    store(part, answers.pairs, key, target, plane, j)
-        for outcome in range(OUTCOMES):
-            store(load_scalar(at(outcomes, target, outcome) + 8 * lane), answers.outcomes, key, target, outcome)
-        store(load_scalar(at(outcomes, target, LEVEL) + 8 * lane), levels + 8 * target)
-
-
-@helper
-def may_have_stopped_clock(total: Record, account: Account) -> bool:
-    has_few_rows = total.decay_sum * total.decay_sum < (SPARE_ROWS + ROWS_PER_FEATURE * total.p) * total.decay_squares
-    return bool(has_few_rows and account.expired >= MANY_EXPIRED)
-
-
-@direct_kernel
-def solve_keys(
-    slots: Slots,
-    books: Books,
-    question: Question,
-    places: Integers,
-    answers: Answers,
-    keys: Integers,
-    scratch: int,
-    long: bool,
-) -> int:
-    """Bring these keys' answers up to date, and count those not SOLVED. A `long` call lets other threads run.
-
-    The question is about the slots' columns, and the answers leave out those that are not among the `places`.
-    """
-    saved, shape = release_gil(long), slots.shape
-    record_bytes = 8 * record_at(shape, 0).size
-    centred, spare = bundle_at(shape, scratch), bundle_at(shape, scratch + LANES * record_bytes)
-    totals, pool = scratch + 2 * LANES * record_bytes, record_at(shape, scratch + 3 * LANES * record_bytes)
-    addresses = pool.address + record_bytes
-    waiting_keys, accepted = addresses + VECTOR_BYTES, addresses + 2 * VECTOR_BYTES
-    outcomes = vectors_at(addresses + 3 * VECTOR_BYTES, OUTCOMES)
-    pairs = vectors_at(at(outcomes, shape.k), 2, shape.p)
-
-    waiting = 0
-    for index in range(len(keys)):
-        key = keys[index]
-        account, stamp = books.accounts[key], answers.stamps[key]
-        version = account.version + (books.accounts[POOL].version if question.borrow > 0 else 0)
-        if index + LANES < len(keys) and books.timeline[0].panes * books.timeline[0].folds == 1:
-            fetch(record_at(shape, slots.records, keys[index + LANES]))
-        if stamp.version != version:
-            own = record_at(shape, totals + waiting * record_bytes)
-            total = total_of(slots, books, key, ALL_FOLDS, own)
-            clock_may_be_stopped = may_have_stopped_clock(total, account)
-            if question.borrow > 0:
-                copy(own, total)
-                copy(pool, total_of(slots, books, POOL, ALL_FOLDS, pool))
-                clock_may_be_stopped |= may_have_stopped_clock(pool, books.accounts[POOL])
-                borrow_from(own, pool, question.borrow)
-                total = own
-            stamp.version, stamp.state = version, DEFERRED if total.weight[HIGH] > 0 else NO_DATA
-            if stamp.state == DEFERRED and not clock_may_be_stopped:
-                for lane in range(waiting, LANES):  # idle lanes repeat the last problem
-                    store(total.address, addresses + 8 * lane)
-                store(key, waiting_keys + 8 * waiting)
-                waiting += 1
-        if waiting == LANES or (waiting > 0 and index == len(keys) - 1):
-            gather(centred, addresses)
-            store(solve_bundle(centred, spare, question, pairs, outcomes, at(pairs, shape.k)), accepted)
-            for lane in range(waiting):
-                if load_scalar(accepted + 8 * lane) > 0:
-                    key = load_integer(waiting_keys + 8 * lane)
-                    _publish(centred, question.objective.fit_intercept, pairs, outcomes, lane, places, answers, key)
-                    answers.stamps[key].state = SOLVED
-            waiting = 0
-
-    unsolved = 0
-    for key in keys:
-        unsolved += answers.stamps[key].state != SOLVED
-    regain_gil(saved)
-    return unsolved
