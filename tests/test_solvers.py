@@ -8,7 +8,7 @@ import pytest
 from scipy.optimize import lsq_linear
 
 from oracles import assert_fit, batch_fit, make_rows
-from streamridge import InputError, PluginError, SolverError, StreamingRidge
+from streamridge import InputError, KeyedRidge, PluginError, SolverError, StreamingRidge
 from streamridge.plugin import Problem, Solution, StackMethod, square_root
 from streamridge.testing import check_solver
 from streamridge_solvers.cg import ConjugateGradient
@@ -269,6 +269,104 @@ def test_a_wrong_stack_method_is_reported_and_never_believed():
         check_solver(solver)
     X, y = make_rows(80, 6)
     assert_fit(learned(X, y, solver=solver).solve(), batch_fit(X, y))
+
+
+def _leaves_the_right_hand_side(matrix, x, p):
+    pass
+
+
+def _gives_zeros(matrix, x, p):
+    for i in range(p):
+        x[i] = 0.0
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        StackMethod(_leaves_it, _leaves_the_right_hand_side),
+        StackMethod(_leaves_it, _gives_zeros),
+        ConjugateGradient(max_iterations=1).stack_method,
+    ],
+    ids=["nothing", "zeros", "one iteration"],
+)
+def test_a_stack_method_that_never_passes_is_noticed(method):
+    with pytest.raises(AssertionError, match=r"one target, in a stack: .*did not pass"):
+        check_solver(SimpleNamespace(name="custom", solve=dense, stack_method=method))
+
+
+def test_a_false_declaration_is_noticed():
+    with pytest.raises(AssertionError, match="nonnegative attribute differs"):
+        check_solver(SimpleNamespace(name="custom", solve=dense, nonnegative=True))
+
+
+@pytest.mark.parametrize("solver", [QR(), ConjugateGradient()], ids=["qr", "cg"])
+def test_a_live_loop_and_keys_need_only_the_stack_method(solver):
+    stack_alone = SimpleNamespace(name="stack", solve=refuses_everything, stack_method=solver.stack_method)
+    (X, y), keyed = make_rows(120, 20), KeyedRidge(StreamingRidge(solver=stack_alone))
+    keyed.update(X[:90], y[:90], keys=np.arange(90) % 3)
+    for row in range(90, 120):
+        coef, intercept = batch_fit(X[row % 3 : row : 3], y[row % 3 : row : 3])
+        assert keyed.predict_one(X[row], key=row % 3) == pytest.approx(coef @ X[row] + intercept, rel=1e-11)
+        keyed.update_one(X[row], y[row], key=row % 3)
+    assert_fit(keyed.solve()[0], batch_fit(X[::3], y[::3]))
+
+
+def counting_qr():
+    calls = []
+    solve = lambda problem: calls.append(1) or QR().solve(problem)  # noqa: E731
+    return SimpleNamespace(name="qr", solve=solve, stack_method=QR.stack_method), calls
+
+
+def with_levels(n):
+    (X, y), rng = make_rows(n, 4, offset=10), np.random.default_rng(1)
+    return np.column_stack([X, np.eye(3)[rng.integers(3, size=n)], np.eye(4)[rng.integers(4, size=n)]]), y
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"fit_intercept": False}], ids=str)
+def test_polls_of_collinear_levels_stay_in_the_stack_until_the_rows_tell_them_apart(options):
+    (X, y), (solver, calls) = with_levels(800), counting_qr()
+    X[600, 4] += 1e-3
+    ridge = StreamingRidge(0, solver=solver, **options)
+    for stop in range(40, 801, 40):
+        ridge.update(X[stop - 40 : stop], y[stop - 40 : stop])
+        # The least norm is in the penalty's units. Unit rows show each coefficient.
+        units = X[:stop].std(axis=0) if options.get("standardize") else 1
+        coef, intercept = batch_fit(X[:stop] / units, y[:stop], 0, fit_intercept=options.get("fit_intercept", True))
+        np.testing.assert_allclose(ridge.predict(np.eye(11)), coef / units + intercept, rtol=1e-7)
+        if stop == 600:
+            assert len(calls) == 1
+    assert len(calls) <= 2
+
+
+def test_keys_that_are_collinear_alike_are_solved_side_by_side():
+    (X, y), (solver, calls) = with_levels(3000), counting_qr()
+    keyed = KeyedRidge(StreamingRidge(0, solver=solver))
+    keyed.update(X, y, keys=np.arange(3000) % 30)
+    table = keyed.solve()
+    for key in range(30):
+        assert_fit(table[key], batch_fit(X[key::30], y[key::30], 0))
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("slip", [0, 1e-8, 1e-3])
+def test_one_poor_answer_among_many_targets_is_refined_or_refused(slip):
+    def slips(problem):
+        coef = np.linalg.solve(problem.gram + np.diag(problem.penalty), problem.cross)
+        coef[:, 77] *= 1 + slip
+        return Solution(coef)
+
+    X, y = make_rows(400, 130, k=260)
+    y[:, 77] *= 1e-9
+    y[:, 3] = 5
+    ridge = learned(X, y, solver=Custom(slips))
+    if slip > 1e-6:
+        with pytest.raises(SolverError, match="wrong answer"):
+            ridge.solve()
+        return
+    centred = X - X.mean(axis=0)
+    expected = np.linalg.solve(centred.T @ centred + np.eye(130), centred.T @ (y - y.mean(axis=0))).T
+    errors = np.linalg.norm(ridge.solve().coef - expected, axis=1)
+    assert np.all(errors <= 1e-12 * np.linalg.norm(expected, axis=1))
 
 
 def _factorises_by_sums(matrix, p):

@@ -29,6 +29,7 @@ class Dense:
     """LU factorisation. `streamridge solvers` shows this first line."""
 
     name = "dense"
+    nonnegative = False
     stack_method = StackMethod(factorise, substitute)
 
     def solve(self, problem: Problem) -> Solution:

@@ -46,8 +46,8 @@ def check_solver(solver: Solver | str, *, solves_singular: bool = False) -> None
         except AssertionError as error:
             faults.append(f"{case.title}: {error}")
     faults += sorted(watched.breaches)
-    if hasattr(solver, "stack_method"):
-        faults += _stack_faults(solver.stack_method)
+    if "stack_method" in dir(solver):
+        faults += _stack_faults(solver, bool(watched.nonnegative))
     if getattr(solver, "takes_l1", False):
         faults += _l1_faults(solver)
     if faults:
@@ -124,6 +124,8 @@ class _Watched:
                 self.breaches.add(f"it reported iterations={iterations!r}; expected None or a count")
             if self.nonnegative not in (None, solution.nonnegative):
                 self.breaches.add("it set nonnegative= on some solutions only; expected all or none")
+            if getattr(self.solver, "nonnegative", solution.nonnegative) != solution.nonnegative:
+                self.breaches.add("its nonnegative attribute differs from that of its solutions; expected the same")
             self.nonnegative = solution.nonnegative
         return solution
 
@@ -167,7 +169,11 @@ class _StackAlone:
         raise SolverError("its answer did not pass the core's check")
 
 
-def _stack_faults(method: object) -> Iterator[str]:
+def _stack_faults(solver: Solver, nonnegative: bool) -> Iterator[str]:
+    """In use, a method that fails shows only as slowness, since the core falls back on `solve`."""
+    method = getattr(solver, "stack_method", None)
+    if nonnegative:
+        yield "it has a stack_method, whose answers would not be held to its bounds; expected none"
     if not isinstance(method, StackMethod):
         yield f"its stack_method is {method!r}; expected a StackMethod(factorise, substitute)"
         return
