@@ -18,7 +18,6 @@ from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import one_row
 from streamridge.inputs.keys import read_keys
 from streamridge.inputs.labels import Label, as_label, as_labels
-from streamridge.inputs.short_frames import as_plain_vector
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predicting.predict import SOLVED
@@ -119,7 +118,8 @@ class KeyedRidge(Learner):
         return self._predict(KeyedRows(delivery.X, delivery.vectors["keys"]), tolerant=True)
 
     def _predict_plain(self, one_row: bool, X: Any, keys: Any) -> Any:
-        keys = keys if one_row else as_plain_vector(keys, X)
+        if type(keys) is str and not (one_row or type(X) is np.ndarray):  # it may be meant as the name of a column
+            return None
         if not self._state.has_columns or (numbers := self._keys.look_up(keys, one_row, NOBODY)) is None:
             return None
         sheet, listed = self._flushed_sheet(), np.array(numbers, np.int64, ndmin=1)

@@ -22,7 +22,7 @@ from streamridge.inputs.batch import Rows
 from streamridge.inputs.encoding import label_faults
 from streamridge.inputs.forms import one_row, read_features
 from streamridge.inputs.indexes import check_row_order
-from streamridge.inputs.keys import read_keys
+from streamridge.inputs.keys import read_keys, refuse_column_name
 from streamridge.inputs.labels import Label, as_label, as_labels
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import refusals
@@ -51,6 +51,7 @@ class KeyedRows(NamedTuple):
     @classmethod
     def read(cls, X: Any, keys: Any, schema: Schema | None) -> "KeyedRows":
         table = read_features(X)
+        refuse_column_name(table, "keys", keys)
         check_row_order({"X": X, "keys": keys})
         return cls(table, read_keys(keys, table.length, schema.key_columns if schema else ()))
 

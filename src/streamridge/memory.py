@@ -38,7 +38,7 @@ class Decay:
         return isinstance(self.half_life, timedelta)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Window:
     """Keep at most the last `size` rows, or `timedelta` of event time. The oldest `step` leaves at once.
 
@@ -48,7 +48,18 @@ class Window:
     size: int | timedelta
     step: int | timedelta
 
-    def __post_init__(self) -> None:
+    def __init__(self, size: int | timedelta, step: int | timedelta | None = None) -> None:
+        span_length("size", size)
+        if step is None:
+            example = size / 10 if isinstance(size, timedelta) else 1
+            raise InputError(
+                f"Window({size!r}) has no step; expected how much of it leaves at once, as in "
+                f"Window({size!r}, step={example!r}). Memory grows with size / step"
+            )
+        vars(self).update(size=size, step=step)
+        self._check()
+
+    def _check(self) -> None:
         size, step = span_length("size", self.size), span_length("step", self.step)
         whole = size.is_integer() and step.is_integer()
         if self.timed != isinstance(self.step, timedelta) or not (self.timed or whole):

@@ -127,8 +127,8 @@ def test_a_long_chunked_frame_keeps_its_row_numbers(library):
     np.testing.assert_allclose(ridge.predict(table), rows @ coef + intercept, atol=1e-9)
 
 
-def test_columns_are_read_in_their_own_buffers(frame):
-    given = frame({name: column.copy() for name, column in COLUMNS.items()})
+def test_long_columns_are_read_in_their_own_buffers(frame):
+    given = frame({name: np.tile(column, 5000) for name, column in COLUMNS.items()})
     for name, block in zip(COLUMNS, read_features(given).numbers(list(COLUMNS)), strict=True):
         assert np.shares_memory(block, np.asarray(given[name]))
 
@@ -140,7 +140,7 @@ def test_columns_are_read_in_their_own_buffers(frame):
         (pd.DataFrame(X, columns=[1, "1"]), "expected unique names"),
         (pa.record_batch(list(X.T), names=["a", "a"]), "expected unique names"),
         (pl.LazyFrame(COLUMNS), "lazy frame"),
-        (pl.DataFrame({"a": X}), r"row 0: column 'a' is \["),
+        (pl.DataFrame({"a": X.reshape(40, 1, 2)}), r"row 0: column 'a' is \["),
         (pd.DataFrame({"when": pd.date_range("2024", periods=40)}), "column 'when' has dtype datetime64.*time="),
         ({"a": X[:, 0], "b": X[:3, 1]}, "expected columns of one length"),
     ],

@@ -8,7 +8,7 @@ import numpy as np
 from streamridge.errors import InputError
 from streamridge.inputs.forms import read_features, table_or_vector
 from streamridge.inputs.indexes import check_row_order
-from streamridge.inputs.keys import key_columns_of, read_keys
+from streamridge.inputs.keys import key_columns_of, read_keys, refuse_column_name
 from streamridge.inputs.pieces import spans
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
@@ -41,10 +41,18 @@ class Delivery(NamedTuple):
             targets = Matrix(targets.matrix.toarray())
         if targets.length != features.length:
             raise InputError(f"X has {features.length} rows and y has {targets.length}; expected the same number")
-        n, key_columns = features.length, (schema.key_columns if schema else ()) or key_columns_of(vectors.get("keys"))
-        given = {
-            what: _read_vector(value, n, what, key_columns) for what, value in vectors.items() if value is not None
-        }
+        given: dict[str, Vector] = {}
+        key_columns: tuple[str, ...] = ()
+        for what, value in vectors.items():
+            if value is None:
+                continue
+            refuse_column_name(features, what, value)
+            if what == "keys":
+                key_columns = (schema.key_columns if schema else ()) or key_columns_of(value)
+            if what in ("keys", "fold"):
+                given[what] = read_keys(value, features.length, key_columns if what == "keys" else (), what)
+            else:
+                given[what] = as_vector(value, features.length, what)
         check_row_order({"X": X, "y": y, **vectors})
         return cls(features, targets, flat, name if name and isinstance(name, str) else None, given, key_columns)
 
@@ -70,12 +78,6 @@ class Delivery(NamedTuple):
                 yield 0, self
             else:
                 yield start, self.slice(start, stop)
-
-
-def _read_vector(given: Any, length: int, what: str, key_columns: tuple[str, ...]) -> Vector:
-    if what in ("keys", "fold"):
-        return read_keys(given, length, key_columns if what == "keys" else (), what)
-    return as_vector(given, length, what)
 
 
 def read_offsets(offsets: Any, length: int) -> Integers:

@@ -1,40 +1,106 @@
-"""Lists of dicts."""
+"""Records: dicts, and any other rows whose values have names."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
-from itertools import chain
-from operator import itemgetter
+from functools import cached_property, lru_cache, partial
+from itertools import chain, repeat
+from operator import contains, itemgetter
 from typing import Any
 
 import numpy as np
 
+from streamridge.inputs.paths import VectorColumn, field_of
+from streamridge.inputs.series import is_a, objects
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import ABSENT, Vector, as_numbers, objects
-from streamridge.kernels.codegen.compiler import PythonObject, direct_kernel
-from streamridge.kernels.codegen.simd import at
-from streamridge.kernels.columns import Floats
-from streamridge.kernels.reading.objects import Reader, read_rows, reader_of
+from streamridge.inputs.vectors import NUMBER, Vector, as_numbers
+from streamridge.kernels.reading.objects import Field, Reader, read_into
+
+_TEXT = frozenset({str})
+_UNNAMED_ROWS = frozenset({list, tuple, np.ndarray, float, int, type(None)})
+
+
+def as_record(row: Any) -> dict[Any, Any] | None:
+    """A dict of any row whose values have names: a mapping, a named tuple, a series, a structured or a database's row.
+
+    >>> as_record(np.array((2.5, 3), [("temp", float), ("load", int)])[()]), as_record((2.5, 3))
+    ({'temp': 2.5, 'load': 3}, None)
+    """
+    kind = type(row)
+    if kind is dict:
+        return row  # type: ignore[no-any-return]
+    if kind is np.ndarray and row.ndim == 0 and row.dtype.names:
+        return as_record(row[()])
+    if kind in _UNNAMED_ROWS:
+        return None
+    if isinstance(row, Mapping):
+        return dict(row.items())
+    if is_a(row, "pandas", "Series"):
+        return dict(zip(row.index.tolist(), row.tolist(), strict=True))
+    if isinstance(row, np.void):
+        return row.dtype.names and dict(zip(row.dtype.names, row.tolist(), strict=True))  # type: ignore[return-value]
+    if is_a(row, "sqlite3", "Row"):
+        return dict(row)
+    names = getattr(row, "_fields", None) or getattr(row, "__fields__", None)  # the second is Spark's
+    return dict(zip(names, row, strict=True)) if names and isinstance(row, Sequence) else None
+
+
+def has_records(rows: Sequence[Any]) -> bool:
+    first = rows[:100]
+    return not _UNNAMED_ROWS.issuperset(map(type, first)) and any(as_record(row) is not None for row in first)
+
+
+def _by_text(record: dict[Any, Any]) -> dict[str, Any]:
+    return record if _TEXT.issuperset(map(type, record)) else {str(key): value for key, value in record.items()}
+
+
+def _values_of(names: Sequence[str], paths: Sequence[int], vectors: Iterable[VectorColumn], row: Any) -> list[Any]:
+    if (record := as_record(row)) is None:
+        return [math.inf] * len(names)  # which is valid in no column, as a null might be
+    record = _by_text(record)
+    for vector in vectors:
+        record = vector.parts_of(field_of(record, vector.name)) | record
+    values = list(map(record.get, names))
+    for place in paths:
+        values[place] = field_of(record, names[place])
+    return values
+
+
+def record_reader(fields: Iterable[Field], vectors: Iterable[VectorColumn] = (), by_position: bool = False) -> Reader:
+    """For fields that have names."""
+    fields = tuple(fields)
+    names = [str(field.name) for field in fields]
+    paths = [place for place, name in enumerate(names) if "." in name]
+    return Reader(fields, partial(_values_of, names, paths, tuple(vectors)), by_position)
+
+
+@lru_cache(maxsize=64)
+def _reader_of_numbers(keys: tuple[Key, ...]) -> Reader:
+    return record_reader(NUMBER._replace(name=str(key)) for key in keys)
 
 
 class Dicts(Table):
-    is_named, is_ordered = True, False
+    """A row that is no record has no values."""
 
-    def __init__(self, records: Sequence[Any]) -> None:
-        self.records, self.length = records, len(records)
+    is_named = True
+
+    def __init__(self, rows: Sequence[Any]) -> None:
+        self.rows, self.length = rows, len(rows)
 
     @cached_property
-    def _dicts(self) -> Sequence[dict[str, Any]]:
-        if self._are_plain_dicts and {str}.issuperset(map(type, set().union(*self.records))):
-            return self.records
-        items = (record.items() if hasattr(record, "items") else () for record in self.records)
-        return [{str(key): value for key, value in pairs} for pairs in items]
+    def records(self) -> Sequence[dict[Any, Any]]:
+        return self.rows if set(map(type, self.rows)) == {dict} else [as_record(row) or {} for row in self.rows]
+
+    @cached_property
+    def is_ordered(self) -> bool:  # type: ignore[override]
+        """The order of a mapping's keys means nothing, unlike that of a tuple's fields."""
+        return any(self.records) and not any(issubclass(kind, Mapping) for kind in set(map(type, self.rows)))
 
     @cached_property
     def _key_counts(self) -> Counter[str]:
-        counts = Counter(chain.from_iterable(self.records)) if self._are_plain_dicts else None
-        return counts if counts and set(map(type, counts)) == {str} else Counter(chain.from_iterable(self._dicts))
+        counts = Counter(chain.from_iterable(self.records))
+        return counts if _TEXT.issuperset(map(type, counts)) else Counter(map(str, counts.elements()))
 
     @property
     def names(self) -> list[str]:  # type: ignore[override]
@@ -49,42 +115,35 @@ class Dicts(Table):
         return [name for name, count in self._key_counts.items() if 2 * count >= self.length]
 
     def is_blank(self) -> bool:
-        return not any(hasattr(record, "items") and len(record) for record in self.records)
+        return not any(self.records)
+
+    def has(self, name: str) -> bool:
+        return any(map(contains, self.records, repeat(name)))
+
+    def has_just(self, names: Sequence[Key]) -> bool:
+        return False
 
     def lacks(self, names: Sequence[str]) -> list[str]:
         return []  # each record that lacks a key is refused by itself
 
-    @cached_property
-    def _are_plain_dicts(self) -> bool:
-        return set(map(type, self.records)) == {dict}  # a defaultdict would invent the keys it lacks
-
-    def column(self, key: Key) -> Vector:
-        if self._are_plain_dicts:
-            with suppress(KeyError):
-                return objects(list(map(itemgetter(key), self.records)))
-        return objects([record.get(str(key), ABSENT) for record in self._dicts])
+    def array(self, key: Key) -> Vector:
+        with suppress(KeyError):
+            return objects(list(map(itemgetter(key), self.records)))
+        return objects([field_of(_by_text(record), str(key)) for record in self.records])
 
     def non_records(self) -> list[int]:
-        if self._are_plain_dicts:
-            return []
-        return [row for row, record in enumerate(self.records) if not hasattr(record, "items")]
+        return [] if self.records is self.rows else [n for n, row in enumerate(self.rows) if as_record(row) is None]
 
     def slice(self, start: int, stop: int) -> Table:
-        return Dicts(self.records[start:stop])
+        return Dicts(self.rows[start:stop])
 
     def text_in(self, keys: Sequence[Key]) -> tuple[Key, object] | None:
         first = self.slice(0, 1)  # one number settles it, so most columns need no further look
         return super().text_in([key for key in keys if np.isnan(as_numbers(first.column(key), "X")[0])])
 
     def numbers(self, keys: Sequence[Key]) -> list[Vector]:
-        if keys and self._are_plain_dicts:
-            names, values = list(map(str, keys)), np.empty((self.length, len(keys)))
-            if _read_plain_numbers(reader_of(names), self.records, values):
-                return [values]
-        return super().numbers(keys)
-
-
-@direct_kernel
-def _read_plain_numbers(reader: Reader, records: PythonObject, out: Floats) -> bool:
-    """Whether every record has a float or an integer under each of the reader's names."""
-    return read_rows(reader, at(records), False, len(out), (0, out.shape[1]), (at(out), out.strides[0]))
+        if not keys:
+            return []
+        values = np.empty((self.length, len(keys)))
+        read_into(_reader_of_numbers(tuple(keys)), self.records, values.T)
+        return [values]

@@ -6,27 +6,38 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.batch import Batch, Rows, columns_of
+from streamridge.inputs.converters import VALID_NUMBER
+from streamridge.inputs.converters import invalid as invalid
 from streamridge.inputs.dicts import Dicts
-from streamridge.inputs.fields import NestedFields
-from streamridge.inputs.labels import VALID_LABEL, Labels
-from streamridge.inputs.readings import VALID_NUMBER, Column, fault, read_column, value_faults
-from streamridge.inputs.readings import Fault as Fault
+from streamridge.inputs.fields import Fields
+from streamridge.inputs.labels import VALID_LABEL, labels_in
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import Vector
-from streamridge.kernels.columns import LARGEST_VALUE, Block, Integers
-from streamridge.terms.base import Factor, Reading
-from streamridge.terms.categories import Category, Hashed
+from streamridge.inputs.vectors import ABSENT, Vector, shown
+from streamridge.kernels.columns import Block, Floats, Integers
+from streamridge.terms.base import Factor, Level
+from streamridge.terms.categories import UNREADABLE, UNSEEN, Category, Indicators
 from streamridge.terms.costs import is_better_coded, is_better_sparse
-from streamridge.terms.cyclic import Cyclic
 from streamridge.terms.expansion import Inputs
+
+Fault = tuple[int, str]
+"""A row, and what is wrong with it."""
 
 _SCANNED_CELLS = 1 << 16
 
 
-def invalid(values: Vector) -> np.ndarray:
-    return ~(np.abs(values, dtype=np.float64) < LARGEST_VALUE)
+def fault(subject: str, value: object, expected: str) -> str:
+    return f"{subject} is {'missing' if value is ABSENT else shown(value)}; expected {expected}"
+
+
+def value_faults(rows: Integers, originals: Vector, subject: str, expected: str) -> Iterator[Fault]:
+    for row in rows.tolist():
+        yield row, fault(subject, originals[row], expected)
+
+
+def label_faults(codes: Integers, originals: Vector, subject: str) -> Iterator[Fault]:
+    return value_faults(np.flatnonzero(codes < 0), originals, subject, VALID_LABEL)
 
 
 class Numbers:
@@ -34,121 +45,156 @@ class Numbers:
 
     def __init__(self, table: Table, keys: Sequence[Key], what: str) -> None:
         self.table, self.keys, self.what = table, keys, what
-        self.blocks = table.numbers(keys)
+        self.blocks = table.numbers(keys) if keys else []
 
-    def invalid_cells(self) -> Iterator[tuple[int, int]]:
-        """The first invalid (row, column) of each row of each block."""
-        first_column = 0
-        for block in self.blocks:
-            block = block.reshape(len(block), -1) if block.ndim == 1 else block
-            rows = max(1, _SCANNED_CELLS // block.shape[1])
-            for start in range(0, len(block) if block.dtype.kind == "f" else 0, rows):
-                bad = invalid(block[start : start + rows])
-                if bad.any():
-                    where = np.flatnonzero(bad.any(axis=1))
-                    yield from zip(
-                        (start + where).tolist(), (first_column + bad[where].argmax(axis=1)).tolist(), strict=True
-                    )
-            first_column += block.shape[1]
+    def _invalid_cells(self) -> Iterator[tuple[int, int]]:
+        """The first invalid (row, column) of each row."""
+        rows = _SCANNED_CELLS // max(1, len(self.keys)) + 1
+        for start in range(0, self.table.length if self.blocks else 0, rows):
+            parts = [block[start : start + rows] for block in self.blocks]
+            bad = invalid(parts[0].reshape(len(parts[0]), -1) if len(parts) == 1 else np.column_stack(parts))
+            if bad.any():
+                where = bad.any(axis=1).nonzero()[0]
+                yield from zip((start + where).tolist(), bad[where].argmax(axis=1).tolist(), strict=True)
 
     def faults(self) -> Iterator[Fault]:
         originals: dict[Key, Vector] = {}
-        for row, column in self.invalid_cells():
-            key = self.keys[column]
+        for row, column in self._invalid_cells():
+            key, expected = self.keys[column], VALID_NUMBER
+            if isinstance(self.table, Fields) and (part := self.table.part_of(key)):
+                vector, table, key = part
+                expected = (
+                    f"a vector of {'' if vector.is_whole else 'at least '}{vector.length} values, each {expected}"
+                )
+            else:
+                table = self.table
             if key not in originals:
-                originals[key] = self.table.column(key)
+                originals[key] = table.column(key)
             subject = "y" if self.what == "target" and key == 0 and len(self.keys) == 1 else f"{self.what} {key!r}"
-            yield row, fault(subject, originals[key][row], VALID_NUMBER)
+            yield row, fault(subject, originals[key][row], expected)
 
     def columns(self) -> list[Vector]:
         return columns_of(self.blocks)
 
+    def matrix(self) -> Vector:
+        """All of them side by side. There must be some."""
+        blocks = self.blocks
+        if len(blocks) == 1:
+            return blocks[0] if blocks[0].ndim == 2 else blocks[0][:, None]
+        return np.array(blocks if all(block.ndim == 1 for block in blocks) else self.columns()).T
+
 
 class Features:
-    """A table's features. Terms wait as the columns that they read until the levels are settled."""
+    """A table's features. The columns that terms read wait until the levels are settled."""
 
-    sparse: Any
+    sparse: Any = None
     """Compressed rows, or None if the features are dense. For a schema that is not plain, `blocks` sets it."""
 
     def __init__(self, table: Table, schema: Schema) -> None:
-        self._non_records = table.non_records() if schema.terms and isinstance(table, Dicts) else []
-        self._table = table = NestedFields(table, schema.columns.names) if schema.terms else table
-        self._matrix = table.matrix if isinstance(table, Sparse) else None
-        self._columns: dict[tuple[str, Reading], Column] = {}
-        self._schema = schema
-        keys = schema.columns.keys_in(table, "X")
-        if schema.is_plain:
-            self.sparse = self._matrix
-        else:
+        self._given, self._schema = table, schema
+        table, keys = schema.columns.match(table, "X", bool(schema.terms))
+        self._table = table
+        self._fetched: dict[Factor, Any] = {}
+        self._inputs: dict[Factor, Vector] = {}
+        if not schema.is_plain:
             self._keys = dict(zip(schema.columns.names, keys, strict=True))
             keys = [self._keys[name] for name in schema.numeric]
-            for name, reading in dict.fromkeys((factor.name, factor.reads) for factor in schema.layout.derived):
-                self._columns[name, reading] = read_column(table, self._keys[name], reading, schema.time_unit)
-        self._numbers = Numbers(table, keys if self._matrix is None else (), "column")
+            for factor in schema.layout.derived:
+                converter = schema.converters[factor]
+                self._fetched[factor] = fetched = converter.fetch(table, self._keys[factor.name])
+                self._inputs[factor] = converter.finish(fetched)
+        elif isinstance(table, Sparse):
+            self.sparse, keys = table.matrix, ()
+        self._numbers = Numbers(table, keys, "column")
+
+    def _labels(self) -> Iterator[Vector]:
+        return (numbers for factor, numbers in self._inputs.items() if isinstance(factor, Indicators))
 
     def lacks_labels(self) -> bool:
         """Whether some row has a fault that would not show in its features."""
-        in_columns = any(len(column.bad) for column in self._columns.values())
-        return in_columns or bool(self._non_records) or any(self._overflows())
+        return any(UNREADABLE in numbers for numbers in self._labels()) or bool(self._non_records())
 
-    def levels(self, chosen: Integers | None) -> dict[str, list[Any]]:
-        levels: dict[str, list[Any]] = {name: [] for name in self._schema.levels}
-        for factor in self._schema.layout.derived if levels else ():
-            if isinstance(factor, Category) and isinstance(labels := self._read_by(factor), Labels):
-                levels[factor.name] += labels.used(chosen)
+    def has_new_levels(self) -> bool:
+        return any(UNSEEN in numbers for numbers in self._labels())
+
+    def _non_records(self) -> list[int]:
+        """They only need a check of their own where a null may be valid."""
+        return self._given.non_records() if self._schema.terms and isinstance(self._given, Dicts) else []
+
+    def levels(self, rows: Integers | None) -> dict[str, list[Level]]:
+        """Those of these valid rows, or of all, in each column in which any is new."""
+        levels: dict[str, list[Level]] = {}
+        rows = None if rows is None or len(rows) == self._table.length else rows
+        for factor, numbers in self._inputs.items():
+            if isinstance(factor, Category) and UNSEEN in numbers:
+                labels = labels_in(self._fetched[factor]).as_text()
+                has_nulls = (labels.codes if rows is None else labels.codes[rows]).min(initial=0) < 0
+                found: list[Any] = labels.used(rows)
+                levels[factor.name] = [*found, None] if has_nulls else found
         return levels
+
+    def _inputs_for(self, schema: Schema, with_numbers: bool = True) -> Inputs:
+        if schema is not self._schema:
+            self._schema = schema
+            for factor, fetched in self._fetched.items():
+                if isinstance(factor, Category):
+                    self._inputs[factor] = schema.converters[factor].finish(fetched)
+        if not with_numbers:
+            return self._inputs
+        return dict(zip(schema.layout.numbers, self._numbers.columns(), strict=True)) | self._inputs
 
     def blocks(self, schema: Schema, threads: int = 1) -> list[Block]:
         """The dense features, or none if they are `sparse`. A level that the schema lacks is all zeros."""
         if schema.is_plain:
             return [*self._numbers.blocks]
-        layout, length = schema.layout, self._table.length
-        self.sparse, is_sparse = None, is_better_sparse(layout, schema.k, length)
-        if layout.numbers_lead and not is_sparse:  # their blocks stay whole, which kernels read faster
-            others, inputs = layout.places[len(layout.numbers) :], self._inputs(schema, with_numbers=False)
-            return [*self._numbers.blocks, *schema.expansion.dense(others, inputs, length, threads)]
-        inputs = self._inputs(schema)
-        if not is_sparse:
-            return schema.expansion.dense(layout.places, inputs, length, threads)
-        self.sparse = schema.expansion.sparse(inputs, length, threads)
-        return []
+        layout, expansion, length = schema.layout, schema.expansion, self._table.length
+        if is_better_sparse(layout, schema.k, length):
+            self.sparse = expansion.sparse(self._inputs_for(schema), length, threads)
+            return []
+        self.sparse = None
+        if not layout.numbers_lead:
+            return expansion.dense(layout.places, self._inputs_for(schema), length, threads)
+        # The numbers' blocks stay whole, which kernels read faster.
+        others, inputs = layout.places[len(layout.numbers) :], self._inputs_for(schema, with_numbers=False)
+        return [*self._numbers.blocks, *expansion.dense(others, inputs, length, threads)]
+
+    def write(self, schema: Schema, out: Floats, columns: Integers | None = None) -> bool:
+        """Write dense rows, like `Program.run`. An invalid one gets a NaN, or a value that is too large."""
+        if schema.is_plain:
+            if columns is None:
+                out[...] = self._numbers.matrix()
+            else:
+                out[...], out[:, columns] = 0, self._numbers.matrix()
+            return False
+        program = schema.expansion.whole
+        grid = np.empty((program.lines, len(out)))
+        if self._numbers.blocks:
+            grid[schema.expansion.number_lines] = self._numbers.matrix().T
+        for factor, inputs in self._inputs_for(schema, with_numbers=False).items():
+            grid[program.line_of[factor]] = inputs
+        has_unseen = program.run(grid, out, columns)
+        if non_records := self._non_records():
+            out[non_records] = np.nan
+        return has_unseen
 
     def batch(self, schema: Schema, targets: list[Vector], rows: Rows, keys: int, threads: int) -> Batch:
         """The rows of so many keys, in the form that is quickest to learn."""
         if schema.is_plain or not is_better_coded(schema.layout, schema.k, rows.count, keys):
             dense = self.blocks(schema, threads)
             return Batch(dense, self.sparse, targets, rows)
-        dense, coding = schema.expansion.coded(self._inputs(schema), rows.length, threads)
+        dense, coding = schema.expansion.coded(self._inputs_for(schema), rows.length, threads)
         return Batch(dense, None, targets, rows, coding=coding)
 
-    def _inputs(self, schema: Schema, with_numbers: bool = True) -> Inputs:
-        inputs = {factor: self._input(factor, schema) for factor in schema.layout.derived}
-        return (
-            dict(zip(schema.layout.numbers, self._numbers.columns(), strict=True)) | inputs if with_numbers else inputs
-        )
-
-    def _read_by(self, factor: Factor) -> Any:
-        return self._columns[factor.name, factor.reads].values
-
-    def _input(self, factor: Factor, schema: Schema) -> Vector:
-        values: Any = self._read_by(factor)
-        if isinstance(factor, Category):
-            values = values.recoded(schema.level_numbers[factor.name])
-        elif isinstance(factor, Hashed):
-            values = np.append(factor.buckets(values.values), -1)[values.codes]
-        elif isinstance(factor, Cyclic) and factor.time_zone:
-            values = factor.all_on_wall_clock(values)
-        return np.asarray(values)
-
     def faults(self) -> Iterator[Fault]:
-        yield from ((row, "the record is no dict; expected a dict of its fields") for row in self._non_records)
+        yield from ((row, "the record is no dict; expected a dict of its fields") for row in self._non_records())
         yield from self._numbers.faults()
-        for (name, _), column in self._columns.items():
-            if len(column.bad):
-                key = self._keys[name]
-                yield from value_faults(column.bad, self._table.column(key), f"column {key!r}", column.expected)
+        for factor, inputs in self._inputs.items():
+            converter, key = self._schema.converters[factor], self._keys[factor.name]
+            if len(bad := converter.invalid(inputs).nonzero()[0]):
+                yield from value_faults(bad, self._table.column(key), f"column {key!r}", converter.expected)
         yield from self._overflows()
-        if (matrix := self._matrix) is not None:
+        if isinstance(self._table, Sparse):
+            matrix = self._table.matrix
             entries = np.flatnonzero(invalid(matrix.data))
             rows = np.searchsorted(matrix.indptr, entries, "right") - 1
             for row, entry in zip(rows.tolist(), entries, strict=True):
@@ -159,10 +205,7 @@ class Features:
         for place in self._schema.layout.places if self._schema.terms else ():
             if len(unbounded := place.unbounded) > 1:
                 with np.errstate(over="ignore", invalid="ignore"):
-                    products = np.prod([np.nan_to_num(self._read_by(factor), nan=1) for factor in unbounded], axis=0)
+                    columns = [np.nan_to_num(self._inputs[factor], nan=1) for factor in unbounded]
+                    products = np.prod(columns, axis=0, dtype=np.float64)
                 for row in np.flatnonzero(invalid(products)).tolist():
                     yield row, fault(repr(place.term), products[row], VALID_NUMBER)
-
-
-def label_faults(codes: Integers, originals: Vector, subject: str) -> Iterator[Fault]:
-    return value_faults(np.flatnonzero(codes < 0), originals, subject, VALID_LABEL)

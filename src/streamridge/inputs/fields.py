@@ -1,121 +1,103 @@
-"""The columns that terms name. A dotted name is a column if there is one, and otherwise a field of a nested record."""
+"""A table seen through the names that a model reads, some of which reach into its columns."""
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import Any
+from itertools import groupby
 
 from streamridge.errors import InputError
 from streamridge.inputs.dicts import Dicts
-from streamridge.inputs.labels import Labels
-from streamridge.inputs.names import listed
+from streamridge.inputs.paths import VectorColumn, splits
+from streamridge.inputs.paths import field_of as field_of
+from streamridge.inputs.series import Distinct
 from streamridge.inputs.sparse import Sparse
-from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import ABSENT, Vector, is_null, objects
-from streamridge.kernels.columns import Integers
+from streamridge.inputs.tables import Key, Matrix, Table
+from streamridge.inputs.vectors import Vector, is_null, listed
 
 _POSITION = re.compile(r"x(0|[1-9]\d{0,8})")
 
+Source = tuple[Table, Key]
 
-class NestedFields(Table):
-    """Some columns and nested fields of a table, under their names."""
 
+class _Parts(Matrix):
+    """The parts of a column of vectors."""
+
+    def __init__(self, vector: VectorColumn, table: Table, key: Key) -> None:
+        super().__init__(vector.matrix_of(table.array(key)))
+        self.vector, self.source = vector, (table, key)
+
+
+class Fields(Table):
     is_named = True
     names: list[str]
 
-    def __init__(self, table: Table, names: Sequence[str]) -> None:
-        self.table, self.names, self.length, self.width = table, list(names), table.length, len(names)
-        self._sources: Mapping[Any, tuple[Table, Key]] = (
-            _by_name(table, names) if table.is_named else _by_place(table, names)
-        )
+    def __init__(self, table: Table, sources: Mapping[str, Source]) -> None:
+        self.names, self.length, self.width = list(sources), table.length, len(sources)
+        self._sources, self.is_ordered = sources, table.is_ordered
 
-    def column(self, key: Key) -> Vector:
-        table, own_key = self._sources[key]
-        return table.column(own_key)
+    def array(self, key: Key) -> Vector:
+        table, own_key = self._sources[str(key)]
+        return table.array(own_key)
 
-    def labels(self, key: Key) -> Labels:
-        table, own_key = self._sources[key]
-        return table.labels(own_key)
-
-    def nulls(self, key: Key, rows: Integers) -> Vector:
-        table, own_key = self._sources[key]
-        return table.nulls(own_key, rows)
+    def distinct(self, key: Key) -> Distinct:
+        table, own_key = self._sources[str(key)]
+        return table.distinct(own_key)
 
     def numbers(self, keys: Sequence[Key]) -> list[Vector]:
-        if self.table.is_named and all(self._sources[key][0] is self.table for key in keys):
-            return self.table.numbers(keys)
-        return super().numbers(keys)
+        runs = groupby((self._sources[str(key)] for key in keys), key=lambda source: source[0])
+        return [block for table, run in runs for block in table.numbers([own_key for _, own_key in run])]
+
+    def part_of(self, key: Key) -> tuple[VectorColumn, Table, Key] | None:
+        """The column of vectors that this is a part of, and where that is."""
+        table, _ = self._sources[str(key)]
+        return (table.vector, *table.source) if isinstance(table, _Parts) else None
 
     def slice(self, start: int, stop: int) -> Table:
-        return NestedFields(self.table.slice(start, stop), self.names)
+        parts = {table: table.slice(start, stop) for table in {table for table, _ in self._sources.values()}}
+        sources = {name: (parts[table], key) for name, (table, key) in self._sources.items()}
+        return Fields(next(iter(parts.values())), sources)
 
 
-class _NestedDicts(Dicts):
-    """Records in which a dotted name may also be a path."""
-
-    def column(self, key: Key) -> Vector:
-        return objects([field_of(record, str(key)) for record in self.records])
-
-    def numbers(self, keys: Sequence[Key]) -> list[Vector]:
-        return Table.numbers(self, keys)
-
-
-@lru_cache(maxsize=1024)
-def _splits(name: str) -> list[tuple[str, str]]:
-    """Each way to cut the name at a dot, the longest first part first."""
-    return [(name[:at], name[at + 1 :]) for at in reversed(range(len(name))) if name[at] == "."]
-
-
-def field_of(record: Any, name: str) -> Any:
-    """The value under this key or else at this path, or `ABSENT`.
-
-    >>> field_of({"item": {"price": 2.5}}, "item.price"), field_of({"item": None}, "item.price")
-    (2.5, absent)
-    """
-    if type(record) is not dict and not isinstance(record, Mapping):
-        return ABSENT
-    if name in record:
-        return record[name]
-    for outer, inner in _splits(name):
-        if outer in record and (value := field_of(record[outer], inner)) is not ABSENT:
-            return value
-    return ABSENT
+def by_name(table: Table, names: Sequence[str], vectors: Sequence[VectorColumn]) -> Table:
+    """The table, with any of these names that it lacks looked for within its columns."""
+    lacking = table.lacks(names)
+    if not lacking and not (vectors and isinstance(table, Dicts)):
+        return table
+    sources: dict[str, Source | None] = {name: (table, name) for name in names}
+    sources |= {name: _find(table, name) for name in lacking}
+    for vector in vectors:
+        first_part = next(iter(vector.positions))
+        if first_part not in (table.names or ()) and (source := _find(table, vector.name)):
+            parts = _Parts(vector, *source)
+            sources |= {name: (parts, position) for name, position in vector.positions.items()}
+    found = {name: source for name, source in sources.items() if source is not None}
+    return Fields(table, found) if len(found) == len(names) else table
 
 
-def _by_name(table: Table, names: Sequence[str]) -> dict[str, tuple[Table, Key]]:
-    if isinstance(table, Dicts):
-        nested = _NestedDicts(table.records)
-        return {name: (nested if "." in name else table, name) for name in names}
-    sources: dict[str, tuple[Table, Key]] = {name: (table, name) for name in names}
-    found = {name: _find_nested(table, name) for name in table.lacks(names)}
-    if lacking := [name for name, source in found.items() if source is None]:
-        raise InputError(f"X lacks {listed(lacking)}; it has {listed(table.names or ())}, so add or rename")
-    return sources | {name: source for name, source in found.items() if source is not None}
-
-
-def _find_nested(table: Table, name: str) -> tuple[Table, Key] | None:
-    for outer, inner in _splits(name):
+def _find(table: Table, name: str) -> Source | None:
+    if not table.lacks([name]):
+        return table, name
+    for outer, inner in splits(name):
         if table.lacks([outer]):
             continue
         if (struct := table.struct(outer)) is not None:
-            if found := _find_nested(struct, inner) if struct.lacks([inner]) else (struct, inner):
+            if found := _find(struct, inner):
                 return found
         else:
             records = table.column(outer).tolist()
             if any(isinstance(record, Mapping) for record in records) or all(map(is_null, records)):
-                return _NestedDicts(records), inner
+                return Dicts(records), inner
     return None
 
 
-def _by_place(table: Table, names: Sequence[str]) -> dict[str, tuple[Table, Key]]:
-    """An array's columns are called x0, x1 and so on. Other names take them in order."""
+def by_place(table: Table, names: Sequence[str]) -> Table:
+    """For terms. An array's columns are called x0, x1 and so on, and other names take them in order."""
     if isinstance(table, Sparse):
         raise InputError("sparse rows cannot have terms; pass a frame or records, or leave terms= out")
     if all(_POSITION.fullmatch(name) and int(name[1:]) < table.width for name in names):
-        return {name: (table, int(name[1:])) for name in names}
+        return Fields(table, {name: (table, int(name[1:])) for name in names})
     if table.width != len(names) or all(map(_POSITION.fullmatch, names)):
         raise InputError(
             f"X has {table.width} columns without names, and the terms read {listed(names)}; expected a frame or "
             "records, or an array of those columns"
         )
-    return {name: (table, position) for position, name in enumerate(names)}
+    return Fields(table, {name: (table, position) for position, name in enumerate(names)})

@@ -7,29 +7,35 @@ from typing import Any
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.dicts import Dicts
+from streamridge.inputs.dicts import Dicts, as_record, has_records
 from streamridge.inputs.frames import read_frame
 from streamridge.inputs.indexes import check_row_order
+from streamridge.inputs.series import library_of, objects
 from streamridge.inputs.sparse import Sparse
-from streamridge.inputs.tables import Columns, Matrix, Table
-from streamridge.inputs.vectors import Vector, as_array, objects
+from streamridge.inputs.tables import Columns, Matrix, Table, TensorMatrix
+from streamridge.inputs.tensors import is_tensor
+from streamridge.inputs.vectors import Vector, as_array
 
 
 def table_or_vector(given: Any, what: str) -> Table | Vector:
     """A table, or else an array that is not two-dimensional."""
-    if not isinstance(given, np.ndarray):
-        if hasattr(type(given), "tocsr"):
-            return Sparse.read(given)
-        if isinstance(given, list | tuple):
-            if any(isinstance(item, Mapping) for item in given[:100]):
-                return Dicts(given)
-        elif isinstance(given, Mapping):
-            return _read_columns(given, what)
-        elif (hasattr(type(given), "columns") or hasattr(given, "__arrow_c_stream__")) and (
-            frame := read_frame(given, what)
-        ):
-            return frame
-    array = _cells(given, what)
+    kind = type(given)
+    if kind is np.ndarray:
+        array = given
+    elif (library := library_of(given)) is not None:
+        array = library.array(given)
+    elif (hasattr(kind, "columns") or hasattr(kind, "__arrow_c_stream__")) and (frame := read_frame(given, what)):
+        return frame
+    elif isinstance(given, list | tuple) and has_records(given):
+        return Dicts(given)
+    elif hasattr(kind, "tocsr"):
+        return Sparse.read(given)
+    elif isinstance(given, Mapping):
+        return _read_columns(given, what)
+    elif is_tensor(given) and given.ndim == 2:
+        return TensorMatrix(given)
+    else:
+        array = _cells(given, what)
     if array.dtype.names:
         return Columns({name: array[name] for name in array.dtype.names}, what)
     return Matrix(array) if array.ndim == 2 else array
@@ -58,39 +64,38 @@ def _read_columns(given: Mapping[Any, Any], what: str) -> Table:
 
 
 def _column(given: Any, what: str) -> Vector:
-    """A tuple in a list is a label, where NumPy would make it a row."""
-    has_tuples = type(given) is list and any(issubclass(kind, tuple) for kind in set(map(type, given)))
-    return objects(given) if has_tuples else _cells(given, what)
+    """A list keeps its own values, of which NumPy would make tuples rows, and mixed ones all of one type."""
+    return given if type(given) is np.ndarray else objects(given) if type(given) is list else _cells(given, what)
 
 
 def read_features(given: Any) -> Table:
-    table = table_or_vector(given, "X")
+    table = given if isinstance(given, Table) else table_or_vector(given, "X")
     if isinstance(table, Table):
         return table
-    if table.ndim == 1 and all(item is None or isinstance(item, Mapping) for item in table):
-        return Dicts(table.tolist())  # an empty poll, or one of tombstones, among others
+    if table.ndim == 1 and (len(table) == 0 or table.dtype == object):
+        rows = table.tolist()
+        if all(row is None or as_record(row) is not None for row in rows):
+            return Dicts(rows)  # an empty poll, or one of tombstones, among others
+        if all(type(row) in (list, np.ndarray) for row in rows):
+            return read_features(rows)
     came = f"has shape {table.shape}" if table.ndim else f"is a {type(given).__name__}"
+    remedy = "For one row use update_one or predict_one, and for one feature X.reshape(-1, 1)"
+    if table.ndim > 2:
+        items, last = table.shape[0], table.shape[-1]
+        remedy = (
+            f"For a row from each vector on the last axis, such as each token's, pass X.reshape(-1, {last}). "
+            f"For a row from each of the {items} items, pool over the other axes or pass X.reshape({items}, -1)"
+        )
     raise InputError(
-        f"X {came}; expected rows and columns (a 2-D array, a frame, a sparse matrix or a list of dicts). "
-        "For one row use update_one or predict_one, and for one feature X.reshape(-1, 1)"
+        f"X {came}; expected rows and columns (a 2-D array, a frame, a sparse matrix or a list of dicts). {remedy}"
     )
-
-
-PLAIN_ROWS = frozenset({dict, np.ndarray, list, tuple})
-
-
-def as_plain_row(given: Any) -> Any:
-    """Any mapping or pandas row as a dict, and a named tuple as a tuple. Anything else stays as it is."""
-    if hasattr(type(given), "items") and not (hasattr(type(given), "columns") or hasattr(type(given), "tocsr")):
-        return dict(given.items())
-    return tuple(given) if isinstance(given, tuple) else given
 
 
 def one_row(given: Any, what: str) -> Any:
     """A row or its targets, as a batch of one."""
     if hasattr(type(given), "tocsr"):
         return given.reshape(1, -1) if given.ndim == 1 else given
-    if type(given := as_plain_row(given)) is dict:
+    if as_record(given) is not None:
         return [given]
     array = _cells(given, what)
     if array.ndim > 1 or (what == "x" and array.ndim == 0):

@@ -1,105 +1,148 @@
-"""pandas, Polars and Arrow frames, through narwhals."""
+"""pandas, Polars and Arrow frames. Any other that narwhals knows, and any Arrow stream, is read as Arrow."""
 
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.labels import Labels, labels_of
+from streamridge.inputs.series import ARROW, PANDAS, POLARS, Distinct, Library, is_a
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import Vector, from_series, holds_string_views, shown
-from streamridge.kernels.columns import Integers
+from streamridge.inputs.vectors import Vector, as_numbers, distinct_in, shown
+from streamridge.kernels.columns import is_readable
 
-_FRAME_PIECE_ROWS = 1 << 16
-_LONG_SERIES = 2_000
+_PIECE_ROWS = 1 << 16
+_TEXT = frozenset({str})
+# Up to these, a library copies a frame into one matrix in less time than it hands over the columns.
+_COPIED_PANDAS_CELLS, _COPIED_POLARS_CELLS = 1 << 18, 1 << 14
+_BOXED_CELLS_PER_COLUMN = 256  # the same where pandas makes an object of each value
+_PLAIN_POLARS_TYPES = frozenset({"Float64", "Int64", "Int32", "Boolean"})  # which it widens without loss
 
 
 class Frame(Table):
-    """Any frame that narwhals knows. A column without nulls is read in its own buffer."""
-
     is_named = True
+    names: list[str]
+    library: ClassVar[Library]
 
-    def __init__(self, frame: Any) -> None:
-        self.frame = frame
-        self._read: dict[Key, Vector] = {}
-        self._labels = {str(label): label for label in frame.columns}
-        self.names, (self.length, self.width) = list(self._labels), frame.shape
-        if len(self.names) < self.width:
-            raise InputError(f"the columns {shown(frame.columns)} repeat a name once made text; expected unique names")
+    def __init__(self, frame: Any, labels: list[Any], length: int) -> None:
+        self.frame, self._labels, self.length, self.width = frame, labels, length, len(labels)
+        self.names = labels if _TEXT.issuperset(map(type, labels)) else list(map(str, labels))
+        self._arrays: dict[Key, Vector] = {}
+        if len(set(self.names)) < self.width:
+            raise InputError(f"the columns {shown(labels)} repeat a name; expected unique names, so rename or drop one")
 
-    def column(self, key: Key) -> Vector:
-        if key not in self._read:
-            self._read[key] = from_series(self._series(key))
-        return self._read[key]
+    @cached_property
+    def positions(self) -> dict[Key, int]:
+        return dict(zip(self.names, range(self.width), strict=True))
+
+    @abstractmethod
+    def _series(self, key: Key) -> Any: ...
+
+    def _chunk_lengths(self) -> Iterable[int]:
+        return ()
+
+    def array(self, key: Key) -> Vector:
+        if key not in self._arrays:
+            self._arrays[key] = self.library.array(self._series(key))
+        return self._arrays[key]
+
+    def distinct(self, key: Key) -> Distinct:
+        return distinct_in(self._series(key))
 
     def slice(self, start: int, stop: int) -> Table:
-        return Frame(self.frame[start:stop])
-
-    def labels(self, key: Key) -> Labels:
-        return _native_labels(self._series(key)) or super().labels(key)
-
-    def nulls(self, key: Key, rows: Integers) -> Vector:
-        marked: Vector = self._series(key).is_null().to_numpy()[rows]
-        return marked if marked.all() else super().nulls(key, rows)  # NaN is no null to Polars or Arrow
-
-    def struct(self, key: Key) -> Table | None:
-        import narwhals.stable.v2 as nw
-
-        series = self._series(key)
-        if isinstance(getattr(series.to_native(), "dtype", None), np.dtype) or series.dtype != nw.Struct:
-            return None
-        fields = (nw.col(series.name).struct.field(field.name).alias(field.name) for field in series.dtype.fields)
-        return Frame(self.frame.select(*fields))
-
-    def _series(self, key: Key) -> Any:
-        return self.frame.get_column(self._labels[str(key)])
+        return type(self)(self.frame[start:stop], self._labels, min(stop, self.length) - start)
 
     def cuts(self) -> list[int]:
         cuts = [0]
-        if self.length > _FRAME_PIECE_ROWS and self.width:
-            first = self.frame.get_column(self.frame.columns[0]).to_native()
-            kind = type(first)
-            lengths = first.chunk_lengths() if hasattr(kind, "chunk_lengths") else []
-            for end in accumulate(map(len, first.chunks) if hasattr(kind, "chunks") else lengths):
-                if cuts[-1] + _FRAME_PIECE_ROWS <= end < self.length:
-                    cuts.append(end)
+        for end in accumulate(self._chunk_lengths() if self.length > _PIECE_ROWS and self.width else ()):
+            if cuts[-1] + _PIECE_ROWS <= end < self.length:
+                cuts.append(end)
         return [*cuts[1:], self.length]
 
 
-def read_frame(given: Any, what: str) -> Table | None:
-    import narwhals.stable.v2 as nw
+class _PandasFrame(Frame):
+    library = PANDAS
 
-    try:
-        frame = nw.from_native(given, allow_series=True, pass_through=True)
-        if not isinstance(frame, nw.DataFrame | nw.LazyFrame | nw.Series) and hasattr(given, "__arrow_c_stream__"):
-            frame = nw.from_arrow(given, backend="pyarrow")
-    except nw.exceptions.DuplicateError as error:
-        raise InputError(f"{what} repeats a column name; expected unique names, so rename or drop one") from error
-    if isinstance(frame, nw.LazyFrame):
-        raise InputError(f"{what} is a lazy frame; expected rows in memory, so collect it batch by batch")
-    return Frame(frame) if isinstance(frame, nw.DataFrame) else None
+    def _series(self, key: Key) -> Any:
+        return self.frame[self._labels[self.positions[key]]]
+
+    def slice(self, start: int, stop: int) -> Table:
+        return _PandasFrame(self.frame.iloc[start:stop], self._labels, min(stop, self.length) - start)
+
+    def numbers(self, keys: Sequence[Key]) -> list[Vector]:
+        cells = self.length * self.width
+        if cells <= _BOXED_CELLS_PER_COLUMN * len(keys) or (cells <= _COPIED_PANDAS_CELLS and self._is_numeric()):
+            matrix = self.frame.to_numpy()
+            if matrix.dtype == object or is_readable(matrix.dtype):
+                wanted = matrix if self.has_just(keys) else matrix[:, [self.positions[key] for key in keys]]
+                block = as_numbers(wanted, "the frame")
+                if block is wanted or not np.isnan(block).all(axis=0).any():  # a column of times has its own error
+                    return [block]
+        return super().numbers(keys)
+
+    def _is_numeric(self) -> bool:
+        return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(self.frame.dtypes.tolist()))
 
 
-def _native_labels(series: Any) -> Labels | None:
-    """A long narwhals series of strings or categories, numbered by its own library: no Python object per row."""
-    import narwhals.stable.v2 as nw
+class _PolarsFrame(Frame):
+    library = POLARS
 
-    native = series.to_native()
-    if len(series) < _LONG_SERIES or isinstance(getattr(native, "dtype", None), np.dtype):
-        return None
-    kind = type(series.dtype)
-    if kind not in (nw.String, nw.Categorical, nw.Enum) or holds_string_views(native):
-        return None
-    if series.implementation.is_pandas():
-        codes, distinct = native.array.factorize()
-        return labels_of(np.asarray(codes, np.int64), np.asarray(distinct, object).tolist())
-    if series.implementation.is_pyarrow():
-        plain = native if kind is nw.String else native.cast(native.type.value_type)
-        encoded = plain.dictionary_encode().combine_chunks()
-        return labels_of(np.asarray(encoded.indices.fill_null(-1), np.int64), encoded.dictionary.to_pylist())
-    if series.implementation.is_polars():
-        distinct = series.drop_nulls().unique().to_list()
-        codes = series.cast(nw.Enum(distinct)).to_native().to_physical()
-        return Labels(np.asarray(nw.from_native(codes, series_only=True).cast(nw.Int64).fill_null(-1)), distinct)
+    def _series(self, key: Key) -> Any:
+        return self.frame.get_column(key)
+
+    def _chunk_lengths(self) -> Iterable[int]:
+        return list(self.frame.to_series(0).chunk_lengths())
+
+    def numbers(self, keys: Sequence[Key]) -> list[Vector]:
+        is_wanted_whole = self.length * self.width <= _COPIED_POLARS_CELLS and self.has_just(keys)
+        if is_wanted_whole and all(kind.__name__ in _PLAIN_POLARS_TYPES for kind in set(map(type, self.frame.dtypes))):
+            return [as_numbers(self.frame.to_numpy(), "the frame")]
+        return super().numbers(keys)
+
+    def struct(self, key: Key) -> Table | None:
+        series = self._series(key)
+        return _frame_of(series.struct.unnest()) if type(series.dtype).__name__ == "Struct" else None
+
+
+class _ArrowFrame(Frame):
+    """A table or a record batch."""
+
+    library = ARROW
+
+    def _series(self, key: Key) -> Any:
+        return self.frame.column(self.positions[key])
+
+    def _chunk_lengths(self) -> Iterable[int]:
+        return map(len, getattr(self.frame.column(0), "chunks", ()))
+
+    def struct(self, key: Key) -> Table | None:
+        series = self._series(key)
+        if not is_a(series.type, "pyarrow", "StructType"):
+            return None
+        return _frame_of(self.frame.from_arrays(series.flatten(), [field.name for field in series.type]))
+
+
+def _frame_of(given: Any) -> Frame | None:
+    if is_a(given, "pandas", "DataFrame"):
+        return _PandasFrame(given, given.columns.tolist(), len(given))
+    if is_a(given, "polars", "DataFrame"):
+        return _PolarsFrame(given, given.columns, len(given))
+    if is_a(given, "pyarrow", "Table") or is_a(given, "pyarrow", "RecordBatch"):
+        return _ArrowFrame(given, given.schema.names, len(given))
     return None
+
+
+def read_frame(given: Any, what: str) -> Frame | None:
+    if (frame := _frame_of(given)) is not None:
+        return frame
+    import narwhals.stable.v2 as nw
+
+    other = nw.from_native(given, allow_series=True, pass_through=True)
+    if isinstance(other, nw.LazyFrame):
+        raise InputError(f"{what} is a lazy frame; expected rows in memory, so collect it batch by batch")
+    if not isinstance(other, nw.DataFrame | nw.Series) and hasattr(given, "__arrow_c_stream__"):
+        other = nw.from_arrow(given, backend="pyarrow")
+    return _frame_of(other.to_arrow()) if isinstance(other, nw.DataFrame) else None

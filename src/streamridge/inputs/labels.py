@@ -1,7 +1,6 @@
 """Keys and levels: one plain Python value for each, whichever library it came from."""
 
-import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -10,14 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.inputs.vectors import EXACT_INTEGERS, Vector
+from streamridge.inputs.series import EXACT_INTEGERS, Bin, Distinct, is_a
+from streamridge.inputs.vectors import Vector, distinct_in
+from streamridge.kernels.admitting.block import NO_LABEL
 from streamridge.kernels.columns import Integers
 
 Label = str | int | float | bool | datetime | tuple["Label", ...]
 VALID_LABEL = "a string, a number (an int, from 2**53 on), a boolean, a date or a tuple of them"
 
 _PLAIN_TYPES = frozenset({str, int, bool})
-_SHORT_VECTOR = 100  # up to here a dict numbers the values faster than NumPy does
+_BOOLEANS = frozenset({bool, np.bool_})
 
 
 class Labels(NamedTuple):
@@ -56,6 +57,8 @@ def as_label(value: Any) -> Label | None:
         return value  # type: ignore[no-any-return]
     if isinstance(value, Enum):
         return as_label(value.value)
+    if type(value) is Bin:
+        return _bin_label(value)
     if isinstance(value, tuple):
         parts: Any = tuple(map(as_label, value))
         return parts if parts and None not in parts else None
@@ -73,8 +76,7 @@ def as_label(value: Any) -> Label | None:
         return int(value) if value.is_integer() else value
     if isinstance(value, str | int):
         return value
-    pandas = sys.modules.get("pandas")
-    return _bin_label(value) if pandas and isinstance(value, pandas.Interval) else None
+    return _bin_label(value) if is_a(value, "pandas", "Interval") else None
 
 
 def level_text(label: object) -> str:
@@ -104,25 +106,38 @@ def _bin_label(interval: Any) -> str:
 
 
 def as_labels(vector: Vector) -> Labels:
-    if type(vector) is not np.ndarray or len(vector) <= _SHORT_VECTOR or vector.dtype.kind not in "biufM":
-        return labels_of(*_number_objects(vector))
-    if vector.dtype.kind in "iu" and vector.max() < 4 * len(vector) and vector.min() >= 0:
-        codes = vector.astype(np.int64, copy=False)
-        present = np.bincount(codes) > 0
-        return Labels(codes if present.all() else (present.cumsum() - 1)[codes], _values_of(np.flatnonzero(present)))
-    unique, codes = np.unique(vector, return_inverse=True)
-    return Labels(codes, unique.tolist()) if vector.dtype.kind in "biu" else labels_of(codes, _values_of(unique))
+    return labels_in(distinct_in(vector))
 
 
-def _values_of(vector: Vector) -> list[Any]:
-    values: list[Any] = vector.tolist()
-    # tolist gives integers for nanoseconds, and for dates that Python cannot hold.
-    return list(vector) if vector.dtype.kind in "mM" and int in map(type, values) else values
+def is_column(given: Any) -> bool:
+    """Whether this is a list or a vector, and so has one label for each row."""
+    return type(given) is list or (isinstance(given, np.ndarray) and given.ndim == 1 and not given.dtype.names)
 
 
-def _number_objects(vector: Vector) -> tuple[Integers, list[Any]]:
-    """A code for each row, and the distinct values that the codes stand for."""
-    values = _values_of(vector)
+def label_numbers(column: list[Any] | Vector, numbers_of: Callable[[list[Label]], list[int]]) -> list[int] | Integers:
+    """The number of each row's label, or NO_LABEL."""
+    distinct = Distinct(column) if isinstance(column, list) else distinct_in(column)
+    if distinct.codes is None and _PLAIN_TYPES.issuperset(map(type, distinct.values)):
+        return numbers_of(distinct.values)
+    codes, labels = labels_in(distinct)
+    return np.array([*numbers_of(labels), NO_LABEL], np.int64)[codes]
+
+
+def labels_in(column: Distinct) -> Labels:
+    """Values with one label get one code."""
+    codes, distinct = _numbered(column.values) if column.codes is None else (column.codes, column.values)
+    if _are_plain(distinct):
+        return Labels(codes, distinct)
+    numbers: dict[tuple[Label, bool], int] = {}
+    renumbered = [
+        -1 if label is None else numbers.setdefault((label, type(label) is bool), len(numbers))
+        for label in map(as_label, distinct)
+    ]
+    return Labels(np.array(renumbered, np.int64)[codes], [label for label, _ in numbers])
+
+
+def _numbered(values: list[Any]) -> tuple[Integers, list[Any]]:
+    """A code for each value, and the distinct ones that the codes stand for."""
     try:
         distinct = list(dict.fromkeys(values))
     except (TypeError, ValueError):  # some value cannot be hashed
@@ -130,7 +145,9 @@ def _number_objects(vector: Vector) -> tuple[Integers, list[Any]]:
         distinct = list(dict.fromkeys(values))
     numbers = dict(zip(distinct, range(len(distinct)), strict=True))
     codes = np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
-    if vector.dtype == object and (0 in numbers or 1 in numbers):  # True equals 1, yet its text differs
+    if (0 in numbers or 1 in numbers) and not _BOOLEANS.isdisjoint(
+        map(type, values)
+    ):  # True equals 1, yet its text differs
         is_bool = np.fromiter(map(isinstance, values, repeat(bool | np.bool_)), bool, len(values))
         _, firsts, codes = np.unique(2 * codes + is_bool, return_index=True, return_inverse=True)
         distinct = [values[first] for first in firsts]
@@ -142,15 +159,3 @@ def _are_plain(values: list[Any]) -> bool:
     if kinds == {tuple} and all(values):
         kinds = set(map(type, chain.from_iterable(values)))
     return kinds <= _PLAIN_TYPES
-
-
-def labels_of(codes: Integers, distinct: list[Any]) -> Labels:
-    """The labels of rows that have been numbered, with -1 for a null. Values with one label get one code."""
-    if _are_plain(distinct):
-        return Labels(codes, distinct)
-    numbers: dict[tuple[Label, bool], int] = {}
-    renumbered = [
-        -1 if label is None else numbers.setdefault((label, type(label) is bool), len(numbers))
-        for label in map(as_label, distinct)
-    ]
-    return Labels(np.array([*renumbered, -1], np.int64)[codes], [label for label, _ in numbers])

@@ -1,8 +1,7 @@
 """Which columns a model has: learned from the first batch, matched by name afterwards, widened by new levels."""
 
-import re
-from bisect import insort
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import repeat
@@ -11,43 +10,28 @@ from typing import Any
 import numpy as np
 
 from streamridge.errors import InputError, MergeError
+from streamridge.inputs.converters import Converter, converter_for
 from streamridge.inputs.declared import MOST_FEATURES, Declared, checked_terms, too_many_features
-from streamridge.inputs.events import RowEncoder
+from streamridge.inputs.events import TermReader, number_reader
+from streamridge.inputs.levels import LevelIndex
 from streamridge.inputs.names import Names, listed
+from streamridge.inputs.paths import VectorColumn
 from streamridge.inputs.penalties import factors_by_feature
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import shown
+from streamridge.inputs.times import time_field
+from streamridge.inputs.vectors import NUMBER, shown
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.reading.objects import Reader, reader_of
-from streamridge.terms.base import Level, Number, Term, as_term
+from streamridge.kernels.reading.arguments import Readers
+from streamridge.kernels.reading.objects import Reader
+from streamridge.terms.base import Factor, Level, Number, Term, as_term
 from streamridge.terms.categories import Category
+from streamridge.terms.costs import most_dense_rows
 from streamridge.terms.expansion import Expansion
 from streamridge.terms.filled import Filled
 from streamridge.terms.layout import WAS_ZERO, Layout
 
 MOST_TARGETS = 200_000
-_BIN = re.compile(r"[(\[](?P<lower>-?(\d+(\.\d+)?(e[-+]?\d+)?|inf)), \S+[)\]]")
-
-
-def _level_order(level: Level) -> tuple[int, float, str]:
-    """Integers by value, then bins by their lower edge, then all other text, and nulls last."""
-    if level is None:
-        return 3, 0, ""
-    if level.removeprefix("-").isdecimal() and len(level) < 100:
-        return 0, int(level), level
-    if found := _BIN.fullmatch(level):
-        return 1, float(found["lower"]), level
-    return 2, 0, level
-
-
-def _in_order(known: tuple[Level, ...], new: set[Level]) -> tuple[Level, ...]:
-    """By insertion, so that one new level does not look at all the others."""
-    if len(new) * len(known).bit_length() >= len(known):  # placing each would take more comparisons than sorting all
-        return tuple(sorted([*known, *new], key=_level_order))
-    levels = list(known)
-    for level in new:
-        insort(levels, level, key=_level_order)
-    return tuple(levels)
+_SAMPLED_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -74,13 +58,15 @@ class Schema:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        """What it has cached holds addresses, which mean nothing to a copy."""
+        """Without what it has cached."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def of(cls, X: Table, y: Table, flat: bool, declared: Declared, tolerant: bool) -> "Schema":
         """The schema of a first batch, with no levels yet. A tolerant one ignores keys that few records have."""
-        targets = Names(("y",), False) if flat and not y.is_named else _names(y, "y", usual_only=False)
+        targets = (
+            Names(("y",), False) if flat and not y.is_named else _with_parts(_names(y, "y", usual_only=False), y, ())
+        )
         if declared.terms:
             factors = [factor for term in declared.terms for factor in term.factors]
             columns = Names(tuple(dict.fromkeys(factor.name for factor in factors)), True)
@@ -94,9 +80,10 @@ class Schema:
             raise InputError("X has no columns; expected at least one")
         categorical = {_declared_name(key, columns) for key in declared.categorical}
         levels = {name: () for name in columns.names if name in categorical}
-        schema = cls(columns, levels, targets, flat)
-        keys = zip(columns.names, columns.keys_in(X, "X"), strict=True)
-        if found := X.text_in([key for name, key in keys if name not in categorical]):
+        schema = cls(_with_parts(columns, X, categorical), levels, targets, flat)
+        keys = zip(columns.names, columns.match(X, "X")[1], strict=True)
+        numeric = set(schema.numeric)
+        if found := X.text_in([key for name, key in keys if name in numeric]):
             raise _no_numbers(*found)
         return schema
 
@@ -130,8 +117,8 @@ class Schema:
         return len(self.targets.names)
 
     @cached_property
-    def level_numbers(self) -> dict[str, dict[Level, int]]:
-        return {name: {level: i for i, level in enumerate(levels)} for name, levels in self.levels.items()}
+    def _indexes(self) -> dict[str, LevelIndex]:
+        return {name: LevelIndex(levels) for name, levels in self.levels.items()}
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -142,24 +129,38 @@ class Schema:
         return Expansion(self.layout)
 
     @cached_property
-    def encoder(self) -> RowEncoder:
-        return RowEncoder(self.expansion, self.level_numbers, self.time_unit, nested=bool(self.terms))
+    def converters(self) -> dict[Factor, Converter]:
+        factors = (factor for term in self.all_terms for factor in term.factors)
+        return {factor: converter_for(factor, self._indexes, self.time_unit) for factor in factors}
 
     @cached_property
-    def reader(self) -> Reader:
-        """It holds the addresses of this schema's names, so keep the schema for as long."""
-        features = self.numeric if self.is_plain and self.columns.given else [None] * self.p
-        targets = self.targets.names if self.targets.given else [None] * self.k
-        return reader_of([*features, None, *targets])
+    def term_reader(self) -> TermReader:
+        return TermReader(self.columns, self.expansion.whole, self.converters, bool(self.terms))
+
+    @cached_property
+    def feature_reader(self) -> Reader:
+        """For rows that hold the features themselves, as those of a plain schema do."""
+        return number_reader(self.columns if self.is_plain else Names(("",) * self.p, False))
+
+    @cached_property
+    def readers(self) -> Readers:
+        """Of the arguments of an update."""
+        features = self.feature_reader if self.is_plain else None
+        return Readers(features, number_reader(self.targets), Reader((NUMBER,)), Reader((time_field(self.time_unit),)))
+
+    @cached_property
+    def most_dense_rows(self) -> int:
+        """Of a batch whose features are worth writing out in full."""
+        return sys.maxsize if self.is_plain else most_dense_rows(self.layout, self.k)
 
     def with_levels(self, seen: Mapping[str, Iterable[Level]]) -> "Schema":
-        fresh = {
-            name: new for name, levels in seen.items() if (new := set(levels).difference(self.level_numbers[name]))
-        }
-        if not fresh:
-            return self
-        widened = {name: _in_order(self.levels[name], new) for name, new in fresh.items()}
-        return replace(self, levels={**self.levels, **widened})
+        indexes = self._indexes
+        fresh = {name: new for name, levels in seen.items() if (new := indexes[name].new_among(levels))}
+        return self._with_new_levels(fresh)
+
+    def _with_new_levels(self, fresh: Mapping[str, set[Level]]) -> "Schema":
+        widened = {name: self._indexes[name].widened(new) for name, new in fresh.items() if new}
+        return replace(self, levels={**self.levels, **widened}) if widened else self
 
     def with_columns(self, given: Iterable[object]) -> "Schema":
         """With these numeric columns and `Filled` terms, after the others. Those that it has are passed over."""
@@ -219,7 +220,14 @@ class Schema:
                 f"this model's keys are made of {listed(self.key_columns)} and the other's of "
                 f"{listed(other.key_columns)}; expected the same columns in the same order"
             )
-        return self.with_levels(other.levels).keyed_by(other.key_columns)
+        for name, levels in other.levels.items():
+            if respelled := self._indexes[name].respelled(levels):
+                raise MergeError(
+                    f"the other model has the level {respelled[0]!r} in {name!r}, and this one has the same time "
+                    "written another way; expected one spelling, so give both models datetimes"
+                )
+        fresh = {name: set(levels).difference(self.levels[name]) for name, levels in other.levels.items()}
+        return self._with_new_levels(fresh).keyed_by(other.key_columns)
 
     def origins_in(self, old: "Schema") -> Integers:
         """Where each feature and target stands in the old schema. If new, it is `WAS_ZERO` (-1) or `WAS_ONE` (-2)."""
@@ -273,6 +281,19 @@ def _names(table: Table, letter: str, usual_only: bool) -> Names:
     if table.is_named:
         return Names(tuple((table.usual_names() if usual_only else None) or table.names or ()), True)
     return Names(tuple(f"{letter}{j}" for j in range(table.width)), False)
+
+
+def _with_parts(columns: Names, table: Table, labels: Collection[str]) -> Names:
+    """With each column of vectors as its parts."""
+    if not columns.given:
+        return columns
+    head, names = table.slice(0, _SAMPLED_ROWS), list[str]()
+    for name in columns.names:
+        vector = None if name in labels else VectorColumn.found_in(name, head.array(name))
+        names += [name] if vector is None else vector.positions
+    if len(set(names)) < len(names):
+        raise InputError(f"a column has the name of a part of another, among {listed(names)}; rename one")
+    return Names(tuple(names), True)
 
 
 def _declared_name(key: Key, columns: Names) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from itertools import chain, islice
 
 import numpy as np
@@ -9,11 +10,10 @@ import numpy as np
 from streamridge.errors import InputError, Refusal
 from streamridge.inputs.batch import Rows
 from streamridge.inputs.delivery import Delivery
-from streamridge.inputs.encoding import Features, Numbers
+from streamridge.inputs.encoding import Fault as Fault
+from streamridge.inputs.encoding import Features, Numbers, fault
 from streamridge.inputs.folds import fold_numbers
-from streamridge.inputs.labels import VALID_LABEL, as_labels
-from streamridge.inputs.readings import Fault as Fault
-from streamridge.inputs.readings import fault
+from streamridge.inputs.labels import VALID_LABEL, Labels, as_labels
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import as_seconds
 from streamridge.inputs.vectors import as_floats
@@ -26,7 +26,7 @@ LISTED_IN_ERRORS = 100
 
 def valid_time(unit: str) -> str:
     return (
-        f"a datetime, or a number since the epoch in time_unit={unit!r}, before the year 2286 "
+        f"a datetime, ISO 8601 text, or a number since the epoch in time_unit={unit!r}, before the year 2286 "
         "(for milliseconds, create the model with time_unit='ms')"
     )
 
@@ -40,17 +40,20 @@ class Parsed:
 
     def __init__(self, piece: Delivery, schema: Schema, time_unit: str) -> None:
         self.features = Features(piece.X, schema)
-        self.targets = Numbers(piece.y, schema.targets.keys_in(piece.y, "y"), "target")
+        self.targets = Numbers(*schema.targets.match(piece.y, "y"), "target")
         self.rows = rows = Rows(piece.X.length)
         self._given = given = piece.vectors
         self._time_unit = time_unit
-        self.keys = as_labels(given["keys"]) if "keys" in given else None
         if "weights" in given:
             rows.weights = as_floats(given["weights"], "weights")
         if "time" in given:
             rows.times = as_seconds(given["time"], time_unit)
         if "fold" in given:
-            rows.folds = fold_numbers(given["fold"])
+            rows.folds = np.ascontiguousarray(fold_numbers(given["fold"]), np.int64)
+
+    @cached_property
+    def keys(self) -> Labels | None:
+        return as_labels(self._given["keys"]) if "keys" in self._given else None
 
     def reasons(self, rows: Integers, verdicts: np.ndarray, allows_gaps: bool) -> Iterator[Fault]:
         """Word the verdicts on some rows."""

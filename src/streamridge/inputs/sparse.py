@@ -43,7 +43,7 @@ class Sparse(Table):
             matrix.sum_duplicates()
         return cls(matrix)
 
-    def column(self, key: Key) -> Vector:
+    def array(self, key: Key) -> Vector:
         raise InputError("sparse rows cannot have categorical columns; one-hot encode them, or pass a frame")
 
     def slice(self, start: int, stop: int) -> Table:

@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.labels import Labels, as_labels
-from streamridge.inputs.vectors import Vector, as_numbers, first_text, is_null
+from streamridge.inputs.series import Distinct, objects
+from streamridge.inputs.tensors import on_host
+from streamridge.inputs.vectors import Vector, as_numbers, distinct_in, first_text, is_null
 from streamridge.kernels.columns import Integers, is_readable
 
 Key = str | int
@@ -23,20 +26,27 @@ class Table(ABC):
     is_named = False
     is_ordered = True
     """Whether the order of its columns means anything."""
+    tensor: Any = None
+    """The array of another library that it stands for, on whatever device that lies."""
 
     @abstractmethod
-    def column(self, key: Key) -> Vector:
-        """One column as it came."""
+    def array(self, key: Key) -> Vector:
+        """One column as it came. One of equally long vectors may be a matrix."""
 
     @abstractmethod
     def slice(self, start: int, stop: int) -> "Table": ...
 
+    def column(self, key: Key) -> Vector:
+        """One column, with a value for each row."""
+        array = self.array(key)
+        return array if array.ndim == 1 else objects(array.tolist())
+
     def numbers(self, keys: Sequence[Key]) -> list[Vector]:
-        """These columns, as blocks that kernels can read."""
+        """These columns, as vectors and matrices that kernels can read."""
         return [as_numbers(self.column(key), f"column {key!r}") for key in keys]
 
-    def labels(self, key: Key) -> Labels:
-        return as_labels(self.column(key))
+    def distinct(self, key: Key) -> Distinct:
+        return distinct_in(self.column(key))
 
     def nulls(self, key: Key, rows: Integers) -> Vector:
         """Whether each of these rows is null in this column."""
@@ -53,6 +63,13 @@ class Table(ABC):
     def is_blank(self) -> bool:
         """Whether it has no columns."""
         return self.width == 0
+
+    def has(self, name: str) -> bool:
+        return name in (self.names or ())
+
+    def has_just(self, names: Sequence[Key]) -> bool:
+        """Whether it is known at a glance to have these columns and no others."""
+        return self.names == list(names)
 
     def lacks(self, names: Sequence[str]) -> list[str]:
         present = set(self.names or ())
@@ -71,47 +88,78 @@ class Table(ABC):
 
 
 class Matrix(Table):
-    def __init__(self, array: Vector) -> None:
-        self.array = array
-        self.length, self.width = array.shape
+    def __init__(self, values: Vector) -> None:
+        self.values = values
+        self.length, self.width = values.shape
 
-    def column(self, key: Key) -> Vector:
-        return self.array[:, int(key)]
+    def array(self, key: Key) -> Vector:
+        return self.values[:, int(key)]
 
     def slice(self, start: int, stop: int) -> Table:
-        return Matrix(self.array[start:stop])
+        return Matrix(self.values[start:stop])
 
     def text_in(self, keys: Sequence[Key]) -> tuple[Key, object] | None:
-        return None if self.array.dtype.kind in "biuf" else super().text_in(keys)
+        return None if self.values.dtype.kind in "biuf" else super().text_in(keys)
 
     def numbers(self, keys: Sequence[Key]) -> list[Vector]:
-        return [as_numbers(self.array, "the array")] if len(keys) == self.width else super().numbers(keys)
+        is_whole = len(keys) == self.width and (type(keys) is range or list(keys) == list(range(self.width)))
+        return [as_numbers(self.values, "the array")] if is_whole else super().numbers(keys)
 
     def cuts(self) -> list[int]:
-        if type(self.array) is np.ndarray and is_readable(self.array.dtype):
-            return [self.length]
+        is_in_place = type(self.values) is np.ndarray and is_readable(self.values.dtype)
+        return [self.length] if is_in_place else self._cuts_for_copying()
+
+    def _cuts_for_copying(self) -> list[int]:
         rows = max(1024, _CONVERTED_CELLS // max(1, self.width))
         return [*range(rows, self.length, rows), self.length]
 
 
+class TensorMatrix(Matrix):
+    """It comes to the host only when its values are asked for, and then a piece at a time."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+        self.length, self.width = map(int, tensor.shape)
+
+    @cached_property
+    def values(self) -> Vector:  # type: ignore[override]
+        return on_host(self.tensor)
+
+    def slice(self, start: int, stop: int) -> Table:
+        return TensorMatrix(self.tensor[start : min(stop, self.length), ...])
+
+    def text_in(self, keys: Sequence[Key]) -> None:
+        return None
+
+    def cuts(self) -> list[int]:
+        pieces = self._cuts_for_copying()
+        if len(pieces) == 1:
+            return pieces
+        first, again = (on_host(self.tensor[:1, ...]) for _ in range(2))
+        is_in_place = np.shares_memory(first, again) and is_readable(first.dtype)
+        return [self.length] if is_in_place else pieces
+
+
 class Columns(Table):
+    """A dict of columns. One that is a matrix holds a vector in each row."""
+
     is_named = True
 
     def __init__(self, columns: dict[str, Vector], what: str) -> None:
-        shapes = {column.shape: name for name, column in columns.items()}
-        if len(shapes) > 1 or any(len(shape) != 1 for shape in shapes):
-            found = ", ".join(f"{name!r} has shape {shape}" for shape, name in shapes.items())
+        lengths = {column.shape[:1] if column.ndim <= 2 else (): name for name, column in columns.items()}
+        if len(lengths) > 1 or () in lengths:
+            found = ", ".join(f"{name!r} has shape {columns[name].shape}" for name in lengths.values())
             raise InputError(
                 f"in {what}, {found}; expected columns of one length. For one record, use update_one or predict_one"
             )
         self.columns, self.names, self.width = columns, list(columns), len(columns)
-        self.length = next(iter(shapes), (0,))[0]
+        (self.length,) = next(iter(lengths), (0,))
 
-    def column(self, key: Key) -> Vector:
+    def array(self, key: Key) -> Vector:
         return self.columns[str(key)]
 
     def struct(self, key: Key) -> Table | None:
-        column = self.column(key)
+        column = self.array(key)
         return Columns({name: column[name] for name in column.dtype.names}, str(key)) if column.dtype.names else None
 
     def slice(self, start: int, stop: int) -> Table:

@@ -2,7 +2,7 @@
 
 import reprlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
 from numbers import Real
@@ -12,15 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamridge.errors import InputError
+from streamridge.inputs.series import EXACT_INTEGERS as EXACT_INTEGERS
+from streamridge.inputs.series import Distinct, library_of, may_be_rounded
+from streamridge.inputs.tensors import is_tensor, on_host
 from streamridge.kernels.columns import Floats, Integers, is_readable
+from streamridge.kernels.reading.objects import Field, converted
 from streamridge.support.missing import MISSING_MARKERS
 
 Vector = NDArray[Any]
 
 _NUMBER = Real | Decimal | np.bool_
-_ALWAYS_NUMBERS = frozenset({float, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 _MAY_BE_NAN = float | np.floating | date | np.datetime64
-EXACT_INTEGERS = 2.0**53
+_SHORT_COLUMN = 500
 
 
 class _Absent:
@@ -50,59 +53,52 @@ def shown(value: object) -> str:
     return reprlib.repr(value.item() if isinstance(value, np.number | np.str_) else value)
 
 
-def objects(values: list[Any]) -> Vector:
-    return np.fromiter(values, object, len(values))
+def listed(names: Iterable[object]) -> str:
+    names = list(names)
+    return ", ".join(map(shown, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
 def as_array(given: Any, what: str) -> Vector:
     """An array of any shape. Nothing is copied that need not be, and no number is turned into text."""
     if isinstance(given, np.ndarray):
         return given if isinstance(given, np.ma.MaskedArray) else np.asarray(given)
-    if hasattr(given, "__arrow_c_stream__") or hasattr(given, "iloc"):
-        import narwhals.stable.v2 as nw
-
-        series = nw.from_native(given, series_only=True, pass_through=True)
-        if isinstance(series, nw.Series):
-            return from_series(series)
+    if (library := library_of(given)) is not None:
+        return library.array(given)
+    if is_tensor(given):
+        return on_host(given)
     is_list = isinstance(given, list | tuple)
+    kinds = set(map(type, given)) if is_list else set()
+    if any(hasattr(kind, "__dlpack__") for kind in kinds - {np.ndarray}):
+        given = [on_host(item) if is_tensor(item) else item for item in given]
     try:
-        if is_list and np.ma.MaskedArray in map(type, given):
+        if np.ma.MaskedArray in kinds:
             return np.ma.asarray(given)
         array = np.asarray(given)
     except (ValueError, TypeError) as error:
         raise InputError(f"{what} cannot be read as an array ({error}); expected rows of equal length") from error
-    return np.array(given, dtype=object) if array.dtype.kind in "US" or (is_list and _may_be_rounded(array)) else array
+    return np.array(given, dtype=object) if array.dtype.kind in "US" or (is_list and may_be_rounded(array)) else array
 
 
-def _may_be_rounded(array: Vector) -> bool:
-    """Whether integers that a gap turned into floats could have lost digits, which would join distinct labels."""
-    return array.dtype == np.float64 and bool((np.abs(array) >= EXACT_INTEGERS).any())
+def distinct_in(column: Any) -> Distinct:
+    """Of a vector or a series. A short one is left to be looked up value by value, which is then quicker."""
+    library, is_long = library_of(column), len(column) > _SHORT_COLUMN
+    if library is not None and is_long and (numbered := library.distinct(column)) is not None:
+        return numbered
+    vector: Vector = column if library is None else library.array(column)
+    if type(vector) is not np.ndarray or vector.ndim > 1 or vector.dtype.kind not in ("biufM" if is_long else "bM"):
+        return Distinct(_values_of(vector))
+    if vector.dtype.kind in "iu" and vector.max() < 4 * len(vector) and vector.min() >= 0:
+        codes = vector.astype(np.int64, copy=False)
+        present = np.bincount(codes) > 0
+        return Distinct(np.flatnonzero(present).tolist(), codes if present.all() else (present.cumsum() - 1)[codes])
+    values, codes = np.unique(vector, return_inverse=True)
+    return Distinct(_values_of(values), codes)
 
 
-def holds_string_views(native: Any) -> bool:
-    """Whether a pandas or Arrow series has this type of Arrow's, which many of their functions lack."""
-    return "string_view" in str(getattr(native, "dtype" if hasattr(native, "iloc") else "type", ""))
-
-
-def from_series(series: Any) -> Vector:
-    """A narwhals series, with NaN for a numeric null."""
-    import narwhals.stable.v2 as nw
-
-    native = series.to_native()
-    if isinstance(getattr(native, "dtype", None), np.dtype):  # asking narwhals for it costs more than a small batch
-        return np.asarray(native)
-    kind = type(dtype := series.dtype)
-    # NumPy has no type for the first two, and Arrow gives a null in a dictionary column some other row's value.
-    if dtype.is_nested() or kind in (nw.Int128, nw.UInt128) or (kind is nw.Categorical and series.null_count()):
-        return objects(series.to_list())
-    if kind is nw.String and holds_string_views(native):
-        return objects(series.to_arrow().to_pylist())
-    if kind is nw.Decimal:  # Arrow's own cast can miss the nearest float, which would make another label
-        series = series.cast(nw.String).cast(nw.Float64)
-    values: Vector = series.to_numpy()
-    if values.dtype == object and dtype.is_numeric():
-        values = series.cast(nw.Float64).to_numpy()
-    return objects(series.to_list()) if dtype.is_integer() and _may_be_rounded(values) else values
+def _values_of(vector: Vector) -> list[Any]:
+    values: list[Any] = vector.tolist()
+    # tolist gives integers for nanoseconds, and for dates that Python cannot hold.
+    return list(vector) if vector.dtype.kind in "mM" and int in map(type, values) else values
 
 
 def as_vector(given: Any, length: int, what: str) -> Vector:
@@ -128,26 +124,34 @@ def as_number(value: Any) -> float:
     kind = type(value)
     if kind is float:
         return value  # type: ignore[no-any-return]
-    if kind is np.ndarray and value.ndim == 0:
-        return as_number(value[()])
+    if hasattr(kind, "__dlpack__") and getattr(value, "ndim", None) == 0:
+        return as_number(as_array(value, "a value")[()])
+    if isinstance(value, np.generic) and _is_narrow_float(value.dtype):
+        return float(value)  # type: ignore[arg-type]
     try:  # NumPy counts a span of time among the integers
         return float(value) if kind is int or (isinstance(value, _NUMBER) and kind is not np.timedelta64) else np.nan
     except (OverflowError, ValueError, TypeError):
         return np.nan
 
 
+NUMBER = Field(as_number)
+
+
+def _is_narrow_float(dtype: np.dtype[Any]) -> bool:
+    """Such as float16, or the bfloat16 that JAX adds to NumPy."""
+    return dtype.kind in "fV" and dtype.itemsize < 4 and np.can_cast(dtype, np.float32)
+
+
 def as_numbers(array: Vector, what: str) -> Vector:
     """An array that kernels can read, with NaN for whatever is masked or not a number."""
     if type(array) is np.ndarray and is_readable(array.dtype):
         return array
-    kind = array.dtype.kind
-    if kind in "biuf":
+    kind, is_narrow = array.dtype.kind, _is_narrow_float(array.dtype)
+    if kind in "biuf" or is_narrow:
         with np.errstate(over="ignore"):
-            return np.asarray(np.ma.filled(array.astype(np.float64), np.nan))
+            return np.asarray(np.ma.filled(array.astype(np.float32 if is_narrow else np.float64), np.nan))
     if kind in "OUST":
-        values = array.ravel().tolist()
-        numbers = values if _ALWAYS_NUMBERS.issuperset(map(type, values)) else map(as_number, values)
-        return np.fromiter(numbers, np.float64, array.size).reshape(array.shape)
+        return converted(array.ravel().tolist(), NUMBER).reshape(array.shape)
     advice = "convert it to a number, or pass event times as time=" if kind == "M" else "convert it first"
     raise InputError(f"{what} has dtype {array.dtype}; expected real numbers, so {advice}")
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.callconv import RETCODE_EXC
 
 from streamridge.errors import StreamridgeError
 from streamridge.kernels.codegen.emit import F64, I32, I64, emitted
@@ -73,6 +74,15 @@ def tuple_item(given: Any, position: Any) -> Any:
 def array_axis(given: Any, axis: Any) -> tuple[Any, ...]:
     """Its length and its step in bytes."""
     return tuple(((given + field).read(I64) + axis * 8).read(I64) for field in (_SHAPE, _STRIDES))
+
+
+@emitted(types.int64)
+def new_result(function: Any, argument: Any) -> Any:
+    """Call a Python function. If it raises, so does the kernel."""
+    result, builder = call_python(function, "PyObject_CallOneArg", function, argument), function.builder
+    with builder.if_then(builder.icmp_signed("==", result.ir, I64(0)), likely=False):
+        builder.ret(RETCODE_EXC)
+    return result
 
 
 @emitted(types.int64)

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from streamridge.errors import InputError, Refusal
-from streamridge.inputs.delivery import Delivery, read_offsets
+from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.encoding import invalid
 from streamridge.inputs.screening import Suspect
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.admitting import admit as kernel
 from streamridge.kernels.admitting.block import ACCEPTED, REPLAYED, SAME_MESSAGE
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.learning.reading import Arguments, ConvertedRows, PlainRows, read_plain
+from streamridge.learning.reading import NOT_READ, Arguments, ConvertedRows, StagedRows, read_delivery, read_plain
 from streamridge.store import ledger as clocks
 from streamridge.store.admission import NO_INTEGERS, admit, learn_in_place
 from streamridge.store.positions import NEW_SOURCE, NO_SOURCE
@@ -56,9 +56,15 @@ def update(state: State, scorer: Scorer, *given: Any) -> Receipt:
                 f"source is {shown(source)} and offsets is {shown(offsets)}; "
                 "expected a string such as 'orders/3' with one offset per row, or neither"
             )
-        stage, first, length = (None, 0, 0) if state.options.track_error else read_plain(state, given)
+        is_scored, delivery = state.options.track_error, None
+        stage, first, length = place = NOT_READ if is_scored else read_plain(state, given)
         if stage is None:
-            return _update_converted(state, scorer, Arguments._make(given))
+            arguments = Arguments._make(given)
+            delivery = arguments.delivery(state)
+            offsets = arguments.read_offsets(delivery.X.length)
+            stage, first, length = place = NOT_READ if is_scored else read_delivery(state, delivery, offsets)
+            if stage is None:
+                return _update_converted(state, scorer, arguments, delivery, offsets)
 
         _check_keywords(state, keys, time, fold)
         seen = NO_SOURCE if source is None else state.positions.sources.get(source, NEW_SOURCE)
@@ -68,7 +74,7 @@ def update(state: State, scorer: Scorer, *given: Any) -> Receipt:
         )
         receipt = _shared_receipt(learned, (), replayed, expired)
         if need != kernel.NOTHING or learned + replayed < length:
-            rows = PlainRows(state, Arguments._make(given), stage, first, length)
+            rows = StagedRows(state, given, delivery, place)
             if need != kernel.NOTHING:
                 learned, replayed, expired = state.atomically(admit, state, rows, source, need)
             refused = tuple(rows.refusals()) if learned + replayed < length else ()
@@ -90,12 +96,11 @@ def _check_keywords(state: State, keys: Any, time: Any, fold: Any) -> None:
         raise InputError("fold= was given, but this model has no folds; create it with folds=K")
 
 
-def _update_converted(state: State, scorer: Scorer, given: Arguments) -> Receipt:
+def _update_converted(
+    state: State, scorer: Scorer, given: Arguments, delivery: Delivery, offsets: Integers | None
+) -> Receipt:
     """Long batches are checked by their sums, which show a bad value for free. Only then is each value looked at."""
-    delivery, offsets = given.delivery(state), None
     length = delivery.X.length
-    if given.source is not None:
-        offsets = read_offsets([given.offsets] if given.one_row else given.offsets, length)
     if length == 0:
         return Receipt()
     _check_keywords(state, delivery.vectors.get("keys"), given.time, given.fold)

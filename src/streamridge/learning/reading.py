@@ -1,7 +1,6 @@
 """From the arguments of an update to a block. Few rows are copied onto a stage, and many stay where they lie."""
 
 from collections.abc import Iterable, Iterator
-from datetime import date, datetime
 from itertools import islice, repeat
 from typing import Any, NamedTuple
 
@@ -9,34 +8,33 @@ import numpy as np
 
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.declared import Declared
-from streamridge.inputs.delivery import Delivery
-from streamridge.inputs.folds import fold_number
-from streamridge.inputs.forms import PLAIN_ROWS, as_plain_row
+from streamridge.inputs.delivery import Delivery, read_offsets
+from streamridge.inputs.folds import fold_numbers_if_plain
 from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.indexes import check_row_order
+from streamridge.inputs.keys import key_numbers
 from streamridge.inputs.labels import as_label
-from streamridge.inputs.names import Names
+from streamridge.inputs.rows import plain_length, plain_row
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import LISTED_IN_ERRORS, Fault, Parsed
-from streamridge.inputs.short import short_rows
-from streamridge.inputs.short_frames import as_plain_rows, as_plain_targets, as_plain_vector
+from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Matrix
-from streamridge.inputs.times import UNITS_PER_SECOND, as_seconds, seconds_of
-from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE, BY_ROW_NUMBER, NEW_KEY, NEW_LEVEL, NO_LABEL
+from streamridge.inputs.vectors import NUMBER
+from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE, NEW_KEY, NEW_LEVEL, NO_LABEL
 from streamridge.kernels.columns import Floats, Integers, column_table
-from streamridge.kernels.reading.arguments import read_arguments
+from streamridge.kernels.reading.arguments import Readers, read_arguments
+from streamridge.kernels.reading.objects import Reader
 from streamridge.kernels.record import padded
 from streamridge.kernels.stage import COUNT, copy_rows
 from streamridge.store.admission import Reading, block_in_place
 from streamridge.store.stage import Stage
 from streamridge.store.state import State
-from streamridge.terms.expansion import is_better_sparse
 
-_MOMENTS = (date, np.datetime64)
-_FEW_DATES = 4096
-_TEXT = frozenset({str})
-_SEQUENCES = frozenset({list, tuple})
-_NOT_READ = None, 0, 0
+Place = tuple[Stage | None, int, int]
+"""A stage, and the first and the count of some rows that lie past its own. Without a stage, nothing was read."""
+
+NOT_READ: Place = None, 0, 0
+_OF_PARSED_VECTORS = Readers(None, None, Reader((NUMBER,)), Reader((NUMBER,)))
 
 
 class Arguments(NamedTuple):
@@ -56,101 +54,114 @@ class Arguments(NamedTuple):
         X, y, keys, fold = self.X, self.y, self.keys, self.fold
         if self.one_row:
             X, y, keys = as_batch(X, "x"), as_batch(y, "y"), None if state.keys is None else [keys]
-            fold = [fold] if isinstance(fold, tuple) else fold
+            fold = [fold] if isinstance(fold, tuple | str) else fold
         elif hasattr(self.offsets, "iloc"):
             check_row_order({"X": X, "offsets": self.offsets})
         return Delivery.read(X, y, state.schema, keys=keys, weights=self.weights, time=self.time, fold=fold)
 
-
-def _seconds_if_dates(time: Any, unit: str) -> Any:
-    """For a date or a time, or a few of them. None for numbers and anything else."""
-    if isinstance(time, _MOMENTS):
-        return seconds_of(time)
-    if type(time) is np.ndarray and time.ndim == 1 and time.dtype.kind in "MO" and len(time) <= _FEW_DATES:
-        return as_seconds(time, unit)
-    if type(time) is list and 0 < len(time) <= _FEW_DATES and type(time[0]) is datetime:
-        return list(map(seconds_of, time, repeat(unit)))
-    return None
+    def read_offsets(self, length: int) -> Integers | None:
+        return None if self.source is None else read_offsets([self.offsets] if self.one_row else self.offsets, length)
 
 
-def _with_gaps_as_nan(y: Any, targets: Names) -> Any:
-    """One row's targets, of which a dict may leave some out, and any may be None."""
-    if type(y) is dict and targets.given and _TEXT.issuperset(map(type, y)):
-        y = list(map(y.get, targets.names))
-    return [np.nan if value is None else value for value in y] if type(y) in (list, tuple) else y
-
-
-def read_plain(state: State, given: tuple[Any, ...]) -> tuple[Stage | None, int, int]:
-    """Read `Arguments` that are plain objects, or quick to make so. Returns the stage, their place and their count.
-
-    The stage is None if they are many, or for `ConvertedRows` to read.
-    """
-    one_row, X, y, keys, weights, time, _, offsets, fold = given
-    if (schema := state.schema) is None:
-        return _NOT_READ
-    places, rows = state.store.places, X
-    if not (places is None if schema.is_plain else not is_better_sparse(schema.layout, schema.k, rows=1)):
-        return _NOT_READ
-    if one_row:
-        length = 1
-        if type(X) not in PLAIN_ROWS:
-            rows, y = as_plain_row(X), as_plain_row(y)
-        if not schema.is_plain:
-            rows = schema.encoder.event(rows, places, state.store.complete.shape.p)
-        if schema.k > 1:
-            y = _with_gaps_as_nan(y, schema.targets)
-        if fold is not None and type(fold) is not int:
-            fold = fold_number(fold)
-    else:
-        if not (type(X) is type(y) is np.ndarray and schema.is_plain):
-            y, width = as_plain_targets(y, X, schema), state.store.complete.shape.p
-            if schema.is_plain:
-                rows = as_plain_rows(X, schema)
-            else:
-                rows = short_rows(X, schema, places, width) if type(y) in (np.ndarray, list) else None
-            keys, weights, time, offsets = map(as_plain_vector, (keys, weights, time, offsets), repeat(X))
-        length = len(rows) if type(rows) in _SEQUENCES or (type(rows) is np.ndarray and rows.ndim) else 0
-    numbers = 0 if state.keys is None else state.keys.look_up(keys, one_row, NEW_KEY)
-    unit = 1.0
-    if time is not None:
-        if type(time) is not float and (seconds := _seconds_if_dates(time, schema.time_unit)) is not None:
-            time = seconds
-        else:
-            unit = UNITS_PER_SECOND[schema.time_unit]
-
+def _room_for(state: State, length: int) -> Place:
     stage = state.feeder.stage
     first = stage.block.status.item(COUNT)
-    if first + length * stage.copies > stage.capacity:
-        stage, first = state.feeder.overflow_for(length), 0
-    if stage is None or length == 0:
-        return _NOT_READ
-    vectors = numbers, weights, time, fold, offsets
-    is_read = read_arguments(schema.reader, stage.block, first, length, one_row, rows, y, *vectors, unit)
-    return (stage, first, length) if is_read else _NOT_READ
+    if first + length * stage.copies <= stage.capacity:
+        return stage, first, length
+    return state.feeder.overflow_for(length), 0, length
 
 
-class PlainRows(Reading):
-    """What `read_plain` has left on a stage."""
+def read_plain(state: State, given: tuple[Any, ...]) -> Place:
+    """Read `Arguments` that are plain objects onto a stage, unless they are many or have a new level."""
+    one_row, X, y, keys, weights, time, _, offsets, fold = given
+    if (schema := state.schema) is None:
+        return NOT_READ
+    if one_row:
+        length = 1
+        if type(X) is not dict:
+            X = plain_row(X, schema.columns.given)
+        if type(y) is not float:
+            y = plain_row(y, schema.targets.given)
+    else:
+        length = plain_length(X)
+        if type(X) is list and str in (type(keys), type(weights), type(time), type(fold)):
+            return NOT_READ  # it may be meant as the name of a column
+    places = state.store.places
+    if not 0 < length <= schema.most_dense_rows or (schema.is_plain and places is not None):
+        return NOT_READ
 
-    def __init__(self, state: State, given: Arguments, stage: Stage, first: int, length: int) -> None:
-        self._state, self._given = state, given
-        self.block, self.first, self.length = stage.block, first, length
+    stage, first, _ = place = _room_for(state, length)
+    if stage is None:
+        return NOT_READ
+    if fold is not None and (fold := fold_numbers_if_plain(fold, one_row)) is None:
+        return NOT_READ
+    numbers = 0 if state.keys is None else key_numbers(state.keys.numbers, keys, one_row, NEW_KEY)
+    block = stage.block
+    if numbers is None or not read_arguments(
+        schema.readers, block, first, length, one_row, X, y, numbers, weights, time, fold, offsets
+    ):
+        return NOT_READ
+    if schema.is_plain:
+        return place
+    has_new_level = schema.term_reader.write(X, one_row, block.values[first : first + length, : stage.shape.p], places)
+    return place if has_new_level is False else NOT_READ
+
+
+def _stage_for(state: State, piece: Delivery) -> Place:
+    length = piece.X.length
+    is_dense = 0 < length <= state.schema.most_dense_rows and not isinstance(piece.X, Sparse)
+    return _room_for(state, length) if is_dense else NOT_READ
+
+
+def _key_numbers(state: State, piece: Delivery) -> Any:
+    keys = piece.vectors.get("keys")
+    return None if keys is None or state.keys is None else key_numbers(state.keys.numbers, keys, False, NEW_KEY)
+
+
+def _copy(state: State, piece: Delivery, parsed: Parsed, offsets: Integers | None, stage: Stage, first: int) -> bool:
+    """Returns whether any row has a new level."""
+    block, rows, p, keys = stage.block, parsed.rows, stage.shape.p, _key_numbers(state, piece)
+    vectors = 0 if keys is None else keys, rows.weights, rows.times, rows.folds, offsets
+    read_arguments(_OF_PARSED_VECTORS, block, first, rows.length, False, None, None, *vectors)
+    values = block.values[first : first + rows.length]
+    values[:, p + 1 : p + 1 + block.targets] = parsed.targets.matrix()
+    return parsed.features.write(state.schema, values[:, :p], state.store.places)
+
+
+def read_delivery(state: State, delivery: Delivery, offsets: Integers | None) -> Place:
+    """Like `read_plain`, for rows of any other form."""
+    if not state.has_columns or (place := _stage_for(state, delivery))[0] is None:
+        return NOT_READ
+    if state.schema_for(delivery) is not state.schema:
+        return NOT_READ
+    parsed = Parsed(delivery, state.schema, state.options.time_unit)
+    return NOT_READ if _copy(state, delivery, parsed, offsets, place[0], place[1]) else place
+
+
+class StagedRows(Reading):
+    """What `read_plain` or `read_delivery` has left on a stage."""
+
+    def __init__(self, state: State, given: tuple[Any, ...], delivery: Delivery | None, place: Place) -> None:
+        self._state, self._given, self._delivery = state, Arguments._make(given), delivery
+        stage, self.first, self.length = place
+        assert stage is not None
+        self.block = stage.block
 
     def add_labels(self, rows: Integers) -> None:
-        state, keys = self._state, self._given.keys
+        state, places = self._state, rows.tolist()
         assert state.keys is not None
-        if self._given.one_row or isinstance(keys, str | int):
-            labels: list[Any] = [as_label(keys)] * len(rows)
-        else:
-            listed = list(as_plain_vector(keys, self._given.X))
-            labels = [as_label(listed[row]) for row in rows.tolist()]
+        keys = self._given.keys if self._delivery is None else self._delivery.vectors["keys"]
+        is_one_key = self._delivery is None and (self._given.one_row or isinstance(keys, str | int))
+        new = [row for row in places if self.block.keys.item(self.first + row) == NEW_KEY]
+        labels: list[Any] = [as_label(keys if is_one_key else keys[row]) for row in new]
         state.add_keys(labels)
-        self.verdicts[rows] = ACCEPTED
-        self.block.keys[self.first :][rows] = list(map(state.keys.numbers.__getitem__, labels))
+        for row, label in zip(new, labels, strict=True):
+            self.block.keys[self.first + row] = state.keys.numbers[label]
 
     def reasons(self, rows: Integers) -> Iterable[Fault]:
-        parsed = Parsed(self._given.delivery(self._state), self._state.schema, self._state.options.time_unit)
-        return parsed.reasons(rows, self.verdicts[rows], self._state.options.on_invalid == "skip")
+        state = self._state
+        parsed = Parsed(self._delivery or self._given.delivery(state), state.schema, state.options.time_unit)
+        return parsed.reasons(rows, self.verdicts[rows], state.options.on_invalid == "skip")
 
 
 class ConvertedRows(Reading):
@@ -171,12 +182,12 @@ class ConvertedRows(Reading):
         self._schema = schema = (
             state.schema_for(piece) if not self._is_blank else Schema.of(piece.X, piece.y, piece.flat, Declared(), True)
         )
-        self._parsed = Parsed(piece, schema, state.options.time_unit)
+        self._piece, self._parsed = piece, Parsed(piece, schema, state.options.time_unit)
         self.made_room = False
 
     def read(self) -> None:
         state, parsed, marks = self._state, self._parsed, np.zeros(self.length, np.int8)
-        is_new = self._schema_with(None) is not state.schema
+        is_new = self._schema is not state.schema or parsed.features.has_new_levels()
         marks[:] = NEW_LEVEL if is_new else ACCEPTED
         if self.screened or self._is_blank or parsed.features.lacks_labels():
             most = None if state.options.on_invalid == "skip" else LISTED_IN_ERRORS
@@ -189,22 +200,23 @@ class ConvertedRows(Reading):
 
     def _fill(self, marks: np.ndarray, has_room: bool) -> None:
         state, parsed = self._state, self._parsed
-        rows = parsed.rows
-        if parsed.keys is not None and state.keys is not None:
-            numbers = [*map(state.keys.numbers.get, parsed.keys.values, repeat(NEW_KEY)), NO_LABEL]
-            rows.keys = np.array(numbers, np.int64)[parsed.keys.codes]
-        stage, may_wait = None, False
-        if has_room:
-            keys, threads = 1 if parsed.keys is None else len(parsed.keys.values), state.objective.threads
-            batch = parsed.features.batch(state.schema, parsed.targets.blocks, rows, keys, threads)
-            self.batch = batch.placed(state.store.places, state.store.complete.shape.p)
-            may_wait = batch.sparse is not None and state.feeder.could_stage(self.batch)
-            if self._may_stage and batch.sparse is None and batch.coding is None:
-                stage = state.feeder.stage_for(self.length)
-        if stage is None:
-            self._leave_in_place(rows, by_row=may_wait or self.screened or self.errors is not None)
+        stage, first, _ = _stage_for(state, self._piece) if has_room and self._may_stage else NOT_READ
+        if stage is not None:
+            self.block, self.first = stage.block, first
+            _copy(state, self._piece, parsed, self._offsets, stage, first)
+            if len(stage.block.errors):
+                stage.block.errors[first : first + self.length] = np.nan if self.errors is None else self.errors
         else:
-            self._copy_onto(stage, rows)
+            rows, may_wait = parsed.rows, False
+            if parsed.keys is not None and state.keys is not None:
+                numbers = [*map(state.keys.numbers.get, parsed.keys.values, repeat(NEW_KEY)), NO_LABEL]
+                rows.keys = np.array(numbers, np.int64)[parsed.keys.codes]
+            if has_room:
+                keys, threads = 1 if parsed.keys is None else len(parsed.keys.values), state.objective.threads
+                batch = parsed.features.batch(state.schema, parsed.targets.blocks, rows, keys, threads)
+                self.batch = batch.placed(state.store.places, state.store.complete.shape.p)
+                may_wait = batch.sparse is not None and state.feeder.could_stage(self.batch)
+            self._leave_in_place(rows, by_row=may_wait or self.screened or self.errors is not None)
         self.verdicts[:] = marks
 
     def _leave_in_place(self, rows: Rows, by_row: bool) -> None:
@@ -216,21 +228,6 @@ class ConvertedRows(Reading):
             targets = np.empty((self.length, padded(k)))
             copy_rows(targets, 0, column_table(self._parsed.targets.blocks, k), 0, self.length, np.zeros(padded(k)))
             self.block = self.block._replace(values=targets, targets=k)
-
-    def _copy_onto(self, stage: Stage, rows: Rows) -> None:
-        self.block, self.first = block, first = stage.block, stage.count
-        new, shape = slice(first, first + self.length), stage.shape
-        copy_rows(block.values, first, self.batch.column_table(shape.p, shape.k), 0, self.length, np.zeros(shape.span))
-        for vector, given, default in (
-            (block.weights, rows.weights, 1.0),
-            (block.positions, rows.times, 0.0),
-            (block.keys, rows.keys, 0),
-            (block.folds, rows.folds, BY_ROW_NUMBER),
-            (block.offsets, self._offsets, 0),
-        ):
-            vector[new] = default if given is None else given
-        if len(block.errors):
-            block.errors[new] = np.nan if self.errors is None else self.errors
 
     def add_labels(self, rows: Integers) -> None:
         state, parsed, marks = self._state, self._parsed, self.verdicts.copy()

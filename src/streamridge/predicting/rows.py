@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.batch import Rows, stable_groups
-from streamridge.inputs.forms import PLAIN_ROWS, as_plain_row
 from streamridge.inputs.pieces import features_in_pieces
+from streamridge.inputs.rows import plain_length, plain_row, read_features_into
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import refusals
-from streamridge.inputs.short import short_rows
-from streamridge.inputs.short_frames import as_plain_rows
 from streamridge.inputs.tables import Table
 from streamridge.kernels.admitting.ledger import ACCOUNT
 from streamridge.kernels.columns import Block, Floats, Integers, address_of, column_table
@@ -76,12 +74,17 @@ class PlainPredictor:
         self, schema: Schema, plans: Floats, stamps: np.ndarray = _NO_STAMPS, accounts: np.ndarray = _NO_ACCOUNTS
     ) -> None:
         self._schema, self._is_simple = schema, schema.is_plain and schema.flat
-        self.arguments = Predictor(schema.p, schema.k, schema.reader, plans, stamps, accounts, _shared_scratch()[1])
+        self.arguments = Predictor(
+            schema.p, schema.k, id(schema.feature_reader), plans, stamps, accounts, _shared_scratch()[1]
+        )
 
     def one(self, x: Any, key: int | None = 0) -> Any:
-        schema, x = self._schema, x if type(x) in PLAIN_ROWS else as_plain_row(x)
+        schema, x = self._schema, plain_row(x, self._schema.columns.given)
+        if not schema.is_plain:
+            row = np.empty((1, schema.p))
+            x = None if schema.term_reader.write(x, True, row) is None else row[0]
         out = _ONE_VALUE if schema.flat else np.empty(schema.k)
-        first = predict_plain(self.arguments, True, x if schema.is_plain else schema.encoder.event(x), key, out)
+        first = predict_plain(self.arguments, True, x, key, out)
         return None if first != first else first if schema.flat else out
 
     def one_if_fresh(self, x: Any) -> Any:
@@ -93,12 +96,12 @@ class PlainPredictor:
 
     def many(self, X: Any, keys: Any = 0) -> Floats | None:
         schema = self._schema
-        if not schema.is_plain:
-            X = short_rows(X, schema, None, schema.p)
-        elif type(X) is not np.ndarray:
-            X = as_plain_rows(X, schema)
-        is_plain = (type(X) is np.ndarray and X.ndim == 2) or type(X) is list
-        if not (is_plain and len(X) * schema.p <= MOST_PLAIN_VALUES and schema.k <= _FEW_TARGETS):
+        if not (schema.is_plain and plain_length(X)):
+            if not (type(X) is list or hasattr(X, "shape")):  # a stream could not be read again
+                return None
+            rows = np.empty((MOST_PLAIN_VALUES // schema.p, schema.p))
+            X = rows[: max(0, read_features_into(schema, X, False, rows))]
+        if len(X) * schema.p > MOST_PLAIN_VALUES or schema.k > _FEW_TARGETS:
             return None
         out = np.empty(len(X) * schema.k)
         first = predict_plain(self.arguments, False, X, keys, out)

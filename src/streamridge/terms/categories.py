@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 
-import numpy as np
-
 from streamridge.errors import InputError
-from streamridge.kernels.columns import Integers
 from streamridge.terms.base import Factor, Level, Levels, Reading, checked_count
+
+UNSEEN, UNREADABLE = -1, -2
+"""In place of a label's number: it is valid but has no feature, or it is not valid."""
 
 _REMEMBERED_HASHES = 1 << 15
 
 
 class Indicators(Factor):
-    """A 1 in the feature that has the label's number. The number -1 has no feature."""
+    """A 1 in the feature that has the label's number."""
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,6 @@ class Hashed(Indicators):
     def bucket(self, level: Level) -> int:
         """The bucket of a label's text. A null goes with the empty text."""
         return _hash(level or "") % self.n
-
-    def buckets(self, levels: Sequence[Level]) -> Integers:
-        return np.fromiter(map(_hash, [level or "" for level in levels]), np.int64, len(levels)) % self.n
 
 
 @lru_cache(maxsize=_REMEMBERED_HASHES)

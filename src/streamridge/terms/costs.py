@@ -23,11 +23,22 @@ _PIECE_CELLS = 1 << 22  # slicing a frame and finding its columns then take a sm
 FEWEST_ROWS = 1024
 
 
-def is_better_sparse(layout: Layout, targets: int, rows: int) -> bool:
+def _saving_if_sparse(layout: Layout, targets: int) -> int:
+    """For each row."""
+
     def products(features: int) -> int:
         return features * (features + 2 * targets) // 2
 
-    return rows * (products(layout.width) - _SPARSE_COST * products(layout.nonzeros + 1)) > _SPARSE_SETUP
+    return products(layout.width) - _SPARSE_COST * products(layout.nonzeros + 1)
+
+
+def is_better_sparse(layout: Layout, targets: int, rows: int) -> bool:
+    return rows * _saving_if_sparse(layout, targets) > _SPARSE_SETUP
+
+
+def most_dense_rows(layout: Layout, targets: int) -> int:
+    """Up to which a batch is neither better sparse nor better coded."""
+    return min(_FEWEST_CODED_ROWS - 1, _SPARSE_SETUP // max(1, _saving_if_sparse(layout, targets)))
 
 
 def is_coded(place: Place) -> bool:

@@ -12,7 +12,6 @@ from streamridge.kernels.threads import run_tasks
 from streamridge.terms.base import Factor, Number, Term
 from streamridge.terms.categories import Indicators
 from streamridge.terms.coding import Coded, Coding
-from streamridge.terms.costs import is_better_sparse as is_better_sparse
 from streamridge.terms.costs import is_coded
 from streamridge.terms.layout import Layout, Place
 from streamridge.terms.program import Program
@@ -34,13 +33,23 @@ class Expansion:
     def whole(self) -> Program:
         return Program(self.layout.places)
 
+    @cached_property
+    def number_lines(self) -> Integers:
+        """The input line in `whole` of each of the layout's `numbers`."""
+        return np.array([self.whole.line_of[factor] for factor in self.layout.numbers], np.int64)
+
     def dense(self, places: Sequence[Place], inputs: Inputs, length: int, threads: int) -> list[Block]:
         """A block for each term. Kernels read numbers and the codes of labels where they lie."""
         written = [place for place in places if not isinstance(place.term, Number | Indicators)]
-        features = _features_of(written)
-        out, columns = np.zeros((length, len(features)), order="F"), np.zeros(self.layout.width + 1, np.int64)
-        columns[features] = np.arange(len(features))
-        self._run(written, inputs, length, threads, lambda program, grid, rows: program.run(grid, out[rows], columns))
+        if written:
+            features = _features_of(written)
+            out, columns = np.empty((length, len(features)), order="F"), np.zeros(self.layout.width + 1, np.int64)
+            columns[features] = np.arange(len(features))
+
+            def store(program: Program, grid: Floats, rows: slice) -> None:
+                program.run(grid, out[rows], columns)
+
+            self._run(written, inputs, length, threads, store)
 
         def block_of(place: Place) -> Block:
             if isinstance(place.term, Number):
@@ -80,7 +89,8 @@ class Expansion:
 
         def store(program: Program, grid: Floats, rows: slice) -> None:
             program.run(grid)
-            for group, (_, codes, values) in zip(program.groups, written, strict=True):
+            for place, codes, values in written:
+                group = program.groups[place.term]
                 codes[rows], values[:, rows] = grid[group], grid[group + 1 :][: len(values)]
 
         self._run([place for place, _, _ in written], inputs, length, threads, store)

@@ -18,8 +18,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
+from streamridge.kernels import abi
 from streamridge.kernels.codegen.compiler import LANES, PythonObject, direct_kernel, helper
 from streamridge.kernels.codegen.emit import emitted, vector
 from streamridge.kernels.codegen.simd import (
@@ -38,11 +41,13 @@ from streamridge.kernels.codegen.simd import (
     store_first,
 )
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers, layout
-from streamridge.terms.base import DEGREE, Factor, Piecewise
+from streamridge.terms.base import DEGREE, Factor, Piecewise, Term
+from streamridge.terms.base import Number as PlainNumber
+from streamridge.terms.categories import UNSEEN
 from streamridge.terms.cyclic import Cyclic
 from streamridge.terms.layout import Place
 
-_INDICATOR, _PIECEWISE, _WAVES, _PRODUCT = range(4)
+_ZEROS, _INDICATOR, _PIECEWISE, _WAVES, _PRODUCT = range(5)
 _STEP = np.dtype(
     [
         (name, np.int64)
@@ -75,15 +80,17 @@ class Program:
         self.lines = len(self.inputs)
         self._steps: list[tuple[float, ...]] = []
         self._parameters: list[float] = []
-        of_factors = {factor: self._add_factor(factor, line) for line, factor in enumerate(self.inputs)}
-        self.groups = [self._add_products(place, of_factors) for place in places]
-        """Each term's."""
-        entries = [
-            (group, line, place.start + offset)
-            for place, group in zip(places, self.groups, strict=True)
-            for line, offset in enumerate(place.offsets(), group + 1)
-            if place.width  # a category that has no levels yet has no feature
-        ]
+        self._groups_of_factors: dict[Factor, int] = {}
+        self.line_of = {factor: line for line, factor in enumerate(self.inputs)}
+        self.groups: dict[Term, int] = {}
+        """Of each term but a plain number, whose input is its feature."""
+        entries, zeros = [], self._add_step(_ZEROS, 0, 0)
+        for place in places:
+            if isinstance(place.term, PlainNumber):
+                entries.append((zeros, self.line_of[place.term], place.start))
+            elif place.width:  # a category that has no levels yet has no feature
+                group = self.groups[place.term] = self._add_products(place)
+                entries += [(group, line, place.start + step) for line, step in enumerate(place.offsets(), group + 1)]
         self.entries = np.array(entries, _ENTRY)
         self._tables = _Tables(np.array(self._steps, _STEP), np.array(self._parameters, np.float64), self.entries)
 
@@ -93,8 +100,13 @@ class Program:
         self._steps.append(tuple(fields.get(name, 0) for name in _STEP.names or ()))
         return group
 
-    def _add_factor(self, factor: Factor, line: int) -> int:
-        start = len(self._parameters)
+    def _group_of(self, factor: Factor) -> int:
+        if factor not in self._groups_of_factors:
+            self._groups_of_factors[factor] = self._add_factor(factor)
+        return self._groups_of_factors[factor]
+
+    def _add_factor(self, factor: Factor) -> int:
+        line, start = self.line_of[factor], len(self._parameters)
         if isinstance(factor, Piecewise):
             for *place, polynomials in factor.pieces:
                 self._parameters += [*place, *(coefficient for each in polynomials for coefficient in each)]
@@ -112,22 +124,23 @@ class Program:
             return self._add_step(_WAVES, line, factor.nonzeros, parameters=start)
         return self._add_step(_INDICATOR, line, 1)
 
-    def _add_products(self, place: Place, of_factors: dict[Factor, int]) -> int:
+    def _add_products(self, place: Place) -> int:
         leader, *others = place.term.factors
-        group, nonzeros = of_factors[leader], leader.nonzeros
+        group, nonzeros = self._group_of(leader), leader.nonzeros
         for factor, width in zip(others, place.shape[1:], strict=True):
             nonzeros *= factor.nonzeros
             group = self._add_step(
-                _PRODUCT, group, nonzeros, by=of_factors[factor], by_nonzeros=factor.nonzeros, by_width=width
+                _PRODUCT, group, nonzeros, by=self._group_of(factor), by_nonzeros=factor.nonzeros, by_width=width
             )
         return group
 
-    def run(self, grid: Floats, dense: Floats | None = None, columns: Integers | None = None) -> None:
+    def run(self, grid: Floats, dense: Floats | None = None, columns: Integers | None = None) -> bool:
         """Complete a grid of (lines, rows) whose inputs are filled in. For one row, a vector will do.
 
-        If `dense` zeros are given, (rows, any) or a vector, write feature j to their column `columns[j]`, or else j.
+        `dense` is (rows, any), and gets feature j in its column `columns[j]`, or else j, and zeros in the others.
+        Returns whether any label is UNSEEN.
         """
-        _expand(self._tables, grid, dense, columns, dense is not None, columns is not None)
+        return _expand(self._tables, grid, dense, columns, None)
 
 
 class _Grid(NamedTuple):
@@ -141,13 +154,21 @@ def _cell(grid: Any, line: Any, row: Any) -> Any:
     return grid.start + line * grid.line_bytes + row * 8
 
 
+@emitted(types.void)
+def _clear(address: Any, count: Any) -> None:
+    cgutils.memset(address.builder, address.pointer(ir.IntType(8)), (count * 8).ir, 0)
+
+
 @helper
-def _write_indicator(step: Any, grid: _Grid) -> None:
-    """A level's number is negative if it has no feature."""
+def _write_indicator(step: Any, grid: _Grid) -> bool:
+    """Returns whether any label is UNSEEN."""
+    has_unseen = False
     for r in range(grid.rows):
         number = load_scalar(_cell(grid, step.source, r))
         store(larger(0.0, number), _cell(grid, step.group, r))
-        store(1.0 if number >= 0 else 0.0 if number < 0 else np.nan, _cell(grid, step.group + 1, r))
+        store(1.0 if number >= 0 else 0.0 if number == UNSEEN else np.nan, _cell(grid, step.group + 1, r))
+        has_unseen |= number == UNSEEN
+    return has_unseen
 
 
 @emitted(types.float64)
@@ -195,8 +216,7 @@ def _sine_and_cosine(turns: Number) -> tuple[Number, Number]:
 
 @helper
 def _write_waves(step: Any, period: float, grid: _Grid) -> None:
-    for r in range(grid.rows):
-        store(0.0, _cell(grid, step.group, r))
+    _clear(_cell(grid, step.group, 0), grid.rows)
     for r in range(0, grid.rows, LANES):
         x = load_first(grid.rows - r, _cell(grid, step.source, r))
         turns = if_below(magnitude(x), LARGEST_VALUE, x / period, np.nan)
@@ -223,32 +243,39 @@ def _write_product(step: Any, grid: _Grid) -> None:
 def _spread(entries: np.ndarray, grid: _Grid, dense: int, columns: int) -> None:
     """`columns` is the address of each feature's column, or 0."""
     out = layout(dense)
-    row_step, column_step = (out.down, out.across) if out.dimensions == 2 else (0, out.down)
+    start, row_step, column_step = out.start, out.down, out.across
+    is_by_row = column_step == 8
+    for line in range(grid.rows if is_by_row else out.columns):
+        _clear(start + line * (row_step if is_by_row else column_step), out.columns if is_by_row else grid.rows)
     for number in range(len(entries)):
         group, line, feature_of_zero = entries[number].group, entries[number].line, entries[number].feature
         for r in range(grid.rows):
             feature = feature_of_zero + int(load_scalar(_cell(grid, group, r)))
             column = load_integer(columns + 8 * feature) if columns else feature
-            store(load_scalar(_cell(grid, line, r)), out.start + r * row_step + column * column_step)
+            store(load_scalar(_cell(grid, line, r)), start + r * row_step + column * column_step)
 
 
 @direct_kernel
 def _expand(
-    tables: _Tables, cells: PythonObject, dense: PythonObject, columns: PythonObject, spreads: bool, is_placed: bool
-) -> None:
+    tables: _Tables, cells: PythonObject, dense: PythonObject, columns: PythonObject, none: PythonObject
+) -> bool:
     array = layout(at(cells))
     grid = _Grid(array.start, array.down, array.columns)
     released = release_gil(array.rows * array.columns > _LONG_GRID)
+    has_unseen = False
     for number in range(len(tables.steps)):
         step = tables.steps[number]
-        if step.kind == _INDICATOR:
-            _write_indicator(step, grid)
+        if step.kind == _ZEROS:
+            _clear(_cell(grid, step.group, 0), grid.rows)
+        elif step.kind == _INDICATOR:
+            has_unseen |= _write_indicator(step, grid)
         elif step.kind == _PIECEWISE:
             _write_piecewise(step, at(tables.parameters, step.parameters), grid)
         elif step.kind == _WAVES:
             _write_waves(step, tables.parameters[step.parameters], grid)
         else:
             _write_product(step, grid)
-    if spreads:
-        _spread(tables.entries, grid, at(dense), layout(at(columns)).start if is_placed else 0)
+    if at(dense) != at(none):
+        _spread(tables.entries, grid, at(dense), 0 if at(columns) == at(none) else abi.array_data(at(columns)))
     regain_gil(released)
+    return has_unseen

@@ -11,9 +11,9 @@ import numpy as np
 from streamridge.analysis.backtest.kernels.ordering import LABELLED, REFUSED, UNLABELLED
 from streamridge.errors import Refusal
 from streamridge.inputs.batch import Batch, Rows, Span
+from streamridge.inputs.converters import VALID_NUMBER
 from streamridge.inputs.delivery import Delivery
-from streamridge.inputs.encoding import Fault, Numbers, invalid
-from streamridge.inputs.readings import VALID_NUMBER, value_faults
+from streamridge.inputs.encoding import Fault, Numbers, invalid, value_faults
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import LISTED_IN_ERRORS, Parsed, refusals
 from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE

@@ -47,7 +47,7 @@ from streamridge.kernels.columns import (
     Integers,
     invalid_lanes,
 )
-from streamridge.kernels.reading.objects import Reader, length_of, read_rows, read_values
+from streamridge.kernels.reading.objects import length_of, read_integers, read_rows
 from streamridge.kernels.reading.pack import list_lines, pack, row_at
 from streamridge.kernels.record import padded
 from streamridge.kernels.stage import are_valid
@@ -68,7 +68,8 @@ class Predictor(NamedTuple):
 
     p: int
     k: int
-    reader: Reader
+    reader: int
+    """The address of the schema's `feature_reader`."""
     plans: Floats
     stamps: np.ndarray
     accounts: np.ndarray
@@ -201,7 +202,7 @@ def predict_plain(model: Predictor, one_row: bool, X: PythonObject, keys: Python
     rows, row_step, numbers = model.scratch, padded_bytes(p), model.scratch + 8 * MOST_PLAIN_VALUES
     if n == 0 or n * k != len(out) or n * row_step > 8 * MOST_PLAIN_VALUES:
         return np.nan
-    if not read_values(model.reader, at(keys), n, True, True, numbers, 8):
+    if not read_integers(model.reader, at(keys), n, True, numbers):
         return np.nan
     for r in range(n):
         key = load_integer(numbers + 8 * r)
@@ -210,9 +211,7 @@ def predict_plain(model: Predictor, one_row: bool, X: PythonObject, keys: Python
             return np.nan
         for j in range(p // LANES * VECTOR_BYTES, row_step, VECTOR_BYTES):
             store(splat(0.0), rows + r * row_step + j)
-    if not (
-        read_rows(model.reader, at(X), one_row, n, (0, p), (rows, row_step)) and are_valid(rows, rows + n * row_step)
-    ):
+    if not (read_rows(model.reader, at(X), one_row, n, (rows, row_step, 8)) and are_valid(rows, rows + n * row_step)):
         return np.nan
     for r in range(n):
         x, plan = rows + r * row_step, at(model.plans, load_integer(numbers + 8 * r))

@@ -1,172 +1,266 @@
-"""Read the numbers in plain Python objects, so that a small call need convert nothing in Python.
+"""The compiled reader of plain Python objects: dicts, lists, tuples, ranges and ndarrays, of exactly those types.
 
-Plain objects are the usual numbers, ndarrays, ranges, and lists, tuples and dicts of them, of exactly those types.
-Each reader returns False for anything else, and leaves it to `inputs` to convert or to explain. Objects are known by
-their addresses, and may not be read by a kernel that has released the GIL.
+It copies the usual numbers itself, and calls a column's converter in Python for any other value. It knows no rules:
+what is no number becomes NaN. Objects are known by their addresses, so a kernel must keep the GIL while it reads them.
+A converter may still run a signal handler or let other threads in, so write only to memory that the caller owns.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamridge.kernels import abi
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
-from streamridge.kernels.codegen.simd import load, load_first, load_integer, store, store_first
-from streamridge.kernels.columns import FLOAT64, Integers, layout, read_number
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, PythonObject, direct_kernel, helper
+from streamridge.kernels.codegen.simd import at, load, load_first, load_integer, load_scalar, store, store_first
+from streamridge.kernels.columns import FLOAT64, Floats, layout, read_number
 
-_PLAIN_TYPES = (type(None), float, np.float64, int, np.int64, np.ndarray, dict, list, tuple, range)
-NONE, FLOAT, NUMPY_FLOAT, INT, NUMPY_INT, ARRAY, DICT, LIST, TUPLE, RANGE, CONVERTED = range(len(_PLAIN_TYPES) + 1)
-_CONVERTED_TYPES = (np.float32, bool, np.bool_, Decimal, np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)
-"""Numbers that Python is asked to make floats of. Their kinds run from CONVERTED on."""
-OTHER = CONVERTED + len(_CONVERTED_TYPES)
+_PLAIN_TYPES = (float, np.float64, int, type(None), dict, np.ndarray, list, tuple, str, np.int64, range)
+FLOAT, NUMPY_FLOAT, INT, NONE, DICT, ARRAY, LIST, TUPLE, TEXT, NUMPY_INT, RANGE, WIDENED = range(len(_PLAIN_TYPES) + 1)
+_WIDENED_TYPES = (np.float32, bool, np.bool_, Decimal, np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8)
+"""Numbers that Python's `float` is asked for. Their kinds run from WIDENED on."""
+OTHER = WIDENED + len(_WIDENED_TYPES)
 
 _INT64 = np.dtype(np.int64).num
 _MOST_SCATTERED_VALUES = 1 << 14  # `pack` reads a larger array quicker, unless its rows are contiguous float64
 
 
+class Field(NamedTuple):
+    """How to read the values of one column."""
+
+    convert: Callable[[Any], float]
+    name: str | None = None
+    """Its key in a dict."""
+    known: dict[Any, float] | None = None
+    """What some texts, ints, floats and None convert to. With this, no number stands for itself."""
+    unit: float = 1.0
+    """Numbers are divided by it."""
+
+
 class Reader(NamedTuple):
-    types: Integers
-    """The addresses of the plain types, which differ from one process to the next."""
-    names: Integers
-    """The address of each column's name as a key of dicts, or 0. Whoever makes the reader keeps the names alive."""
+    """How to read rows. Kernels know it by its address, so keep it for as long."""
+
+    fields: tuple[Field, ...]
+    values_of: Callable[[Any], list[Any]] | None = None
+    """Each field's value in a record that is no dict, or lacks a name. None if there are no names to go by."""
+    by_position: bool = True
+    """Whether a row may be a sequence of the fields' numbers."""
+    types: tuple[type, ...] = _PLAIN_TYPES + _WIDENED_TYPES
+    """Kernels find these and the two below here, since their addresses differ from one process to the next."""
+    none: None = None
+    true: bool = True
 
 
-_TYPE_ADDRESSES = np.array([id(kind) for kind in _PLAIN_TYPES + _CONVERTED_TYPES])
-
-
-def reader_of(names: Sequence[str | None]) -> Reader:
-    return Reader(_TYPE_ADDRESSES, np.array([0 if name is None else id(name) for name in names], np.int64))
+_CONVERT, _NAME, _KNOWN, _UNIT = range(len(Field._fields))
+_FIELDS, _VALUES_OF, _BY_POSITION, _TYPES, _NONE, _TRUE = range(len(Reader._fields))
 
 
 @helper
-def kind_of(reader: Reader, given: int) -> int:
-    address, kind = abi.type_of(given), 0
-    while kind < OTHER and load_integer(reader.types, kind) != address:
+def kind_of(reader: int, given: int) -> int:
+    types, address, kind = abi.tuple_item(reader, _TYPES), abi.type_of(given), 0
+    while kind < OTHER and abi.tuple_item(types, kind) != address:
         kind += 1
     return kind
 
 
 @helper
-def _item(kind: int, sequence: int, position: int) -> int:
-    """Of a list or a tuple."""
+def _item(reader: int, kind: int, sequence: int, position: int) -> int:
+    """Of a list or a tuple, or None if a converter has let it be shortened."""
+    if position >= abi.item_count(sequence):
+        return abi.tuple_item(reader, _NONE)
     return abi.list_item(sequence, position) if kind == LIST else abi.tuple_item(sequence, position)
 
 
 @helper
-def length_of(reader: Reader, given: int) -> int:
+def length_of(reader: int, given: int) -> int:
     """Of an ndarray, a list or a tuple, and otherwise 0."""
     kind = kind_of(reader, given)
     return layout(given).rows if kind == ARRAY else abi.item_count(given) if kind in (LIST, TUPLE) else 0
 
 
 @helper
-def _read_scalar(reader: Reader, given: int, as_integer: bool, out: int) -> bool:
-    kind = kind_of(reader, given)
-    if kind in (FLOAT, NUMPY_FLOAT):
-        store(abi.float_value(given), out)
-        return not as_integer
-    if CONVERTED <= kind < OTHER and not as_integer:
-        widened = abi.new_float(given)
-        if widened == 0:
-            return not abi.error_occurred(given)
-        store(abi.float_value(widened), out)
-        abi.let_go(widened)
+def _read_value(reader: int, field: int, given: int, out: int) -> bool:
+    """Returns whether it is a value at all, and not something that could as well be a row."""
+    kind, known, unit = kind_of(reader, given), abi.tuple_item(field, _KNOWN), abi.tuple_item(field, _UNIT)
+    if known != abi.tuple_item(reader, _NONE):
+        found = abi.dict_item(known, given) if kind <= NONE or kind == TEXT else 0
+        if found != 0:
+            store(abi.float_value(found), out)
+            return True
+    elif kind <= NUMPY_FLOAT or kind == NONE:
+        store(np.nan if kind == NONE else abi.float_value(given) / abi.float_value(unit), out)
         return True
-    if kind not in (INT, NUMPY_INT):
-        return False
-    whole = abi.integer_value(given) if kind == INT else abi.numpy_integer(given)
-    if as_integer:
-        store(whole, out)
-    else:
-        store(np.float64(whole), out)
-    return not (whole == -1 and abi.error_occurred(given))
+    elif kind == INT:
+        whole = abi.integer_value(given)
+        if whole != -1 or not abi.error_occurred(given):
+            store(whole / abi.float_value(unit), out)
+            return True
+    elif kind == NUMPY_INT or WIDENED <= kind < OTHER:
+        widened = abi.new_float(given)
+        if widened != 0:
+            store(abi.float_value(widened) / abi.float_value(unit), out)
+            abi.let_go(widened)
+            return True
+        abi.error_occurred(given)
+    converted = abi.new_result(abi.tuple_item(field, _CONVERT), given)
+    value = abi.float_value(converted)
+    abi.let_go(converted)
+    store(value, out)
+    return value == value or kind == TEXT
 
 
 @helper
-def _read_range(reader: Reader, given: int, count: int, out: int, step: int) -> bool:
-    valid = abi.sequence_length(given) == count
-    for place in (0, count - 1):
-        if valid:
-            item = abi.new_sequence_item(given, place)
-            valid = _read_scalar(reader, item, True, out + place * step) and load_integer(out + place * step) >= 0
-            abi.let_go(item)
-    if abi.error_occurred(given) or not valid:
-        return False
-    first = load_integer(out)
-    stride = (load_integer(out + (count - 1) * step) - first) // (count - 1) if count > 1 else 0
+def _read_items(reader: int, given: int, count: int, field_step: int, out: tuple[int, int]) -> bool:
+    """The items of a list or a tuple to (address, step): each by its own field, or with a step of 0 by the first."""
+    kind, fields, are_values = kind_of(reader, given), abi.tuple_item(reader, _FIELDS), True
     for place in range(count):
-        store(first + place * stride, out + place * step)
-    return True
+        field = abi.tuple_item(fields, place * field_step)
+        are_values &= _read_value(reader, field, _item(reader, kind, given, place), out[0] + place * out[1])
+    return are_values
 
 
 @helper
-def read_values(reader: Reader, given: int, count: int, as_integers: bool, repeat: bool, out: int, step: int) -> bool:
-    """Copy `count` numbers in a row, as float64 or int64. With `repeat`, one bare number serves for all."""
-    kind = kind_of(reader, given)
+def read_values(reader: int, given: int, count: int, repeat: bool, out: tuple[int, int]) -> bool:
+    """Read `count` values by the first field to (address, step), or with `repeat` one for all. False if it cannot."""
+    kind, field, (target, step) = kind_of(reader, given), abi.tuple_item(abi.tuple_item(reader, _FIELDS), 0), out
     if kind == ARRAY:
-        array = layout(given)
-        if array.dimensions != 1 or array.rows != count or (as_integers and array.type_number != _INT64):
+        array, unit = layout(given), abi.float_value(abi.tuple_item(field, _UNIT))
+        if array.dimensions != 1 or array.rows != count:
             return False
         for place in range(count):
-            if as_integers or array.type_number == FLOAT64:
-                store(load_integer(array.start + place * array.down), out + place * step)
-            else:
-                store(read_number(array.start + place * array.down, array.type_number), out + place * step)
+            store(read_number(array.start + place * array.down, array.type_number) / unit, target + place * step)
         return True
-    if kind == RANGE:
-        return as_integers and _read_range(reader, given, count, out, step)
     if kind in (LIST, TUPLE):
-        valid = abi.item_count(given) == count
-        for place in range(count):
-            valid = valid and _read_scalar(reader, _item(kind, given, place), as_integers, out + place * step)
-        return bool(valid)
-    if not (repeat and _read_scalar(reader, given, as_integers, out)):
+        return abi.item_count(given) == count and _read_items(reader, given, count, 0, out)
+    if not (repeat and _read_value(reader, field, given, target)):
         return False
     for place in range(1, count):
-        store(load_integer(out), out + place * step)
+        store(load_scalar(target), target + place * step)
     return True
 
 
 @helper
-def read_rows(
-    reader: Reader, given: int, one_row: bool, n: int, columns: tuple[int, int], out: tuple[int, int]
-) -> bool:
-    """Copy one row, or n of them, to some of the columns of a buffer.
+def _read_count(reader: int, given: int) -> int:
+    """-1 for what is no integer, or too large."""
+    kind = kind_of(reader, given)
+    whole = abi.integer_value(given) if kind == INT else abi.numpy_integer(given) if kind == NUMPY_INT else -1
+    if whole == -1:
+        abi.error_occurred(given)
+    return whole
 
-    columns: (first, count)     out: (the address of the buffer, the step between its rows)
-    """
-    (first, count), kind = columns, kind_of(reader, given)
-    target, row_step = out[0] + 8 * first, out[1]
-    if not one_row and kind == ARRAY:
+
+@helper
+def _read_range(reader: int, given: int, count: int, out: int) -> None:
+    ends = abi.new_sequence_item(given, 0), abi.new_sequence_item(given, count - 1)
+    first, last = _read_count(reader, ends[0]), _read_count(reader, ends[1])
+    abi.let_go(ends[0])
+    abi.let_go(ends[1])
+    stride = (last - first) // (count - 1) if count > 1 else 0
+    for place in range(count):
+        store(first + place * stride if first >= 0 and last >= 0 else -1, out + 8 * place)
+
+
+@helper
+def read_integers(reader: int, given: int, count: int, repeat: bool, out: int) -> bool:
+    """Like `read_values`, for int64 side by side. Any value that is no such integer becomes -1."""
+    kind = kind_of(reader, given)
+    if kind == RANGE:
+        if abi.sequence_length(given) != count:
+            abi.error_occurred(given)
+            return False
+        _read_range(reader, given, count, out)
+    elif kind == ARRAY:
         array = layout(given)
-        contiguous, whole = array.type_number == FLOAT64 and array.across == 8, count // LANES * VECTOR_BYTES
-        if array.dimensions != 2 or array.rows != n or array.columns != count:
+        if array.dimensions != 1 or array.rows != count or array.type_number != _INT64:
             return False
-        if not contiguous and n * count > _MOST_SCATTERED_VALUES:
+        for place in range(count):
+            store(load_integer(array.start + place * array.down), out + 8 * place)
+    else:
+        is_listed = kind in (LIST, TUPLE)
+        if not (abi.item_count(given) == count if is_listed else repeat):
             return False
-        for r in range(n):
-            source, row = array.start + r * array.down, target + r * row_step
-            if contiguous:
-                for j in range(0, whole, VECTOR_BYTES):
-                    store(load(source + j), row + j)
-                store_first(count % LANES, load_first(count % LANES, source + whole), row + whole)
-            else:
-                for j in range(count):
-                    store(read_number(source + j * array.across, array.type_number), row + 8 * j)
-        return True
-    if not one_row and length_of(reader, given) != n:
+        for place in range(count):
+            store(_read_count(reader, _item(reader, kind, given, place) if is_listed else given), out + 8 * place)
+    return True
+
+
+@helper
+def _read_record(reader: int, record: int, out: tuple[int, int]) -> None:
+    fields, is_read = abi.tuple_item(reader, _FIELDS), kind_of(reader, record) == DICT
+    count, place = abi.item_count(fields), 0
+    while is_read and place < count:
+        field = abi.tuple_item(fields, place)
+        value = abi.dict_item(record, abi.tuple_item(field, _NAME))
+        is_read = value != 0
+        if is_read:
+            _read_value(reader, field, value, out[0] + place * out[1])
+        place += 1
+    if not is_read:
+        values = abi.new_result(abi.tuple_item(reader, _VALUES_OF), record)
+        _read_items(reader, values, count, 1, out)
+        abi.let_go(values)
+
+
+@helper
+def _read_matrix(given: int, n: int, count: int, out: tuple[int, int, int]) -> bool:
+    array, whole = layout(given), count // LANES * VECTOR_BYTES
+    is_contiguous = array.type_number == FLOAT64 and array.across == out[2] == 8
+    if array.dimensions != 2 or array.rows != n or array.columns != count:
+        return False
+    if not is_contiguous and n * count > _MOST_SCATTERED_VALUES:
         return False
     for r in range(n):
-        source, row = given if one_row else _item(kind, given, r), target + r * row_step
-        if kind_of(reader, source) != DICT:
-            if not read_values(reader, source, count, False, False, row, 8):
-                return False
-            continue
-        for j in range(count):
-            name = load_integer(reader.names, first + j)
-            value = abi.dict_item(source, name) if name != 0 else 0
-            if value == 0 or not _read_scalar(reader, value, False, row + 8 * j):
-                return False
+        source, row = array.start + r * array.down, out[0] + r * out[1]
+        if is_contiguous:
+            for j in range(0, whole, VECTOR_BYTES):
+                store(load(source + j), row + j)
+            store_first(count % LANES, load_first(count % LANES, source + whole), row + whole)
+        else:
+            for j in range(count):
+                store(read_number(source + j * array.across, array.type_number), row + j * out[2])
     return True
+
+
+@helper
+def read_rows(reader: int, given: int, one_row: bool, n: int, out: tuple[int, int, int]) -> bool:
+    """Read one row, or n of them, to (address, step between rows, step between fields). False for any other shape.
+
+    If the first row is a dict, all are records, and are read by name.
+    """
+    kind, count = kind_of(reader, given), abi.item_count(abi.tuple_item(reader, _FIELDS))
+    by_name = abi.tuple_item(reader, _VALUES_OF) != abi.tuple_item(reader, _NONE)
+    by_position = abi.tuple_item(reader, _BY_POSITION) == abi.tuple_item(reader, _TRUE)
+    if not one_row and kind == ARRAY:
+        return by_position and _read_matrix(given, n, count, out)
+    if n == 0 or not (one_row or length_of(reader, given) == n):
+        return False
+    are_records = kind_of(reader, given if one_row else _item(reader, kind, given, 0)) == DICT
+    if not (by_name if are_records else by_position):
+        return False
+    for r in range(n):
+        row, target = given if one_row else _item(reader, kind, given, r), (out[0] + r * out[1], out[2])
+        if are_records:
+            _read_record(reader, row, target)
+        elif not read_values(reader, row, count, False, target):
+            return False
+    return True
+
+
+@direct_kernel
+def _read_into(reader: PythonObject, given: PythonObject, grid: PythonObject, are_rows: bool) -> bool:
+    out = layout(at(grid))
+    if are_rows:
+        return read_rows(at(reader), at(given), out.dimensions == 1, out.columns, (out.start, out.across, out.down))
+    return read_values(at(reader), at(given), out.rows, False, (out.start, out.down))
+
+
+def read_into(reader: Reader, given: Any, grid: Floats) -> bool:
+    """`read_rows` to a line of the grid for each field. It is (lines, rows), or for one row a vector."""
+    return _read_into(reader, given, grid, True)
+
+
+def converted(values: list[Any], field: Field) -> Floats:
+    out = np.empty(len(values))
+    _read_into(Reader((field,)), values, out, False)
+    return out

@@ -1,0 +1,30 @@
+"""Arrays of PyTorch, JAX, CuPy and any other library of the array API. None of those is imported."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamridge.errors import InputError
+from streamridge.inputs.series import is_a, library_of
+
+
+def is_tensor(given: object) -> bool:
+    """Whether this is an array that may lie on another device."""
+    return hasattr(type(given), "__dlpack__") and not isinstance(given, np.ndarray) and library_of(given) is None
+
+
+def on_host(tensor: Any) -> NDArray[Any]:
+    """The one way from a tensor to NumPy. One in the host's memory is not copied, unless NumPy lacks its dtype."""
+    try:
+        if is_a(tensor, "torch", "Tensor"):
+            is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+            return (tensor.detach().float() if is_narrow else tensor).numpy(force=True)  # type: ignore[no-any-return]
+        try:
+            return np.asarray(tensor)
+        except (TypeError, RuntimeError):  # CuPy, for one, leaves its device only when it is told to
+            return np.from_dlpack(tensor, device="cpu")
+    except (TypeError, RuntimeError, BufferError) as error:
+        raise InputError(
+            f"a {type(tensor).__name__} cannot be copied to the host ({error}); expected a dense array of real numbers"
+        ) from error
