@@ -93,6 +93,8 @@ def _cover_offsets(source: Source, block: Block, first: int, stop: int, order: I
 def _judge_values(timeline: Timeline, block: Block, first: int, stop: int) -> bool:
     """Returns whether any row lacks a target and may still be learned."""
     values, has_gaps = block.values, False
+    if are_valid(at(values, first), at(values, stop)):
+        return False
     for row in range(first, stop):
         if not are_valid(at(values, row), at(values, row + 1)):
             bad_features = bad_targets = 0
@@ -108,18 +110,31 @@ def _judge_values(timeline: Timeline, block: Block, first: int, stop: int) -> bo
 
 
 @helper
+def _count_of(wanted: int, values: np.ndarray) -> int:
+    """Unlike a loop from some first row, whose index might be negative, this one compiles to vector instructions."""
+    count = 0
+    for place in range(len(values)):
+        count += values[place] == wanted
+    return count
+
+
+@helper
 def _judge_labels(block: Block, labels: Integers, first: int, stop: int, verdict: int) -> None:
-    if len(labels):
+    if _count_of(NO_LABEL, labels[first:stop]):
         for row in range(first, stop):
             if labels[row] == NO_LABEL:
                 _refuse(block, row, verdict)
 
 
 @helper
-def _judge_weights(block: Block, first: int, stop: int) -> None:
-    for row in range(first, stop):
-        if not 0 <= block.weights[row] <= LARGEST_WEIGHT:
-            _refuse(block, row, BAD_WEIGHT)
+def _judge_weights(block: Block, first: int, stop: int) -> bool:
+    """Returns whether any is not 1."""
+    lowest, highest, _ = survey(at(block.weights, first), stop - first)
+    if not 0 <= lowest <= highest <= LARGEST_WEIGHT:
+        for row in range(first, stop):
+            if not 0 <= block.weights[row] <= LARGEST_WEIGHT:
+                _refuse(block, row, BAD_WEIGHT)
+    return not lowest == highest == 1
 
 
 @helper
@@ -144,11 +159,8 @@ def _judge_times(timeline: Timeline, block: Block, first: int, stop: int, wall_c
 @helper
 def _tally(block: Block, first: int, stop: int) -> tuple[int, int, bool]:
     """How many rows are to be learned, how many are replays, and whether any of the first has a new level or key."""
-    any_verdict = np.int8(ACCEPTED)
-    for row in range(first, stop):
-        any_verdict = np.int8(any_verdict | block.verdicts[row])
-    if any_verdict == ACCEPTED and len(block.keys) == 0:
-        return stop - first, 0, False
+    if _count_of(ACCEPTED, block.verdicts[first:stop]) == stop - first:
+        return stop - first, 0, _count_of(NEW_KEY, block.keys[first:stop]) > 0
     learned, replayed, has_new_label = 0, 0, False
     for row in range(first, stop):
         verdict = block.verdicts[row]
@@ -196,6 +208,18 @@ def _count_rows(books: Books, block: Block, first: int, stop: int) -> int:
 
 
 @helper
+def _count_run(books: Books, block: Block, first: int, stop: int, newest: float) -> None:
+    """Like `_count_rows`, for accepted rows of one key and fold that come in order."""
+    timeline, positions, folds = books.timeline[0], block.positions[first:stop], block.folds[first:stop]
+    count_in_order(timeline, books.accounts[0], stop - first, newest)
+    for place in range(len(folds)):
+        folds[place] = 0
+    if not timeline.timed:
+        for place in range(len(positions)):
+            positions[place] = newest - (len(positions) - 1 - place)
+
+
+@helper
 def _move_row(block: Block, source: int, target: int) -> None:
     for column in range(0, block.values.shape[1], LANES):
         store(load(block.values, source, column), block.values, target, column)
@@ -207,15 +231,15 @@ def _move_row(block: Block, source: int, target: int) -> None:
 
 
 @helper
-def _keep_on_stage(timeline: Timeline, block: Block, first: int, stop: int) -> None:
+def _keep_on_stage(timeline: Timeline, block: Block, first: int, stop: int, accepted: int) -> None:
     """Close up the accepted rows. The pool gets a copy of each in its fold, or it would lend held-out rows back."""
-    kept = first
-    for row in range(first, stop):
-        if block.verdicts[row] == ACCEPTED:
-            block.status[WEIGHTED] |= block.weights[row] != 1
-            if row != kept:
-                _move_row(block, row, kept)
-            kept += 1
+    kept = first + accepted
+    if kept < stop:
+        place = first
+        for row in range(first, stop):
+            if block.verdicts[row] == ACCEPTED:
+                _move_row(block, row, place)
+                place += 1
     block.status[COUNT] = kept
     if timeline.lends:
         for row in range(first, kept):
@@ -250,11 +274,10 @@ def admit(
     has_gaps = len(block.values) > 0 and _judge_values(timeline, block, first, stop)
     _judge_labels(block, block.keys, first, stop, BAD_KEY)
     _judge_labels(block, block.folds, first, stop, BAD_FOLD)
-    if len(block.weights):
-        _judge_weights(block, first, stop)
+    is_weighted = len(block.weights) > 0 and _judge_weights(block, first, stop)
 
     # Rows of one key and fold that come in order are judged by their extremes, and counted as one.
-    is_run = len(block.keys) == len(block.folds) == 0 and (timeline.timed or len(block.positions) == 0)
+    is_run = len(books.accounts) == 1 and timeline.folds == 1
     newest = np.float64(books.accounts[0].rows + length - 1)
     if timeline.timed:
         oldest, newest, is_rising = survey(at(block.positions, first), length)
@@ -279,10 +302,11 @@ def admit(
     timeline.refused += refused
     expired = 0
     if is_run and learned == length:
-        count_in_order(timeline, books.accounts[0], length, newest)
+        _count_run(books, block, first, stop, newest)
     else:
         expired = _count_rows(books, block, first, stop)
     if len(block.status):
-        _keep_on_stage(timeline, block, first, stop)
+        _keep_on_stage(timeline, block, first, stop, learned)
+        block.status[WEIGHTED] |= is_weighted and learned > 0
         block.status[GAPS] |= has_gaps
     return NOTHING, learned, replayed, expired
