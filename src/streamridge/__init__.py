@@ -22,7 +22,7 @@ from streamridge.errors import (
 )
 from streamridge.keyed import KeyedRidge
 from streamridge.keyed_model import KeyedModel
-from streamridge.learning.admission import Receipt
+from streamridge.learning.receipt import Receipt
 from streamridge.loading import load
 from streamridge.memory import Decay, Window
 from streamridge.model import RidgeModel

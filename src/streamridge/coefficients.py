@@ -7,16 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamridge.errors import InputError
 from streamridge.formats.export import Exportable
 from streamridge.formats.provenance import Provenance
-from streamridge.inputs.forms import one_row, read_features
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.predicting.predict import make_plans
 from streamridge.options import Options
 from streamridge.plugin import read_only
-from streamridge.predicting.rows import PlainPredictor, predict_table
+from streamridge.predicting.predictor import FIRST_PLAN, Predictor
 from streamridge.solving.cohorts import Lines
 from streamridge.terms import Term
 
@@ -31,7 +29,7 @@ class FrozenLines:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the predictor, which holds addresses."""
-        return {name: value for name, value in vars(self).items() if name != "_plain"}
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
 
     def _with_provenance(self, provenance: Provenance) -> Self:
         """A model that may be in others' hands is never changed, so the same fit of a later stream is a copy."""
@@ -91,19 +89,13 @@ class FrozenLines:
         return dict(self._provenance.positions)
 
     @cached_property
-    def _plans(self) -> Floats:
-        return make_plans(self._lines.centres, self._lines.levels, self._lines.coefs)
+    def _predictor(self) -> Predictor:
+        plans = make_plans(self._lines.centres, self._lines.levels, self._lines.coefs)
+        return Predictor(self._schema, plans, self._options.threads)
 
     @cached_property
-    def _plain(self) -> PlainPredictor:
-        return PlainPredictor(self._schema, self._plans)
-
-
-def only_prediction(predictions: Floats) -> Any:
-    """What `predict_one` returns, from what `predict` does."""
-    if len(predictions) != 1:
-        raise InputError(f"x has {len(predictions)} rows; expected one. For several, use predict")
-    return predictions.item(0) if predictions.ndim == 1 else predictions[0]
+    def _is_tolerant(self) -> bool:
+        return self._options.on_invalid == "skip"
 
 
 class Coefficients(FrozenLines, Exportable):
@@ -125,16 +117,11 @@ class Coefficients(FrozenLines, Exportable):
 
         An invalid row raises `InputError`, or under `on_invalid="skip"` is predicted as NaN.
         """
-        if (plain := self._plain.many(X)) is not None:
-            return plain
-        options = self._options
-        out = predict_table(read_features(X), self._schema, self._plans, options.on_invalid == "skip", options.threads)
-        return out[:, 0] if self._schema.flat else out
+        return self._predictor.many(X, FIRST_PLAN, self._is_tolerant)
 
     def predict_one(self, x: Any) -> Any:
         """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,)."""
-        plain = self._plain.one(x)
-        return only_prediction(self.predict(one_row(x, "x"))) if plain is None else plain
+        return self._predictor.one(x, FIRST_PLAN, self._is_tolerant)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._schema.p} features, {self._schema.k} targets>"

@@ -100,3 +100,13 @@ class PrecisionError(SolverError):
 
 class PluginError(StreamridgeError, ValueError):
     """A solver was asked for that is unknown, broken or claimed by two plugins."""
+
+
+def blamed(error: StreamridgeError, culprit: str) -> str:
+    """The error's fault, with the target or the key that it is about."""
+    message = error.fault
+    return (
+        message.replace("no data", f"no data for {culprit}", 1)
+        if message.startswith("no data:")
+        else f"{culprit}: {message}"
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Set, Sized
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Literal, Never, overload
+from typing import Any, Literal, Never, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,22 +11,22 @@ from numpy.typing import ArrayLike
 from streamridge.analysis.inference.intervals import Interval
 from streamridge.analysis.inference.many_keys import describe_keys
 from streamridge.analysis.tuning import Tuning, tune
-from streamridge.coefficients import only_prediction
 from streamridge.errors import ClockError, InputError, NoDataError, Remedy
 from streamridge.formats.provenance import Provenance
-from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import one_row
-from streamridge.inputs.keys import read_keys
+from streamridge.inputs.keys import key_numbers, read_keys
 from streamridge.inputs.labels import Label, as_label, as_labels
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predicting.predict import SOLVED
 from streamridge.kernels.storing.slots import ALL_FOLDS
-from streamridge.keyed_model import KeyedModel, KeyedRows, KeyedStatisticsModel, for_key
-from streamridge.learning.admission import Receipt, update
+from streamridge.keyed_model import KeyedModel, KeyedStatisticsModel
 from streamridge.learning.learner import NO_ROWS_YET, Learner
+from streamridge.learning.receipt import Receipt
+from streamridge.learning.updating import update
 from streamridge.plugin import Solver
-from streamridge.predicting.rows import PlainPredictor, predict_table
+from streamridge.predicting.keys import KeyedRows, for_key
+from streamridge.predicting.predictor import only_prediction
 from streamridge.shared_model import SharedModel
 from streamridge.solving.cohorts import Lines
 from streamridge.solving.requests import Errors, is_clustered
@@ -64,7 +64,6 @@ class KeyedRidge(Learner):
     """
 
     _kind = "keyed"
-    _predictor: PlainPredictor | None = None
 
     def __init__(self, template: StreamingRidge, borrow: float = 0) -> None:
         if not isinstance(template, StreamingRidge) or template.n_rows:
@@ -95,9 +94,10 @@ class KeyedRidge(Learner):
         source: str | None = None,
         offsets: Any = None,
         fold: Any = None,
+        judge: Self | None = None,
     ) -> Receipt:
         """Like `StreamingRidge.update`, with a key for each row, or a frame of the columns that make it."""
-        return update(self._state, self, False, X, y, keys, weights, time, source, offsets, fold)
+        return update(self, judge, False, X, y, keys, weights, time, source, offsets, fold)
 
     def update_one(
         self,
@@ -110,27 +110,40 @@ class KeyedRidge(Learner):
         source: str | None = None,
         offset: int | None = None,
         fold: Any = None,
+        judge: Self | None = None,
     ) -> Receipt:
         """Like `StreamingRidge.update_one`, with a key: a string, an integer, a date or a tuple of them."""
-        return update(self._state, self, True, x, y, key, weight, time, source, offset, fold)
+        return update(self, judge, True, x, y, key, weight, time, source, offset, fold)
 
-    def _score(self, delivery: Delivery) -> Floats:
-        return self._predict(KeyedRows(delivery.X, delivery.vectors["keys"]), tolerant=True)
+    def _expect(self, one_row: bool, X: Any, keys: Any) -> Floats | None:
+        if not self._state.has_columns or keys is None:
+            return None
+        return np.array(self._predict_one(X, keys, True), ndmin=2) if one_row else self._predict(X, keys, True)
 
-    def _predict_plain(self, one_row: bool, X: Any, keys: Any) -> Any:
-        if type(keys) is str and not (one_row or type(X) is np.ndarray):  # it may be meant as the name of a column
-            return None
-        if not self._state.has_columns or (numbers := self._keys.look_up(keys, one_row, NOBODY)) is None:
-            return None
-        sheet, listed = self._flushed_sheet(), np.array(numbers, np.int64, ndmin=1)
-        all_solved, predictor = sheet.refresh(listed), self._plain(sheet)
-        if not all_solved and sheet.options.on_invalid == "raise":
-            return None
-        out = predictor.one(X, numbers) if one_row else predictor.many(X, listed if type(numbers) is list else numbers)
-        if all_solved or out is None:
-            return out
-        is_unsolved = sheet.answers.stamps["state"][listed] != SOLVED
-        return out * np.nan if one_row else np.where(is_unsolved, np.nan, out.T).T
+    def _predict(self, X: Any, keys: Any, tolerant: bool) -> Floats:
+        """Under the lock: (rows, targets)."""
+        state = self._state
+        rows = KeyedRows.read(X, keys, state.schema, self._keys.numbers, NOBODY, tolerant)
+        if not state.has_columns:
+            if len(rows.numbers) and not tolerant:
+                raise NoDataError(NO_ROWS_YET, remedy=Remedy.FIRST_ROWS)
+            return np.full((len(rows.numbers), 1), np.nan)
+        predictor, sheet, all_solved = self._answered(rows.numbers)
+        lacks_fit = None if all_solved else sheet.answers.stamps["state"][rows.numbers] != SOLVED
+        return rows.predicted(predictor, lacks_fit, sheet.why_unsolved, tolerant)
+
+    def _predict_one(self, x: Any, key: Any, tolerant: bool) -> Any:
+        """Under the lock."""
+        state = self._state
+        number: Any = key_numbers(self._keys.numbers, key, True, NOBODY)
+        if number >= 0 and state.has_columns:
+            predictor, _, is_solved = self._answered(numbers := np.array([number]))
+            if is_solved:
+                return predictor.one(x, numbers, tolerant)
+        return only_prediction(self._shaped(self._predict(one_row(x, "x"), [key], tolerant)))  # the words, or the NaN
+
+    def _shaped(self, by_target: Floats) -> Floats:
+        return by_target if self._state.has_columns and not self._state.schema.flat else by_target[:, 0]
 
     def predict(self, X: Any, *, keys: Any) -> Floats:
         """Predict each row by its key's model, solving only the keys that changed.
@@ -138,53 +151,25 @@ class KeyedRidge(Learner):
         A key that has no rows or cannot be solved raises, or under `on_invalid="skip"` is predicted as NaN.
         """
         whole = self._whole()
-        state, tolerant = whole._state, self.options.on_invalid == "skip"
-        with state.lock:
-            plain: Floats | None = whole._predict_plain(False, X, keys)
-            if plain is not None:
-                return plain
-            rows = KeyedRows.read(X, keys, state.schema)
-            if not state.has_columns:
-                if rows.table.length and not tolerant:
-                    raise NoDataError(NO_ROWS_YET, remedy=Remedy.FIRST_ROWS)
-                return np.full(rows.table.length, np.nan)
-            out = whole._predict(rows, tolerant)
-            return out[:, 0] if state.schema.flat else out
+        with whole._state.lock:
+            return whole._shaped(whole._predict(X, keys, self.options.on_invalid == "skip"))
 
     def predict_one(self, x: Any, *, key: Any, return_sd: bool = False) -> Any:
         """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,).
 
         With `return_sd`, it is a pair of that and its `predict_sd`.
         """
-        if return_sd:
-            table = self._table_for(one_row(x, "x"), [key])
-            return (
-                (self.predict_one(x, key=key), np.nan)
-                if table is None
-                else table.predict_one(x, key=key, return_sd=True)
-            )
         whole = self._whole()
-        with whole._state.lock:
-            if (plain := whole._predict_plain(True, x, key)) is not None:
-                return plain
-        return only_prediction(self.predict(one_row(x, "x"), keys=[key]))
-
-    def _plain(self, sheet: Sheet) -> PlainPredictor:
-        """It takes every plan as it is, so the caller looks at the stamps."""
-        if self._predictor is None or self._predictor.arguments.plans is not sheet.answers.plans:
-            self._predictor = PlainPredictor(sheet.schema, sheet.answers.plans)
-        return self._predictor
-
-    def _predict(self, rows: KeyedRows, tolerant: bool) -> Floats:
-        sheet = self._flushed_sheet()
-        numbers, keyless = rows.numbers(self._keys.numbers, NOBODY, tolerant)
-        sheet.refresh(numbers)
-        lacking = sheet.answers.stamps["state"][numbers] != SOLVED
-        if not tolerant:
-            rows.refuse(lacking, lambda row: sheet.why_unsolved(numbers.item(row)))
-        out = predict_table(rows.table, sheet.schema, sheet.answers.plans, tolerant, self.options.threads, numbers)
-        out[lacking | keyless] = np.nan
-        return out
+        state = whole._state
+        with state.lock:
+            prediction = whole._predict_one(x, key, state.options.on_invalid == "skip")
+            if not return_sd:
+                return prediction
+            number: Any = key_numbers(whole._keys.numbers, key, True, NOBODY)
+            deviation = whole._kept_sd(x, number) if number > NOBODY else None
+        if deviation is None:
+            deviation = only_prediction(whole.predict_sd(one_row(x, "x"), keys=[key]))
+        return prediction, deviation
 
     def _fits(self, sheet: Sheet, numbers: Integers, labels: list[Label]) -> Lines:
         """Under the lock: those of some keys, of which the last is NOBODY."""
@@ -205,8 +190,10 @@ class KeyedRidge(Learner):
             if not whole._state.has_columns:
                 return None
             sheet, known = whole._flushed_sheet(), whole._keys.numbers
-            labels = [key for key in as_labels(KeyedRows.read(X, keys, sheet.schema).keys).values if key in known]
-            return whole._described(sheet, np.array([*(known[label] for label in labels), NOBODY], np.int64), labels)
+            numbers = np.unique(KeyedRows.read(X, keys, sheet.schema, known, NOBODY, tolerant=True).numbers)
+            numbers = numbers[numbers != NOBODY]
+            labels: list[Any] = [whole._keys.labels[number] for number in numbers.tolist()]
+            return whole._described(sheet, np.append(numbers, NOBODY), labels)
 
     def predict_sd(self, X: Any, *, keys: Any) -> Floats:
         """`solve(statistics=True).predict_sd`, which solves only these keys."""
@@ -322,7 +309,7 @@ class KeyedRidge(Learner):
         whole = self._whole()
         state = whole._state
         with state.lock:
-            if (number := whole._keys.look_up(key, True)) is None:
+            if (number := whole._keys.numbers.get(as_label(key))) is None:
                 raise KeyError(f"no rows have had the key {shown(key)}")
             state.flush()
             single = State(state.options)

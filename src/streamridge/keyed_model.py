@@ -1,8 +1,8 @@
 """The frozen fits of all the keys: a table of coefficients, without the summaries that they came from."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -11,28 +11,24 @@ from streamridge.analysis.inference.intervals import Forecast, Interval, Leverag
 from streamridge.analysis.inference.many_keys import KeyStatistics
 from streamridge.analysis.inference.results import Results
 from streamridge.analysis.inference.table import frame_of_tests
-from streamridge.coefficients import Coefficients, FrozenLines, only_prediction
-from streamridge.errors import InputError, NoDataError, StreamridgeError
+from streamridge.coefficients import Coefficients, FrozenLines
+from streamridge.errors import InputError, NoDataError
 from streamridge.formats.checkpoint import Archive, Contents, Storable, read_table, write_table
 from streamridge.formats.checkpoint.models import read_statistics, with_provenance, with_statistics
 from streamridge.formats.export import KeyedExportable
 from streamridge.formats.export.key_columns import key_columns
 from streamridge.formats.provenance import Provenance
-from streamridge.inputs.batch import Rows
-from streamridge.inputs.encoding import label_faults
 from streamridge.inputs.forms import one_row, read_features
-from streamridge.inputs.indexes import check_row_order
-from streamridge.inputs.keys import read_keys, refuse_column_name
-from streamridge.inputs.labels import Label, as_label, as_labels
+from streamridge.inputs.keys import key_numbers
+from streamridge.inputs.labels import Label, as_label
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.screening import refusals
-from streamridge.inputs.tables import Table
-from streamridge.inputs.vectors import Vector, shown
-from streamridge.kernels.columns import Floats, Integers
+from streamridge.inputs.vectors import shown
+from streamridge.kernels.columns import Floats
 from streamridge.options import Options
 from streamridge.plugin import read_only
-from streamridge.predicting.rows import predict_table
-from streamridge.solving.cohorts import Lines, blamed
+from streamridge.predicting.keys import KeyedRows
+from streamridge.predicting.predictor import only_prediction
+from streamridge.solving.cohorts import Lines
 
 OF_ONE_INTERCEPT = ("intercept_std_error", "predict_interval", "predict_sd")
 """What a `RidgeModel` has beyond its `Results`."""
@@ -40,38 +36,6 @@ OF_ONE_INTERCEPT = ("intercept_std_error", "predict_interval", "predict_sd")
 
 class UnservedError(InputError, AttributeError):
     """A member that only another kind of model has. It is an `AttributeError` too, so that `hasattr` works."""
-
-
-class KeyedRows(NamedTuple):
-    """The arguments of a keyed `predict`."""
-
-    table: Table
-    keys: Vector
-
-    @classmethod
-    def read(cls, X: Any, keys: Any, schema: Schema | None) -> "KeyedRows":
-        table = read_features(X)
-        refuse_column_name(table, "keys", keys)
-        check_row_order({"X": X, "keys": keys})
-        return cls(table, read_keys(keys, table.length, schema.key_columns if schema else ()))
-
-    def numbers(self, known: Mapping[Label, int], unknown: int, tolerant: bool) -> tuple[Integers, np.ndarray]:
-        """Each row's key's number, and whether what it has is no key at all."""
-        labels = as_labels(self.keys)
-        refusals(label_faults(labels.codes, self.keys, "the key"), Rows(len(self.keys)), 0, tolerant)
-        numbers = labels.recoded(known)
-        return np.where(numbers < 0, unknown, numbers), labels.codes < 0
-
-    def refuse(self, lacking: np.ndarray, why: Callable[[int], StreamridgeError]) -> None:
-        """Raise for the first row whose key has no fit, if there is one."""
-        if lacking.any():
-            row = int(lacking.argmax())
-            raise for_key(why(row), self.keys[row], f"row {row}: ")
-
-
-def for_key(error: StreamridgeError, key: object, where: str = "") -> StreamridgeError:
-    fault = f"{where}{blamed(error, f'key {shown(key)}')} (under on_invalid='skip' it gives NaN instead)"
-    return type(error)(fault, remedy=error.remedy)
 
 
 class KeyedModel(FrozenLines, KeyedExportable, Storable):
@@ -110,25 +74,28 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
         """(keys,) for one-dimensional y, and otherwise (keys, k)."""
         return self._by_key(self._lines.intercepts)
 
-    def _predict(self, rows: KeyedRows) -> tuple[Floats, Integers]:
-        """(rows, targets), and the number of each row's line."""
-        tolerant = self._options.on_invalid == "skip"
-        numbers, keyless = rows.numbers(self._numbers, len(self.keys), tolerant)
-        if not tolerant:
-            rows.refuse(np.isnan(self._lines.levels[numbers, 0]), lambda _: NoDataError("no data: it had no rows"))
-        out = predict_table(rows.table, self._schema, self._plans, tolerant, self._options.threads, numbers)
-        out[keyless] = np.nan
-        return out, numbers
+    @cached_property
+    def _lacks_fit(self) -> np.ndarray:
+        return np.asarray(np.isnan(self._lines.levels).all(axis=1))
+
+    def _rows(self, X: Any, keys: Any) -> KeyedRows:
+        return KeyedRows.read(X, keys, self._schema, self._numbers, len(self.keys), self._is_tolerant)
+
+    def _predict(self, rows: KeyedRows) -> Floats:
+        """(rows, targets)."""
+        lacks_fit, why = self._lacks_fit[rows.numbers], lambda _: NoDataError("no data: it had no rows")
+        return rows.predicted(self._predictor, lacks_fit, why, self._is_tolerant)
 
     def predict(self, X: Any, *, keys: Any) -> Floats:
         """Like `KeyedRidge.predict`."""
-        out, _ = self._predict(KeyedRows.read(X, keys, self._schema))
+        out = self._predict(self._rows(X, keys))
         return out[:, 0] if self._schema.flat else out
 
     def predict_one(self, x: Any, *, key: Any) -> Any:
-        label = as_label(key)
-        plain = None if label is None else self._plain.one(x, self._numbers.get(label, len(self.keys)))
-        return only_prediction(self.predict(one_row(x, "x"), keys=[key])) if plain is None else plain
+        number: Any = key_numbers(self._numbers, key, True, len(self.keys))
+        if number < 0 or self._lacks_fit.item(number):  # for the words, or the NaN
+            return only_prediction(self.predict(one_row(x, "x"), keys=[key]))
+        return self._predictor.one(x, np.array([number]), self._is_tolerant)
 
     def _what_serves(self, name: str) -> str | None:
         """Why this model lacks a member of `RidgeModel`, and where to get it."""
@@ -221,8 +188,9 @@ class KeyedStatisticsModel(KeyedModel):
         return frame_of_tests(labels, figures, backend)
 
     def _forecast(self, X: Any, keys: Any) -> Forecast:
-        rows = KeyedRows.read(X, keys, self._schema)
-        return Forecast(rows.table, *self._predict(rows), self._schema, self._leverages, self._options.threads)
+        rows = self._rows(X, keys)
+        means, threads = self._predict(rows), self._options.threads
+        return Forecast(read_features(rows.X), means, rows.numbers, self._schema, self._leverages, threads)
 
     def predict_one(self, x: Any, *, key: Any, return_sd: bool = False) -> Any:
         mean = super().predict_one(x, key=key)

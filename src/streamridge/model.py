@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from streamridge.analysis.inference.intervals import Forecast, Interval, Leverage, leverages
 from streamridge.analysis.inference.results import Results
-from streamridge.coefficients import Coefficients, only_prediction
+from streamridge.coefficients import Coefficients
 from streamridge.formats.checkpoint import Archive, Contents, Storable, read_model, write_model
 from streamridge.formats.checkpoint.models import with_provenance
 from streamridge.formats.provenance import Provenance
@@ -13,7 +13,7 @@ from streamridge.inputs.forms import one_row, read_features
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
 from streamridge.options import Options
-from streamridge.predicting.rows import predict_table
+from streamridge.predicting.predictor import FIRST_PLAN, only_prediction
 from streamridge.solving.cohorts import CohortFit, Lines
 
 
@@ -41,7 +41,7 @@ class RidgeModel(Coefficients, Results, Storable):
 
     def _forecast(self, X: Any) -> Forecast:
         table, schema, threads = read_features(X), self._schema, self._options.threads
-        means = predict_table(table, schema, self._plans, self._options.on_invalid == "skip", threads)
+        means = self._predictor.by_target(table, FIRST_PLAN, self._is_tolerant)
         return Forecast(table, means, None, schema, self._leverages, threads)
 
     def predict_one(self, x: Any, *, return_sd: bool = False) -> Any:

@@ -99,9 +99,10 @@ class Options:
     track_error: bool
     time_unit: Literal["s", "ms", "us", "ns"]
     max_skew: timedelta | None = None
+    robust: bool = False
 
     def __post_init__(self) -> None:
-        switches = ("fit_intercept", "standardize", "track_error")
+        switches = ("fit_intercept", "standardize", "track_error", "robust")
         for name in switches:
             _choice(name, getattr(self, name), True, False)
         _choice("precision", self.precision, "auto", "single", "double", "extended")
@@ -121,6 +122,11 @@ class Options:
             terms=checked_terms(self.terms, _categorical(self.categorical)),
             threads=_count("threads", self.threads, 1, MOST_THREADS),
         )
+
+    @property
+    def weighs(self) -> bool:
+        """Whether rows are predicted before they are learned."""
+        return self.track_error or self.robust
 
     @property
     def declared(self) -> Declared:

@@ -2,10 +2,9 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import fields
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,16 +13,16 @@ from streamridge.analysis.inference.intervals import Interval
 from streamridge.analysis.tuning import L1s, Tuning, tune
 from streamridge.errors import ClockError, NoDataError, SolverError
 from streamridge.formats.provenance import Provenance
-from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.forms import read_features
 from streamridge.kernels.columns import Floats
-from streamridge.learning.admission import Receipt, update
 from streamridge.learning.learner import Learner
+from streamridge.learning.receipt import Receipt
+from streamridge.learning.updating import update
 from streamridge.memory import Decay, Window
 from streamridge.model import RidgeModel
 from streamridge.options import Options
 from streamridge.plugin import Solver
-from streamridge.predicting.rows import PlainPredictor, predict_table
+from streamridge.predicting.predictor import Predictor
 from streamridge.solving.requests import Errors, fit_stream, is_clustered
 from streamridge.solving.selection import select
 from streamridge.store.state import ONLY_KEY, State
@@ -60,15 +59,15 @@ class StreamingRidge(Learner):
         track_error: Predict each batch before learning it, for `running_error`. This solves once per update.
         time_unit: The unit since the epoch of times that are given as numbers: "s", "ms", "us" or "ns".
         max_skew: How far a time may be ahead of both the wall clock and the stream's. By default, a day at most.
+        robust: Weigh each row by how far the fit so far misses it. The result then depends on the rows' order.
     """
 
     _kind = "stream"
     _model: Callable[[], RidgeModel | None] = staticmethod(lambda: None)
     """Gives the fit of `_model_version` of the state, for as long as anyone else holds it."""
     _model_version = -1
-    _predictor: PlainPredictor | None = None
-    _first_try: PlainPredictor | None = None
-    """A predictor knows when it is stale, so it is tried without the lock. `update_one` spares the next call that."""
+    _answered_at = -1
+    """The state's count of changes when the predictor's plan was last found to be its fit."""
 
     def __init__(
         self,
@@ -88,6 +87,7 @@ class StreamingRidge(Learner):
         track_error: bool = False,
         time_unit: Literal["s", "ms", "us", "ns"] = "s",
         max_skew: timedelta | None = None,
+        robust: bool = False,
     ) -> None:
         given = locals()
         self._state = State(Options(**{option.name: given[option.name] for option in fields(Options)}))
@@ -102,6 +102,7 @@ class StreamingRidge(Learner):
         source: str | None = None,
         offsets: Any = None,
         fold: Any = None,
+        judge: Self | None = None,
     ) -> Receipt:
         """Learn a batch, all or nothing, and keep no reference to it.
 
@@ -112,8 +113,9 @@ class StreamingRidge(Learner):
             time: Each row's event time, as a datetime or since the epoch, for a memory measured in time.
             source: With `offsets`, one per row: rows at offsets that were seen are passed over.
             fold: Each row's label, such as its user or day. Equal labels share a fold. By default it is its number.
+            judge: Under `robust` or `track_error`, another model whose predictions stand in for this one's.
         """
-        return update(self._state, self, False, X, y, None, weights, time, source, offsets, fold)
+        return update(self, judge, False, X, y, None, weights, time, source, offsets, fold)
 
     def update_one(
         self,
@@ -125,15 +127,19 @@ class StreamingRidge(Learner):
         source: str | None = None,
         offset: int | None = None,
         fold: Any = None,
+        judge: Self | None = None,
     ) -> Receipt:
         """Learn one row: a dict or a 1-D array, with its target or targets. Otherwise like `update`."""
-        self._first_try = None
-        return update(self._state, self, True, x, y, None, weight, time, source, offset, fold)
+        return update(self, judge, True, x, y, None, weight, time, source, offset, fold)
 
-    def _score(self, delivery: Delivery) -> Floats | None:
-        with suppress(ClockError, NoDataError, SolverError):
-            return predict_table(delivery.X, self._state.schema, self._solved()._plans, True, self.options.threads)
-        return None
+    def _expect(self, one_row: bool, X: Any, keys: None) -> Floats | None:
+        try:
+            predictor = self._fresh_predictor()
+        except (ClockError, NoDataError, SolverError):
+            return None
+        return (
+            np.array(predictor.one(X, ONLY_KEY, True), ndmin=2) if one_row else predictor.by_target(X, ONLY_KEY, True)
+        )
 
     def solve(
         self,
@@ -185,14 +191,14 @@ class StreamingRidge(Learner):
             self._model, self._model_version = weakref.ref(model), version
         return model
 
-    def _fresh_predictor(self) -> PlainPredictor:
+    def _fresh_predictor(self) -> Predictor:
         """Under the lock."""
-        (sheet, is_solved), predictor = self._answered(ONLY_KEY), self._predictor
+        if self._answered_at == self._state.changes and self._predictor is not None:
+            return self._predictor
+        predictor, sheet, is_solved = self._answered(ONLY_KEY)
         if not is_solved:
             raise sheet.why_unsolved(0)
-        plans, stamps = sheet.answers.plans, sheet.answers.stamps
-        if predictor is None or predictor.arguments.plans is not plans:
-            self._predictor = predictor = PlainPredictor(sheet.schema, plans, stamps, self._state.ledger.accounts)
+        self._answered_at = self._state.changes
         return predictor
 
     def predict(self, X: Any) -> Floats:
@@ -201,22 +207,22 @@ class StreamingRidge(Learner):
             return np.empty(0)
         whole = self._whole()
         with whole._state.lock:
-            plain = whole._fresh_predictor().many(X)
-            if plain is not None:
-                return plain
-            model = whole._solved()
-        return model.predict(X)
+            return whole._fresh_predictor().many(X, ONLY_KEY, whole._state.options.on_invalid == "skip")
 
-    def predict_one(self, x: Any) -> Any:
-        """`solve().predict_one(x)`, which solves again only if something changed."""
-        predictor = self._first_try
-        if predictor is not None and (prediction := predictor.one_if_fresh(x)) is not None:
-            return prediction
+    def predict_one(self, x: Any, *, return_sd: bool = False) -> Any:
+        """`solve().predict_one(x)`, which solves again only if something changed.
+
+        With `return_sd`, it is a pair of that and its `predict_sd`.
+        """
         whole = self._whole()
-        with whole._state.lock:
-            whole._first_try = predictor = whole._fresh_predictor()
-            prediction = predictor.one(x)
-        return self.solve().predict_one(x) if prediction is None else prediction
+        state = whole._state
+        with state.lock:
+            prediction = whole._fresh_predictor().one(x, ONLY_KEY, state.options.on_invalid == "skip")
+            if not return_sd:
+                return prediction
+            deviation = whole._kept_sd(x, 0)
+            state.changes += 1  # that may have solved again
+            return whole._solved().predict_one(x, return_sd=True) if deviation is None else (prediction, deviation)
 
     def predict_sd(self, X: Any) -> Floats:
         """`solve().predict_sd(X)`: how uncertain each prediction is as the mean of such rows."""

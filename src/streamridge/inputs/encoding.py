@@ -177,9 +177,11 @@ class Features:
             out[non_records] = np.nan
         return has_unseen
 
-    def batch(self, schema: Schema, targets: list[Vector], rows: Rows, keys: int, threads: int) -> Batch:
+    def batch(
+        self, schema: Schema, targets: list[Vector], rows: Rows, keys: int, threads: int, may_code: bool
+    ) -> Batch:
         """The rows of so many keys, in the form that is quickest to learn."""
-        if schema.is_plain or not is_better_coded(schema.layout, schema.k, rows.count, keys):
+        if schema.is_plain or not (may_code and is_better_coded(schema.layout, schema.k, rows.count, keys)):
             dense = self.blocks(schema, threads)
             return Batch(dense, self.sparse, targets, rows)
         dense, coding = schema.expansion.coded(self._inputs_for(schema), rows.length, threads)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from streamridge.errors import InputError, MergeError, NoDataError, Remedy
 from streamridge.formats.checkpoint import Archive, Contents, Storable, read_state, write_state
+from streamridge.inputs.rows import read_features_into
 from streamridge.inputs.screening import valid_time
 from streamridge.inputs.times import as_seconds
 from streamridge.inputs.vectors import as_vector, shown
@@ -18,6 +19,7 @@ from streamridge.kernels.admitting.ledger import LATEST_TIME
 from streamridge.kernels.columns import Integers
 from streamridge.options import STRUCTURAL, Options
 from streamridge.plugin import Solver
+from streamridge.predicting.predictor import Predictor
 from streamridge.solving.sheet import Sheet
 from streamridge.store.ledger import as_datetime
 from streamridge.store.merging import merge
@@ -33,6 +35,7 @@ class Learner(Storable):
 
     _state: State
     _sheet: Sheet | None = None
+    _predictor: Predictor | None = None
 
     @classmethod
     def _of(cls, state: State) -> Self:
@@ -63,14 +66,25 @@ class Learner(Storable):
             self._sheet = sheet = Sheet(state, state.options, sheet and sheet.warm_start)
         return sheet
 
-    def _answered(self, keys: Integers) -> tuple[Sheet, bool]:
+    def _answered(self, keys: Integers) -> tuple[Predictor, Sheet, bool]:
         """Get ready to predict, under the lock. Returns too whether all these keys are SOLVED."""
+        sheet, predictor = self._own_sheet(), self._predictor
+        all_solved = sheet.answer(keys)
+        if predictor is None or predictor.plans is not sheet.answers.plans:
+            self._predictor = predictor = Predictor(sheet.schema, sheet.answers.plans, sheet.options.threads)
+        return predictor, sheet, all_solved
+
+    def _kept_sd(self, x: Any, number: int) -> Any:
+        """Under the lock, once a key is answered: one row's SD, or None if it takes a whole model to tell."""
         sheet = self._own_sheet()
-        return sheet, sheet.answer(keys)
+        row = np.empty((1, sheet.schema.p))
+        deviations = sheet.sd(number, row[0]) if read_features_into(sheet.schema, x, True, row) == 1 else None
+        return deviations.item() if deviations is not None and sheet.schema.flat else deviations
 
     def _flushed_sheet(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> Sheet:
         """Get ready to solve, under the lock: by the model's own sheet, or by a new one for other settings."""
         sheet = self._own_sheet()
+        self._state.changes += 1  # solving may write over the plans
         sheet.flush()
         if alpha is None and solver is None:
             return sheet

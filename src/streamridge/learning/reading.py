@@ -21,7 +21,7 @@ from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Matrix
 from streamridge.inputs.vectors import NUMBER
 from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE, NEW_KEY, NEW_LEVEL, NO_LABEL
-from streamridge.kernels.columns import Floats, Integers, column_table
+from streamridge.kernels.columns import Integers, column_table
 from streamridge.kernels.reading.arguments import Readers, read_arguments
 from streamridge.kernels.reading.objects import Reader
 from streamridge.kernels.record import padded
@@ -175,7 +175,6 @@ class ConvertedRows(Reading):
     ) -> None:
         self._state, self._offsets, self._may_stage, self.screened = state, offsets, may_stage, screened
         self.start, self.first, self.length = start, 0, piece.X.length
-        self.errors: Floats | None = None
         self._is_blank = not (state.has_columns or state.options.terms or piece.X.is_ordered or piece.X.width)
         if self._is_blank:  # they have no columns to set, so each is read as lacking one
             piece = piece._replace(X=Matrix(np.full((self.length, 1), np.nan)))
@@ -204,8 +203,6 @@ class ConvertedRows(Reading):
         if stage is not None:
             self.block, self.first = stage.block, first
             _copy(state, self._piece, parsed, self._offsets, stage, first)
-            if len(stage.block.errors):
-                stage.block.errors[first : first + self.length] = np.nan if self.errors is None else self.errors
         else:
             rows, may_wait = parsed.rows, False
             if parsed.keys is not None and state.keys is not None:
@@ -213,16 +210,15 @@ class ConvertedRows(Reading):
                 rows.keys = np.array(numbers, np.int64)[parsed.keys.codes]
             if has_room:
                 keys, threads = 1 if parsed.keys is None else len(parsed.keys.values), state.objective.threads
-                batch = parsed.features.batch(state.schema, parsed.targets.blocks, rows, keys, threads)
+                may_code = not state.options.robust  # which looks at each feature
+                batch = parsed.features.batch(state.schema, parsed.targets.blocks, rows, keys, threads, may_code)
                 self.batch = batch.placed(state.store.places, state.store.complete.shape.p)
                 may_wait = batch.sparse is not None and state.feeder.could_stage(self.batch)
-            self._leave_in_place(rows, by_row=may_wait or self.screened or self.errors is not None)
+            self._leave_in_place(rows, by_row=may_wait or self.screened or state.options.weighs)
         self.verdicts[:] = marks
 
     def _leave_in_place(self, rows: Rows, by_row: bool) -> None:
         self.block, self.first = block_in_place(self._state, rows, by_row, self._offsets), 0
-        if self.errors is not None:
-            self.block = self.block._replace(errors=self.errors)
         if self.screened:
             k = self._schema.k
             targets = np.empty((self.length, padded(k)))

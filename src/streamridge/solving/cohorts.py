@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.errors import NoDataError, PrecisionError, Remedy, SolverError, StreamridgeError
+from streamridge.errors import NoDataError, PrecisionError, Remedy, SolverError, StreamridgeError, blamed
 from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
@@ -103,16 +103,6 @@ def fit_cohorts(
     if errors and (options.on_invalid == "raise" or not fits):
         raise errors[0]
     return fits
-
-
-def blamed(error: StreamridgeError, culprit: str) -> str:
-    """The error's fault, with the target or the key that it is about."""
-    message = error.fault
-    return (
-        message.replace("no data", f"no data for {culprit}", 1)
-        if message.startswith("no data:")
-        else f"{culprit}: {message}"
-    )
 
 
 def _named(error: StreamridgeError, schema: Schema, targets: list[int]) -> StreamridgeError:

@@ -24,8 +24,6 @@ NO_FLOATS: Floats = np.empty(0)
 NO_INTEGERS: Integers = np.empty(0, np.int64)
 NO_ROWS: Floats = np.empty((0, 0))
 
-_UNTRIED = -1
-
 
 class Tally(NamedTuple):
     learned: int
@@ -59,7 +57,7 @@ class Reading(ABC):
         return [Refusal(self.start + row, reason) for row, reason in self.reasons(rows)]
 
 
-def admit(state: State, reading: Reading, source: str | None, need: int = _UNTRIED) -> Tally:
+def admit(state: State, reading: Reading, source: str | None, need: int = kernel.A_FIRST_CALL) -> Tally:
     """A step for `State.atomically`, which calls the kernel until it needs nothing more."""
     positions, journal, order = state.positions, state.journal, NO_INTEGERS
     while True:
@@ -81,7 +79,7 @@ def admit(state: State, reading: Reading, source: str | None, need: int = _UNTRI
                 positions.make_room(source, length, journal)
             positions.keep(source, journal)
             offsets = positions.sources.get(source, NEW_SOURCE)
-        state.ledger.keep(ONLY_KEY if state.keys is None else block.keys[first : first + length].copy(), journal)
+        state.ledger.keep(ONLY_KEY if state.keys is None else block.keys[first : first + length], journal)
         if state.borrow:
             state.ledger.keep(np.array([POOL]), journal)
         journal.keep(block.status, slice(None))
@@ -118,7 +116,15 @@ def block_in_place(state: State, rows: Rows, by_row: bool, offsets: Integers | N
     )
 
 
-def learn_in_place(state: State, batch: Batch, block: Block, learned: int, has_gaps: bool, screened: bool) -> None:
+def learn_in_place(
+    state: State,
+    batch: Batch,
+    block: Block,
+    learned: int,
+    has_gaps: bool,
+    screened: bool,
+    pool_weights: Floats | None = None,
+) -> None:
     """Sum the rows that were just admitted. Unless their values were `screened`, a bad one raises `Suspect`."""
     n, journal = len(block.verdicts), state.journal
     rows = Rows(n, *(vector if len(vector) else None for vector in (block.weights, block.positions, block.folds)))
@@ -130,6 +136,7 @@ def learn_in_place(state: State, batch: Batch, block: Block, learned: int, has_g
     state.feeder.add(batch._replace(rows=rows), has_gaps, screened, journal)
     if state.borrow:
         pooled = replace(rows, keys=np.full(n, POOL), times=block.pool_positions)
+        pooled.weights = rows.weights if pool_weights is None else pool_weights
         state.feeder.add(batch._replace(rows=pooled), has_gaps, screened, journal)
     if len(block.errors):
         state.store.learn_errors(rows, block.errors, journal)

@@ -1,9 +1,13 @@
 """Getting admitted rows into the store: many at once on all threads, and few by way of a stage."""
 
+import numpy as np
+
 from streamridge.inputs.batch import Batch
 from streamridge.inputs.screening import Suspect
+from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.admitting.ledger import EXPIRED
-from streamridge.kernels.stage import COUNT, GAPS
+from streamridge.kernels.columns import Integers
+from streamridge.kernels.stage import COUNT, GAPS, WEIGHTED
 from streamridge.kernels.storing.running_error import add_errors
 from streamridge.kernels.storing.staged import FEWEST_TILED_ROWS, add_staged
 from streamridge.kernels.summing.precision import Policy
@@ -84,6 +88,13 @@ class Feeder:
         if stage.count:
             self.store.learn(stage.batch(), stage.has_gaps, self.policy, self.threads, True, journal)
             stage.clear()
+
+    def void(self, keys: Integers, block: Block, first: int, journal: Journal) -> None:
+        """Leave no weight to some keys' rows that wait, but for those of a block from `first` on."""
+        for stage in filter(None, (self.stage, self.overflow, self._sparse_stage)):
+            stage.keep(journal)
+            rows = np.flatnonzero(np.isin(stage.block.keys[: first if stage.block is block else stage.count], keys))
+            stage.block.weights[rows], stage.block.status[WEIGHTED] = 0, True
 
     def add_errors(self) -> None:
         """Move the staged rows' errors to their banks. It changes nothing that can be read, and may be done again."""

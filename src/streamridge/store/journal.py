@@ -29,6 +29,15 @@ class Journal:
         is_view = isinstance(old, np.ndarray) and not isinstance(index, np.ndarray)
         self._entries.append((setitem, (container, index, old.copy() if is_view else old)))
 
+    def keep_rows(self, array: np.ndarray, rows: np.ndarray) -> None:
+        """Note some rows of an array, which may repeat. NumPy copies a slice several times as fast as a list."""
+        index: Any = slice(None)
+        if len(rows) == 1:
+            index = slice(row := rows.item(), row + 1 or None)
+        elif len(rows) < len(array):
+            index = rows.copy()
+        self._entries.append((setitem, (array, index, array[index].copy())))
+
     def insert(self, mapping: dict[Any, Any], new: Mapping[Any, Any]) -> None:
         """Add entries whose keys the mapping lacks."""
         self._entries.append((_discard, (mapping, list(new))))

@@ -1,11 +1,11 @@
 """The number of each key, by which the ledger and the store know it."""
 
-from itertools import filterfalse, repeat
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
-from streamridge.inputs.labels import Label, as_label
+from streamridge.inputs.labels import Label
 from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Integers
 from streamridge.store.journal import Journal
@@ -13,10 +13,6 @@ from streamridge.store.journal import Journal
 NOBODY = POOL + 1
 """The number of every key that the model lacks. It never has rows of its own."""
 FIRST_KEY = NOBODY + 1
-
-_PLAIN_TYPES = frozenset({str, int})
-_FEW_KEYS = 4096
-_FEW_OTHER_KEYS = 256  # such as tuples and dates, of which a longer batch converts only the distinct ones
 
 
 class Keys:
@@ -40,21 +36,6 @@ class Keys:
 
     def used_numbers(self) -> Integers:
         return np.sort(np.fromiter(self.numbers.values(), np.int64, len(self.numbers)))
-
-    def look_up(self, keys: Any, one_key: bool, unknown: int | None = None) -> Any:
-        """The number of one key, or a list of those of a few plain keys. For anything else, None."""
-        if one_key or type(keys) in _PLAIN_TYPES:
-            label = keys if type(keys) in _PLAIN_TYPES else as_label(keys)
-            return None if label is None else self.numbers.get(label, unknown)
-        if type(keys) is np.ndarray and keys.ndim == 1 and len(keys) <= _FEW_KEYS and keys.dtype.kind in "iuUO":
-            keys = keys.tolist()
-        if type(keys) is not list or len(keys) > _FEW_KEYS:
-            return None
-        if not _PLAIN_TYPES.issuperset(map(type, keys)):
-            keys = list(map(as_label, keys)) if len(keys) <= _FEW_OTHER_KEYS else [None]
-            if None in keys:
-                return None
-        return list(map(self.numbers.get, keys, repeat(unknown)))
 
     def add(self, labels: list[Label], journal: Journal) -> bool:
         """Number those that are new, and return whether any is."""

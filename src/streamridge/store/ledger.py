@@ -162,5 +162,5 @@ class Ledger:
 
     def keep(self, keys: Integers, journal: Journal) -> None:
         """Get ready to change the accounts of some keys, which may repeat. One that is no key does no harm."""
-        journal.keep(self.accounts, keys if len(keys) <= len(self.accounts) else _EVERYTHING)
+        journal.keep_rows(self.accounts, keys)
         journal.keep(self.books.timeline, _EVERYTHING)

@@ -7,6 +7,7 @@ from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Integers
 from streamridge.options import STRUCTURAL
 from streamridge.store.ledger import as_datetime
+from streamridge.store.scales import absorb_scales, scales_of
 from streamridge.store.state import ONLY_KEY, State
 
 
@@ -46,6 +47,8 @@ def take_key(single: State, keyed: State, number: int) -> None:
 def _absorb(state: State, ours: Integers, other: State, theirs: Integers, clock: float) -> None:
     """Their keys' numbers rise, and ours are those of the same keys here."""
     state.ledger.absorb(ours, other.ledger.accounts[theirs], clock, state.journal)
+    if len(state.scales.newest) and len(other.scales.newest):
+        absorb_scales(state.scales, ours, scales_of(other.scales, theirs), state.journal)
     for holding in other.store.holdings(theirs):
         state.store.absorb(holding.renumbered(theirs, ours, state.ledger.slots_per_key), state.journal)
 

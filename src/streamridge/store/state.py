@@ -27,6 +27,7 @@ from streamridge.store.ledger import Ledger
 from streamridge.store.locks import Lock, new_lock
 from streamridge.store.positions import Positions
 from streamridge.store.resetting import give_up_later_rows
+from streamridge.store.scales import NO_SCALES, clear_scales, move_scales_back, refitted
 from streamridge.store.store import Store
 
 Result = TypeVar("Result")
@@ -49,9 +50,13 @@ class State:
         self.keys = Keys() if keyed else None
         self.ledger = Ledger(options.memory, options.folds or 1, FIRST_KEY if keyed else 1)
         self.positions = Positions()
+        self.scales = NO_SCALES
+        """They have room for every key while the model is `robust` and has columns."""
         self.metadata: dict[str, Any] = {}
         vars(self).update(schema=None, store=None, feeder=None, objective=None)
         self.journal = Journal()
+        self.changes = 0
+        """It rises with every call that may change anything, and so tells cheaply that none has."""
         self.atomically(self._set_rules)
 
     @property
@@ -82,6 +87,7 @@ class State:
                 "the model was changed from inside one of its own calls, as by a signal handler; "
                 "a handler may save, solve and predict, and should leave changes to the main loop"
             )
+        self.changes += 1
         return self.lock
 
     def change(self, step: Callable[..., Result], *arguments: Any) -> Result:
@@ -163,7 +169,7 @@ class State:
         if rearranges:
             self.feeder.flush(self.journal)
             self.store.rearrange(features, targets, self.journal)
-        self._adopt(schema, new_stage=rearranges)
+        self._adopt(schema, new_stage=rearranges, origins=(features, targets))
 
     def add_targets(self, names: list[str], were_zero: bool) -> None:
         """Targets that every row so far has lacked, or else had as zeros. Nothing may be staged."""
@@ -172,10 +178,14 @@ class State:
             self.reshape(schema)
         elif schema is not self.schema:
             self.store.add_missing_targets(schema.k - self.schema.k, self.journal)
-            self._adopt(schema, new_stage=True)
+            targets = np.where(np.arange(schema.k) < self.schema.k, np.arange(schema.k), -1)
+            self._adopt(schema, new_stage=True, origins=(np.arange(schema.p), targets))
 
-    def _adopt(self, schema: Schema, new_stage: bool) -> None:
-        """Take a schema that suits the store, with all that follows from it and the options."""
+    def _adopt(self, schema: Schema, new_stage: bool, origins: tuple[Integers, Integers] | None = None) -> None:
+        """Take a schema that suits the store, with all that follows from it and the options.
+
+        `origins` are the old numbers of its features and its targets, if they have changed.
+        """
         options, store = self.options, self.store
         if schema.terms and set(schema.terms) != set(options.terms):
             options = replace(options, terms=schema.terms, categorical=())
@@ -185,6 +195,7 @@ class State:
         penalty[slice(None) if store.places is None else store.places] = share * objective.factors
         policy = Policy(PRECISIONS[options.precision], penalty, options.standardize, options.fit_intercept)
         self.journal.set(self, schema=schema, options=options, objective=objective)
+        self.journal.set(self, scales=refitted(self.scales, store, origins) if options.robust else NO_SCALES)
         if options.track_error:
             store.track_errors(self.journal)
         if new_stage:
@@ -199,6 +210,8 @@ class State:
         assert self.keys is not None
         if self.keys.add(labels, self.journal):
             self.store.make_room(len(self.keys.numbers), len(self.keys.labels), self.journal)
+            if self.options.robust and len(self.scales.newest) < len(self.ledger.accounts):
+                self.journal.set(self, scales=refitted(self.scales, self.store))
 
     def drop_keys(self, labels: set[Label | None]) -> None:
         """Nothing may be staged."""
@@ -206,6 +219,7 @@ class State:
         if len(numbers := self.keys.remove(labels, self.journal)):
             for bank in self.store.banks:
                 bank.clear(self.ledger.slots_of(numbers), self.journal)
+            clear_scales(self.scales, numbers, self.journal)
             self.ledger.close(numbers, self.journal)
 
     def advance_clock(self, time: float) -> None:
@@ -220,4 +234,5 @@ class State:
         if self.has_columns and len(keys):
             given_up = give_up_later_rows(self.store, keys, time, self.journal)
         ledger.move_back(keys, time, given_up, self.journal)
+        move_scales_back(self.scales, keys, time, self.journal)
         return rows_before - self.n_rows

@@ -18,7 +18,7 @@ from streamridge.inputs.vectors import as_floats, as_vector, shown
 from streamridge.kernels.columns import Block, Floats, Integers, OneHot
 from streamridge.kernels.predicting.predict import make_plans
 from streamridge.kernels.solving.statistics import OPEN_VARIANCE
-from streamridge.predicting.rows import run_plans
+from streamridge.predicting.columns import run_plans
 from streamridge.solving.clusters import Clusters
 
 _PIECE_CELLS = 1 << 19

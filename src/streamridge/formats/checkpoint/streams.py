@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.formats.checkpoint.arrays import Arrays, read_records, require, take, take_indices, write_records
+from streamridge.formats.checkpoint.arrays import (
+    Arrays,
+    read_records,
+    require,
+    take,
+    take_finite,
+    take_indices,
+    write_records,
+)
 from streamridge.formats.checkpoint.container import Archive, Contents
 from streamridge.formats.checkpoint.migration import learn_leftovers, upgraded
 from streamridge.formats.checkpoint.settings import (
@@ -64,6 +72,8 @@ def _write_rows(state: State, archive: Archive) -> list[dict[str, Any]]:
     """Returns the manifest's entry for each bank."""
     numbers, banks = _numbers(state), list[dict[str, Any]]()
     archive.write_arrays({name: state.ledger.accounts[name][numbers] for name in _ACCOUNT_FIELDS})
+    if state.options.robust:
+        archive.write_arrays({f"scales/{name}": getattr(state.scales, name)[numbers] for name in ("sizes", "newest")})
     rising, places = np.sort(numbers), np.argsort(numbers)
     for holding in state.store.holdings():
         prefix, slots = f"bank{len(banks)}", holding.renumbered(rising, places, state.ledger.slots_per_key).slots
@@ -115,6 +125,11 @@ def _read_positions_and_rows(state: State, contents: Contents) -> None:
     state.advance_clock(advanced_to)
     for number, bank in enumerate(manifest["banks"]):
         state.store.absorb(_read_holding(f"bank{number}", bank, arrays, numbers, state), state.journal)
+    if state.options.robust:
+        sizes, newest = state.scales.sizes, take(arrays, "scales/newest", (len(numbers),))
+        require(newest <= state.ledger.accounts["clock"][numbers], "its scales are from after its clock")
+        sizes[numbers] = take_finite(arrays, "scales/sizes", (len(numbers), *sizes.shape[1:]))
+        state.scales.newest[numbers] = newest
     learn_leftovers(state, arrays, numbers)
 
 

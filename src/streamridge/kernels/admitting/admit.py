@@ -42,6 +42,8 @@ from streamridge.kernels.summing.weights import survey
 
 NOTHING, VALID_ROWS, CERTAIN_OFFSETS, SORTED_OFFSETS, ROOM_FOR_RANGES, ROOM_FOR_LABELS, ROOM_FOR_GAPS = range(7)
 """What `admit` needs before it can go on."""
+A_FIRST_CALL = -1
+"""In place of that, for rows that it has yet to see."""
 
 
 @helper
@@ -226,8 +228,6 @@ def _move_row(block: Block, source: int, target: int) -> None:
     block.weights[target], block.positions[target] = block.weights[source], block.positions[source]
     block.keys[target], block.folds[target] = block.keys[source], block.folds[source]
     block.pool_positions[target] = block.pool_positions[source]
-    for column in range(block.errors.shape[1]):
-        block.errors[target, column] = block.errors[source, column]
 
 
 @helper

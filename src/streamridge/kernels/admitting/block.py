@@ -36,7 +36,7 @@ class Block(NamedTuple):
     """The numbers of fold labels, which `admit` turns into folds."""
     offsets: Integers
     errors: Floats
-    """(rows, targets): by how much the fit missed each, or NaN. Empty unless errors are tracked."""
+    """(rows, targets): where `weigh` writes by how much the fit missed each. Empty unless errors are tracked."""
     verdicts: np.ndarray
     """One byte each. A reader starts them as ACCEPTED, NEW_LEVEL, or BAD_VALUE for a value that is not in `values`."""
     pool_positions: Floats

@@ -2,10 +2,11 @@
 
 Predicting about the centre of the data keeps the digits that a large intercept would cancel. A model's plan is
 one flat array of padded parts: the centre, zeros, the level of each target there, and the coefficients. One target
-takes a dot product per row; several take the tile, and their coefficients lie in its strips.
+takes a dot product per row. The coefficients of several lie in strips, so that the tile can sum them for many rows
+at once, in the very order in which `predict_row` does for one.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -26,7 +27,6 @@ from streamridge.kernels.codegen.simd import (
     first_line,
     load,
     load_first,
-    load_integer,
     load_scalar,
     multiply_add,
     padded_bytes,
@@ -47,10 +47,9 @@ from streamridge.kernels.columns import (
     Integers,
     invalid_lanes,
 )
-from streamridge.kernels.reading.objects import length_of, read_integers, read_rows
+from streamridge.kernels.reading.objects import read_rows
 from streamridge.kernels.reading.pack import list_lines, pack, row_at
 from streamridge.kernels.record import padded
-from streamridge.kernels.stage import are_valid
 from streamridge.kernels.tile import AHEAD_SHIFT, VECTORS, tile, vectors_for
 
 FIRST, STOP, PLAN = range(3)
@@ -60,22 +59,7 @@ STAMP = np.dtype([("version", np.int64), ("state", np.int64)])
 """The version of a key's account from which its plan was made, and whether that was SOLVED."""
 SOLVED, DEFERRED, NO_DATA, FAILED = range(4)
 
-MOST_PLAIN_VALUES = 1 << 16
-
-
-class Predictor(NamedTuple):
-    """All that `predict_plain` needs to know of a model."""
-
-    p: int
-    k: int
-    reader: int
-    """The address of the schema's `feature_reader`."""
-    plans: Floats
-    stamps: np.ndarray
-    accounts: np.ndarray
-    """These two are empty where the plans cannot go stale."""
-    scratch: int
-    """Room for twice MOST_PLAIN_VALUES."""
+ALL_VALID, SOME_INVALID, UNREAD = range(3)
 
 
 def plan_length(p: int, k: int) -> int:
@@ -149,6 +133,25 @@ def _dot_row(x: int, p: int, plan: int) -> float:
 
 
 @helper
+def predict_row(x: int, p: int, k: int, plan: int, out: int) -> int:
+    """Write the predictions for a row of float64 values. Returns 0 unless one is out of range or not a number."""
+    if k == 1:
+        prediction = _dot_row(x, p, plan)
+        store(prediction, out)
+        return int(invalid_lanes(prediction))
+    invalid = 0
+    for target in range(0, k, LANES):
+        sums, strip = load(parts_of(plan, p, k)[1] + 8 * target), coef_address(plan, p, k, target, 0)
+        products = splat(0.0)
+        for j in range(p):
+            centred = load_scalar(x + 8 * j) - load_scalar(plan + 8 * j)
+            products = multiply_add(load(strip + j * VECTOR_BYTES), centred, products)
+        store_first(k - target, sums + products, out + 8 * target)
+        invalid |= invalid_lanes(sums + products)
+    return invalid
+
+
+@helper
 def _plain_rows(table: Integers, rows: Any, plan: int, block: int) -> tuple[int, int]:
     """The address and step of these rows as contiguous float64: where they lie, or else packed into `block`."""
     (order, first, _), p = rows, len(table)
@@ -164,7 +167,7 @@ def _lie_plain(table: Integers, order: int) -> bool:
 
 
 @kernel
-def predict_target(
+def predict_by_rows(
     counter: Integers,
     tasks: Integers,
     out: Floats,
@@ -187,47 +190,34 @@ def predict_target(
             length = smaller(at_once, stop - start)
             x, step = _plain_rows(table, (order, start, length), plan, block)
             for r in range(length):
-                prediction = _dot_row(x + r * step, len(table), plan)
-                store(prediction, out, row_at(order, start + r))
-                invalid |= invalid_lanes(prediction)
+                invalid |= predict_row(x + r * step, len(table), out.shape[1], plan, at(out, row_at(order, start + r)))
 
 
 @direct_kernel
-def predict_plain(model: Predictor, one_row: bool, X: PythonObject, keys: PythonObject, out: Floats) -> float:
-    """Fill `out` with the predictions for a few rows that are plain objects, and return the first. `keys` are numbers.
+def predict_objects(
+    reader: int, one_row: bool, X: PythonObject, numbers: Integers, plans: Floats, rows: Floats, out: Floats
+) -> tuple[int, float]:
+    """Read plain objects into `rows`, unless the reader's address is 0, and predict each by the plan of its number.
 
-    It returns NaN if it cannot, as for an invalid row or a stale plan.
+    One number serves for all. Returns the outcome and the first prediction. A row that is invalid is predicted as NaN.
     """
-    p, k, n = model.p, model.k, 1 if one_row else length_of(model.reader, at(X))
-    rows, row_step, numbers = model.scratch, padded_bytes(p), model.scratch + 8 * MOST_PLAIN_VALUES
-    if n == 0 or n * k != len(out) or n * row_step > 8 * MOST_PLAIN_VALUES:
-        return np.nan
-    if not read_integers(model.reader, at(keys), n, True, numbers):
-        return np.nan
+    (n, p), k, outcome = rows.shape, out.shape[1], ALL_VALID
+    if reader != 0 and not read_rows(reader, at(X), one_row, n, (at(rows), 8 * p, 8)):
+        return UNREAD, 0.0
     for r in range(n):
-        key = load_integer(numbers + 8 * r)
-        stamps = model.stamps
-        if len(stamps) > 0 and (stamps[key].version != model.accounts[key].version or stamps[key].state != SOLVED):
-            return np.nan
-        for j in range(p // LANES * VECTOR_BYTES, row_step, VECTOR_BYTES):
-            store(splat(0.0), rows + r * row_step + j)
-    if not (read_rows(model.reader, at(X), one_row, n, (rows, row_step, 8)) and are_valid(rows, rows + n * row_step)):
-        return np.nan
-    for r in range(n):
-        x, plan = rows + r * row_step, at(model.plans, load_integer(numbers + 8 * r))
-        if k == 1:
-            out[r] = _dot_row(x, p, plan)
-        for target in range(0, k if k > 1 else 0, LANES):  # in the order in which the tile sums
-            products, strip = splat(0.0), coef_address(plan, p, k, target, 0)
-            for j in range(p):
-                centred = load_scalar(x + 8 * j) - load_scalar(plan + 8 * j)
-                products = multiply_add(load(strip + j * VECTOR_BYTES), centred, products)
-            store_first(k - target, load(parts_of(plan, p, k)[1] + 8 * target) + products, out, r * k + target)
-    return float(out[0])
+        invalid = 0
+        for j in range(0, p, LANES):
+            invalid |= invalid_lanes(load_first(p - j, rows, r, j))
+        predict_row(at(rows, r), p, k, at(plans, numbers[r if len(numbers) > 1 else 0]), at(out, r))
+        if invalid:
+            outcome = SOME_INVALID
+            for target in range(k):
+                out[r, target] = np.nan
+    return outcome, out[0, 0]
 
 
 @kernel
-def predict_targets(
+def predict_by_tiles(
     counter: Integers,
     tasks: Integers,
     out: Floats,
@@ -238,7 +228,7 @@ def predict_targets(
     scratch: Floats,
     lines: Integers,
 ) -> bool:
-    """Like `predict_target`, for several."""
+    """Like `predict_by_rows`, for more targets than fill a vector."""
     p, k, invalid = len(table), out.shape[1], 0
     strips, row_step, result_step = (k + LANES - 1) // LANES, _row_bytes(p), padded_bytes(k)
     results = first_line(scratch)

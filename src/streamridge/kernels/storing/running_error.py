@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamridge.kernels.admitting.block import Block
-from streamridge.kernels.admitting.ledger import POOL, Books
+from streamridge.kernels.admitting.ledger import Books
 from streamridge.kernels.codegen.compiler import brief_kernel, direct_kernel
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import LARGEST_VALUE, Integers
@@ -20,7 +20,7 @@ def add_errors(slots: Slots, books: Books, stage: Block, target: int, spare: int
     clear(new)
     for row in range(stage.status[COUNT]):
         size, stage.errors[row, target] = stage.errors[row, target], np.nan
-        if size < LARGEST_VALUE and not (books.timeline[0].lends and stage.keys[row] == POOL):
+        if size < LARGEST_VALUE:
             new.means[HIGH, 0] = size
             hold_one_row(new, stage.weights[row], stage.positions[row])
             add_row(slots, books, stage.keys[row], stage.folds[row], new)

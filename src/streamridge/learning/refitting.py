@@ -1,0 +1,87 @@
+"""Under `robust`, rows that outweigh their key's fit are judged by a fit of their own, while they are in hand."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamridge.inputs.batch import Batch, Rows, stable_groups
+from streamridge.inputs.encoding import invalid
+from streamridge.kernels import weighing as kernel
+from streamridge.kernels.admitting.block import Block
+from streamridge.kernels.admitting.ledger import ROWS_PER_FEATURE, SPARE_ROWS
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.predicting.predict import SOLVED
+from streamridge.predicting.columns import run_plans
+from streamridge.solving.sheet import Sheet
+from streamridge.store.admission import learn_judged
+from streamridge.store.keys import FIRST_KEY
+from streamridge.store.scales import scales_of
+from streamridge.store.state import State
+
+_FITS = 2
+_FAR_SDS = 6  # a hundredth of the rows, if they are all wrong alike, lie ten SDs out
+
+
+def refit(state: State, block: Block, first: int, predictions: Floats) -> Floats:
+    """The same predictions, but for keys whose rows here are more than they had, and enough for a fit."""
+    learned, enough = len(predictions), SPARE_ROWS + ROWS_PER_FEATURE * state.schema.p
+    if learned < enough:
+        return predictions
+    keys = block.keys[first : first + learned]
+    counts = np.bincount(keys)
+    outweighs = (counts >= enough) & (2 * counts > state.ledger.accounts["rows"][: len(counts)])
+    if not outweighs.any():
+        return predictions
+    rows, own_keys = np.flatnonzero(outweighs[keys]), np.flatnonzero(outweighs)
+    predictions = predictions.copy()
+    predictions[rows] = _trial_predictions(state, _rows_of(block, first + rows, outweighs.cumsum() - 1), own_keys)
+    return predictions
+
+
+def _rows_of(block: Block, rows: Integers, numbers: Integers) -> Block:
+    """Some rows, with their keys given these numbers, and no room for errors."""
+    vectors = {name: getattr(block, name).take(rows, axis=0) for name in ("values", "weights", "positions")}
+    return block._replace(keys=numbers[block.keys[rows]], errors=np.empty((0, 0)), **vectors)
+
+
+def _trial_predictions(state: State, block: Block, keys: Integers) -> Floats:
+    """The first fit leaves out what is absurd by its size or far from the rest, and the next what that one misses."""
+    store, predictions = state.store, np.full((len(block.keys), block.targets), np.nan)
+    features = block.values[:, : store.p] if store.places is None else block.values[:, store.places]
+    for fit in range(_FITS):
+        weighed = block._replace(weights=block.weights.copy())
+        kernel.weigh(
+            scales_of(state.scales, keys)._replace(lends=False), state.ledger.accounts[keys], weighed, 0, predictions
+        )
+        if fit == 0:
+            weighed.weights[_are_far_out(features, weighed.weights > 0.5 * block.weights)] = 0
+        predictions = _fitted(state, weighed, features, len(keys))
+    return predictions
+
+
+def _are_far_out(features: Floats, are_plausible: np.ndarray) -> np.ndarray:
+    """By the means and SDs of an even sample of the plausible rows. An indicator is never far out, however rare."""
+    sample = features[np.flatnonzero(are_plausible)[:: 1 + len(features) // 10_000]]
+    if not len(sample):
+        return np.zeros(len(features), bool)
+    means, reach = sample.mean(axis=0), np.maximum(_FAR_SDS * sample.std(axis=0), 1)
+    return np.asarray(((features < means - reach) | (features > means + reach)).any(axis=1))
+
+
+def _fitted(state: State, block: Block, features: Floats, keys: int) -> Floats:
+    """What a new model of the same options predicts for these rows, once it has learned them. NaN where it cannot."""
+    options = replace(state.options, robust=False, track_error=False, folds=None, on_invalid="skip")
+    trial, numbers = State(options, keyed=True), FIRST_KEY + block.keys
+    labels = block.values[:, block.first_target :][:, : block.targets]
+    rows = Rows(len(numbers), block.weights, block.positions if trial.ledger.timed else None, keys=numbers)
+    trial.reshape(state.schema)
+    trial.add_keys(list(range(keys)))
+    learn_judged(trial, Batch([features], None, [labels], rows), has_gaps=bool(invalid(labels).any()))
+    sheet, predictions = Sheet(trial, options), np.empty(labels.shape)
+    trial.flush()
+    sheet.refresh(FIRST_KEY + np.arange(keys))
+    run_plans(
+        [features], None, state.schema.p, sheet.answers.plans, predictions, options.threads, stable_groups(numbers)
+    )
+    predictions[sheet.answers.stamps["state"][numbers] != SOLVED] = np.nan
+    return predictions

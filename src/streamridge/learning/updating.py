@@ -1,0 +1,211 @@
+"""One `update`, from its arguments to its receipt: read, admit, weigh, sum."""
+
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from streamridge.errors import InputError, Refusal
+from streamridge.inputs.delivery import Delivery
+from streamridge.inputs.encoding import invalid
+from streamridge.inputs.rows import plain_length
+from streamridge.inputs.screening import Suspect
+from streamridge.inputs.vectors import shown
+from streamridge.kernels.admitting import admit as kernel
+from streamridge.kernels.admitting.block import ACCEPTED, REPLAYED, SAME_MESSAGE
+from streamridge.kernels.columns import Floats, Integers
+from streamridge.learning.reading import Arguments, ConvertedRows, StagedRows, read_delivery, read_plain
+from streamridge.learning.receipt import Receipt
+from streamridge.learning.refitting import refit
+from streamridge.store import ledger as clocks
+from streamridge.store.admission import NO_INTEGERS, Reading, Tally, admit, learn_in_place
+from streamridge.store.positions import NEW_SOURCE, NO_SOURCE
+from streamridge.store.state import State
+from streamridge.store.weighing import Expectation, weigh, weigh_in_place
+
+# Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
+_GROUPED_PIECE_ROWS = 1 << 20
+_WEIGHED_PIECE_VALUES = 1 << 22  # `robust` copies each piece
+
+_shared_receipt = lru_cache(maxsize=1024)(Receipt)  # making one takes longer than admitting a row
+
+
+class Judge(Protocol):
+    """A learner, by whose fit rows are weighed."""
+
+    _state: State
+
+    def _whole(self) -> "Judge": ...
+
+    def _expect(self, one_row: bool, X: Any, keys: Any) -> Floats | None:
+        """Under its lock: (rows, targets), with NaN wherever it cannot predict; or None if it has no fit at all."""
+
+
+def update(learner: Judge, judge: Judge | None, *given: Any) -> Receipt:
+    """`given` are the `Arguments`, which are named only where that is not to slow every event."""
+    state, delivery, expected = learner._state, None, None
+    _, _, _, keys, _, time, source, offsets, fold = given
+    if time is not None and not state.ledger.forgets:
+        given, time = Arguments._make(given)._replace(time=None), None
+    if (source is not None or offsets is not None) and (offsets is None or not isinstance(source, str)):
+        raise InputError(
+            f"source is {shown(source)} and offsets is {shown(offsets)}; "
+            "expected a string such as 'orders/3' with one offset per row, or neither"
+        )
+    if judge is not None and state.options.weighs:
+        delivery, expected = _ask_another(state, judge, given)
+
+    with state.changing():
+        if expected is None and state.options.weighs:
+            delivery, predictions = _ask(state, learner, given)
+            expected = Expectation(predictions, refit)
+        stage, first, length = place = read_plain(state, given)
+        if stage is None:
+            arguments = Arguments._make(given)
+            delivery = delivery or arguments.delivery(state)
+            offsets = arguments.read_offsets(delivery.X.length)
+            stage, first, length = place = read_delivery(state, delivery, offsets)
+            if stage is None:
+                return _update_in_pieces(state, arguments, delivery, offsets, expected)
+        _check_keywords(state, keys, time, fold)
+
+        if expected is None:  # the one call of the kernel is then the whole change, unless it needs something
+            seen = NO_SOURCE if source is None else state.positions.sources.get(source, NEW_SOURCE)
+            now = 0.0 if time is None else clocks.wall_clock()
+            need, learned, replayed, expired = kernel.admit(
+                state.ledger.books, state.store.cohort_of, stage.block, first, length, seen, NO_INTEGERS, now, True
+            )
+            downweighted = 0
+        else:
+            need = kernel.A_FIRST_CALL
+        if need != kernel.NOTHING:
+            rows = StagedRows(state, given, delivery, place)
+            tally, downweighted = state.atomically(_admit_and_weigh, state, rows, source, need, expected)
+            learned, replayed, expired = tally
+
+        if learned + replayed == length:
+            receipt = _shared_receipt(learned, (), replayed, expired, downweighted)
+        else:
+            refused = tuple(StagedRows(state, given, delivery, place).refusals())
+            receipt = Receipt(learned, refused, replayed, expired, downweighted)
+        if first + (learned + length) * stage.copies > stage.capacity or state.feeder.overflow is not None:
+            state.flush()
+        return receipt
+
+
+def _ask(state: State, judge: Judge, given: tuple[Any, ...]) -> tuple[Delivery | None, Floats | None]:
+    """The predictions for the rows. Rows that are no plain objects may not bear reading twice, so it keeps those."""
+    one_row, X, _, keys, *_ = given
+    if one_row or plain_length(X):
+        return None, judge._expect(one_row, X, keys)
+    delivery = Arguments._make(given).delivery(state)
+    return delivery, judge._expect(False, delivery.X, delivery.vectors.get("keys"))
+
+
+def _ask_another(state: State, judge: Any, given: tuple[Any, ...]) -> tuple[Delivery | None, Expectation]:
+    """Before taking the learner's own lock, since no thread may wait for one while it holds another."""
+    theirs = getattr(judge, "_state", None)
+    if not isinstance(theirs, State) or (theirs.keys is None) != (state.keys is None):
+        raise InputError(f"judge is {shown(judge)}; expected a model of the same class as this one")
+    if state.has_columns and theirs.has_columns and theirs.schema.targets.names != state.schema.targets.names:
+        raise InputError("the judge has other targets; expected those of this model, in the same order")
+    whole = judge._whole()
+    with whole._state.lock:
+        delivery, predictions = _ask(state, whole, given)
+    return delivery, Expectation(predictions, refit if predictions is None else None)
+
+
+def _check_keywords(state: State, keys: Any, time: Any, fold: Any) -> None:
+    if state.keys is not None and keys is None:
+        raise InputError("the key is None; expected one for each row, such as a string or an integer")
+    if state.ledger.timed == (time is None):
+        memory = state.options.memory
+        if time is None:
+            raise InputError(f"time= is missing; {memory!r} needs each row's time, as a datetime or since the epoch")
+        raise InputError(f"time= was given, but {memory!r} counts rows; give it a timedelta, or leave out time=")
+    if fold is not None and state.options.folds is None:
+        raise InputError("fold= was given, but this model has no folds; create it with folds=K")
+
+
+def _admit_and_weigh(
+    state: State, rows: Reading, source: str | None, need: int, expected: Expectation | None
+) -> tuple[Tally, int]:
+    """A step. It weighs the rows if they lie on a stage, and returns too how many that downweighted."""
+    tally = admit(state, rows, source, need)
+    if expected is None or tally.learned == 0 or len(rows.block.status) == 0:
+        return tally, 0
+    if tally.learned < rows.length:
+        expected = expected.of(rows.verdicts == ACCEPTED)
+    return tally, weigh(state, rows.block, rows.first, tally.learned, expected)
+
+
+def _update_in_pieces(
+    state: State, given: Arguments, delivery: Delivery, offsets: Integers | None, expected: Expectation | None
+) -> Receipt:
+    """Long batches are checked by their sums, which show a bad value for free. Only then is each value looked at."""
+    length, receipt = delivery.X.length, None
+    if length == 0:
+        return Receipt()
+    _check_keywords(state, delivery.vectors.get("keys"), given.time, given.fold)
+    with suppress(Suspect):
+        receipt = state.atomically(_learn_pieces, state, delivery, given.source, offsets, expected, False)
+    if receipt is None:
+        receipt = state.atomically(_learn_pieces, state, delivery, given.source, offsets, expected, True)
+    if state.has_columns and state.feeder.is_full_after(length):
+        state.flush()
+    return receipt
+
+
+def _learn_pieces(
+    state: State,
+    delivery: Delivery,
+    source: str | None,
+    offsets: Integers | None,
+    expected: Expectation | None,
+    screened: bool,
+) -> Receipt:
+    options, receipt, open_message = state.options, Receipt(), None
+    longest = _GROUPED_PIECE_ROWS if state.keys is not None or options.folds is not None else None
+    if options.robust:
+        longest = max(
+            1, _WEIGHED_PIECE_VALUES // (max(state.schema.p if state.has_columns else 0, delivery.X.width) + 2)
+        )
+    for start, piece in delivery.pieces(longest, state.schema_for if options.terms or options.categorical else None):
+        part = slice(start, start + piece.X.length)
+        own_offsets = None if offsets is None else _continuing(offsets[part], open_message)
+        rows = ConvertedRows(state, piece, start, own_offsets, screened, may_stage=piece is delivery)
+        own = _learn_piece(state, rows, source, expected and expected.of(part))
+        receipt = Receipt._make(total + more for total, more in zip(receipt, own, strict=True))  # type: ignore[operator]
+        if offsets is not None:
+            open_message = None if rows.verdicts[-1] == REPLAYED else offsets[part][-1]
+    return receipt
+
+
+def _learn_piece(state: State, rows: ConvertedRows, source: str | None, expected: Expectation | None) -> Receipt:
+    screened, refused = rows.screened, list[Refusal]()
+    rows.read()
+    try:
+        tally, downweighted = _admit_and_weigh(state, rows, source, kernel.A_FIRST_CALL, expected)
+    except InputError as error:
+        if error.refused and not screened:  # the error is to name the first bad row, whatever its fault
+            raise Suspect from None
+        raise
+    block, is_staged = rows.block, len(rows.block.status) > 0
+    if tally.learned + tally.replayed < rows.length:
+        if rows.made_room and is_staged and not screened:  # the room may have been for a row that is invalid
+            raise Suspect
+        refused = rows.refusals()
+    if tally.learned and not is_staged:
+        has_gaps, pool_weights = screened and bool(invalid(block.values[block.verdicts == ACCEPTED]).any()), None
+        if expected is not None:
+            block, pool_weights, downweighted = weigh_in_place(state, rows.batch, block, expected, screened)
+        learn_in_place(state, rows.batch, block, tally.learned, has_gaps, screened, pool_weights)
+    return Receipt(tally.learned, tuple(refused), tally.replayed, tally.expired, downweighted)
+
+
+def _continuing(offsets: Integers, open_message: int | None) -> Integers:
+    """A piece's offsets, given that of the message which the piece before it ended in, if that was new."""
+    if offsets[0] != open_message:
+        return offsets
+    return np.where(np.logical_and.accumulate(offsets == open_message), SAME_MESSAGE, offsets)

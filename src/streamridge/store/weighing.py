@@ -1,0 +1,99 @@
+"""Python's part in weighing admitted rows, for `track_error` and `robust`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamridge.inputs.batch import Batch
+from streamridge.inputs.screening import Suspect
+from streamridge.kernels import weighing as kernel
+from streamridge.kernels.admitting.block import ACCEPTED, Block
+from streamridge.kernels.admitting.ledger import POOL
+from streamridge.kernels.columns import Floats, Integers, address_of
+from streamridge.kernels.record import shape_of
+from streamridge.kernels.stage import WEIGHTED, copy_rows
+from streamridge.store.scales import NO_SCALES, keep_scales
+from streamridge.store.stage import Stage
+from streamridge.store.state import State
+
+
+class Expectation(NamedTuple):
+    """What a fit made of some rows before they were admitted."""
+
+    predictions: Floats | None
+    """(rows, targets), with NaN wherever it could not predict; or None if there was no fit at all."""
+    refit: Callable[[State, Block, int, Floats], Floats] | None = None
+    """Given admitted rows from some place in a block on, and their predictions, it gives those to judge them by."""
+
+    def of(self, rows: Any) -> "Expectation":
+        return self if self.predictions is None else Expectation(self.predictions[rows], self.refit)
+
+
+def weigh(state: State, block: Block, first: int, learned: int, expected: Expectation) -> int:
+    """A step for admitted rows that lie as on a stage. Returns how many were downweighted."""
+    scales, accounts, (predictions, refit) = state.scales, state.ledger.accounts, expected
+    if predictions is None:
+        predictions = np.full((learned, block.targets), np.nan)
+    if not state.options.robust:
+        return kernel.weigh(scales, accounts, block, first, predictions)[0]
+    keys = block.keys[first : first + learned * state.feeder.stage.copies]
+    keep_scales(scales, keys, state.journal)
+    block.status[WEIGHTED] = True
+    judged_by = predictions if refit is None else refit(state, block, first, predictions)
+    downweighted, any_is_spoiled = kernel.weigh(scales, accounts, block, first, judged_by)
+    if judged_by is not predictions:  # the running error is still that of the fit before these rows
+        kernel.weigh(NO_SCALES, accounts, block, first, predictions)
+    if any_is_spoiled:
+        _give_up_spoiled_rows(state, block, first, keys)
+    return downweighted
+
+
+def _give_up_spoiled_rows(state: State, block: Block, first: int, keys_in_hand: Integers) -> None:
+    """Those that some keys had before the ones in hand. They stay counted, as forgotten rows do."""
+    keys, journal = np.flatnonzero(state.scales.is_spoiled), state.journal
+    state.scales.is_spoiled[keys] = False
+    earlier_rows = state.ledger.accounts["rows"][keys] - np.bincount(keys_in_hand)[keys]
+    keys = keys[earlier_rows <= kernel.PROBATION_ROWS]
+    state.ledger.touch(keys, journal)
+    state.feeder.void(keys, block, first, journal)
+    for bank in state.store.banks:
+        bank.clear(state.ledger.slots_of(keys), journal)
+
+
+def weigh_in_place(
+    state: State, batch: Batch, block: Block, expected: Expectation, screened: bool
+) -> tuple[Block, Floats | None, int]:
+    """Like `weigh`, by way of a copy. Returns the block with its weights and errors, and the pool's weights too."""
+    length, chosen = len(block.verdicts), np.flatnonzero(block.verdicts == ACCEPTED)
+    learned, options = len(chosen), state.options
+    copy, is_valid = _as_on_a_stage(state, batch, block, chosen)
+    if not (is_valid or screened):
+        raise Suspect
+    downweighted = weigh(state, copy, 0, learned, expected.of(chosen))
+    weights, errors = np.zeros((len(copy.weights) // learned, length)), np.full((length, copy.errors.shape[1]), np.nan)
+    weights[:, chosen] = copy.weights.reshape(-1, learned)
+    if options.track_error:
+        errors[chosen] = copy.errors[:learned]
+        block = block._replace(errors=errors)
+    if not options.robust:
+        return block, None, 0
+    return block._replace(weights=weights[0]), weights[-1], downweighted
+
+
+def _as_on_a_stage(state: State, batch: Batch, block: Block, chosen: np.ndarray) -> tuple[Block, bool]:
+    """Returns too whether all the values are valid. Only `robust` looks at the features."""
+    shape, learned, copies = state.store.complete.shape, len(chosen), state.feeder.stage.copies
+    if not state.options.robust:
+        shape, batch = shape_of(0, shape.k), Batch([], None, batch.targets, batch.rows)
+    elif batch.sparse is not None:
+        batch = batch._replace(dense=[batch.sparse.toarray()], places=None)
+    copy = Stage(shape, copies * learned, copies, state.options.track_error).block
+    table = batch.column_table(shape.p, shape.k)
+    is_valid = copy_rows(copy.values, 0, table, address_of(chosen), learned, np.zeros(shape.span))
+    own, lent = slice(learned), slice(learned, None)
+    copy.weights.reshape(copies, learned)[:] = block.weights[chosen] if len(block.weights) else 1.0
+    copy.keys[own], copy.positions[own] = block.keys[chosen] if len(block.keys) else 0, block.positions[chosen]
+    if state.borrow:
+        copy.values[lent], copy.keys[lent], copy.positions[lent] = copy.values[own], POOL, block.pool_positions[chosen]
+    return copy, is_valid

@@ -1,0 +1,214 @@
+"""`robust=True`: absurd rows leave the fit alone, clean ones keep their weight, and a true shift is followed."""
+
+from datetime import timedelta
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+from oracles import batch_fit
+from streamridge import Decay, InputError, KeyedRidge, Receipt, StreamingRidge, Window
+
+STUCK = 65535.0
+START = 1_700_000_000.0
+
+
+def clean_rows(n, p, seed):
+    rng = np.random.default_rng(seed)
+    X, truth = rng.normal(size=(n, p)), rng.normal(size=p)
+    return X, X @ truth + 10 + rng.normal(size=n), np.append(truth, 10)
+
+
+def spoiled(X, y, fault, seed):
+    """A hundredth of the rows, and which they are."""
+    rng, X, y = np.random.default_rng(seed + 1000), X.copy(), y.copy()
+    rows = np.flatnonzero(rng.random(len(y)) < 0.01)
+    columns = rng.integers(X.shape[1], size=len(rows))
+    if fault == "stuck labels":
+        y[rows] = STUCK
+    elif fault == "labels fifty SDs out":
+        y[rows] += 50
+    else:
+        X[rows, columns] = {"stuck features": STUCK, "features a hundred SDs out": -100.0}[fault]
+    return X, y, rows
+
+
+def learn(model, X, y, size, **keywords):
+    """Returns how many rows were downweighted."""
+    if size == 1:
+        single = {"key" if name == "keys" else name: values.tolist() for name, values in keywords.items()}
+        receipts = [
+            model.update_one(X[i], y[i], **{name: each[i] for name, each in single.items()}) for i in range(len(y))
+        ]
+    else:
+        parts = [slice(start, start + size) for start in range(0, len(y), size)]
+        receipts = [
+            model.update(X[part], y[part], **{name: each[part] for name, each in keywords.items()}) for part in parts
+        ]
+    assert sum(receipt.learned for receipt in receipts) == len(y)
+    return sum(receipt.downweighted for receipt in receipts)
+
+
+def squared_error(fit, truth):
+    return np.sum((np.append(*fit) - truth) ** 2)
+
+
+def error_against_clean_fit(fault, size, seeds, n=2000, p=8):
+    ours = clean = 0.0
+    for seed in range(seeds):
+        X, y, truth = clean_rows(n, p, seed)
+        dirty_X, dirty_y, bad = spoiled(X, y, fault, seed) if fault else (X, y, [])
+        learn(ridge := StreamingRidge(robust=True), dirty_X, dirty_y, size)
+        model = ridge.solve()
+        ours += squared_error((model.coef, model.intercept), truth)
+        clean += squared_error(batch_fit(np.delete(X, bad, 0), np.delete(y, bad)), truth)
+    return np.sqrt(ours / clean)
+
+
+@pytest.mark.parametrize("size", [1, 40, 2000], ids=["events", "polls", "one batch"])
+@pytest.mark.parametrize(
+    "fault", ["stuck labels", "labels fifty SDs out", "stuck features", "features a hundred SDs out"]
+)
+def test_a_hundredth_of_absurd_rows_barely_moves_the_fit(fault, size):
+    assert error_against_clean_fit(fault, size, seeds=12) < 1.5
+
+
+@pytest.mark.parametrize("size", [1, 40, 2000], ids=["events", "polls", "one batch"])
+def test_clean_rows_lose_under_a_twentieth_of_their_efficiency(size):
+    assert error_against_clean_fit(None, size, seeds=30) ** -2 > 0.95
+
+
+@pytest.mark.parametrize("column", [0, 3, "label"])
+@pytest.mark.parametrize("row", [0, 1, 2, 3])
+@pytest.mark.parametrize("options", [{}, {"folds": 3}, {"memory": Window(1000, 10)}], ids=str)
+def test_an_absurd_row_among_the_very_first_is_given_up(options, row, column):
+    X, y, truth = clean_rows(400, 4, 0)
+    (y[row:] if column == "label" else X[row:, column])[0] = STUCK
+    ridge = StreamingRidge(robust=True, **options)
+    for x, label in zip(X, y, strict=True):
+        ridge.update_one(x, label)
+        ridge = ridge.from_bytes(ridge.to_bytes()) if ridge.n_rows == 2 else ridge
+    np.testing.assert_allclose(np.append(ridge.solve().coef, ridge.solve().intercept), truth, atol=0.2)
+    assert ridge.n_rows == 400
+
+
+@pytest.mark.parametrize("size", [1, 40, 3000])
+def test_a_sensor_that_drops_to_zero(size):
+    X, y, truth = clean_rows(3000, 4, 0)
+    X[:, 0] += 1000
+    X[50::100, 0] = 0
+    ridge = StreamingRidge(robust=True)
+    assert 30 <= learn(ridge, X, y, size) < 40
+    np.testing.assert_allclose(ridge.solve().coef, truth[:-1], atol=0.08)
+
+
+@pytest.mark.parametrize("size", [1, 40])
+@pytest.mark.parametrize("shift", [20, -20, 10_000])
+@pytest.mark.parametrize("memory", [Decay(100), Window(400, 50), Decay(timedelta(seconds=100))], ids=str)
+def test_a_true_shift_in_level_is_followed(memory, shift, size):
+    X, y, truth = clean_rows(4000, 3, 0)
+    y[1000:] += shift
+    ridge, times = (
+        StreamingRidge(robust=True, memory=memory),
+        {"time": START + np.arange(4000.0)} if memory.timed else {},
+    )
+    learn(ridge, X, y, size, **times)
+    assert ridge.solve().intercept == pytest.approx(truth[-1] + shift, abs=0.3)
+    assert ridge.update_one(X[0], STUCK * 100, **({"time": START + 4000} if times else {})).downweighted == 1
+
+
+def test_without_a_memory_a_shift_wins_once_it_has_most_of_the_rows():
+    X, y, _ = clean_rows(20_000, 3, 0)
+    y[500:] += 30
+    learn(ridge := StreamingRidge(robust=True), X, y, 40)
+    assert ridge.solve().intercept == pytest.approx(40, abs=1.5)
+
+
+def test_a_new_level_with_a_large_effect_is_learned():
+    X, y, _ = clean_rows(3000, 1, 0)
+    is_far = (np.arange(3000) > 1000) & (np.arange(3000) % 10 == 0)
+    ridge = StreamingRidge(robust=True, categorical=["zone"])
+    for x, label, far in zip(X[:, 0], y + 20 * is_far, is_far, strict=True):
+        ridge.update_one({"x": x, "zone": "far" if far else "near"}, label)
+    near, far = ridge.predict({"x": [0, 0], "zone": ["near", "far"]})
+    assert far - near == pytest.approx(20, abs=0.5)
+
+
+@pytest.mark.parametrize("size", [1, 40, 6000])
+def test_each_key_and_target_has_its_own_scale(size):
+    (X, y, truth), keys = clean_rows(6000, 3, 0), np.arange(6000) % 3
+    Y = np.column_stack([y, 1e4 * y]) * (1000.0**keys)[:, None]
+    Y[600::150, 1] *= 3
+    Y[1::7, 0] = np.nan
+    keyed = KeyedRidge(StreamingRidge(robust=True, on_invalid="skip"))
+    assert 36 <= learn(keyed, X, Y, size, keys=keys) < 60
+    for key, (first, second) in zip(keyed.solve().keys, keyed.solve().coef, strict=True):
+        np.testing.assert_allclose([first / 1000**key, second / 1e4 / 1000**key], [truth[:-1]] * 2, atol=0.1)
+
+
+@pytest.mark.parametrize("size", [1, 40, 3000])
+@pytest.mark.parametrize("fault", ["a row", "a new key's first row", "a whole key"])
+def test_bad_rows_in_one_key_do_not_reach_those_that_borrow(fault, size):
+    (X, y, truth), keys = clean_rows(3000, 3, 0), np.arange(3000) % 5
+    keys[2000::50] = 5
+    y[{"a row": [1501], "a new key's first row": [2000], "a whole key": keys == 5}[fault]] = STUCK
+    keyed = KeyedRidge(StreamingRidge(robust=True), borrow=30)
+    learn(keyed, X, y, size, keys=keys)
+    assert keyed.predict_one([0.0, 0.0, 0.0], key="stranger") == pytest.approx(truth[-1], abs=0.1)
+
+
+@pytest.mark.parametrize("passed_on", ["saved", "merged", "widened", "one key's"])
+def test_the_scale_goes_on_with_the_model(passed_on):
+    X, y, _ = clean_rows(500, 2, 0)
+    keyed, event = KeyedRidge(StreamingRidge(robust=True)), {"a": 0.0, "b": 0.0, "c": 0.0}
+    keyed.update({"a": X[:, 0], "b": X[:, 1]}, y, keys=[7] * 500)
+    if passed_on == "widened":
+        keyed.add_columns(["c"])
+    model = {"saved": keyed.from_bytes(keyed.to_bytes()), "merged": keyed.blank().merge(keyed), "one key's": keyed[7]}
+    model, key = model.get(passed_on, keyed), {} if passed_on == "one key's" else {"key": 7}
+    assert [model.update_one(event, label, **key).downweighted for label in (10.5, 25.0, 9.0)] == [0, 1, 0]
+
+
+def test_turned_on_late_it_gives_up_nothing_and_takes_nothing_on_trust():
+    X, y, truth = clean_rows(1000, 3, 0)
+    ridge = StreamingRidge()
+    ridge.update(X[:900], y[:900])
+    y[900] = STUCK
+    learn(ridge.configure(robust=True), X[900:], y[900:], 1)
+    assert ridge.solve().n_rows > 990
+    assert ridge.solve().intercept == pytest.approx(truth[-1], abs=0.1)
+
+
+def test_every_form_of_the_rows_gives_the_same_fit():
+    X, y, _ = clean_rows(20_000, 3, 0)
+    (X, y, bad), weights, fits = spoiled(X, y, "stuck labels", 0), 1.0 + np.arange(20_000) % 3, []
+    for form in (np.asarray, np.ndarray.tolist, csr_array, lambda X: dict(zip("abc", X.T, strict=True))):
+        ridge = StreamingRidge(robust=True, track_error=True)
+        receipts = [ridge.update(form(X[part]), y[part], weights=weights[part]) for part in np.s_[:90, 90:99, 99:]]
+        assert len(bad) <= sum(receipt.downweighted for receipt in receipts) < len(bad) + 5
+        assert ridge.running_error.rmse == pytest.approx(1, abs=0.15)
+        fits.append(ridge.solve().coef)
+    np.testing.assert_allclose(fits[1:], [fits[0]] * 3, rtol=1e-9)
+
+
+def test_invalid_and_replayed_rows_are_not_weighed():
+    X, y, _ = clean_rows(300, 2, 0)
+    ridge = StreamingRidge(robust=True, on_invalid="skip")
+    ridge.update(X, y, source="log", offsets=range(300))
+    receipt = ridge.update(X[:4], [STUCK, np.nan, STUCK, y[3]], source="log", offsets=range(299, 303))
+    assert receipt == Receipt(2, receipt.refused, replayed=1, downweighted=1)
+    before = ridge.configure(on_invalid="raise").to_bytes()
+    with pytest.raises(InputError):
+        ridge.update(X[:2], [STUCK, np.nan])
+    assert ridge.to_bytes() == before
+
+
+def test_another_model_may_be_the_judge():
+    X, y, _ = clean_rows(400, 6, 0)
+    guide, ridge = StreamingRidge(), StreamingRidge(robust=True, track_error=True)
+    guide.update(X[:390], y[:390])
+    y[399] += 15
+    assert ridge.update(X[390:], y[390:], judge=guide).downweighted == 1
+    assert ridge.running_error.n_rows == 10
+    with pytest.raises(InputError, match="judge is"):
+        ridge.update(X, y, judge=KeyedRidge(StreamingRidge()))
