@@ -147,8 +147,8 @@ class StagedRows(Reading):
         assert stage is not None
         self.block = stage.block
 
-    def add_labels(self, rows: Integers) -> None:
-        state, places = self._state, rows.tolist()
+    def add_labels(self, rows: Integers | None) -> None:
+        state, places = self._state, range(self.length) if rows is None else rows.tolist()
         assert state.keys is not None
         keys = self._given.keys if self._delivery is None else self._delivery.vectors["keys"]
         is_one_key = self._delivery is None and (self._given.one_row or isinstance(keys, str | int))
@@ -225,13 +225,13 @@ class ConvertedRows(Reading):
             copy_rows(targets, 0, column_table(self._parsed.targets.blocks, k), 0, self.length, np.zeros(padded(k)))
             self.block = self.block._replace(values=targets, targets=k)
 
-    def add_labels(self, rows: Integers) -> None:
+    def add_labels(self, rows: Integers | None) -> None:
         state, parsed, marks = self._state, self._parsed, self.verdicts.copy()
         self._schema, self.made_room = self._schema_with(rows), True
         state.reshape(self._schema)
         if parsed.keys is not None:
             state.add_keys(parsed.keys.used(rows))
-        marks[rows] = ACCEPTED
+        marks[slice(None) if rows is None else rows] = ACCEPTED
         self._fill(marks, has_room=True)
 
     def reasons(self, rows: Integers) -> Iterator[Fault]:

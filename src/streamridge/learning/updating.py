@@ -19,7 +19,7 @@ from streamridge.learning.reading import Arguments, ConvertedRows, StagedRows, r
 from streamridge.learning.receipt import Receipt
 from streamridge.learning.refitting import refit
 from streamridge.store import ledger as clocks
-from streamridge.store.admission import NO_INTEGERS, Reading, Tally, admit, learn_in_place
+from streamridge.store.admission import NO_INTEGERS, UNTRIED, Outcome, Reading, Tally, admit, learn_in_place
 from streamridge.store.positions import NEW_SOURCE, NO_SOURCE
 from streamridge.store.state import State
 from streamridge.store.weighing import Expectation, weigh, weigh_in_place
@@ -45,7 +45,7 @@ class Judge(Protocol):
 def update(learner: Judge, judge: Judge | None, *given: Any) -> Receipt:
     """`given` are the `Arguments`, which are named only where that is not to slow every event."""
     state, delivery, expected = learner._state, None, None
-    _, _, _, keys, _, time, source, offsets, fold = given
+    one_row, _, _, keys, _, time, source, offsets, fold = given
     if time is not None and not state.ledger.forgets:
         given, time = Arguments._make(given)._replace(time=None), None
     if (source is not None or offsets is not None) and (offsets is None or not isinstance(source, str)):
@@ -68,20 +68,18 @@ def update(learner: Judge, judge: Judge | None, *given: Any) -> Receipt:
             stage, first, length = place = read_delivery(state, delivery, offsets)
             if stage is None:
                 return _update_in_pieces(state, arguments, delivery, offsets, expected)
-        _check_keywords(state, keys, time, fold)
+        _check_keywords(state, one_row or keys is not None, time, fold)
 
-        if expected is None:  # the one call of the kernel is then the whole change, unless it needs something
+        outcome, downweighted = UNTRIED, 0
+        if expected is None:  # one call of the kernel is then the whole change, unless it needs something
             seen = NO_SOURCE if source is None else state.positions.sources.get(source, NEW_SOURCE)
             now = 0.0 if time is None else clocks.wall_clock()
-            need, learned, replayed, expired = kernel.admit(
-                state.ledger.books, state.store.cohort_of, stage.block, first, length, seen, NO_INTEGERS, now, True
-            )
-            downweighted = 0
-        else:
-            need = kernel.A_FIRST_CALL
+            books, cohort_of = state.ledger.books, state.store.cohort_of
+            outcome = kernel.admit(books, cohort_of, stage.block, first, length, seen, NO_INTEGERS, now, True)
+        need, learned, replayed, expired = outcome
         if need != kernel.NOTHING:
             rows = StagedRows(state, given, delivery, place)
-            tally, downweighted = state.atomically(_admit_and_weigh, state, rows, source, need, expected)
+            tally, downweighted = state.atomically(_admit_and_weigh, state, rows, source, outcome, expected)
             learned, replayed, expired = tally
 
         if learned + replayed == length:
@@ -116,8 +114,8 @@ def _ask_another(state: State, judge: Any, given: tuple[Any, ...]) -> tuple[Deli
     return delivery, Expectation(predictions, refit if predictions is None else None)
 
 
-def _check_keywords(state: State, keys: Any, time: Any, fold: Any) -> None:
-    if state.keys is not None and keys is None:
+def _check_keywords(state: State, has_keys: bool, time: Any, fold: Any) -> None:
+    if state.keys is not None and not has_keys:
         raise InputError("the key is None; expected one for each row, such as a string or an integer")
     if state.ledger.timed == (time is None):
         memory = state.options.memory
@@ -129,10 +127,10 @@ def _check_keywords(state: State, keys: Any, time: Any, fold: Any) -> None:
 
 
 def _admit_and_weigh(
-    state: State, rows: Reading, source: str | None, need: int, expected: Expectation | None
+    state: State, rows: Reading, source: str | None, outcome: Outcome, expected: Expectation | None
 ) -> tuple[Tally, int]:
     """A step. It weighs the rows if they lie on a stage, and returns too how many that downweighted."""
-    tally = admit(state, rows, source, need)
+    tally = admit(state, rows, source, outcome)
     if expected is None or tally.learned == 0 or len(rows.block.status) == 0:
         return tally, 0
     if tally.learned < rows.length:
@@ -147,7 +145,7 @@ def _update_in_pieces(
     length, receipt = delivery.X.length, None
     if length == 0:
         return Receipt()
-    _check_keywords(state, delivery.vectors.get("keys"), given.time, given.fold)
+    _check_keywords(state, "keys" in delivery.vectors, given.time, given.fold)
     with suppress(Suspect):
         receipt = state.atomically(_learn_pieces, state, delivery, given.source, offsets, expected, False)
     if receipt is None:
@@ -186,7 +184,7 @@ def _learn_piece(state: State, rows: ConvertedRows, source: str | None, expected
     screened, refused = rows.screened, list[Refusal]()
     rows.read()
     try:
-        tally, downweighted = _admit_and_weigh(state, rows, source, kernel.A_FIRST_CALL, expected)
+        tally, downweighted = _admit_and_weigh(state, rows, source, UNTRIED, expected)
     except InputError as error:
         if error.refused and not screened:  # the error is to name the first bad row, whatever its fault
             raise Suspect from None

@@ -24,6 +24,10 @@ NO_FLOATS: Floats = np.empty(0)
 NO_INTEGERS: Integers = np.empty(0, np.int64)
 NO_ROWS: Floats = np.empty((0, 0))
 
+Outcome = tuple[int, int, int, int]
+"""Of a call of the kernel."""
+UNTRIED: Outcome = -1, 0, 0, 0
+
 
 class Tally(NamedTuple):
     learned: int
@@ -41,8 +45,8 @@ class Reading(ABC):
     """The number of the first among all the rows of its call."""
 
     @abstractmethod
-    def add_labels(self, rows: Integers) -> None:
-        """Give the state the keys and levels of these rows, and leave a block in which they are no longer new."""
+    def add_labels(self, rows: Integers | None) -> None:
+        """Give the state the keys and levels of some rows or of all, and leave a block where they are not new."""
 
     @abstractmethod
     def reasons(self, rows: Integers) -> Iterable[Fault]:
@@ -57,14 +61,15 @@ class Reading(ABC):
         return [Refusal(self.start + row, reason) for row, reason in self.reasons(rows)]
 
 
-def admit(state: State, reading: Reading, source: str | None, need: int = kernel.A_FIRST_CALL) -> Tally:
+def admit(state: State, reading: Reading, source: str | None, outcome: Outcome = UNTRIED) -> Tally:
     """A step for `State.atomically`, which calls the kernel until it needs nothing more."""
+    need, learned, replayed, expired = outcome
     positions, journal, order = state.positions, state.journal, NO_INTEGERS
     while True:
         if need == kernel.VALID_ROWS:
             raise invalid_rows_error(reading.refusals(LISTED_IN_ERRORS))
         if need == kernel.ROOM_FOR_LABELS:
-            reading.add_labels((reading.verdicts <= NEW_LEVEL).nonzero()[0])
+            reading.add_labels(None if learned == reading.length else (reading.verdicts <= NEW_LEVEL).nonzero()[0])
         block, first, length = reading.block, reading.first, reading.length
         if need == kernel.ROOM_FOR_GAPS:
             targets = block.values[first : first + length, block.first_target :][:, : block.targets]
@@ -84,13 +89,13 @@ def admit(state: State, reading: Reading, source: str | None, need: int = kernel
             state.ledger.keep(np.array([POOL]), journal)
         journal.keep(block.status, slice(None))
 
-        need, *tally = kernel.admit(
+        need, learned, replayed, expired = kernel.admit(
             state.ledger.books, cohort_of, block, first, length, offsets, order, clocks.wall_clock(), True
         )
         if need == kernel.NOTHING:
             if source is not None:
                 positions.limit_gaps(source, journal)
-            return Tally(*tally)
+            return Tally(learned, replayed, expired)
 
 
 def block_in_place(state: State, rows: Rows, by_row: bool, offsets: Integers | None = None) -> Block:

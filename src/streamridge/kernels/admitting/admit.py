@@ -42,8 +42,6 @@ from streamridge.kernels.summing.weights import survey
 
 NOTHING, VALID_ROWS, CERTAIN_OFFSETS, SORTED_OFFSETS, ROOM_FOR_RANGES, ROOM_FOR_LABELS, ROOM_FOR_GAPS = range(7)
 """What `admit` needs before it can go on."""
-A_FIRST_CALL = -1
-"""In place of that, for rows that it has yet to see."""
 
 
 @helper
