@@ -63,7 +63,7 @@ class Learner(Storable):
         if sheet is None or sheet.schema is not state.schema or sheet.options is not state.options:
             if not state.has_columns:
                 raise NoDataError(NO_ROWS_YET, remedy=Remedy.FIRST_ROWS)
-            self._sheet = sheet = Sheet(state, state.options, sheet and sheet.warm_start)
+            self._sheet = sheet = Sheet(state, state.options, sheet.warm_start if sheet else None)
         return sheet
 
     def _answered(self, keys: Integers) -> tuple[Predictor, Sheet, bool]:

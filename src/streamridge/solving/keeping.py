@@ -20,6 +20,7 @@ from streamridge.kernels.solving.kept import (
     PENALTY,
     PULL,
     SCALES,
+    SHRINKAGE,
     SQUARED_ERRORS,
     STEP,
     SUMS,
@@ -109,7 +110,8 @@ class Keeper:
         if self._with_sd:
             kept.sums[place, :, SQUARED_ERRORS] = _squared_errors(system, kept.alpha, coef)
             shrinking = Factor(kept.factors[place], factor.threads).solve(np.diag(held))
-            tally["shrinkage"], tally["shrinkage_squared"] = shrinking.trace(), np.einsum("ij,ji", shrinking, shrinking)
+            vectors[SHRINKAGE, :p] = shrinking.diagonal()
+            tally["shrinkage_squared"] = np.einsum("ij,ji", shrinking, shrinking)
             tally["terms"] = kept.objective.fit_intercept + np.count_nonzero(diagonal)
         tally["inverse"], tally["frobenius"] = probe_inverse(kept.factors[place], probes(p), vectors[STEP])
 

@@ -69,13 +69,12 @@ TALLY = np.dtype(
         ("inverse", np.float64),  # the norm of (L'L)^-1 at the start, which rows can only lower
         ("frobenius", np.float64),  # its Frobenius norm, which is what multiplies random errors
         ("terms", np.float64),  # the intercept and the features that count, or NaN if no SD is wanted
-        ("shrinkage", np.float64),  # the trace of (L'L)^-1 held, and `shrinkage_squared` that of its square
-        ("shrinkage_squared", np.float64),
+        ("shrinkage_squared", np.float64),  # the trace of the square of (L'L)^-1 held
     ]
 )
 Tally = Any
-SCALES, HELD, PENALTY, ROW, STEP, SPARE, VECTORS = range(7)
-"""A place's vectors, and their number. PENALTY is the true one. The SCALES are padded with zeros."""
+SCALES, HELD, PENALTY, SHRINKAGE, ROW, STEP, SPARE, VECTORS = range(8)
+"""A place's vectors, and their number. PENALTY is the true one, and SHRINKAGE the diagonal of (L'L)^-1 held."""
 COEF, PULL = range(2)
 PULLS, MOVES, SQUARED_ERRORS, SQUARED_MISSES, SUMS = range(5)
 """A target's sums of squares: of its pulls and its steps, which rounding is a part of; of its errors; and of its misses
@@ -128,9 +127,9 @@ def _track_shrinkage(tally: Tally, factor: Floats, vectors: Floats, damping: flo
     for j in range(0, width, LANES):
         store(load(vectors, HELD, j) * load(u, j), pulled, j)
         store(load(pulled, j), response, j)
+        store(load(vectors, SHRINKAGE, j) - damping * load(u, j) * load(pulled, j), vectors, SHRINKAGE, j)
     substitute(factor, response)
     loss = damping * dot(at(u), at(pulled), width)
-    tally.shrinkage -= loss
     tally.shrinkage_squared -= 2 * damping * dot(at(response), at(pulled), width) + loss * loss
 
 

@@ -25,6 +25,7 @@ from streamridge.kernels.solving.kept import (
     ROUNDOFF,
     ROW,
     SCALES,
+    SHRINKAGE,
     SPARE,
     SQUARED_ERRORS,
     SQUARED_MISSES,
@@ -63,17 +64,27 @@ def _leverage(tally: Tally, factor: Floats, vectors: Floats, p: int) -> float:
 def _shrinkage(tally: Tally, vectors: Floats, p: int) -> tuple[float, float]:
     """The degrees of freedom that the true penalty takes away, and how far that figure may be off.
 
-    With g for the eigenvalues of (L'L)^-1 held, it is the sum of g / (fade + (1 - fade) g). Their first two moments
-    give all of that but a term in the third, which is bounded as no g exceeds 1.
+    With G for (L'L)^-1 held, it is the sum of g / (fade + (1 - fade) g) over G's eigenvalues, which are at most 1. Only
+    G's diagonal and the trace of its square are known. They give two estimates, of which it takes the surer.
     """
-    first, second, gap = tally.shrinkage, magnitude(tally.shrinkage_squared), 1 / tally.fade - 1
-    typical, drift = second / first if first > 0 else 0.0, 0.0
+    fade, gap, second = tally.fade, 1 / tally.fade - 1, magnitude(tally.shrinkage_squared)
+    first, off_diagonal, by_feature, drift = 0.0, second, 0.0, 0.0
     for j in range(p):
         if vectors[HELD, j] > 0:
-            drift = larger(drift, magnitude(vectors[PENALTY, j] / vectors[HELD, j] - 1))  # as it standardises
-    third_moment = second * magnitude(smaller(1.0, square_root(second)) - typical)
-    doubt = gap * gap * third_moment + drift * first + ROUNDOFF * tally.frobenius * p
-    return first / (1 + gap * typical) / tally.fade, doubt / tally.fade
+            own, ratio = vectors[SHRINKAGE, j], vectors[PENALTY, j] / vectors[HELD, j]
+            first, off_diagonal = first + own, off_diagonal - own * own
+            by_feature += ratio * own / (fade + (ratio - fade) * own)
+            drift = larger(drift, magnitude(ratio - 1))  # the penalty moves if it is standardised
+    largest, rounding = smaller(1.0, square_root(second)), ROUNDOFF * tally.frobenius * p
+
+    # As if the features shrank each by itself: exact for those that are silent or unrelated.
+    doubt = magnitude(off_diagonal) * (drift / fade + 3 * gap * gap * largest) / fade
+    # As if the eigenvalues that count were equal: exact for the one that a category's levels leave.
+    typical = second / first if first > 0 else 0.0
+    doubt_if_equal = (gap * gap * second * magnitude(largest - typical) + drift * first) / fade
+    if doubt_if_equal < doubt:
+        return first / (1 + gap * typical) / fade, doubt_if_equal + rounding
+    return by_feature - gap * off_diagonal / fade, doubt + rounding
 
 
 @direct_kernel
