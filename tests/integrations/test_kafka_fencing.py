@@ -210,6 +210,23 @@ def test_only_lasting_client_errors_stop_the_runner(play, tmp_path, lasting):
     assert load_merged(tmp_path).n_rows == 30
 
 
+def test_a_compacted_log_leaves_no_gaps_to_remember_nor_does_an_old_checkpoint(play, folder):
+    offsets, old = np.arange(0, 12_000, 3), StreamingRidge()
+    rows = offsets % len(RECORDS)
+    old.update(dict(zip("abc", X[rows[:2000]].T, strict=True)), Y[rows[:2000]], source="t/0", offsets=offsets[:2000])
+    Tenure(folder).save(old, old.positions["t/0"], 0)
+
+    def script(consumer):
+        consumer.gain()
+        yield [Message("t", 0, offset, None, json.dumps(RECORDS[offset % 100]).encode()) for offset in offsets.tolist()]
+
+    merged = play(script)
+
+    assert_fit(merged.solve(), batch_fit(X[rows], Y[rows]))
+    assert len(merged.to_bytes()) < len(old.to_bytes()) / 4
+    assert merged.update(X[:1], Y[:1], source="t/0", offsets=[3]).replayed == 1
+
+
 def test_a_single_partition_may_count_rows(play):
     def script(consumer):
         consumer.gain()

@@ -74,6 +74,18 @@ def test_redis_entries_count_once_across_a_crash(recipes, redis_client, tmp_path
     assert_fit(ridge.solve(), batch_fit(X, Y))
 
 
+def test_redis_ids_leave_no_gaps_to_remember(recipes, redis_client, tmp_path):
+    with redis_client.pipeline(transaction=False) as pipeline:
+        for millisecond, record in enumerate(RECORDS, 1):
+            pipeline.xadd("orders", record, id=f"{millisecond}-0")
+        pipeline.execute()
+
+    ridge = recipes.catch_up(redis_client, "orders", tmp_path / "orders.ridge", "abc", "y")
+
+    assert ridge.n_rows == len(Y)
+    assert len(ridge.to_bytes()) < 8 * len(Y)
+
+
 def test_an_asyncio_consumer_learns_from_several_producers(recipes):
     ridge = StreamingRidge()
 

@@ -113,11 +113,7 @@ class MessageBatch:
         if self.job.uses_timestamps:
             keywords["time"] = np.array(list(map(_milliseconds_of, self.messages)), "datetime64[ms]")
         if source is not None:
-            # The state would remember each offset without a row as one that may yet come. So it is shown no gaps.
-            first = offset_of(self.messages[0])
-            if first > state.positions.get(source, 0):
-                state.advance(source, first)
-            keywords |= {"source": source, "offsets": np.arange(first, first + len(self))}
+            keywords |= {"source": source, "offsets": np.fromiter(map(offset_of, self.messages), np.int64, len(self))}
         return learn_records(state, self.job.fields, self.records, **keywords)
 
     def _novelties(self, state: Stream) -> str:

@@ -52,6 +52,7 @@ class Partition:
         else:
             self.state = job.first_state(self.source)
             self.progress = PartitionProgress(self.position, rows_offered_to(self.state))
+        self.state.mark_ordered(self.source)  # compaction and transactions leave gaps that no message will fill
         self.guide = job.guide_for(self.state)
         """What predicts the partition's rows: the state and the seed together."""
         self._saved_at = (self.next_offset, self.position)
