@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -171,11 +172,11 @@ def test_rewinds_at_once_reach_the_earliest_of_their_times(tmp_path):
 
 
 def test_a_checkpoint_that_is_thinned_away_meanwhile_gives_way_to_an_older_one(tmp_path, monkeypatch):
-    tenure, opened = Tenure(tmp_path / "t-0", DAY), checkpoints.open_checkpoint
+    tenure, read = Tenure(tmp_path / "t-0", DAY), Path.read_bytes
     save(tenure, 10)
     save(tenure, 20)
     thinned = max(tenure.folder.iterdir())
-    monkeypatch.setattr(checkpoints, "open_checkpoint", lambda *given: (opened(*given), thinned.unlink(True)))
+    monkeypatch.setattr(Path, "read_bytes", lambda path: thinned.unlink(missing_ok=True) or read(path))
     assert rewind(tmp_path, to=now()) == {"t/0": 10}
 
 
@@ -207,6 +208,17 @@ def test_kept_checkpoints_are_few_and_reach_any_time_within_keep(tmp_path, monke
     for age in range(0, 86_400, 50):
         reached = max(second for second in kept if second <= seconds[-1] - age)
         assert reached >= max(second for second in seconds if second <= seconds[-1] - age * 4 / 3)
+
+
+def test_a_damaged_checkpoint_is_not_gone_back_to(tmp_path):
+    tenure = Tenure(tmp_path / "t-0", DAY)
+    save(tenure, 10)
+    moment = now()
+    save(tenure, 20)
+    min(tenure.folder.iterdir()).write_bytes(b"damaged")
+    with pytest.raises(CheckpointError, match="damaged"):
+        rewind(tmp_path, to=moment)
+    assert [path.name for path in tmp_path.iterdir()] == ["t-0"]
 
 
 def test_a_time_that_was_not_kept_is_refused(topic, runner_of, tmp_path):

@@ -7,7 +7,9 @@ import tempfile
 import time
 import uuid
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from functools import cache
+from pathlib import Path
 
 from streamridge import StreamingRidge
 
@@ -73,7 +75,7 @@ class Backlog:
                 remaining -= len(messages)
         return time.perf_counter() - start
 
-    def runner_seconds(self):
+    def runner_seconds(self, template=None, **keywords):
         from streamridge.kafka import Fields, Runner, decode_json
 
         remaining, start = len(self.rows), None
@@ -87,33 +89,66 @@ class Backlog:
 
         with tempfile.TemporaryDirectory() as directory:
             runner = Runner(
-                StreamingRidge(),
+                StreamingRidge() if template is None else template,
                 Fields(self.rows.names, "y"),
                 config=self.config(),
                 topics=self.topics,
                 directory=directory,
                 decode=decode_and_count,
+                **keywords,
             )
             runner.run()
             seconds = time.perf_counter() - start
-            agree(runner.merged().solve().coef, self.rows.coef)
+            if template is None:
+                agree(runner.merged().solve().coef, self.rows.coef)
+            else:
+                assert runner.merged().n_rows == template.n_rows + len(self.rows)
         return seconds
+
+    def seeded_seconds(self):
+        seed = StreamingRidge()
+        seed.update(self.rows.records[:1000], self.rows.y[:1000])
+        return self.runner_seconds(seed, keep=timedelta(days=1))
 
 
 @cache
 def microseconds_per_message():
-    """The runner's and the bare loop's, as medians of alternating runs."""
+    """The runner's, the bare loop's and a seeded runner's, as medians of alternating runs."""
     backlog = Backlog()
-    rounds = [(backlog.runner_seconds(), backlog.bare_seconds()) for _ in range(scaled(9, at_least=2))]
+    sides = (backlog.runner_seconds, backlog.bare_seconds, backlog.seeded_seconds)
+    rounds = [[side() for side in sides] for _ in range(scaled(9, at_least=2))]
     return [1e6 * statistics.median(seconds) / len(backlog.rows) for seconds in zip(*rounds, strict=True)]
 
 
-KAFKA = [
-    Figure(
-        "Kafka runner, one JSON message p=20",
+def rewind_seconds(partitions=32, kept=60):
+    """As many checkpoints as a day leaves."""
+    from streamridge.kafka import rewind
+    from streamridge.kafka.checkpoints import Tenure
+
+    rows, state = some_rows(100, 20), StreamingRidge()
+    state.update(rows.X, rows.y)
+    with tempfile.TemporaryDirectory() as directory:
+        for partition in range(scaled(partitions, at_least=2)):
+            tenures = [Tenure(Path(directory, f"rows-{partition}")) for _ in range(kept)]  # none knows of another
+            for position, tenure in enumerate(tenures):
+                tenure.save(state, position, time.time_ns())
+        start = time.perf_counter()
+        assert set(rewind(directory, to=datetime.now(UTC)).values()) == {kept - 1}
+        return time.perf_counter() - start
+
+
+def per_message(name, side):
+    return Figure(
+        name,
         "microseconds",
-        lambda: microseconds_per_message()[0],
+        lambda: microseconds_per_message()[side],
         lambda beside: Goal(at_most=beside[BARE] / SHARE_OF_BARE_RATE),
         {BARE: lambda: microseconds_per_message()[1]},
     )
+
+
+KAFKA = [
+    per_message("Kafka runner, one JSON message p=20", side=0),
+    per_message("Kafka runner with a seed and keep, one JSON message p=20", side=2),
+    Figure("Kafka rewind, 32 partitions of 60 checkpoints", "seconds", rewind_seconds, lambda beside: Goal()),
 ]

@@ -101,43 +101,37 @@ def rewind(directory: str | os.PathLike[str], to: datetime) -> dict[str, int]:
     while True:
         rewinds = count_rewinds(Path(directory))
         home, next_home = (home_after(Path(directory), count) for count in (rewinds, rewinds + 1))
-        histories = _histories_until(home, moment)
-        try:
-            # The copies are out of reach of the runners, which go on saving and thinning the originals.
+        folders = [folder for folder in partition_folders(home) if checkpoints_in(folder)]
+        if not folders:
+            raise NoDataError(f"{directory} holds no checkpoint to go back to: check the path")
+        # The copies are out of reach of the runners, which go on saving and thinning the originals.
+        with suppress(FileExistsError):  # another rewind came first, so go back from that
             with creating_folder(next_home) as draft:
-                for name, history in histories.items():
-                    _copy_history(history, draft / name)
-        except FileExistsError:  # another rewind came first
-            continue
-        except FileNotFoundError:
-            if _histories_until(home, moment) == histories:  # so it is not that a runner has thinned them
-                raise
-            continue
-        return {"/".join(name.rsplit("-", 1)): max(history).position for name, history in histories.items()}
+                positions = {_source_of(each): _copy_until(moment, each, draft / each.name) for each in folders}
+            return positions
 
 
-def _histories_until(home: Path, moment: datetime) -> dict[str, list[Checkpoint]]:
-    """The checkpoints that hold nothing read since, by the names of their folders."""
-    whole = {folder.name: found for folder in partition_folders(home) if (found := sorted(checkpoints_in(folder)))}
-    if not whole:
-        raise NoDataError(f"{home} holds no checkpoint to go back to: check the path")
-    latest = max(_nanoseconds(moment - EPOCH), 0)
-    oldest = max(min(checkpoint.learned_at for checkpoint in history) for history in whole.values())
-    if oldest > latest:
+def _source_of(folder: Path) -> str:
+    return "/".join(folder.name.rsplit("-", 1))
+
+
+def _copy_until(moment: datetime, folder: Path, copy: Path) -> int:
+    """Copy the checkpoints that hold nothing read since, and return how far they reach."""
+    copy.mkdir()
+    history, latest = checkpoints_in(folder), max(_nanoseconds(moment - EPOCH), 0)
+    for position, assigned_at, learned_at, path in sorted(history, reverse=True):
+        if learned_at <= latest:
+            with suppress(FileNotFoundError):  # thinned since the listing
+                replace_file(copy / _name_of(position, assigned_at, learned_at), path.read_bytes())
+    if not (copied := checkpoints_in(copy)):
+        oldest = min((checkpoint.learned_at for checkpoint in checkpoints_in(folder)), default=time.time_ns())
         earliest = EPOCH + timedelta(microseconds=oldest // 1000 + 1)
         raise CheckpointError(
-            f"{home} reaches back only to {earliest.isoformat()}, not to {moment.isoformat()}, and was left as it is. "
-            "Relearn the topic into a new directory, and give its runners a keep= that is long enough"
+            f"{folder} reaches back only to {earliest.isoformat()}, not to {moment.isoformat()}, so nothing was "
+            "changed. Relearn the topic into a new directory, and give its runners a keep= that is long enough"
         )
-    return {name: [each for each in history if each.learned_at <= latest] for name, history in whole.items()}
-
-
-def _copy_history(history: list[Checkpoint], folder: Path) -> None:
-    open_checkpoint(max(history).path, "delete it to go back further")
-    folder.mkdir()
-    for checkpoint in history:
-        name = _name_of(checkpoint.position, checkpoint.assigned_at, checkpoint.learned_at)
-        replace_file(folder / name, checkpoint.path.read_bytes())
+    open_checkpoint(max(copied).path, f"delete the file of that name in {folder} to go back further")
+    return max(copied).position
 
 
 def _name_of(position: int, assigned_at: int, learned_at: int) -> str:
