@@ -207,6 +207,18 @@ def test_a_state_replaces_nothing_but_a_state(cli, sales, out, complaint):
     assert Path("sales.csv").read_bytes() == Path("other.csv").read_bytes() == data
 
 
+def test_robust_weighs_down_absurd_rows_counts_them_and_is_remembered(cli, sales):
+    sales.assign(y=sales.y.mask(sales.index % 100 == 50, 65535)).to_csv("dirty.csv", index=False)
+    lines = Path("dirty.csv").read_text().splitlines(keepends=True)
+    Path("early.csv").write_text("".join(lines[:401]))
+    assert abs(cli.json("fit dirty.csv --target y")["targets"]["y"]["coef"]["load"] + 2) > 10
+    first = cli.json("fit early.csv --target y --categorical region --robust --out state")
+    second = cli.json("fit dirty.csv --resume --out state")
+    assert second["targets"]["y"]["coef"]["load"] == pytest.approx(-2, abs=0.15)
+    assert (first["downweighted"], second["downweighted"]) == (pytest.approx(5, abs=1), pytest.approx(3, abs=1))
+    assert second["notes"][-1] == f"--robust took over half the weight of {second['downweighted']} rows"
+
+
 WRITERS = {
     "fit sales.csv --target y": "--resume",
     "merge a b": "name it among the states",

@@ -161,6 +161,7 @@ def _add_model(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     toggle = argparse.BooleanOptionalAction
     group.add_argument("--intercept", action=toggle, dest="fit_intercept", help="fit an intercept (default: yes)")
     group.add_argument("--standardize", action=toggle, help="penalise features in units of their SD (default: no)")
+    group.add_argument("--robust", action=toggle, help="weigh down rows that the fit misses widely (default: no)")
     group.add_argument(
         "--precision", choices=["auto", "single", "double", "extended"], help="of the sums (default: auto)"
     )

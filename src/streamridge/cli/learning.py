@@ -18,7 +18,7 @@ from streamridge.cli.fixed_options import as_typed, is_by_age, memories_of
 from streamridge.cli.inputs import as_datetimes, read_terms
 from streamridge.cli.keys import KeyColumns, check_key, fold_labels
 from streamridge.cli.memos import remember_options
-from streamridge.cli.omissions import Omissions
+from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.reading.reader import FileReader, ParsedRows, Request
 from streamridge.cli.reading.table import FileTable, Floats, Mask
 from streamridge.cli.resuming.replays import FilePass, Replays
@@ -32,7 +32,7 @@ _CLUSTER_FOLDS = 101  # a prime, so that round IDs spread over all of them
 
 class FileLearner:
     def __init__(self, options: argparse.Namespace, omissions: Omissions, resumed: Stream | None) -> None:
-        self.learned = self.replayed = self.expired = 0
+        self.learned = self.replayed = self.expired = self.downweighted = 0
         self._options = options
         self._omissions = omissions
         self._selection: ColumnRoles | None = None
@@ -61,11 +61,17 @@ class FileLearner:
             if (line := reader.table.waiting_line()) and line > file_pass.known_length:
                 self._wait_for(reader.table.place(line))
         self._finish()
+        if self.downweighted:
+            self._omissions.notes.append(f"--robust took over half the weight of {counted(self.downweighted, 'row')}")
         self._omissions.notes += _look_alike_levels(self.ridge)
         self.ridge.configure(on_invalid=self._on_invalid)
         replays.save_in(self.ridge)
         remember_options(self.ridge, self._options)
         return self.ridge
+
+    def counts(self) -> dict[str, int]:
+        """Of this run's rows."""
+        return {name: getattr(self, name) for name in ("learned", "replayed", "expired", "downweighted")}
 
     def _wait_for(self, last_line: str) -> None:
         """Only the user knows whether the line is whole. To wait unasked would lose it from every finished file."""
@@ -109,6 +115,7 @@ class FileLearner:
         receipt = self.ridge.update(features, named(targets), **self._vectors(rows, chosen, selection))
         self.learned += receipt.learned
         self.expired += receipt.expired
+        self.downweighted += receipt.downweighted
         self._omissions.rows += len(receipt.refused)
         is_learned, is_explained, new_rows = is_new.copy(), rows.faulty(), np.flatnonzero(is_new)
         for index, reason in receipt.refused:
@@ -184,7 +191,9 @@ def _model_arguments(options: argparse.Namespace) -> tuple[dict[str, Any], dict[
     """The arguments of StreamingRidge that the user gave: those fixed by the first row, and those that can change."""
     terms = read_terms(options.terms) if options.terms else None
     fixed = {"memory": memories_of(options)[0], "folds": options.folds, "terms": terms}
-    changeable = {name: getattr(options, name) for name in ("fit_intercept", "standardize", "precision", "max_skew")}
+    changeable = {
+        name: getattr(options, name) for name in ("fit_intercept", "standardize", "robust", "precision", "max_skew")
+    }
     return _given(fixed), _given(changeable) | solving_changes(options)
 
 

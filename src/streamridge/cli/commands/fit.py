@@ -31,9 +31,8 @@ def run(options: argparse.Namespace) -> None:
         resumed = open_stream(options.out) if resuming else None
         if resumed is not None:
             restore_options(resumed, options)
+            hash_stamped_files(resumed, options)
         files = Files(options, omissions)
-        if resumed is not None:
-            hash_stamped_files(resumed, files.paths, files.conventions, options)
         learner = FileLearner(options, omissions, resumed)
         if options.time and not is_by_age(learner.ridge.options.memory):
             raise CommandError("--time is for forgetting by age; also give a --half-life or --window such as 7d")
@@ -60,8 +59,7 @@ def _report(
     result: Result, learner: FileLearner, omissions: Omissions, options: argparse.Namespace, *, resuming: bool
 ) -> None:
     if options.json:
-        counts = {"learned": learner.learned, "replayed": learner.replayed, "expired": learner.expired}
-        print(json.dumps(result.as_json() | {"state": options.out} | counts | omissions.as_json()))
+        print(json.dumps(result.as_json() | {"state": options.out} | learner.counts() | omissions.as_json()))
         return
     print(result.as_text(_KEYS_SHOWN if options.out else None), flush=True)
     print(file=sys.stderr)

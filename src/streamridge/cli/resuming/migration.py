@@ -17,7 +17,9 @@ from typing import Any
 import numpy as np
 
 from streamridge.cli.errors import CommandError
+from streamridge.cli.files import Files
 from streamridge.cli.memos import PREFIX, recall, remember, remember_option, replace_memos
+from streamridge.cli.omissions import Omissions
 from streamridge.cli.reading.arrays import text_cells
 from streamridge.cli.reading.containers import is_file, partition_cells
 from streamridge.cli.reading.conventions import Conventions
@@ -73,13 +75,15 @@ def _move_sources_to_metadata(ridge: Stream) -> None:
             ridge.reset_source(source)
 
 
-def hash_stamped_files(ridge: Stream, paths: list[str], conventions: Conventions, options: argparse.Namespace) -> None:
-    """Give each stamp that one of these files starts with the hash of that file's learned lines in its place."""
+def hash_stamped_files(ridge: Stream, options: argparse.Namespace) -> None:
+    """Give each stamp that one of the run's files starts with the hash of that file's learned lines in its place."""
     stamps = {memo["digest"]: _Stamp(**memo) for memo in recall(ridge, "stamp")}
     if not stamps:
         return
     files = {memo["digest"]: LearnedFile(**memo) for memo in recall(ridge, "file")}
-    for path in filter(is_file, paths):
+    run = Files(options, Omissions())
+    conventions = run.conventions
+    for path in filter(is_file, run.paths):
         for stamp in _stamps_of(path, conventions, [stamps[digest] for digest in stamps if digest in files]):
             old = files[stamp.digest]
             fingerprint = Fingerprint(sorted({min(OPENING, old.length), old.length}))
