@@ -172,6 +172,23 @@ def test_levels_that_come_late_in_any_form(form, declared):
     assert_close(np.concatenate([chunk.predictions for chunk in steps]), live_loop(template, records, y, delay=2))
 
 
+@pytest.mark.parametrize("memory", [None, Decay(50), Window(30, 1), Window(120, 40)], ids=repr)
+def test_levels_at_alpha_zero_get_the_minimum_norm_answer(memory):
+    frame, y = shop_frame(400)
+    frame, y = frame[::-1], np.where(np.arange(400) % 9, y[::-1], np.nan)  # so that levels fall silent
+    steps = in_chunks(
+        Backtest(StreamingRidge(0, memory=memory, categorical=["shop"])), {"X": frame, "y": y}, [150], coef=True
+    )
+    design = pd.get_dummies(frame, prefix_sep="=")[list(steps[0].features)].to_numpy(float)
+    assert_close(np.concatenate([chunk.coef for chunk in steps]), batch_fits(memory, 0, design, y)[1])
+
+
+def test_levels_at_alpha_zero_in_rows_of_no_weight():
+    frame, y = shop_frame(20)
+    steps = Backtest(StreamingRidge(0, categorical=["shop"], standardize=True)).run(frame, y, weights=np.zeros(20))
+    assert np.isnan(steps.predictions).all()
+
+
 def test_a_long_run_gives_coefficients_for_its_last_features():
     frame, y = shop_frame(12_000)
     steps = Backtest(StreamingRidge(categorical=["shop"])).run(frame, y, coef=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamridge.analysis.backtest.kernels.ordering import LABELLED, REFUSED, UNLABELLED
 from streamridge.errors import Refusal
-from streamridge.inputs.batch import Batch, Rows, Span
+from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.converters import VALID_NUMBER
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.encoding import Fault, Numbers, invalid, value_faults
@@ -91,7 +91,8 @@ def read_examples(piece: Delivery, start: int, states: Sequence[State]) -> tuple
     )
     verdicts = _verdicts(parsed, [row for row, _ in islice(faults, None if tolerant else LISTED_IN_ERRORS)], states)
     invalid_rows = np.flatnonzero(verdicts != ACCEPTED)
-    refused = refusals(parsed.reasons(invalid_rows, verdicts[invalid_rows], False), parsed.rows, start, tolerant)
+    reasons = parsed.reasons(invalid_rows, verdicts[invalid_rows], False) if len(invalid_rows) else ()
+    refused = refusals(reasons, parsed.rows, start, tolerant)
     valid_rows = np.flatnonzero(verdicts == ACCEPTED) if refused else None
 
     schema = schema.with_levels(parsed.features.levels(valid_rows)) if schema.levels else schema
@@ -143,5 +144,4 @@ def _joined(blocks: Sequence[Block], width: int, length: int) -> Floats:
 
 def _are_suspect(values: Floats) -> bool:
     """Whether to look at each value, which takes much longer."""
-    lowest, highest, _ = Span.of(np.ravel(values if values.flags.c_contiguous else values.base))  # padded with zeros
-    return not -LARGEST_VALUE < lowest <= highest < LARGEST_VALUE
+    return not -LARGEST_VALUE < values.min() <= values.max() < LARGEST_VALUE

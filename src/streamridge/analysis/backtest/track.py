@@ -51,7 +51,7 @@ def follow(state: State, alphas: Sequence[Alpha], examples: Examples, plan: Sche
     plan = plan.releasing(are_new_to(state, examples.kinds))
     unanswered = np.zeros((len(out.predictions), len(alphas)), bool)
     ends = _answer_side_by_side(state, alphas, examples, plan, unanswered, out)
-    for alpha in np.flatnonzero(unanswered.any(axis=0)).tolist():
+    for alpha in np.unique(np.flatnonzero(unanswered) % len(alphas)).tolist():
         loop = LiveLoop(state.copy(), alphas[alpha], examples, out, out.first_candidate + alpha)
         loop.answer(plan, np.flatnonzero(unanswered[plan.predicted - out.first_row, alpha]))
 
@@ -84,6 +84,8 @@ def _answer_side_by_side(
     for targets, own in _cohorts(state, examples, plan):
         asked = Asked(question, np.ascontiguousarray(grid[:, targets]), targets[0], unanswered)
         walk = Walk(own, plan, *_copy_of(state, plan.keys, targets), asked, out)
+        if 0 in grid and not schema.is_plain:
+            walk = walk.with_nulls()
         if moves_in_step:
             records = walk.in_lanes()
             ends = records if len(targets) == schema.k else None

@@ -13,9 +13,11 @@ from streamridge.kernels.codegen.compiler import LANES
 from streamridge.kernels.columns import Floats, Integers, address_of, aligned_zeros
 from streamridge.kernels.merge import merge_all
 from streamridge.kernels.record import record_size
+from streamridge.kernels.solving.ties import MOST_TIES
 from streamridge.kernels.storing.slots import ALL_FOLDS, QUEUE, Slots
 from streamridge.kernels.summing.weights import Fading
 from streamridge.kernels.threads import run_tasks
+from streamridge.solving.system import System
 from streamridge.store.bank import Bank
 from streamridge.store.ledger import Ledger
 from streamridge.store.placement import Placement
@@ -39,6 +41,16 @@ class Walk(NamedTuple):
     asked: Asked
     out: Output
 
+    def with_nulls(self) -> "Walk":
+        """One that can solve fits that are collinear as all its rows are, such as a category's at alpha 0."""
+        if len(self.plan.released) == 0:
+            return self
+        question, undecayed = self.asked.question, self._replace(ledger=Ledger(None, 1, 1))
+        system = System(undecayed._summed(self.plan.released_bounds[[0, -1]], 0).moments(0), question.objective)
+        system.ties(0.0)
+        nulls = np.ascontiguousarray(system.nulls[:MOST_TIES])
+        return self._replace(asked=self.asked._replace(question=question._replace(nulls=nulls)))
+
     def one_by_one(self) -> None:
         plan = self.plan
         shares = np.linspace(0, len(plan.predicted), _STRETCHES + 1)
@@ -60,7 +72,7 @@ class Walk(NamedTuple):
             for group in np.unique(groups[~is_first]).tolist():  # each stretch starts from the sum of those before it
                 first, stop = np.searchsorted(groups, [group, group + 1])
                 own = records.values[first:stop]
-                own[1:] = self._summed(stretches[first : stop - 1]).values
+                own[1:] = self._summed(stretches["start"][first:stop], stretches["origin"][first]).values
                 merge_all(records.shape, own, np.arange(1, len(own)), own[:-1], self.ledger.rate)
 
         idle = np.zeros(-len(stretches) % LANES, STRETCH)
@@ -93,12 +105,11 @@ class Walk(NamedTuple):
         stretches["clock"][ranks > 0] = origins[ranks > 0] + before if times is None else times[plan.released[before]]
         return stretches, groups
 
-    def _summed(self, stretches: Any) -> Records:
-        """A record of each of some stretches of one key, which follow each other."""
-        start, stop = stretches["start"][0], stretches["stop_learned"][-1]
-        rows, bounds = self.plan.released[start:stop], np.append(stretches["start"], stop) - start
-        fading = Fading(self.ledger.rate, float(stretches["origin"][0] + start), True)
-        batch, placement = self.examples.batch(rows, self.ledger.timed), Placement(rows, bounds, bounds[:-1], fading)
+    def _summed(self, bounds: Integers, origin: int) -> Records:
+        """A record of the rows between each two places in `released`. `origin` is as in a STRETCH."""
+        rows, starts = self.plan.released[bounds[0] : bounds[-1]], bounds - bounds[0]
+        placement = Placement(rows, starts, starts[:-1], Fading(self.ledger.rate, float(origin + bounds[0]), True))
+        batch = self.examples.batch(rows, self.ledger.timed)
         return summarise(batch, placement, True, self.bank.shape, self.asked.question.objective.threads)[0]
 
     def _run(self, tasks: Any, lane_records: Floats | None) -> None:

@@ -62,14 +62,15 @@ def open_slot(slots: Slots, timeline: Timeline, slot: int, position: float) -> b
 
 @helper
 def add_row(slots: Slots, books: Books, key: int, fold: int, row: Record) -> None:
-    """Add a record of one row, which the ledger has counted, unless it is out of the window."""
+    """Add a row that the ledger has counted, unless it is out of the window. Its `products` must be zeros."""
     timeline, position = books.timeline[0], greatest(row.newest)
     slot = slot_of(timeline, key, books.accounts[key].clock, position, fold)
     if slot != EXPIRED:
         stored = stored_at(slots.shape, slots.records, slot)
-        if not open_slot(slots, timeline, slot, position):
-            stored.rows = stored.plain_from = stored.rows * 0.0  # the merge overwrites the rest
-        merge(stored, row, timeline.rate)
+        if open_slot(slots, timeline, slot, position):
+            merge(stored, row, timeline.rate)
+        else:
+            copy(stored, row)
 
 
 @kernel
