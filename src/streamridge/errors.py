@@ -23,6 +23,10 @@ class Remedy(StrEnum):
     )
     VARIED_FOLDS = "learn more rows, of each key if there are keys, or vary fold="
     MORE_KEYS = "learn more keys, or use errors='classical'"
+    NESTED_CLUSTERS = (
+        "to cluster by key, learn without fold=. To cluster by these folds, learn a StreamingRidge(alpha=0) with "
+        "Category(key) among its terms"
+    )
     QR = "try solver='qr'"
     QR_OR_PENALTY = "try solver='qr' or a larger alpha"
     DIRECT_SOLVER = "try solver='cholesky' or 'qr', or a larger alpha"

@@ -27,6 +27,7 @@ def files(sales):
     [
         ("a.csv --cluster shop", "more --folds, or a --cluster that has more values; or give --errors classical"),
         ("a.csv --key shop --shared --errors cluster", "--errors classical"),
+        ("a.csv --key shop --shared --cluster till --folds 5", "fit without --cluster"),
         ("a.csv --cluster one --tune", "cross-validation needs two"),
         ("a.csv --l1 5", "only the features that it keeps, with no l1"),
         ("a.csv", "an alpha of 0"),

@@ -8,6 +8,7 @@ _IN_OPTIONS = {
     Remedy.MORE_FOLDS: "fit with more --folds, or a --cluster that has more values; or give --errors classical",
     Remedy.VARIED_FOLDS: "fit more rows, of each key if there are keys, or give a --cluster that has more values",
     Remedy.MORE_KEYS: "fit more keys, or give --errors classical",
+    Remedy.NESTED_CLUSTERS: "fit without --cluster to cluster by key, or name the key in --categorical, not in --key",
     Remedy.QR: "try --solver qr",
     Remedy.QR_OR_PENALTY: "try --solver qr or a larger --alpha",
     Remedy.DIRECT_SOLVER: "try --solver cholesky or qr, or a larger --alpha",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamridge.errors import InputError
+from streamridge.errors import InputError, Remedy
 from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.vectors import shown
@@ -34,9 +34,9 @@ def folds_of_keys(store: Store, numbers: Integers, labels: Sequence[Label], were
         place = int(is_scattered.argmax())
         first, second, *_ = np.flatnonzero(holds[:, place])
         raise InputError(
-            f"key {shown(labels[place])} has rows in folds {first} and {second}; errors='cluster' takes the given "
-            "folds as its clusters, and expected each key to lie in one. To cluster by key, learn without fold=. To "
-            "cluster by these folds, learn a StreamingRidge(alpha=0) with Category(key) among its terms"
+            f"key {shown(labels[place])} has rows in folds {first} and {second}; the given folds are the clusters, "
+            "so each key was expected to lie in one",
+            remedy=Remedy.NESTED_CLUSTERS,
         )
     return None if is_scattered.any() else holds.argmax(axis=0)
 
