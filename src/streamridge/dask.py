@@ -16,6 +16,7 @@ from streamridge.distributed.partitioned import (
     Model,
     check_mergeable,
     feature_columns,
+    judge_for_tasks,
     merged,
     row_arguments,
     summarise,
@@ -75,7 +76,7 @@ def _summarise_array(ridge: Model, X: Any, arguments: dict[str, Any]) -> Any:
         if abs(array.shape[0] - length) > 0:  # an unknown length is NaN, and passes
             raise _wrong_shape(name, array, X)
         indexed += [array, "rp" if name == "X" else "rk"[: array.ndim]]
-    task = partial(_summarise, template_for_tasks(ridge), list(arrays))
+    task = partial(_summarise, template_for_tasks(ridge), judge_for_tasks(ridge), list(arrays))
     return da.blockwise(task, "r", *indexed, concatenate=True, adjust_chunks={"r": 1}, meta=np.empty(0, object))
 
 
@@ -106,7 +107,7 @@ def _summarise_frame(ridge: Model, frame: Any, arguments: dict[str, Any]) -> Any
             raise _misaligned(name)
         columns.append(value)
     X = frame[feature_columns(ridge, frame.columns, named)]
-    task = partial(_summarise_aligned, template_for_tasks(ridge), ["X", *arguments])
+    task = partial(_summarise_aligned, template_for_tasks(ridge), judge_for_tasks(ridge), ["X", *arguments])
     return dd.map_partitions(task, X, *columns, meta=pd.Series(dtype=object))
 
 
@@ -116,15 +117,15 @@ def _misaligned(name: str) -> InputError:
     )
 
 
-def _summarise(template: Model, names: list[str], *blocks: Any) -> Any:
-    return _boxed(summarise(template, [dict(zip(names, blocks, strict=True))]))
+def _summarise(template: Model, judge: Model | None, names: list[str], *blocks: Any) -> Any:
+    return _boxed(summarise(template, judge, [dict(zip(names, blocks, strict=True))]))
 
 
-def _summarise_aligned(template: Model, names: list[str], *parts: Any) -> Any:
+def _summarise_aligned(template: Model, judge: Model | None, names: list[str], *parts: Any) -> Any:
     for name, part in zip(names, parts, strict=True):
         if not part.index.equals(parts[0].index):
             raise _misaligned(name)
-    return pd.Series(_summarise(template, names, *parts))
+    return pd.Series(_summarise(template, judge, names, *parts))
 
 
 def _merge(*boxes: Any) -> Any:

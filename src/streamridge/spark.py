@@ -37,6 +37,7 @@ from streamridge.distributed.partitioned import (
     check_mergeable,
     columns_holding,
     feature_columns,
+    judge_for_tasks,
     merged,
     row_arguments,
     summarise,
@@ -123,7 +124,9 @@ def fit(
     features: list[str] = feature_columns(ridge, frame.columns, named)
     _check_readable(frame, [*features, *named])
     packing = _Packing.of(frame, [*features, *named])
-    task = partial(_summarise_partition, template, packing, {"X": features} | arguments, ridge.n_rows)
+    task = partial(
+        _summarise_partition, template, judge_for_tasks(ridge), packing, {"X": features} | arguments, ridge.n_rows
+    )
     try:
         summaries = _merge_in_a_tree(template, packing.pack(frame).mapInArrow(task, "place long, summary binary"))
     except (PythonException, Py4JJavaError) as error:
@@ -165,13 +168,18 @@ def _as_list(names: Names) -> list[str]:
 
 
 def _summarise_partition(
-    template: Model, packing: _Packing, arguments: dict[str, Any], rows_before: int, batches: Iterable[pa.RecordBatch]
+    template: Model,
+    judge: Model | None,
+    packing: _Packing,
+    arguments: dict[str, Any],
+    rows_before: int,
+    batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     partition = TaskContext.get().partitionId()  # type: ignore[union-attr]
     updates: Iterable[dict[str, Any]] = (_update_arguments(packing.unpack(batch), arguments) for batch in batches)
     if template.options.folds and "fold" not in arguments:
         updates = _dealt_into_folds(updates, rows_before + partition)
-    yield pa.record_batch({"place": [partition], "summary": [pickle.dumps(summarise(template, updates))]})
+    yield pa.record_batch({"place": [partition], "summary": [pickle.dumps(summarise(template, judge, updates))]})
 
 
 def _selected(table: pa.Table, names: Names) -> pa.ChunkedArray | pa.Table:

@@ -228,3 +228,14 @@ def test_a_model_whose_clock_is_in_the_future_takes_such_times():
     fit(ridge, da.from_array(X, (100, 4)), Y, time=times)
 
     assert_fit(ridge.solve(), batch_fit(X, Y, weights=0.5 ** ((times[-1] - times) / 3600)))
+
+
+def test_robust_partitions_weigh_by_their_own_fit_or_by_the_models():
+    X, y = make_rows(2000, 3)
+    stuck = np.where(np.arange(2000) % 99 == 0, 65535, y)
+
+    ridge = fit(StreamingRidge(robust=True), da.from_array(X[:1970], chunks=(500, 3)), stuck[:1970])
+    fit(ridge, da.from_array(X[1970:], chunks=(2, 3)), stuck[1970:])
+
+    assert ridge.n_rows == 2000
+    np.testing.assert_allclose(ridge.solve().coef, batch_fit(X, y)[0], atol=0.02)

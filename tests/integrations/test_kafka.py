@@ -172,6 +172,18 @@ def test_own_decoder_with_weights_and_several_targets(topic, runner_of):
     assert_fit(merged.solve(), batch_fit(table[:, :2], table[:, 2:4], weights=table[:, 4]))
 
 
+def test_the_parts_of_a_list_are_declared_like_other_features(topic, runner_of):
+    X, y, _ = make_records(40)
+    records, letters = [{"v": row, "y": label} for row, label in zip(X.tolist(), y, strict=True)], DeadLetters()
+    topic.send([{"v": [1, 2], "y": 3}], partition=0)
+    for stop in (20, 40):
+        topic.send(records[stop - 20 : stop])
+        merged = consume(runner_of(fields=Fields(["v[0]", "v[1]", "v[2]"], "y"), on_poison=letters), stop + 1)
+
+    assert letters.places == [(0, 0)]
+    assert_fit(merged.solve(), batch_fit(X, y))
+
+
 def test_partitions_may_see_different_levels(topic, runner_of):
     X, y, records = make_records(200)
     topic.send([record | {"region": f"r{i % 4}"} for i, record in enumerate(records)])

@@ -173,6 +173,24 @@ def test_spark_connect_is_refused_in_plain_words(frame_of, monkeypatch, tmp_path
         Sink(StreamingRidge(), "minutes", path=tmp_path / "model.ridge")(frame, 0)
 
 
+def test_robust_partitions_weigh_by_their_own_fit_or_by_the_models(frame_of):
+    rows = ROWS.assign(minutes=ROWS.minutes.mask(ROWS.index.isin([0, 170, 298]), 65535))
+
+    ridge = fit(StreamingRidge(robust=True), frame_of(rows[:297]), "minutes")
+    fit(ridge, frame_of(rows[297:]), "minutes")
+
+    assert ridge.n_rows == 300
+    np.testing.assert_allclose(ridge.solve().coef, batch_fit(X, Y)[0], atol=0.05)
+
+
+def test_a_column_of_arrays_is_fitted_and_predicted(frame_of):
+    frame = frame_of({"vector": X.tolist(), "minutes": Y})
+    ridge = fit(StreamingRidge(), frame, "minutes")
+    coef, intercept = batch_fit(X, Y)
+    assert_fit(ridge.solve(), (coef, intercept))
+    assert predict(ridge, frame).first().prediction == pytest.approx(X[0] @ coef + intercept)
+
+
 def test_no_rows_change_nothing(frame_of):
     assert fit(StreamingRidge(), frame_of(ROWS).limit(0), "minutes").n_rows == 0
 

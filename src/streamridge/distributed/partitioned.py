@@ -1,8 +1,8 @@
 """Learning the partitions of a data set apart, and merging them: what the command, Dask, Spark and Kafka share."""
 
 from collections.abc import Collection, Iterable, Mapping
+from copy import deepcopy
 from datetime import UTC, datetime
-from itertools import accumulate
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -46,10 +46,10 @@ def feature_columns(ridge: Model, columns: Collection[Any], named: Collection[An
 
 
 def columns_holding(names: Collection[str], columns: Collection[Any]) -> list[Any]:
-    """Those of a frame's columns that these names stand for, or that have a nested field which they do."""
+    """The frame's columns of these names, or that hold them as nested fields or parts of vectors."""
     present, wanted = set(map(str, columns)), set[str]()
     for name in names:
-        paths = set(accumulate(name.split("."), "{}.{}".format))
+        paths = {name, *(name[:at] for at, character in enumerate(name) if character in ".[")}
         if paths.isdisjoint(present):
             raise InputError(f"the frame lacks {name!r}; it has {list(columns)!r:.200}, so add or rename")
         wanted |= paths
@@ -75,6 +75,11 @@ def template_for_tasks(ridge: Model) -> Model:
     return blank_for_partition(ridge).configure(threads=1)
 
 
+def judge_for_tasks(ridge: Model) -> Model | None:
+    """Under `robust`, a task weighs its rows by the fit so far, as they may be too few for a fit of their own."""
+    return deepcopy(ridge).configure(threads=1) if ridge.options.robust and ridge.n_rows else None
+
+
 def row_arguments(ridge: Model, y: Any, **optional: Any) -> dict[str, Any]:
     """The arguments of `update`, apart from X, that were given."""
     check_keys(ridge, optional["keys"])
@@ -94,12 +99,12 @@ def check_mergeable(ridge: Model) -> None:
         )
 
 
-def summarise(template: Model, batches: Iterable[Mapping[str, Any]]) -> Model:
+def summarise(template: Model, judge: Model | None, batches: Iterable[Mapping[str, Any]]) -> Model:
     """A model of one partition. Each batch holds the arguments of an `update`."""
     summary = blank_for_partition(template)
     for batch in batches:
         try:
-            summary.update(**batch)
+            summary.update(**batch, judge=judge)
         except InputError as error:
             raise InputError(f"in one of the partitions, {error}", error.refused) from error
     return summary

@@ -4,7 +4,7 @@ import socket
 import ssl
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from urllib.error import URLError
 
 import numpy as np
@@ -12,7 +12,7 @@ from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
 
 from streamridge import InputError, KeyedRidge, NoDataError, Receipt, SolverError
 from streamridge.distributed.partitioned import Stream
-from streamridge.inputs.fields import field_of
+from streamridge.inputs.paths import field_of
 from streamridge.kafka.job import LearningJob
 from streamridge.kafka.records import MessageRecord, learn_records, offset_of, predict_records
 
@@ -32,6 +32,13 @@ def is_outage(error: BaseException) -> bool:
         or any(kind.__module__.startswith(NETWORK_PACKAGES) for kind in type(error).__mro__)
         or (error.__cause__ is not None and is_outage(error.__cause__))
     )
+
+
+class Noted(NamedTuple):
+    """Counts among the rows that were learned."""
+
+    expired: int = 0
+    downweighted: int = 0
 
 
 @dataclass(frozen=True)
@@ -89,27 +96,30 @@ class MessageBatch:
                 return np.concatenate([half.predict(state) for half in self._halves()])
         return np.full(len(self) if isinstance(fields.target, str) else (len(self), len(fields.targets)), np.nan)
 
-    def teach(self, state: Stream, refuse: Refuse, source: str | None = None) -> int:
-        """Learn each row or refuse it, and count those that had expired. With a source, its position moves too."""
+    def teach(self, state: Stream, refuse: Refuse, source: str | None = None, guide: Stream | None = None) -> Noted:
+        """Learn each row or refuse it. A source's position moves too, and a guide judges the rows and learns them."""
         if not self:
-            return 0
+            return Noted()
         try:
-            receipt = self._update(state, source)
+            receipt = self._update(state, source, guide)
         except InputError as error:
             reasons = dict(error.refused)
             if not reasons and len(self) > 1:  # such as a limit that some row's new level would pass
-                return sum(half.teach(state, refuse, source) for half in self._halves())
+                first, second = (half.teach(state, refuse, source, guide) for half in self._halves())
+                return Noted(first.expired + second.expired, first.downweighted + second.downweighted)
             reasons = reasons or {0: f"{self._novelties(state)}{error}"}
         else:
             for row, reason in receipt.refused:
                 refuse(self.messages[row], InputError(reason))
-            return receipt.expired
+            if guide is not None:
+                self.teach(guide, lambda *_: None)
+            return Noted(receipt.expired, receipt.downweighted)
         for row, reason in reasons.items():
             refuse(self.messages[row], InputError(reason))
-        return self.without({offset_of(self.messages[row]) for row in reasons}).teach(state, refuse, source)
+        return self.without({offset_of(self.messages[row]) for row in reasons}).teach(state, refuse, source, guide)
 
-    def _update(self, state: Stream, source: str | None) -> Receipt:
-        keywords: dict[str, Any] = {}
+    def _update(self, state: Stream, source: str | None, judge: Stream | None) -> Receipt:
+        keywords: dict[str, Any] = {"judge": judge}
         if self.job.uses_timestamps:
             keywords["time"] = np.array(list(map(_milliseconds_of, self.messages)), "datetime64[ms]")
         if source is not None:

@@ -82,11 +82,13 @@ class LearningJob:
             state.advance(source, self.seed.positions[source])
         return state
 
-    def guide_for(self, state: Stream) -> Stream:
-        """A model of a partition's rows and the seed's, if anything is to be predicted; otherwise the state itself."""
-        if self.seed is None or SEED_ROWS in state.metadata or self.on_predictions is None:
-            return state
-        return self.shape.merged([state, seed_beside([state], deepcopy(self.seed))])
+    def guide_for(self, state: Stream) -> Stream | None:
+        """A model of a partition's rows and the seed's, if the state lacks the seed and anything is predicted."""
+        options = self.template.options
+        predicts = options.robust or options.track_error or self.on_predictions is not None
+        if self.seed is None or SEED_ROWS in state.metadata or not predicts:
+            return None
+        return self.shape.merged([state, seed_beside([state], deepcopy(self.seed))]).configure(track_error=False)
 
     def adopt(self, saved: Stream, what: str) -> Stream:
         """A saved state under the template's options, and with the columns and targets that have been added since."""

@@ -33,9 +33,11 @@ class PartitionStats(NamedTuple):
     lag: int | None
     """How many offsets the log had beyond the position at the last fetch, or None before the first."""
     running_error: RunningError | None
-    """That of the partition's own model, or None unless the template has `track_error=True`."""
+    """That of the partition's rows, or None unless the template has `track_error=True`."""
     empty: int
     """Messages for which the decoder returned None."""
+    downweighted: int
+    """Rows that lost over half their weight under `robust=True`."""
 
 
 class Partition:
@@ -54,7 +56,6 @@ class Partition:
             self.progress = PartitionProgress(self.position, rows_offered_to(self.state))
         self.state.mark_ordered(self.source)  # compaction and transactions leave gaps that no message will fill
         self.guide = job.guide_for(self.state)
-        """What predicts the partition's rows: the state and the seed together."""
         self._saved_at = (self.next_offset, self.position)
 
     def take_over(self, other: "Partition") -> None:
@@ -84,6 +85,7 @@ class Partition:
             lag=None if log_end is None else max(log_end - progress.next_offset, 0),
             running_error=state.running_error if state.options.track_error else None,
             empty=progress.empty + progress.empty_among_poison,
+            downweighted=progress.downweighted,
         )
 
     def checkpoint(self) -> None:
@@ -178,13 +180,13 @@ class Partition:
             batch.teach(job.new_state(), refuse)  # a trial, so that the state does not count a refusal again
             batch = batch.without(poison)
         if batch and job.on_predictions is not None:
-            job.on_predictions(batch.messages, batch.records, batch.predict(self.guide))
-        expired = batch.teach(self.state, refuse, None if is_retry else self.source)
-        if self.guide is not self.state:
-            batch.without(poison).teach(self.guide, lambda *_: None)
+            job.on_predictions(
+                batch.messages, batch.records, batch.predict(self.state if self.guide is None else self.guide)
+            )
+        noted = batch.teach(self.state, refuse, None if is_retry else self.source, self.guide)
         learned = (offset for offset in map(offset_of, reversed(batch.messages)) if offset not in poison)
         self._advance_state(offset_of(messages[-1]) + 1)
-        outcome = Outcome(next(learned, None), poison, decoded.empty, expired, rows_offered_to(self.state))
+        outcome = Outcome(next(learned, None), poison, decoded.empty, noted, rows_offered_to(self.state))
         self.progress = self.progress.after(messages, values, outcome)
 
 

@@ -10,9 +10,10 @@ from confluent_kafka import Message
 
 from streamridge.distributed.directory import Checkpoint
 from streamridge.distributed.partitioned import Stream
+from streamridge.kafka.batch import Noted
 from streamridge.kafka.records import offset_of
 
-COUNTS = ("passed_over", "empty", "expired")
+COUNTS = ("passed_over", "empty", "expired", "downweighted")
 
 
 class Landmark(NamedTuple):
@@ -48,7 +49,7 @@ class Outcome(NamedTuple):
     last_learned: int | None
     poison: dict[int, Exception]
     empty: Sequence[int]
-    expired: int
+    noted: Noted
     rows_offered: int
 
 
@@ -67,6 +68,7 @@ class PartitionProgress(NamedTuple):
     empty: int = 0
     """Messages without a row below `restart_offset`."""
     expired: int = 0
+    downweighted: int = 0
     poison_run: PoisonRun | None = None
 
     @classmethod
@@ -113,7 +115,8 @@ class PartitionProgress(NamedTuple):
             landmark=Landmark.of(messages[settled - 1], values[settled - 1]) if settled else self.landmark,
             passed_over=all_poison - (run.length if run else 0),
             empty=all_empty - (run.empty if run else 0),
-            expired=self.expired + outcome.expired,
+            expired=self.expired + outcome.noted.expired,
+            downweighted=self.downweighted + outcome.noted.downweighted,
             poison_run=run,
         )
 

@@ -2,9 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
-from datetime import datetime
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +10,7 @@ from confluent_kafka import Message
 
 from streamridge import InputError, KeyedRidge, Receipt
 from streamridge.distributed.partitioned import Stream, named_vector
-from streamridge.inputs.fields import field_of
+from streamridge.inputs.paths import field_of, vector_columns
 
 MessageRecord = Mapping[str, Any]
 Decoder = Callable[[Message], MessageRecord | None]
@@ -38,14 +36,6 @@ def _vector(values: list[Any]) -> np.ndarray[Any, Any]:
     return np.fromiter(values, float if set(map(type, values)) == {float} else object, len(values))
 
 
-def _moment(value: object) -> object:
-    """JSON has no dates but ISO 8601 text. Without the hyphen, a number in quotes could pass for one."""
-    if isinstance(value, str) and value[4:5] == "-":
-        with suppress(ValueError):
-            return datetime.fromisoformat(value)
-    return value
-
-
 @dataclass(frozen=True)
 class Fields:
     """Which fields of a record are learned. Any others are ignored.
@@ -53,7 +43,8 @@ class Fields:
     They are declared, not taken from the first message, which may be a bad one and differs between partitions.
 
     Args:
-        features: The columns of X, the categorical ones included. Leave them out if the template has terms.
+        features: The columns of X, the categorical ones included, and each part of a list as in "pixels[0]". Leave
+            them out if the template has terms.
         target: One field, or a list of them. This and those below may be nested, as in "order.minutes".
         weight: The row's weight.
         time: The event time, for a memory measured in time: a number in the template's `time_unit`, ISO 8601 text
@@ -89,7 +80,14 @@ def _features(model: Stream, fields: Fields, records: Sequence[MessageRecord]) -
     """Records may have other fields, so they serve only once the model knows its columns by name."""
     if model.options.terms or set(model.columns) == set(fields.features):
         return records
-    return {name: _vector([record.get(name) for record in records]) for name in fields.features}
+    for vector in vector_columns(tuple(fields.features), True):
+        records = [vector.parts_of(record.get(vector.name)) | dict(record) for record in records]
+    return {name: _vector([_scalar(record.get(name)) for record in records]) for name in fields.features}
+
+
+def _scalar(value: object) -> object:
+    """A first batch would take a list for several features, and one bad message would shape the model."""
+    return None if isinstance(value, list | np.ndarray) else value
 
 
 def learn_records(model: Stream, fields: Fields, records: Sequence[MessageRecord], **keywords: Any) -> Receipt:
@@ -102,8 +100,6 @@ def learn_records(model: Stream, fields: Fields, records: Sequence[MessageRecord
         y = {name: _column(records, name) for name in fields.target}
     optional = {"weights": fields.weight, "time": fields.time, "keys": fields.key}
     keywords |= {keyword: _column(records, name) for keyword, name in optional.items() if name is not None}
-    if fields.time is not None and keywords["time"].dtype == object:
-        keywords["time"] = np.fromiter(map(_moment, keywords["time"]), object, len(records))
     return model.update(_features(model, fields, records), y, **keywords)
 
 
