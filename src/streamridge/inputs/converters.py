@@ -89,6 +89,10 @@ class _Times(Converter):
         return seconds if is_valid.all() else np.where(is_valid, seconds, np.nan)
 
 
+def _level_of(value: object) -> Level:
+    return None if (label := as_label(value)) is None else level_text(label)
+
+
 class LabelConverter(Converter):
     """Gives the number of a label's level or bucket, or UNSEEN, or UNREADABLE."""
 
@@ -99,13 +103,9 @@ class LabelConverter(Converter):
         self._known: dict[Any, float] = {}
         self.field = Field(self._convert, known=self._known)
 
-    def level_of(self, value: object) -> Level:
-        """That of a valid value."""
-        return None if (label := as_label(value)) is None else level_text(label)
-
     def _convert(self, value: Any) -> float:
         kind = type(value)
-        level = value if kind is str else self.level_of(value)
+        level = str(value) if kind is str or kind is int else _level_of(value)
         if level is None and not (self._takes_nulls and is_null(value)):
             return float(UNREADABLE)
         found = self._number_of(level)

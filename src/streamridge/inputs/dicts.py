@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.paths import VectorColumn, field_of
-from streamridge.inputs.series import is_a, objects
+from streamridge.inputs.series import is_kind, objects
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import NUMBER, Vector, as_numbers
 from streamridge.kernels.reading.objects import Field, Reader, read_into
@@ -36,11 +36,11 @@ def as_record(row: Any) -> dict[Any, Any] | None:
         return None
     if isinstance(row, Mapping):
         return dict(row.items())
-    if is_a(row, "pandas", "Series"):
+    if is_kind(type(row), "pandas", "Series"):
         return dict(zip(row.index.tolist(), row.tolist(), strict=True))
     if isinstance(row, np.void):
         return row.dtype.names and dict(zip(row.dtype.names, row.tolist(), strict=True))  # type: ignore[return-value]
-    if is_a(row, "sqlite3", "Row"):
+    if is_kind(type(row), "sqlite3", "Row"):
         return dict(row)
     names = getattr(row, "_fields", None) or getattr(row, "__fields__", None)  # the second is Spark's
     return dict(zip(names, row, strict=True)) if names and isinstance(row, Sequence) else None
@@ -130,6 +130,9 @@ class Dicts(Table):
         with suppress(KeyError):
             return objects(list(map(itemgetter(key), self.records)))
         return objects([field_of(_by_text(record), str(key)) for record in self.records])
+
+    def head(self, key: Key, rows: int) -> Vector:
+        return Dicts(self.records[:rows]).array(key)
 
     def non_records(self) -> list[int]:
         return [] if self.records is self.rows else [n for n, row in enumerate(self.rows) if as_record(row) is None]

@@ -1,6 +1,7 @@
 """A table's features in a schema's order, and why a row of them is not valid."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ Fault = tuple[int, str]
 """A row, and what is wrong with it."""
 
 _SCANNED_CELLS = 1 << 16
+_DIMENSIONS = attrgetter("ndim")
 
 
 def fault(subject: str, value: object, expected: str) -> str:
@@ -53,9 +55,12 @@ class Numbers:
         for start in range(0, self.table.length if self.blocks else 0, rows):
             parts = [block[start : start + rows] for block in self.blocks]
             bad = invalid(parts[0].reshape(len(parts[0]), -1) if len(parts) == 1 else np.column_stack(parts))
-            if bad.any():
-                where = bad.any(axis=1).nonzero()[0]
-                yield from zip((start + where).tolist(), bad[where].argmax(axis=1).tolist(), strict=True)
+            last_row = -1
+            for cell in bad.ravel().nonzero()[0].tolist():
+                row, column = divmod(cell, len(self.keys))
+                if row != last_row:
+                    yield start + row, column
+                last_row = row
 
     def faults(self) -> Iterator[Fault]:
         originals: dict[Key, Vector] = {}
@@ -81,7 +86,7 @@ class Numbers:
         blocks = self.blocks
         if len(blocks) == 1:
             return blocks[0] if blocks[0].ndim == 2 else blocks[0][:, None]
-        return np.array(blocks if all(block.ndim == 1 for block in blocks) else self.columns()).T
+        return np.array(blocks if set(map(_DIMENSIONS, blocks)) == {1} else self.columns()).T
 
 
 class Features:

@@ -16,18 +16,24 @@ from streamridge.inputs.tables import Columns, Matrix, Table, TensorMatrix
 from streamridge.inputs.tensors import is_tensor
 from streamridge.inputs.vectors import Vector, as_array
 
+_PLAIN_COLUMNS = frozenset({list, np.ndarray})
+
 
 def table_or_vector(given: Any, what: str) -> Table | Vector:
     """A table, or else an array that is not two-dimensional."""
     kind = type(given)
     if kind is np.ndarray:
         array = given
+    elif kind is dict:
+        return _read_columns(given, what)
     elif (library := library_of(given)) is not None:
         array = library.array(given)
+    elif isinstance(given, (list, tuple)):
+        if has_records(given):
+            return Dicts(given)
+        array = _cells(given, what)
     elif (hasattr(kind, "columns") or hasattr(kind, "__arrow_c_stream__")) and (frame := read_frame(given, what)):
         return frame
-    elif isinstance(given, list | tuple) and has_records(given):
-        return Dicts(given)
     elif hasattr(kind, "tocsr"):
         return Sparse.read(given)
     elif isinstance(given, Mapping):
@@ -54,18 +60,16 @@ def _cells(given: Any, what: str) -> Vector:
 
 
 def _read_columns(given: Mapping[Any, Any], what: str) -> Table:
-    if given and all(isinstance(column, Mapping) for column in given.values()):
-        raise InputError(
-            f"{what} is a dict of dicts; expected a list of dicts, or a dict of lists. From pandas, pass the frame "
-            "itself or to_dict('records')"
-        )
-    check_row_order({what: given})
-    return Columns({str(name): _column(column, what) for name, column in given.items()}, what)
-
-
-def _column(given: Any, what: str) -> Vector:
-    """A list keeps its own values, of which NumPy would make tuples rows, and mixed ones all of one type."""
-    return given if type(given) is np.ndarray else objects(given) if type(given) is list else _cells(given, what)
+    columns = dict(zip(map(str, given), given.values(), strict=True))
+    if not _PLAIN_COLUMNS.issuperset(map(type, columns.values())):
+        if all(isinstance(column, Mapping) for column in columns.values()):
+            raise InputError(
+                f"{what} is a dict of dicts; expected a list of dicts, or a dict of lists. From pandas, pass the frame "
+                "itself or to_dict('records')"
+            )
+        check_row_order({what: columns})
+        columns = {name: column if type(column) is list else _cells(column, what) for name, column in columns.items()}
+    return Columns(columns, what)
 
 
 def read_features(given: Any) -> Table:

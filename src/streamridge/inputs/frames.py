@@ -2,41 +2,65 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from functools import cached_property
-from itertools import accumulate
+from contextlib import suppress
+from functools import lru_cache
+from itertools import accumulate, filterfalse
 from typing import Any, ClassVar
 
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.series import ARROW, PANDAS, POLARS, Distinct, Library, is_a
+from streamridge.inputs.series import ARROW, PANDAS, POLARS, Distinct, Library, is_kind
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import Vector, as_numbers, distinct_in, shown
 from streamridge.kernels.columns import is_readable
 
 _PIECE_ROWS = 1 << 16
-_TEXT = frozenset({str})
-# Up to these, a library copies a frame into one matrix in less time than it hands over the columns.
-_COPIED_PANDAS_CELLS, _COPIED_POLARS_CELLS = 1 << 18, 1 << 14
-_BOXED_CELLS_PER_COLUMN = 256  # the same where pandas makes an object of each value
+_COPIED_CELLS = 1 << 14
+_COPIED_PANDAS_CELLS = 1 << 18  # it takes ten times as long as the others to hand over a column
+_BOXED_CELLS_PER_COLUMN = 256  # where pandas makes an object of each value
 _PLAIN_POLARS_TYPES = frozenset({"Float64", "Int64", "Int32", "Boolean"})  # which it widens without loss
 
 
 class Frame(Table):
     is_named = True
-    names: list[str]
     library: ClassVar[Library]
 
     def __init__(self, frame: Any, labels: list[Any], length: int) -> None:
         self.frame, self._labels, self.length, self.width = frame, labels, length, len(labels)
-        self.names = labels if _TEXT.issuperset(map(type, labels)) else list(map(str, labels))
         self._arrays: dict[Key, Vector] = {}
-        if len(set(self.names)) < self.width:
-            raise InputError(f"the columns {shown(labels)} repeat a name; expected unique names, so rename or drop one")
+        self._positions: dict[Key, int] = {}
 
-    @cached_property
+    @property
     def positions(self) -> dict[Key, int]:
-        return dict(zip(self.names, range(self.width), strict=True))
+        """Of each column, by its label made text."""
+        if not self._positions:
+            self._positions = dict(zip(map(str, self._labels), range(self.width), strict=True))
+        if len(self._positions) < self.width:
+            raise InputError(f"the columns {shown(self._labels)} repeat a name; expected unique names, so rename one")
+        return self._positions
+
+    @property
+    def names(self) -> list[str]:  # type: ignore[override]
+        return list(self.positions)  # type: ignore[arg-type]
+
+    def has_just(self, names: Sequence[Key]) -> bool:
+        return self._labels == list(names)
+
+    def lacks(self, names: Sequence[str]) -> list[str]:
+        return list(filterfalse(self.positions.__contains__, names))
+
+    def numbers(self, keys: Sequence[Key]) -> list[Vector]:
+        matrix = self._copied(keys)
+        return super().numbers(keys) if matrix is None else [matrix]
+
+    @abstractmethod
+    def _copied(self, keys: Sequence[Key]) -> Vector | None:
+        """These columns as one matrix of numbers, if the library makes that quicker than it hands over the columns."""
+
+    @staticmethod
+    @abstractmethod
+    def labels_of(frame: Any) -> Any: ...
 
     @abstractmethod
     def _series(self, key: Key) -> Any: ...
@@ -66,22 +90,30 @@ class Frame(Table):
 class _PandasFrame(Frame):
     library = PANDAS
 
+    @staticmethod
+    def labels_of(frame: Any) -> Any:
+        return frame.columns.tolist()
+
     def _series(self, key: Key) -> Any:
         return self.frame[self._labels[self.positions[key]]]
 
     def slice(self, start: int, stop: int) -> Table:
         return _PandasFrame(self.frame.iloc[start:stop], self._labels, min(stop, self.length) - start)
 
-    def numbers(self, keys: Sequence[Key]) -> list[Vector]:
+    def _copied(self, keys: Sequence[Key]) -> Vector | None:
         cells = self.length * self.width
-        if cells <= _BOXED_CELLS_PER_COLUMN * len(keys) or (cells <= _COPIED_PANDAS_CELLS and self._is_numeric()):
-            matrix = self.frame.to_numpy()
-            if matrix.dtype == object or is_readable(matrix.dtype):
-                wanted = matrix if self.has_just(keys) else matrix[:, [self.positions[key] for key in keys]]
-                block = as_numbers(wanted, "the frame")
-                if block is wanted or not np.isnan(block).all(axis=0).any():  # a column of times has its own error
-                    return [block]
-        return super().numbers(keys)
+        if cells > _BOXED_CELLS_PER_COLUMN * len(keys) and (cells > _COPIED_PANDAS_CELLS or not self._is_numeric()):
+            return None
+        try:
+            matrix: Vector = self.frame.to_numpy()
+        except (NotImplementedError, TypeError, ValueError):  # as for some of Arrow's types
+            return None
+        if not self.has_just(keys):
+            matrix = matrix.take(list(map(self.positions.__getitem__, keys)), axis=1)
+        if matrix.dtype != object:
+            return matrix if is_readable(matrix.dtype) else None
+        matrix = as_numbers(matrix, "the frame")
+        return None if np.isnan(matrix[:1]).any() else matrix  # the column's type may be one that is refused whole
 
     def _is_numeric(self) -> bool:
         return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(self.frame.dtypes.tolist()))
@@ -90,17 +122,21 @@ class _PandasFrame(Frame):
 class _PolarsFrame(Frame):
     library = POLARS
 
+    @staticmethod
+    def labels_of(frame: Any) -> Any:
+        return frame.columns
+
     def _series(self, key: Key) -> Any:
         return self.frame.get_column(key)
 
     def _chunk_lengths(self) -> Iterable[int]:
         return list(self.frame.to_series(0).chunk_lengths())
 
-    def numbers(self, keys: Sequence[Key]) -> list[Vector]:
-        is_wanted_whole = self.length * self.width <= _COPIED_POLARS_CELLS and self.has_just(keys)
-        if is_wanted_whole and all(kind.__name__ in _PLAIN_POLARS_TYPES for kind in set(map(type, self.frame.dtypes))):
-            return [as_numbers(self.frame.to_numpy(), "the frame")]
-        return super().numbers(keys)
+    def _copied(self, keys: Sequence[Key]) -> Vector | None:
+        if self.length * self.width > _COPIED_CELLS or not self.has_just(keys):
+            return None
+        is_lossless = all(kind.__name__ in _PLAIN_POLARS_TYPES for kind in set(map(type, self.frame.dtypes)))
+        return as_numbers(self.frame.to_numpy(), "the frame") if is_lossless else None
 
     def struct(self, key: Key) -> Table | None:
         series = self._series(key)
@@ -112,27 +148,48 @@ class _ArrowFrame(Frame):
 
     library = ARROW
 
+    @staticmethod
+    def labels_of(frame: Any) -> Any:
+        return frame.schema.names
+
     def _series(self, key: Key) -> Any:
         return self.frame.column(self.positions[key])
 
     def _chunk_lengths(self) -> Iterable[int]:
         return map(len, getattr(self.frame.column(0), "chunks", ()))
 
+    def _copied(self, keys: Sequence[Key]) -> Vector | None:
+        if not 0 < self.length * len(keys) <= _COPIED_CELLS:
+            return None
+        batch = self.frame if self.has_just(keys) else self.frame.select(list(map(self.positions.__getitem__, keys)))
+        if hasattr(batch, "to_batches"):
+            batches = batch.to_batches()
+            (batch,) = batches if len(batches) == 1 else batch.combine_chunks().to_batches()
+        with suppress(TypeError, NotImplementedError):  # it takes only integers and floats
+            matrix: Vector = batch.to_tensor(null_to_nan=True).to_numpy()
+            if matrix.dtype == np.float64:  # a narrower type might have rounded some column
+                return matrix
+        return None
+
     def struct(self, key: Key) -> Table | None:
         series = self._series(key)
-        if not is_a(series.type, "pyarrow", "StructType"):
+        if not is_kind(type(series.type), "pyarrow", "StructType"):
             return None
         return _frame_of(self.frame.from_arrays(series.flatten(), [field.name for field in series.type]))
 
 
+@lru_cache(maxsize=256)
+def _class_for(kind: type) -> type[Frame] | None:
+    if is_kind(kind, "pandas", "DataFrame"):
+        return _PandasFrame
+    if is_kind(kind, "polars", "DataFrame"):
+        return _PolarsFrame
+    return _ArrowFrame if is_kind(kind, "pyarrow", "Table") or is_kind(kind, "pyarrow", "RecordBatch") else None
+
+
 def _frame_of(given: Any) -> Frame | None:
-    if is_a(given, "pandas", "DataFrame"):
-        return _PandasFrame(given, given.columns.tolist(), len(given))
-    if is_a(given, "polars", "DataFrame"):
-        return _PolarsFrame(given, given.columns, len(given))
-    if is_a(given, "pyarrow", "Table") or is_a(given, "pyarrow", "RecordBatch"):
-        return _ArrowFrame(given, given.schema.names, len(given))
-    return None
+    frame_class = _class_for(type(given))  # type: ignore[arg-type]
+    return None if frame_class is None else frame_class(given, frame_class.labels_of(given), len(given))
 
 
 def read_frame(given: Any, what: str) -> Frame | None:

@@ -1,6 +1,7 @@
 """Rows are paired by position. pandas users expect pairing by index, so where the two would differ, neither is used."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from streamridge.errors import InputError
@@ -10,7 +11,7 @@ def check_row_order(arguments: Mapping[str, Any]) -> None:
     """Refuse arguments whose pandas indexes hold the same labels in another order."""
     distinct: dict[str, Any] = {}
     for what, index in _indexes(arguments):
-        if any(map(index.equals, distinct.values())):
+        if distinct and any(map(index.equals, distinct.values())):
             continue
         for other, other_index in distinct.items():
             if _is_reordering(index, other_index):
@@ -22,14 +23,19 @@ def check_row_order(arguments: Mapping[str, Any]) -> None:
         distinct[what] = index
 
 
-def _indexes(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+@lru_cache(maxsize=256)
+def _has_index(kind: type) -> bool:
+    return hasattr(kind, "iloc")
+
+
+def _indexes(arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    found = []
     for what, given in arguments.items():
-        if hasattr(type(given), "iloc"):
-            yield what, given.index
-        elif type(given) is dict:
-            yield from (
-                (f"{what}[{name!r}]", column.index) for name, column in given.items() if hasattr(column, "iloc")
-            )
+        if _has_index(kind := type(given)):
+            found.append((what, given.index))
+        elif kind is dict and any(map(_has_index, set(map(type, given.values())))):
+            found += _indexes({f"{what}[{name!r}]": column for name, column in given.items()})
+    return found
 
 
 def _is_reordering(index: Any, other: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.inputs.series import EXACT_INTEGERS, Bin, Distinct, is_a
+from streamridge.inputs.series import EXACT_INTEGERS, Bin, Distinct, is_kind
 from streamridge.inputs.vectors import Vector, distinct_in
 from streamridge.kernels.admitting.block import NO_LABEL
 from streamridge.kernels.columns import Integers
@@ -76,7 +76,7 @@ def as_label(value: Any) -> Label | None:
         return int(value) if value.is_integer() else value
     if isinstance(value, str | int):
         return value
-    return _bin_label(value) if is_a(value, "pandas", "Interval") else None
+    return _bin_label(value) if is_kind(type(value), "pandas", "Interval") else None
 
 
 def level_text(label: object) -> str:

@@ -27,7 +27,7 @@ def _order(level: Level) -> tuple[int, float, str]:
 
 def _as_time(level: Level) -> str | None:
     """The text of the datetime that a level spells out, if it does."""
-    moment = parse_time(level) if level and _EXACT_TIME.fullmatch(level) else None
+    moment = parse_time(level) if level and level[4:5] == "-" and _EXACT_TIME.fullmatch(level) else None
     return None if moment is None else level_text(as_label(moment))
 
 

@@ -12,7 +12,7 @@ from streamridge.inputs.tensors import is_tensor
 from streamridge.inputs.vectors import ABSENT, Vector, as_array, as_number, as_numbers
 
 _PART = re.compile(r"(.+)\[(0|[1-9]\d{0,8})\]", re.DOTALL)
-_SAMPLED_ROWS = 100
+_SCALARS = frozenset({float, int, bool, str, type(None)})
 
 
 @lru_cache(maxsize=1024)
@@ -57,10 +57,10 @@ class VectorColumn(NamedTuple):
 
     @classmethod
     def found_in(cls, name: str, array: Vector) -> "VectorColumn | None":
-        """Of the usual length in a first batch's column, if that holds vectors of numbers."""
+        """Of the usual length in the first rows of a column, if that holds vectors of numbers."""
         length = array.shape[1] if array.ndim == 2 else 0
-        if array.ndim == 1 and array.dtype == object:
-            cells = [cell for cell in array[:_SAMPLED_ROWS] if _length_of(cell) or not np.isnan(as_number(cell))]
+        if array.ndim == 1 and array.dtype == object and not _SCALARS.issuperset(map(type, array)):
+            cells = [cell for cell in array if _length_of(cell) or not np.isnan(as_number(cell))]
             length = Counter(map(_length_of, cells)).most_common(1)[0][0] if cells else 0
         return cls(name, {f"{name}[{j}]": j for j in range(length)}, length, True) if length else None
 

@@ -287,9 +287,9 @@ def _with_parts(columns: Names, table: Table, labels: Collection[str]) -> Names:
     """With each column of vectors as its parts."""
     if not columns.given:
         return columns
-    head, names = table.slice(0, _SAMPLED_ROWS), list[str]()
+    names: list[str] = []
     for name in columns.names:
-        vector = None if name in labels else VectorColumn.found_in(name, head.array(name))
+        vector = None if name in labels else VectorColumn.found_in(name, table.head(name, _SAMPLED_ROWS))
         names += [name] if vector is None else vector.positions
     if len(set(names)) < len(names):
         raise InputError(f"a column has the name of a part of another, among {listed(names)}; rename one")

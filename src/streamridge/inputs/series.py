@@ -7,6 +7,7 @@ the column has done that.
 import json
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ def objects(values: list[Any]) -> NDArray[Any]:
 
 def may_be_rounded(array: NDArray[Any]) -> bool:
     """Whether integers that a gap turned into floats could have lost digits, which would join distinct labels."""
-    return array.dtype == np.float64 and bool((np.abs(array) >= EXACT_INTEGERS).any())
+    return array.dtype == np.float64 and bool(np.fmax.reduce(np.abs(array), None, initial=0) >= EXACT_INTEGERS)
 
 
 def _bins(edges: list[Any], metadata: str | bytes) -> NDArray[Any]:
@@ -148,14 +149,19 @@ POLARS = Library(_from_polars, _distinct_in_polars)
 ARROW = Library(_from_arrow, _distinct_in_arrow)
 
 
-def is_a(given: object, library: str, kind: str) -> bool:
-    """`isinstance`, for a library that may not have been imported."""
-    return isinstance(given, getattr(sys.modules.get(library), kind, ()))
+def is_kind(kind: type, library: str, name: str) -> bool:
+    """`issubclass`, for a library that may not have been imported."""
+    return issubclass(kind, getattr(sys.modules.get(library), name, ()))
 
 
 def library_of(series: object) -> Library | None:
-    if is_a(series, "pandas", "Series"):
+    return _library_of(type(series))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=256)
+def _library_of(kind: type) -> Library | None:
+    if is_kind(kind, "pandas", "Series"):
         return PANDAS
-    if is_a(series, "polars", "Series"):
+    if is_kind(kind, "polars", "Series"):
         return POLARS
-    return ARROW if is_a(series, "pyarrow", "ChunkedArray") or is_a(series, "pyarrow", "Array") else None
+    return ARROW if is_kind(kind, "pyarrow", "ChunkedArray") or is_kind(kind, "pyarrow", "Array") else None

@@ -1,8 +1,10 @@
 """One view of any rows and columns, and its forms for arrays and for dicts of columns."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,20 @@ import numpy as np
 from streamridge.errors import InputError
 from streamridge.inputs.series import Distinct, objects
 from streamridge.inputs.tensors import on_host
-from streamridge.inputs.vectors import Vector, as_numbers, distinct_in, first_text, is_null
+from streamridge.inputs.vectors import NUMBER, Vector, as_numbers, distinct_in, first_text, is_null
 from streamridge.kernels.columns import Integers, is_readable
+from streamridge.kernels.reading.objects import converted
 
 Key = str | int
 """A column's name, or its position in a table that has no names."""
 
 _CONVERTED_CELLS = 1 << 19
+_DIMENSIONS, _DTYPE = attrgetter("ndim"), attrgetter("dtype")
 
 
-class Table(ABC):
+class Table:
+    """It is no ABC, since asking one for its instances would take a good part of a small update."""
+
     length: int
     width: int
     names: list[str] | None = None
@@ -40,6 +46,9 @@ class Table(ABC):
         """One column, with a value for each row."""
         array = self.array(key)
         return array if array.ndim == 1 else objects(array.tolist())
+
+    def head(self, key: Key, rows: int) -> Vector:
+        return self.array(key)[:rows]
 
     def numbers(self, keys: Sequence[Key]) -> list[Vector]:
         """These columns, as vectors and matrices that kernels can read."""
@@ -141,22 +150,33 @@ class TensorMatrix(Matrix):
 
 
 class Columns(Table):
-    """A dict of columns. One that is a matrix holds a vector in each row."""
+    """A dict of lists and arrays. A matrix holds a vector in each row."""
 
     is_named = True
 
-    def __init__(self, columns: dict[str, Vector], what: str) -> None:
-        lengths = {column.shape[:1] if column.ndim <= 2 else (): name for name, column in columns.items()}
-        if len(lengths) > 1 or () in lengths:
-            found = ", ".join(f"{name!r} has shape {columns[name].shape}" for name in lengths.values())
+    def __init__(self, columns: dict[str, Any], what: str) -> None:
+        self.columns, self.names, self.width = columns, list(columns), len(columns)
+        try:
+            (self.length,) = set(map(len, columns.values())) or (0,)
+        except (TypeError, ValueError):  # one has no axis, or they differ
+            shapes = {self.array(name).shape: name for name in columns}
+            found = ", ".join(f"{name!r} has shape {shape}" for shape, name in shapes.items())
             raise InputError(
                 f"in {what}, {found}; expected columns of one length. For one record, use update_one or predict_one"
-            )
-        self.columns, self.names, self.width = columns, list(columns), len(columns)
-        (self.length,) = next(iter(lengths), (0,))
+            ) from None
 
     def array(self, key: Key) -> Vector:
-        return self.columns[str(key)]
+        """A list keeps its own values, of which NumPy would make tuples rows, and mixed ones all of one type."""
+        column = self.columns[str(key)]
+        return objects(column) if type(column) is list else column  # type: ignore[no-any-return]
+
+    def numbers(self, keys: Sequence[Key]) -> list[Vector]:
+        columns = list(map(self.columns.__getitem__, keys))  # type: ignore[arg-type]
+        kinds = set(map(type, columns))
+        if kinds == {list}:
+            return [converted(list(chain.from_iterable(columns)), NUMBER).reshape(len(keys), self.length).T]
+        is_plain = kinds == {np.ndarray} and set(map(_DIMENSIONS, columns)) == {1}
+        return columns if is_plain and all(map(is_readable, set(map(_DTYPE, columns)))) else super().numbers(keys)
 
     def struct(self, key: Key) -> Table | None:
         column = self.array(key)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamridge.errors import InputError
-from streamridge.inputs.series import is_a, library_of
+from streamridge.inputs.series import is_kind, library_of
 
 
 def is_tensor(given: object) -> bool:
@@ -17,7 +17,7 @@ def is_tensor(given: object) -> bool:
 def on_host(tensor: Any) -> NDArray[Any]:
     """The one way from a tensor to NumPy. One in the host's memory is not copied, unless NumPy lacks its dtype."""
     try:
-        if is_a(tensor, "torch", "Tensor"):
+        if is_kind(type(tensor), "torch", "Tensor"):
             is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
             return (tensor.detach().float() if is_narrow else tensor).numpy(force=True)  # type: ignore[no-any-return]
         try:

@@ -159,9 +159,10 @@ class StagedRows(Reading):
             self.block.keys[self.first + row] = state.keys.numbers[label]
 
     def reasons(self, rows: Integers) -> Iterable[Fault]:
-        state = self._state
-        parsed = Parsed(self._delivery or self._given.delivery(state), state.schema, state.options.time_unit)
-        return parsed.reasons(rows, self.verdicts[rows], state.options.on_invalid == "skip")
+        state, start = self._state, rows.item(0)
+        piece = (self._delivery or self._given.delivery(state)).slice(start, rows.item(-1) + 1)
+        parsed, allows_gaps = Parsed(piece, state.schema, state.options.time_unit), state.options.on_invalid == "skip"
+        return [(start + row, why) for row, why in parsed.reasons(rows - start, self.verdicts[rows], allows_gaps)]
 
 
 class ConvertedRows(Reading):

@@ -175,7 +175,7 @@ def _write_indicator(step: Any, grid: _Grid) -> bool:
 def _polynomial(coefficients: Any, u: Any) -> Any:
     *others, value = (load_scalar(coefficients + 8 * power) for power in range(DEGREE + 1))
     for coefficient in reversed(others):
-        value = value * u + coefficient
+        value = multiply_add(u, value, coefficient)
     return value
 
 

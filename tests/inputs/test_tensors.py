@@ -1,0 +1,137 @@
+"""Arrays of other libraries, and columns of vectors."""
+
+import subprocess
+import sys
+
+import array_api_strict as strict
+import ml_dtypes
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from oracles import assert_fit, batch_fit, make_rows
+from streamridge import InputError, KeyedRidge, RidgeModel, StreamingRidge
+from streamridge.inputs.forms import read_features
+
+X, Y = (np.round(values * 8) / 8 for values in make_rows(60, 3))  # which even bfloat16 holds exactly
+
+
+def in_torch(dtype, **options):
+    def make(values):
+        torch = pytest.importorskip("torch")
+        return torch.tensor(values, dtype=getattr(torch, dtype), **options) * 1
+
+    return make
+
+
+TENSORS = {
+    "torch": in_torch("float64"),
+    "gradients": in_torch("float32", requires_grad=True),
+    "bfloat16": in_torch("bfloat16", requires_grad=True),
+    "float16": in_torch("float16"),
+    "second device": lambda values: strict.asarray(values, device=strict.Device("device1")),
+    "numpy's bfloat16": lambda values: np.asarray(values).astype(ml_dtypes.bfloat16),
+}
+
+
+@pytest.fixture(params=TENSORS)
+def tensor(request):
+    return TENSORS[request.param]
+
+
+def test_every_argument_may_be_a_tensor(tensor):
+    ridge, weights = StreamingRidge(), np.arange(60) % 3 + 1.0
+    for rows in (slice(0, 20), slice(20, 40)):
+        ridge.update(tensor(X[rows]), tensor(Y[rows]), weights=tensor(weights[rows]))
+    ridge.update(list(map(tensor, X[40:50])), list(map(tensor, Y[40:50])), weights=weights[40:50])
+    for x, y, weight in zip(X[50:], Y[50:], weights[50:], strict=True):
+        ridge.update_one(tensor(x), tensor(y), weight=tensor(weight))
+    coef, intercept = batch_fit(X, Y, weights=weights)
+    assert_fit(ridge.solve(), (coef, intercept))
+    for model in (ridge, ridge.solve()):
+        np.testing.assert_allclose(np.from_dlpack(model.predict(tensor(X)), device="cpu"), X @ coef + intercept)
+        assert model.predict_one(tensor(X[0])) == pytest.approx(X[0] @ coef + intercept)
+
+
+def test_keys_and_several_targets(tensor):
+    keyed, targets = KeyedRidge(StreamingRidge()), np.column_stack([Y, -Y])
+    keyed.update(tensor(X), tensor(targets), keys=tensor(np.arange(60.0) % 2))
+    assert_fit(keyed[1].solve(), batch_fit(X[1::2], targets[1::2]))
+
+
+def test_a_long_tensor_keeps_its_row_numbers(tensor):
+    rows, y = np.tile(X, (7000, 1)), np.tile(Y, 7000)
+    rows[400_000, 1] = np.nan
+    ridge = StreamingRidge(on_invalid="skip")
+    assert [refusal.row for refusal in ridge.update(tensor(rows), y).refused] == [400_000]
+    assert_fit(ridge.solve(), batch_fit(np.delete(rows, 400_000, 0), np.delete(y, 400_000)))
+
+
+def test_three_dimensions_are_told_the_reshapes(tensor):
+    with pytest.raises(InputError, match=r"shape \(4, 15, 3\).*X.reshape\(-1, 3\).*X.reshape\(4, -1\)"):
+        StreamingRidge().update(tensor(X.reshape(4, 15, 3)), Y)
+
+
+def test_a_table_tells_the_tensor_that_it_stands_for():
+    given = TENSORS["second device"](X)
+    assert read_features(given).tensor is given
+    assert read_features(given).slice(5, 9).tensor.device == given.device
+
+
+def test_a_tensor_that_cannot_be_read_is_refused():
+    with pytest.raises(InputError, match="expected a dense array"):
+        StreamingRidge().update(in_torch("float32")(X).to_sparse(), Y)
+
+
+def test_no_array_library_is_imported():
+    script = "import sys, streamridge; streamridge.StreamingRidge().update([[1.0]], [1.0]); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"torch", "jax", "cupy", "array_api_strict", "ml_dtypes"} & set(modules)
+
+
+def fixed(cells):
+    return pa.array(cells, pa.list_(pa.float32(), 2))
+
+
+VECTORS = {
+    "arrow": lambda a, cells: pa.table({"a": a, "v": cells}),
+    "arrow fixed": lambda a, cells: pa.table({"a": [0, *a], "v": fixed([[0, 0], *cells])})[1:],
+    "polars": lambda a, cells: pl.DataFrame({"a": a, "v": cells}),
+    "polars fixed": lambda a, cells: pl.from_arrow(pa.table({"a": a, "v": fixed(cells)})),
+    "pandas": lambda a, cells: pd.DataFrame({"a": a, "v": [cell and np.array(cell) for cell in cells]}),
+    "dict": lambda a, cells: {"a": a, "v": cells if None in cells else np.array(cells)},
+    "records": lambda a, cells: [{"a": value, "v": cell} for value, cell in zip(a, cells, strict=True)],
+}
+
+
+@pytest.mark.parametrize("form", VECTORS)
+def test_a_column_of_vectors_is_that_many_features(form):
+    ridge, make = StreamingRidge(on_invalid="skip"), VECTORS[form]
+    ridge.update(make(X[:30, 0], X[:30, 1:].tolist()), Y[:30])
+    receipt = ridge.update(make([1.0, *X[30:59, 0]], [None, *X[30:59, 1:].tolist()]), [0, *Y[30:59]])
+    assert [row for row, reason in receipt.refused if "column 'v'" in reason and "vector of 2 values" in reason] == [0]
+    ridge.update_one({"a": X[59, 0], "v": X[59, 1:]}, Y[59])
+    coef, intercept = batch_fit(X, Y)
+    assert ridge.features == ("a", "v[0]", "v[1]")
+    for model in (ridge, RidgeModel.from_bytes(ridge.solve().to_bytes())):
+        for rows in (make(X[:, 0], X[:, 1:].tolist()), X, pd.DataFrame(X, columns=ridge.features)):
+            np.testing.assert_allclose(model.predict(rows), X @ coef + intercept)
+
+
+@pytest.mark.parametrize("form", ["arrow", "polars", "pandas", "records"])
+@pytest.mark.parametrize("cell", [[1.0], [1.0, 2.0, 3.0], [1.0, None]], ids=str)
+def test_a_vector_that_does_not_fit_is_a_bad_row(form, cell):
+    ridge, rows = StreamingRidge(on_invalid="skip"), VECTORS[form]([1.0, *X[:, 0]], [cell, *X[:, 1:].tolist()])
+    for _ in range(2):
+        assert [refusal.row for refusal in ridge.update(rows, [0, *Y]).refused] == [0]
+    assert ridge.update(VECTORS[form]([1.0], [cell]), [0]).learned == 0
+    assert_fit(ridge.solve(), batch_fit(X, Y, weights=np.full(60, 2)))
+
+
+@pytest.mark.parametrize("series", [fixed, pl.Series, pd.Series])
+def test_a_series_of_vectors_is_a_matrix(series):
+    ridge = StreamingRidge()
+    ridge.update(series(X[:, :2].tolist()), Y)
+    assert_fit(ridge.solve(), batch_fit(X[:, :2], Y))
