@@ -184,15 +184,16 @@ class Learner(Storable):
         with state.changing():
             state.atomically(lambda: state.reshape(state.schema.with_columns(new)))
 
-    def add_targets(self, names: Iterable[str], *, past: Literal[0] | None = None) -> None:
+    def add_targets(self, names: Iterable[str], *, past: Literal[0, -1] | None = None) -> None:
         """Add targets, which are fitted on the rows from now on. Those that it has are passed over.
 
         With `past=0` they were zero in every row so far, like a class not yet seen, and are fitted on all the rows.
+        `past=-1` is the same for classes that are coded as -1 and 1.
         """
-        if past is not None and not (isinstance(past, Real) and past == 0):
-            raise InputError(f"past is {shown(past)}; expected 0 if the targets were zero so far, or None if unknown")
+        if past is not None and not (isinstance(past, Real) and past in (0, -1)):
+            raise InputError(f"past is {shown(past)}; expected 0 or -1 if the targets were that so far, or None")
         state, new = self._state_with_columns(), [names] if isinstance(names, str) else list(map(str, names))
-        state.change(state.add_targets, new, past is not None)
+        state.change(state.add_targets, new, past)
 
     def _state_with_columns(self) -> State:
         if not self._state.has_columns:

@@ -154,8 +154,8 @@ class State:
         options = self.options
         self.ledger.set_rules(options.max_skew, options.on_invalid == "skip", self.borrow > 0, self.journal)
 
-    def reshape(self, schema: Schema) -> None:
-        """Take a first schema, or one with other names, or with more features or targets, which were zero so far."""
+    def reshape(self, schema: Schema, past: float = 0) -> None:
+        """Take a first schema, or one with other names, with more features that were 0, or targets that were `past`."""
         if schema is self.schema:
             return
         if not self.has_columns:
@@ -168,14 +168,14 @@ class State:
         rearranges = moves and not self.store.take_spare_columns(features, targets, self.journal)
         if rearranges:
             self.feeder.flush(self.journal)
-            self.store.rearrange(features, targets, self.journal)
+            self.store.rearrange(features, targets, past, self.journal)
         self._adopt(schema, new_stage=rearranges, origins=(features, targets))
 
-    def add_targets(self, names: list[str], were_zero: bool) -> None:
-        """Targets that every row so far has lacked, or else had as zeros. Nothing may be staged."""
+    def add_targets(self, names: list[str], past: float | None) -> None:
+        """Targets that every row so far has lacked, or else had at this value. Nothing may be staged."""
         schema = self.schema.with_targets(names)
-        if were_zero:
-            self.reshape(schema)
+        if past is not None:
+            self.reshape(schema, past)
         elif schema is not self.schema:
             self.store.add_missing_targets(schema.k - self.schema.k, self.journal)
             targets = np.where(np.arange(schema.k) < self.schema.k, np.arange(schema.k), -1)

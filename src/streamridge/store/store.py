@@ -15,6 +15,7 @@ from streamridge.errors import ClockError, InputError, Remedy
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.encoding import invalid
 from streamridge.kernels.admitting.ledger import MANY_EXPIRED, POOL, ROWS_PER_FEATURE, SPARE_ROWS
+from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import borrow_all
 from streamridge.kernels.record import Shape, record_size, shape_of
@@ -223,8 +224,8 @@ class Store:
         journal.set(self, p=len(features), places=places)
         return True
 
-    def rearrange(self, features: Integers, targets: Integers, journal: Journal) -> None:
-        """Take other features and targets, given the old number of each. A new target's is negative: it was zero.
+    def rearrange(self, features: Integers, targets: Integers, past: float, journal: Journal) -> None:
+        """Take other features and targets, given the old number of each. A new target's is negative: it was `past`.
 
         A store that is dear to copy leaves spare columns as it grows, so that the cost of a new level is amortised.
         """
@@ -239,6 +240,9 @@ class Store:
             new = np.flatnonzero(np.isin(targets, old) | (targets < 0))
             origins = np.where(targets[new] < 0, WAS_ZERO, np.searchsorted(old, targets[new]))
             records = bank.records.rearranged(columns, origins)
+            if past:
+                filled, added = np.flatnonzero(records.field("rows")), np.flatnonzero(targets[new] < 0)
+                records.field("means")[filled[:, None], HIGH, len(columns) + 1 + added] = past
             return tuple(new.tolist()), Bank(records.shape, self.ledger, records, new.tolist())
 
         _, complete = moved(tuple(range(self.k)), self.complete)
