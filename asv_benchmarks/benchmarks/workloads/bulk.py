@@ -12,7 +12,7 @@ from .data import ALPHA, Rows, agree, bulk_rows, solve_ridge, some_rows, with_ta
 from .kinds import Job, Race, Rival, Side
 
 # Round numbers, powers of two, and their odd neighbours, where a tile's padding is at its worst.
-WIDTHS = (1, 4, 7, 10, 16, 20, 32, 33, 50, 64, 100, 128, 129, 250, 256, 500, 512, 1000, 1023, 1024, 2000, 4000)
+WIDTHS = (1, 5, 7, 10, 16, 20, 32, 33, 50, 64, 100, 128, 129, 256, 333, 512, 900, 1000, 1023, 1024, 2000, 3000)
 WEIGHTING_BLOCK_BYTES = 2**22
 
 
@@ -25,6 +25,11 @@ def fit(rows, X=None, **options):
         return ridge.solve().coef
 
     return Job(run, lambda: agree(run(), rows.coef))
+
+
+def single_fit(rows):
+    run = fit(rows, precision="single").run
+    return Job(run, lambda: agree(run(), rows.coef, 1e-5))
 
 
 def peer_tolerance(rows):
@@ -88,9 +93,12 @@ ONE_THREAD = Side("threads=1", partial(fit, threads=1))
 
 
 def rivals_at(p):
-    """Widths between 100 and 250 have no target: they are there to show a cliff."""
-    intel, numpy = (6, 6) if p <= 16 else (5, 5) if p <= 100 else (3, 1.5) if p >= 250 else (None, None)
-    return Rival(INTEL, intel if p <= 1000 else None), Rival(NUMPY, numpy)
+    """Widths without a target are there to show a cliff."""
+    if 5 <= p <= 100:
+        intel = numpy = 5 if p <= 16 else 4 if p <= 50 else 3
+    else:
+        intel, numpy = {333: 2, 900: 1.6}.get(p), {3000: 1.1}.get(p)
+    return Rival(INTEL, intel), Rival(NUMPY, numpy)
 
 
 def float32_rows(p):
@@ -118,23 +126,36 @@ def one_hot_rows(p):
 
 BULK = [Race(f"bulk p={p}", partial(bulk_rows, p), fit, rivals_at(p), work=Rows.work) for p in WIDTHS]
 
-VARIANTS = [
-    Race(f"{name} p={p}", partial(data, p), fit, tuple(Rival(side, target) for side in sides), work=Rows.work)
-    for name, data, sides, target in [
-        ("float32", float32_rows, (INTEL, NUMPY), 1.5),
-        ("Fortran order", fortran_rows, (INTEL, NUMPY), 2),
-        ("weights", weighted_rows, (NUMPY,), 2),
-        ("50 targets", partial(bulk_rows, k=50), (INTEL, NUMPY), 2),
+VARIANTS = (
+    [
+        Race(f"{name} p={p}", partial(data, p), fit, tuple(Rival(side, target) for side in sides), work=Rows.work)
+        for name, data, sides, target in [
+            ("float32", float32_rows, (INTEL, NUMPY), 1.5),
+            ("Fortran order", fortran_rows, (INTEL, NUMPY), 2),
+            ("weights", weighted_rows, (NUMPY,), 2),
+            ("50 targets", partial(bulk_rows, k=50), (INTEL, NUMPY), 2),
+        ]
+        for p in (20, 100)
     ]
-    for p in (20, 100)
-] + [
-    Race(
-        "2,000 targets, 8,000 x 300",
-        lambda: some_rows(scaled(8000, at_least=400), 300, k=scaled(2000, at_least=3)),
-        fit,
-        (Rival(Side("scikit-learn Ridge", sklearn_fit), 3),),
-    )
-]
+    + [
+        Race(
+            f'float32 p={p}, precision="single"',
+            partial(float32_rows, p),
+            single_fit,
+            (Rival(INTEL, target), Rival(NUMPY, target)),
+            work=Rows.work,
+        )
+        for p, target in ((50, 2.5), (768, 1.1))
+    ]
+    + [
+        Race(
+            "2,000 targets, 8,000 x 300",
+            lambda: some_rows(scaled(8000, at_least=400), 300, k=scaled(2000, at_least=3)),
+            fit,
+            (Rival(Side("scikit-learn Ridge", sklearn_fit), 3),),
+        )
+    ]
+)
 
 OPTIONS = [
     Race(f"{name} p={p}", partial(data, p), ours, (rival,))

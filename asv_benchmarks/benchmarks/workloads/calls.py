@@ -1,7 +1,8 @@
 """Small calls, as a consumer makes them. Models live on from run to run, so this is a long stream's cost."""
 
-from collections import deque
 from functools import partial
+
+import numpy as np
 
 from streamridge import StreamingRidge
 
@@ -48,16 +49,16 @@ def intel_update(rows, size):
 
 
 def numpy_update(rows, size):
-    """Only the products are timed, not even their sum."""
-    batches = rows.batches(size)
+    """It adds the products and the column sums to running totals."""
+    p = rows.X.shape[1]
+    gram, cross, sums = np.zeros((p, p)), np.zeros(p), np.zeros(p)
 
-    def products():
-        return ((X.T @ X, X.T @ y) for X, y in batches)
+    def step(X, y):
+        np.add(gram, X.T @ X, out=gram)
+        np.add(cross, X.T @ y, out=cross)
+        np.add(sums, X.sum(axis=0), out=sums)
 
-    def check():
-        agree(rows.coef_from(*map(sum, zip(*products(), strict=True))), rows.coef)
-
-    return Job(lambda: deque(products(), maxlen=0), check)
+    return learning(step, rows.batches(size), lambda: rows.coef_from(gram, cross), lambda: rows.coef)
 
 
 def singles(xs, rows):
@@ -119,7 +120,7 @@ RIVER = Side("river BayesianLinearRegression", river_learn_one)
 
 CALLS = [
     update_race(POLL, 20, (INTEL, 40), (NUMPY, 1)),
-    *(update_race(size, p, (NUMPY, 2)) for size in (256, 4096) for p in (20, 100)),
+    *(update_race(size, p, (NUMPY, 1.3)) for size in (256, 1024, 4096) for p in (20, 100)),
     Race("update_one, array p=20", partial(stream_rows, 1, 20), update_one_array, (Rival(RIVER, 8),), calls=len),
     Race("update_one, dict p=20", partial(stream_rows, 1, 20), update_one_dict, (Rival(RIVER, 3),), calls=len),
     Race(

@@ -3,6 +3,8 @@
 import tracemalloc
 from functools import partial
 from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -112,6 +114,16 @@ def many_targets_mb():
     return peak / 1e6
 
 
+def saving_memory_by_file_size():
+    rows = some_rows(2000, 5)
+    keyed = keyed_model(rows, scaled(1_000_000, at_least=TURNS))
+    keyed.update_one(rows.X[0], 1.0, key=0)
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "keys.ridge")
+        _, peak = traced(lambda: keyed.save(path))
+        return peak / path.stat().st_size
+
+
 def beside_smaller(name, rows, job, large, small):
     rival = Rival(Side(f"the same at {small:,}", lambda rows: job(rows, small)), within=SAME_COST)
     return Race(name, rows, lambda rows: job(rows, large), (rival,), calls=lambda _: TURNS)
@@ -141,5 +153,6 @@ GROWTH = [
 SIZES = [
     Figure("a model of 10 features", "KB", model_kb, lambda _: Goal(at_most=20)),
     Figure("its checkpoint", "KB", checkpoint_kb, lambda _: Goal(at_most=10)),
+    Figure("extra memory, saving 1,000,000 keys", "files", saving_memory_by_file_size, lambda _: Goal(at_most=1)),
     Figure("extra memory, 50,000 targets of 1,000 features", "MB", many_targets_mb, lambda _: Goal(at_most=4000)),
 ]
