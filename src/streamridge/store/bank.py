@@ -14,15 +14,13 @@ from streamridge.kernels.storing.slots import QUEUE, Slots, add_stored, write_to
 from streamridge.kernels.summing.precision import AUTO, DOUBLE, EXTENDED, SINGLE, Policy
 from streamridge.store.journal import Journal
 from streamridge.store.ledger import Ledger, facts_of
-from streamridge.store.placement import Placement
+from streamridge.store.placement import ONLY_SLOT, Placement
 from streamridge.store.precision import first_precisions, leaves_room, too_coarse
 from streamridge.store.records import Records
 from streamridge.store.summers import Sums, WaitingSums, new_sums, precision_for, resumed_sums
 
 NARROW_COLUMNS = 128
 """Up to this many columns, the live loop's kernels work on records in place, and on several side by side."""
-
-_ONLY_SLOT: Integers = np.zeros(1, np.int64)
 
 
 def _new_slots(records: Records, ledger: Ledger) -> Slots:
@@ -85,43 +83,48 @@ class Bank:
         """
         if len(placement.slots) == 0:
             return
-        shape, expired = self.shape, int(placement.slots.item(0) == EXPIRED)
-        precision = precision_for(batch, placement, shape, policy.precision)
+        precision = precision_for(batch, placement, self.shape, policy.precision)
         precisions = first_precisions(self.records, placement) if precision == AUTO else precision
-
-        resumed = None
-        has_one_slot = len(self.slots.records) == 1 and not self._ledger.step
-        if may_wait and has_one_slot and isinstance(precisions, int) and self.records.moments(0).rows:
-            resumed = resumed_sums(batch, placement, precisions, shape, threads, self.waiting)
-        if resumed is not None:
-            noise = resumed.noise(about_zero=not policy.fit_intercept)
-            if noise is not None and leaves_room(self.records, noise, policy):
+        sums: Sums | None = None
+        if may_wait and isinstance(precisions, int) and self._lets_sums_wait():
+            sums = resumed = resumed_sums(batch, placement, precisions, self.shape, threads, self.waiting)
+            if resumed is not None and leaves_room(self.records, resumed.noise(not policy.fit_intercept), policy):
                 journal.set(self, waiting=resumed)
                 return
-
-        def with_stored(sums: Sums) -> tuple[Records, bool]:
-            records, plausible = sums.records()
-            add_stored(self.slots, self._ledger.books, placement.slots[expired:], records.values[expired:])
-            return records, plausible
-
-        records, plausible = with_stored(resumed or new_sums(batch, placement, precisions, shape, threads))
+        earlier = self.waiting
+        if sums is None:
+            sums = new_sums(batch, placement, precisions, self.shape, threads)
+        else:
+            journal.set(self, waiting=None)
+        records, plausible = self._with_stored(sums, placement)
         if not plausible and precision == SINGLE:  # valid values may be out of float32's range
-            resumed, (records, plausible) = None, with_stored(new_sums(batch, placement, DOUBLE, shape, threads))
+            journal.set(self, waiting=earlier)
+            records, plausible = self._with_stored(new_sums(batch, placement, DOUBLE, self.shape, threads), placement)
         if not plausible and not screened:
             raise Suspect
-        if precision == AUTO and len(coarse := too_coarse(records, precisions, expired, policy, threads)):
-            resumed, (records, _) = None, with_stored(new_sums(batch, placement, EXTENDED, shape, threads))
+        live = slice(placement.expired_groups, None)
+        if precision == AUTO and len(coarse := too_coarse(records, precisions, live.start, policy, threads)):
+            journal.set(self, waiting=earlier)
+            records, _ = self._with_stored(new_sums(batch, placement, EXTENDED, self.shape, threads), placement)
             records.field("plain_from")[coarse] = 2 * records.field("rows")[coarse]
-        if resumed is not None:
-            journal.set(self, waiting=None)
-        self._put(placement.slots[expired:], records[expired:], journal)
+        self._put(placement.slots[live], records[live], journal)
+
+    def _lets_sums_wait(self) -> bool:
+        """Sums wait only beside rows that have been checked, and never in a window, whose slots change hands."""
+        return len(self.slots.records) == 1 and not self._ledger.step and self.records.moments(0).rows > 0
+
+    def _with_stored(self, sums: Sums, placement: Placement) -> tuple[Records, bool]:
+        """The records of some sums, each merged with what its slot holds."""
+        (records, plausible), first = sums.records(), placement.expired_groups
+        add_stored(self.slots, self._ledger.books, placement.slots[first:], records.values[first:])
+        return records, plausible
 
     def settle(self, journal: Journal) -> None:
         """Merge in the sums that are waiting, as must be done before the records are read."""
         if self.waiting is not None:
             records, _ = self.waiting.copy().records()
-            add_stored(self.slots, self._ledger.books, _ONLY_SLOT, records.values)
-            self._put(_ONLY_SLOT, records, journal)
+            add_stored(self.slots, self._ledger.books, ONLY_SLOT, records.values)
+            self._put(ONLY_SLOT, records, journal)
             journal.set(self, waiting=None)
 
     def absorb(self, slots: Integers, records: Records, journal: Journal) -> None:

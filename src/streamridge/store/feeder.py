@@ -148,7 +148,8 @@ class Feeder:
         if not self._suits_kernel(count):
             return False
         store, scratch, long = self.store, thread_scratch(), count > _LONG_STAGE
-        for bank in (*store.partial.values(), store.complete) if stage.arrays.status.item(GAPS) else (store.complete,):
+        partial = store.partial.values() if stage.arrays.status.item(GAPS) else ()
+        for bank in (*partial, store.complete):
             if not self._is_narrow:
                 bank.take_back()
             arguments = store.k, store.ledger.books, self.policy, stage.arrays, scratch.workspace, scratch.address, long

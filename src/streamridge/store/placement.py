@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streamridge.inputs.batch import Rows, stable_groups
-from streamridge.kernels.admitting.ledger import find_runs, find_slots
+from streamridge.kernels.admitting.ledger import EXPIRED, find_runs, find_slots
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.summing.weights import Fading
 from streamridge.store.ledger import Ledger, facts_of
 
-_ONLY_SLOT: Integers = np.zeros(1, np.int64)
+ONLY_SLOT: Integers = np.zeros(1, np.int64)
 
 
 class Placement(NamedTuple):
@@ -21,6 +21,10 @@ class Placement(NamedTuple):
     slots: Integers
     """Each group's, none twice. The first may be EXPIRED: those rows are summed only to be checked."""
     fading: Fading
+
+    @property
+    def expired_groups(self) -> int:
+        return int(self.slots.item(0) == EXPIRED)
 
     def among(self, wanted: np.ndarray) -> "Placement":
         """The same places, for some of the rows. They must have been counted `by_row`."""
@@ -45,7 +49,7 @@ def _place_runs(rows: Rows, ledger: Ledger) -> Placement:
     """For rows that were not counted one by one, since each slot's are consecutive."""
     fading = Fading(ledger.rate, float(rows.first_number), True)
     if not ledger.step:
-        return Placement(rows.chosen, np.array([0, rows.count]), _ONLY_SLOT, fading)
+        return Placement(rows.chosen, np.array([0, rows.count]), ONLY_SLOT, fading)
     most = min(rows.count, ledger.panes + 1)
     bounds, slots = np.empty(most + 1, np.int64), np.empty(most, np.int64)
     count = find_runs(ledger.books, facts_of(rows), fading.origin, bounds, slots)

@@ -34,9 +34,11 @@ def first_precisions(stored: Records, placement: Placement) -> Precisions:
     return np.where(extended, EXTENDED, DOUBLE) if extended.any() else DOUBLE
 
 
-def leaves_room(stored: Records, noise: Floats, policy: Policy) -> bool:
-    """Whether a bank's only record is known to bear more noise. Rows that have it need not be kept in hand."""
-    return policy.precision != AUTO or not find_doubtful(stored.shape, stored.values, np.zeros(1, int), policy, noise)
+def leaves_room(stored: Records, noise: Floats | None, policy: Policy) -> bool:
+    """Whether a bank's only record is known to bear the noise of more sums, whose rows then need not stay in hand."""
+    if noise is None or policy.precision != AUTO:
+        return noise is not None
+    return not find_doubtful(stored.shape, stored.values, np.zeros(1, np.int64), policy, noise)
 
 
 def too_coarse(records: Records, precisions: Precisions, first: int, policy: Policy, threads: int) -> Integers:

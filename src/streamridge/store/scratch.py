@@ -6,8 +6,6 @@ for longer is popped from a list of idle ones, which makes it the caller's alone
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from streamridge.kernels.columns import Floats, address_of, aligned_zeros
 from streamridge.kernels.record import shape_of
@@ -35,11 +33,3 @@ def thread_scratch() -> Scratch:
     except AttributeError:
         scratch = vars(_of_thread).setdefault("scratch", Scratch())  # a signal handler may have made one meanwhile
     return scratch
-
-
-shared_scratch = thread_scratch
-
-
-@contextmanager
-def own_scratch() -> Iterator[Scratch]:
-    yield thread_scratch()

@@ -165,7 +165,7 @@ class Store:
             return
         present = batch.present_targets()
         self.make_room_for_gaps(batch.rows.picked(present), journal)
-        complete, values = present.all(axis=1), np.column_stack(batch.targets)
+        complete, values = np.logical_and.reduce(present, axis=1), np.column_stack(batch.targets)
         self.complete.learn(batch, placement.among(complete), policy, threads, screened, journal)
         for targets, bank in self.partial.items():
             own_rows, own_batch = present[:, targets[0]] & ~complete, batch._replace(targets=[values[:, targets]])

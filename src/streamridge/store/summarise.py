@@ -131,11 +131,11 @@ def sum_columns(
         row_work = _WORK_PER_SPARSE_PAIR * entries * (entries // 2 + shape.k)
         table = column_table([*batch.targets, *weights_and_times], shape.k + 2)
     resumed = 0 if earlier is None else len(earlier.stretches)
-    details = precisions, resumed, shape, row_work, method, threads
-    if len(placement.slots) == 1 and is_uniform:
-        schedule = _schedule_of_one_group(placement.bounds.item(1), *details)
+    details = resumed, shape, row_work, method, threads
+    if len(placement.slots) == 1 and isinstance(precisions, int):
+        schedule = _schedule_of_one_group(placement.bounds.item(1), precisions, *details)
     else:
-        schedule = _schedule(placement.bounds, *details)
+        schedule = _schedule(placement.bounds, precisions, *details)
     if earlier is not None and resumed >= schedule.records:
         sums: RawSums = earlier.copy()
     else:

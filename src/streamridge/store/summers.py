@@ -51,7 +51,7 @@ def precision_for(batch: Batch, placement: Placement, shape: Shape, wanted: int)
     """The model's precision, unless the batch's summer knows better."""
     if batch.sparse is not None or is_dearer_to_prove(batch, placement, shape):
         return EXTENDED
-    if wanted == SINGLE and not all(map(_fits_float32, batch.dense)):
+    if wanted == SINGLE and (batch.coding is not None or not all(map(_fits_float32, batch.dense))):
         return DOUBLE
     return wanted
 
