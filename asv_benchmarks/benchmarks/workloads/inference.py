@@ -139,7 +139,28 @@ def sklearn_lasso_path(rows):
     return lasso(rows, run, 1e-3)  # it stops at a tolerance of 1e-4
 
 
+def solve_keys_with_statistics(rows):
+    keys = np.arange(len(rows)) % (len(rows) // 20)
+    keyed = KeyedRidge(StreamingRidge(alpha=0))
+    keyed.update(rows.X, rows.y, keys=keys)
+
+    def run():
+        return keyed.solve(alpha=0, statistics=True)  # with an alpha, no answer is reused
+
+    def check():
+        X, y = rows.X[keys == 0], rows.y[keys == 0]
+        _, squared_error, *_ = np.linalg.lstsq(np.column_stack([np.ones(len(X)), X]), y)
+        agree(run().residual_sd[0] ** 2, squared_error[0] / (len(X) - 6))
+
+    return Job(run, check)
+
+
 INFERENCE = [
+    Race(
+        "solve 20,000 keys with statistics, p=5",
+        lambda: some_rows(scaled(400_000, at_least=400), 5),
+        solve_keys_with_statistics,
+    ),
     Race(
         "shared slopes, 1,000,000 x 5, 40,000 keys",
         panel,

@@ -53,7 +53,7 @@ def _condensed(scores: Floats, means: Floats, records: Records, rows: float, uni
         )
     # A penalty leaves the scores a sum that is not zero, and that is no part of their variation.
     scores -= shares[:, None] * scores.sum(axis=1, keepdims=True)
-    grams = weights[:, None, None] * means[:, :, None] * means[:, None]
+    grams = np.einsum("gi,gj->gij", weights[:, None] * means, means)
     grams[:, 1:, 1:] += feature_products(records)
     return Clusters(unit, number, rows, np.asarray(np.linalg.qr(scores, mode="r")), Dominance.of(grams[counted]))
 

@@ -41,20 +41,22 @@ def folds_of_keys(store: Store, numbers: Integers, labels: Sequence[Label], were
     return None if is_scattered.any() else holds.argmax(axis=0)
 
 
-def _within_keys(records: Records) -> Records:
-    """Each key's moments about its own means, without the variation that is only the rounding of its values."""
-    within, p = Records(records.shape, records.values.copy()), records.shape.p
-    weights, means = records.field("weight")[:, HIGH, None], records.field("means")[:, HIGH, :p]
-    varies = records.field("squares")[:, HIGH, :p] > _RECOMPUTED_ROUNDOFF * weights * means**2
-    within.field("means")[:] = 0
+def _take_means(records: Records) -> Floats:
+    """Leave each key's moments about its own means, and return those as (keys, 2, p + k) pairs.
+
+    Variation that is only the rounding of a key's values is taken out too.
+    """
+    p, own_means = records.shape.p, records.field("means")[:, :, data_columns(records.shape)]
+    records.field("means")[:] = 0
+    weights, means = records.field("weight")[:, HIGH, None], own_means[:, HIGH, :p]
+    squares, products, noise = records.field("squares"), records.field("products"), records.field("noise")[:, :p]
+    is_rounding = squares[:, HIGH, :p] <= _RECOMPUTED_ROUNDOFF * weights * means**2
+    keys, features = np.nonzero(is_rounding & (squares[:, HIGH, :p] != 0))
+    squares[keys, :, features] = products[keys, :, features] = products[keys, :, :, features] = 0
     # A feature that is another plus a constant of each key has the rounding of that constant, which centring hides.
     offsets = means - np.sum(weights * means, axis=0) / (weights.sum() or 1)
-    within.field("noise")[:, :p] += VALUE_ROUNDOFF * weights * offsets**2
-    within.field("noise")[:, :p] *= varies
-    within.field("squares")[:, :, :p] *= varies[:, None]
-    within.field("products")[:, :, :p] *= varies[:, None, :, None]
-    within.field("products")[..., :p] *= varies[:, None, None]
-    return within
+    noise[:] = np.where(is_rounding, 0, noise + VALUE_ROUNDOFF * weights * offsets**2)
+    return own_means
 
 
 def _merged(records: Records, groups: Integers, count: int) -> Records:
@@ -63,10 +65,10 @@ def _merged(records: Records, groups: Integers, count: int) -> Records:
     return totals
 
 
-def _pooled(records: Records, within: Records) -> Moments:
+def _pooled(within: Records, means: Floats) -> Moments:
     """The moments of all the rows, had each key's been moved to the common mean."""
-    total, weights = _merged(within, np.zeros(len(within), np.int64), 1), records.field("weight")[:, HIGH]
-    total.field("means")[0, HIGH] = weights / (weights.sum() or 1) @ records.field("means")[:, HIGH]
+    total, weights = _merged(within, np.zeros(len(within), np.int64), 1), within.field("weight")[:, HIGH]
+    total.field("means")[0, HIGH, data_columns(within.shape)] = weights / (weights.sum() or 1) @ means[:, HIGH]
     return total.moments(0)
 
 
@@ -79,13 +81,13 @@ def _clusters(within: Records, fit: Fit, folds: Integers | None, options: Option
     return clusters.of_keys(_merged(counted, folds[rows > 1], options.folds or 1), fit.pairs, counted_rows, "fold")
 
 
-def _lines_through_means(records: Records, coef: Floats) -> Lines:
-    """A line with these slopes, (k, p), through the means of each record. It is NaN for one of no weight."""
-    means, p = records.field("means")[:, :, data_columns(records.shape)], records.shape.p
+def _lines_through(means: Floats, has_weight: np.ndarray, coef: Floats) -> Lines:
+    """A line with these slopes, (k, p), through the means of each key. It is NaN for one of no weight."""
+    p = coef.shape[1]
     centres = means[:, HIGH, :p]
     levels = means[:, HIGH, p:] + (means[:, LOW, p:] - means[:, LOW, :p] @ coef.T)
-    levels[records.field("weight")[:, HIGH] == 0] = np.nan
-    return Lines(centres, levels, levels - centres @ coef.T, np.broadcast_to(coef, (len(records), *coef.shape)))
+    levels[~has_weight] = np.nan
+    return Lines(centres, levels, levels - centres @ coef.T, np.broadcast_to(coef, (len(means), *coef.shape)))
 
 
 def fit_shared(
@@ -93,20 +95,21 @@ def fit_shared(
 ) -> tuple[list[CohortFit], Lines]:
     """From a record for each key, in each cohort, to the fits of the slopes and a line for each key.
 
-    The clusters are the keys, unless there are the `folds_of_keys`.
+    The records are used up. The clusters are the keys, unless there are the `folds_of_keys`.
     """
-    withins = [_within_keys(records) for _, records in totals]
+    all_means = [_take_means(records) for _, records in totals]
     cohorts = [
-        Cohort(targets, [_pooled(records, within)]) for (targets, records), within in zip(totals, withins, strict=True)
+        Cohort(targets, [_pooled(within, means)]) for (targets, within), means in zip(totals, all_means, strict=True)
     ]
     fits, lines = fit_cohorts(cohorts, schema, options.objective(schema), options), []
     for solved in fits:
         (number, places), fit = places_among(cohorts, solved), solved.fit
-        records, within = totals[number][1], withins[number]
-        if len(places) < records.shape.k:
-            records, within = (each.rearranged(np.arange(schema.p), places) for each in (records, within))
-        fit.keys = int(np.count_nonzero(records.field("weight")[:, HIGH]))
+        within, means, features = totals[number][1], all_means[number], np.arange(schema.p)
+        if len(places) < within.shape.k:
+            within, means = within.rearranged(features, places), means[:, :, [*features, *np.add(places, schema.p)]]
+        has_weight = within.field("weight")[:, HIGH] != 0
+        fit.keys = int(np.count_nonzero(has_weight))
         if clustered:
             fit.clusters = _clusters(within, fit, folds, options)
-        lines.append((solved.targets, _lines_through_means(records, fit.coef)))
+        lines.append((solved.targets, _lines_through(means, has_weight, fit.coef)))
     return fits, Lines.joined(lines, schema.k)

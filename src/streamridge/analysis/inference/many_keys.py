@@ -24,7 +24,7 @@ from streamridge.store.records import Records
 from streamridge.store.store import Store
 
 _VALUES_AT_A_TIME = 1 << 18  # of records, so that they stay in the cache
-_MOST_FEATURES_SIDE_BY_SIDE = 200
+_MOST_FEATURES_SIDE_BY_SIDE = 160
 
 
 class KeyStatistics(NamedTuple):
