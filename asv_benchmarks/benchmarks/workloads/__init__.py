@@ -18,6 +18,7 @@ from .solving import SOLVING
 from .spark import SPARK
 from .streams import STREAMS
 from .terms import TERMS
+from .tuning import TUNING
 
 RACES = {
     "Bulk fits": BULK,
@@ -27,7 +28,8 @@ RACES = {
     "Irregular input": IRREGULAR,
     "Small calls": CALLS,
     "Predicting": PREDICTING,
-    "Solving and tuning": SOLVING,
+    "Solving": SOLVING,
+    "Tuning": TUNING,
     "Inference and the lasso": INFERENCE,
     "Other inputs": INPUTS,
     "Forgetting and keys": STREAMS,
