@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Mapping
 from copy import deepcopy
 from functools import cached_property
+from itertools import zip_longest
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -15,8 +16,7 @@ from streamridge.plugin import Solver
 
 __all__ = ["RidgeRegressor"]
 
-_MUTABLE = ("alpha", "fit_intercept", "standardize", "solver", "precision", "on_invalid")
-_PARAMETERS = (*_MUTABLE, "memory")
+_PARAMETERS = ("alpha", "fit_intercept", "standardize", "solver", "precision", "on_invalid", "memory", "robust")
 _read_parameters = attrgetter(*_PARAMETERS)
 
 _NO_FEATURE = Ellipsis
@@ -39,6 +39,8 @@ class RidgeRegressor(base.Regressor):
     4.0
     """
 
+    robust = False  # for one that was pickled without it, whose `_applied` is shorter too
+
     def __init__(
         self,
         alpha: float = 1.0,
@@ -49,8 +51,9 @@ class RidgeRegressor(base.Regressor):
         precision: Literal["auto", "single", "double", "extended"] = "auto",
         memory: Decay | Window | None = None,
         on_invalid: Literal["raise", "skip"] = "raise",
+        robust: bool = False,
     ) -> None:
-        self.alpha, self.fit_intercept, self.standardize = alpha, fit_intercept, standardize
+        self.alpha, self.fit_intercept, self.standardize, self.robust = alpha, fit_intercept, standardize, robust
         self.solver, self.precision, self.memory, self.on_invalid = solver, precision, memory, on_invalid
         self._applied = _read_parameters(self)
         self._stream = StreamingRidge(**dict(zip(_PARAMETERS, self._applied, strict=True)))
@@ -58,14 +61,14 @@ class RidgeRegressor(base.Regressor):
 
     @property
     def _mutable_attributes(self) -> set[str]:
-        return set(_MUTABLE)
+        return set(_PARAMETERS) - {"memory"}
 
     @property
     def stream(self) -> StreamingRidge:
         """The model underneath, under the current parameters: for `tune`, `solve().summary()` or `n_refused`."""
         parameters = _read_parameters(self)
         if parameters != self._applied:
-            pairs = zip(_PARAMETERS, parameters, self._applied, strict=True)
+            pairs = zip_longest(_PARAMETERS, parameters, self._applied)
             self._stream.configure(**{name: new for name, new, old in pairs if new != old})
             self._applied = parameters
         return self._stream

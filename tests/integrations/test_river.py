@@ -49,6 +49,15 @@ def test_an_absent_key_means_zero(parameters):
     assert [model.predict_one(x | {"unseen": 9}) for x in records] == pytest.approx(X @ coef + intercept, rel=1e-9)
 
 
+def test_a_robust_model_is_not_moved_by_stuck_labels_as_keys_arrive():
+    X, y, records = changing_rows(600)
+    model = taught(records, np.where(np.arange(600) % 100 == 70, 65535, y), robust=True)
+    assert [model.weights[key] for key in "abcdef"] == pytest.approx(batch_fit(X, y)[0], abs=0.1)
+    model.mutate({"robust": False})
+    model.learn_one(records[70], 65535)
+    assert model.predict_one(records[70]) > 100
+
+
 def test_rows_with_no_keys_teach_the_intercept():
     model = taught([{}, {}], [1, 3])
     assert (model.predict_one({"a": 1}), model.weights) == (2, {})
