@@ -40,7 +40,8 @@ def each(cases):
 
 
 def theirs(ours, **changes):
-    return getattr(linear_model, type(ours).__name__)(**ours.get_params() | changes)
+    kind = getattr(linear_model, type(ours).__name__)
+    return kind(**{name: getattr(ours, name) for name in kind().get_params()} | changes)
 
 
 def streamed(estimator, X, y, weights=None, **first):
@@ -66,6 +67,32 @@ def assert_same(ours, expected, *attributes, rows=X, tolerance=1e-9):
 def test_scikit_learns_own_checks(kind):
     check_estimator(kind())
     check_dataframe_column_names_consistency(kind.__name__, kind())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_has_all_of_scikit_learns_parameters_with_their_defaults(kind):
+    assert kind().get_params().items() >= getattr(linear_model, kind.__name__)().get_params().items()
+
+
+@pytest.mark.parametrize("kind", [Ridge, RidgeClassifier])
+def test_precision_reaches_the_sums(kind):
+    rows, target = make_rows(5000, 40)
+    rows, target = rows.astype(np.float32), np.sign(target)
+    expected = theirs(kind()).fit(rows.astype(float), target).coef_
+    plain, single = (kind(precision=precision).fit(rows, target).coef_ for precision in ("auto", "single"))
+    assert np.abs(plain - expected).max() < np.abs(single - expected).max() < 1e-5
+    with pytest.raises(InputError, match="precision is 'half'"):
+        kind(precision="half").fit(rows, target)
+
+
+def test_a_robust_ridge_is_not_moved_by_stuck_labels():
+    rows, clean = make_rows(2000, 3)
+    dirty, expected = np.where(np.arange(2000) % 100 == 50, 65535, clean), linear_model.Ridge().fit(rows, clean).coef_
+    for ridge in (Ridge(robust=True).fit(rows, dirty), streamed(Ridge(robust=True), rows, dirty)):
+        np.testing.assert_allclose(ridge.coef_, expected, atol=0.02)
+    assert np.abs(Ridge().fit(rows, dirty).coef_ - expected).max() > 10
+    with pytest.raises(InputError, match="10,000"):
+        Ridge(robust=True).fit(sparse.eye_array(3, 10_001), [1, 2, 3])
 
 
 @each(TARGETS)
@@ -289,7 +316,7 @@ def test_the_classifier_streams_classes_that_come_late(name, class_weight):
     [
         ({}, ["yes", "maybe"], None, "the label 'maybe'"),
         ({}, [0, 1], None, "the label 0"),
-        ({}, ["yes", "no"], ["yes", "no", "maybe"], "classes is"),
+        ({}, ["yes", "no"], ["yes", "maybe"], "classes is"),
         ({}, [[0, 1], [1, 1]], None, "indicator"),
         ({"class_weight": "balanced"}, ["yes", "no"], None, "compute_class_weight"),
         ({"class_weight": {"yes": 2}}, ["yes", "no"], None, "rows so far were learned with None"),
@@ -303,6 +330,26 @@ def test_the_classifier_refuses_what_could_not_be_exact(parameters, labels, clas
 
     classifier.set_params(class_weight=None).partial_fit(X[30:], binary[30:])
     assert_same(classifier, linear_model.RidgeClassifier().fit(X, binary))
+
+
+@pytest.mark.parametrize(
+    ("first", "parameters"),
+    [(1, {}), (2, {}), (2, {"fit_intercept": False}), (3, {"fit_intercept": False}), (3, {"class_weight": {"b": 3}})],
+    ids=str,
+)
+def test_the_classifier_takes_more_classes_as_they_come(first, parameters):
+    arrivals = np.array([*"bdaec"])  # so that new ones sort before, between and after the old
+    labels = arrivals[np.arange(60) % np.repeat([first, 4, 5], 20)]
+    classifier = RidgeClassifier(**parameters).fit(X[:20], labels[:20])
+    for stop in (20, 40, 60):
+        if stop > 20:
+            batch, classes = slice(stop - 20, stop), np.unique(labels[:stop])
+            with pytest.raises(ValueError, match="NaN"):
+                classifier.partial_fit(X[batch] * np.nan, labels[batch], [*classes, "z"])
+            classifier = pickle.loads(pickle.dumps(classifier)).partial_fit(X[batch], labels[batch], classes)
+        assert_same(classifier, theirs(classifier).fit(X[:stop], labels[:stop]), "classes_")
+    classifier.set_params(alpha=np.array([1.0, 10, 100, 0.1, 5]))
+    assert_same(classifier, theirs(classifier).fit(X, labels))
 
 
 def test_the_classifier_needs_its_classes_first():

@@ -29,8 +29,9 @@ DESELECTED = {
     r"test_ridge_individual_penalties": "wants its own words for the wrong number of alphas",
     r"test_raises_value_error_if_sample_weights_greater_than_1d": "wants its own words for 2-D weights",
     r"test_ridgecv_alphas_validation\[.*": "wants its own words for a bad alpha",
-    # These skip unless array API dispatch is switched on, and our estimators take NumPy's arrays only.
-    r"test_.*array_api.*": "needs the array API",
+    r"test_array_api_error_and_warnings_for_solver_parameter\[.*": "wants some solvers to refuse tensors",
+    # The array API is tested with NumPy, array-api-strict and PyTorch on the CPU, where that is installed.
+    r"test_.*array_api.*\[.*(cupy|dpnp|cuda|xpu|mps).*": "needs another device",
 }
 
 
@@ -52,6 +53,8 @@ class OurEstimators:
             matches = {item for item in items if re.fullmatch(pattern, item.name)}
             assert matches, f"scikit-learn no longer has {pattern}"
             deselected |= matches
+        if find_spec("torch") is None:
+            deselected |= {item for item in items if "torch" in item.name}
         config.hook.pytest_deselected(items=list(deselected))
         items[:] = [item for item in items if item not in deselected]
 
@@ -71,6 +74,7 @@ def test_scikit_learns_own_suite(tmp_path):
 
 
 if __name__ == "__main__":
+    os.environ["SCIPY_ARRAY_API"] = "1"  # SciPy reads it as it is imported
     path = find_spec(SUITE).origin
     options = ["--config-file", os.devnull, "--rootdir", os.path.dirname(path), "-p", "no:cacheprovider"]
     sys.exit(pytest.main([path, *options, *sys.argv[1:]], plugins=[OurEstimators()]))

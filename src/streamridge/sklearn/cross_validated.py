@@ -14,6 +14,7 @@ from streamridge.plugin import Floats
 from streamridge.sklearn.base import CheckedRows, StreamingEstimator
 from streamridge.sklearn.regressor import Ridge
 from streamridge.sklearn.search import search_folds, search_leaving_one_out
+from streamridge.sklearn.tensors import as_numpy
 
 
 class CrossValidatedEstimator(StreamingEstimator):
@@ -27,7 +28,8 @@ class CrossValidatedEstimator(StreamingEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Forget any earlier rows and fit these, at the alpha that scikit-learn would choose."""
-        with self._fitting(partial=False):
+        with self._fitting(X, partial=False):
+            X, y, sample_weight = map(as_numpy, (X, y, sample_weight))  # the search reads the rows on the host
             rows = self._read(X, y, sample_weight)
             if rows.too_wide_to_stream:
                 super().fit(X, y, sample_weight, **params)
@@ -42,7 +44,7 @@ class CrossValidatedEstimator(StreamingEstimator):
 
     @property
     def _grid(self) -> Floats:
-        grid = np.atleast_1d(self.alphas)
+        grid = np.atleast_1d(as_numpy(self.alphas))
         is_list_of_numbers = grid.dtype.kind in "iuf" and grid.ndim == 1 and grid.size > 0
         if not (is_list_of_numbers and np.all(np.isfinite(grid) & (grid >= 0))):
             raise InputError(f"alphas is {self.alphas!r}; expected one or more finite numbers that are not negative")
@@ -98,7 +100,7 @@ class CrossValidatedEstimator(StreamingEstimator):
 
     def _solve(self) -> dict[str, Any]:
         if "alpha_" in vars(self):
-            return self._coefficients(self._configured_stream().solve(self.alpha_))
+            return self._coefficients(self._configured_stream().solve(as_numpy(self.alpha_)))
         self._require_one_pass()
         stream = self._configured_stream()
         per_target = bool(self.alpha_per_target) and len(stream.targets) > 1
@@ -123,7 +125,7 @@ class RidgeCV(CrossValidatedEstimator, linear_model.RidgeCV):  # type: ignore[mi
 
         With `cv=K`, row i of the stream goes to fold i mod K, unless `fold` gives each row's label.
         """
-        with self._fitting(partial=True):
+        with self._fitting(X, partial=True):
             self._require_one_pass()
             self._learn(self._read(X, y, sample_weight), fold)
         return self
