@@ -8,8 +8,8 @@ import pytest
 
 from oracles import assert_fit, batch_fit, correct_digits, exact_fit, exact_products
 from streamridge import Decay, InputError, KeyedRidge, StreamingRidge, Window
-from streamridge.store import bank
 from streamridge.terms import Category, Cross, Spline
+from streamridge.terms.expansion import Expansion
 from terms.events import design_of, make_events, make_terms, products, splines
 
 N = 9000
@@ -19,8 +19,8 @@ TERMS = [Category("firm"), "a", Cross(Category("year"), "b"), "c", Category("sho
 @pytest.fixture(autouse=True)
 def _summed_by_level(monkeypatch):
     """Each test would prove nothing here if its rows took another path."""
-    calls, original = [], bank.summarise_coded
-    monkeypatch.setattr(bank, "summarise_coded", lambda *arguments: calls.append(1) or original(*arguments))
+    calls, original = [], Expansion.coded
+    monkeypatch.setattr(Expansion, "coded", lambda *arguments: calls.append(1) or original(*arguments))
     yield
     assert calls
 
