@@ -33,9 +33,9 @@ class Labels(NamedTuple):
             return self.values
         return list(compress(self.values, np.bincount(self.codes[rows] + 1)[1:].tolist()))
 
-    def recoded(self, numbers: Mapping[Any, int]) -> Integers:
-        """The number of each row's label, or -1 if it has none."""
-        return np.array([*map(numbers.get, self.values, repeat(-1)), -1], np.int64)[self.codes]
+    def recoded(self, numbers: Mapping[Any, int], unknown: int = NO_LABEL) -> Integers:
+        """The number of each row's label, or NO_LABEL if it has none."""
+        return np.array([*map(numbers.get, self.values, repeat(unknown)), NO_LABEL], np.int64)[self.codes]
 
     def as_text(self) -> "Labels":
         kinds = set(map(type, self.values))

@@ -1,12 +1,16 @@
-"""From the arguments of an update to a block. Few rows are copied onto a stage, and many stay where they lie."""
+"""From the arguments of an update to a block.
+
+The compiled reader copies a few plain objects onto a stage. Anything else is converted: few rows are then copied onto a
+stage too, and many stay where they lie.
+"""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.batch import Batch
 from streamridge.inputs.declared import Declared
 from streamridge.inputs.delivery import Delivery, read_offsets
 from streamridge.inputs.folds import fold_numbers_if_plain
@@ -17,10 +21,9 @@ from streamridge.inputs.labels import as_label
 from streamridge.inputs.rows import plain_length, plain_row
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import LISTED_IN_ERRORS, Fault, Parsed
-from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Matrix
 from streamridge.inputs.vectors import NUMBER
-from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE, NEW_KEY, NEW_LEVEL, NO_LABEL
+from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE, NEW_KEY, NEW_LEVEL, Block
 from streamridge.kernels.columns import Integers, column_table
 from streamridge.kernels.reading.arguments import Readers, read_arguments
 from streamridge.kernels.reading.objects import Reader
@@ -64,6 +67,8 @@ class Arguments(NamedTuple):
 
 
 def _room_for(state: State, length: int) -> Place:
+    if not 0 < length <= state.schema.most_dense_rows:
+        return NOT_READ
     stage = state.feeder.stage
     first = stage.block.status.item(COUNT)
     if first + length * stage.copies <= stage.capacity:
@@ -87,7 +92,7 @@ def read_plain(state: State, given: tuple[Any, ...]) -> Place:
         if type(X) is list and str in (type(keys), type(weights), type(time), type(fold)):
             return NOT_READ  # it may be meant as the name of a column
     places = state.store.places
-    if not 0 < length <= schema.most_dense_rows or (schema.is_plain and places is not None):
+    if schema.is_plain and places is not None:
         return NOT_READ
 
     stage, first, _ = place = _room_for(state, length)
@@ -107,51 +112,19 @@ def read_plain(state: State, given: tuple[Any, ...]) -> Place:
     return place if has_new_level is False else NOT_READ
 
 
-def _stage_for(state: State, piece: Delivery) -> Place:
-    length = piece.X.length
-    is_dense = 0 < length <= state.schema.most_dense_rows and not isinstance(piece.X, Sparse)
-    return _room_for(state, length) if is_dense else NOT_READ
+class PlainRows(Reading):
+    """What `read_plain` has left on a stage."""
 
-
-def _key_numbers(state: State, piece: Delivery) -> Any:
-    keys = piece.vectors.get("keys")
-    return None if keys is None or state.keys is None else key_numbers(state.keys.numbers, keys, False, NEW_KEY)
-
-
-def _copy(state: State, piece: Delivery, parsed: Parsed, offsets: Integers | None, stage: Stage, first: int) -> bool:
-    """Returns whether any row has a new level."""
-    block, rows, p, keys = stage.block, parsed.rows, stage.shape.p, _key_numbers(state, piece)
-    vectors = 0 if keys is None else keys, rows.weights, rows.times, rows.folds, offsets
-    read_arguments(_OF_PARSED_VECTORS, block, first, rows.length, False, None, None, *vectors)
-    values = block.values[first : first + rows.length]
-    values[:, p + 1 : p + 1 + block.targets] = parsed.targets.matrix()
-    return parsed.features.write(state.schema, values[:, :p], state.store.places)
-
-
-def read_delivery(state: State, delivery: Delivery, offsets: Integers | None) -> Place:
-    """Like `read_plain`, for rows of any other form."""
-    if not state.has_columns or (place := _stage_for(state, delivery))[0] is None:
-        return NOT_READ
-    if state.schema_for(delivery) is not state.schema:
-        return NOT_READ
-    parsed = Parsed(delivery, state.schema, state.options.time_unit)
-    return NOT_READ if _copy(state, delivery, parsed, offsets, place[0], place[1]) else place
-
-
-class StagedRows(Reading):
-    """What `read_plain` or `read_delivery` has left on a stage."""
-
-    def __init__(self, state: State, given: tuple[Any, ...], delivery: Delivery | None, place: Place) -> None:
-        self._state, self._given, self._delivery = state, Arguments._make(given), delivery
+    def __init__(self, state: State, given: tuple[Any, ...], place: Place) -> None:
+        self._state, self._given = state, Arguments._make(given)
         stage, self.first, self.length = place
         assert stage is not None
         self.block = stage.block
 
     def add_labels(self, rows: Integers | None) -> None:
-        state, places = self._state, range(self.length) if rows is None else rows.tolist()
+        state, keys, places = self._state, self._given.keys, range(self.length) if rows is None else rows.tolist()
         assert state.keys is not None
-        keys = self._given.keys if self._delivery is None else self._delivery.vectors["keys"]
-        is_one_key = self._delivery is None and (self._given.one_row or isinstance(keys, str | int))
+        is_one_key = self._given.one_row or isinstance(keys, str | int)
         new = [row for row in places if self.block.keys.item(self.first + row) == NEW_KEY]
         labels: list[Any] = [as_label(keys if is_one_key else keys[row]) for row in new]
         state.add_keys(labels)
@@ -160,7 +133,7 @@ class StagedRows(Reading):
 
     def reasons(self, rows: Integers) -> Iterable[Fault]:
         state, start = self._state, rows.item(0)
-        piece = (self._delivery or self._given.delivery(state)).slice(start, rows.item(-1) + 1)
+        piece = self._given.delivery(state).slice(start, rows.item(-1) + 1)
         parsed, allows_gaps = Parsed(piece, state.schema, state.options.time_unit), state.options.on_invalid == "skip"
         return [(start + row, why) for row, why in parsed.reasons(rows - start, self.verdicts[rows], allows_gaps)]
 
@@ -169,73 +142,87 @@ class ConvertedRows(Reading):
     """One piece of a delivery, in any form. Until the state has its columns and levels, each row is marked as new."""
 
     batch: Batch
-    """Its values, once there is room for its labels."""
+    """Its values, if they stay where they lie, once there is room for its labels."""
+    made_room = False
 
     def __init__(
         self, state: State, piece: Delivery, start: int, offsets: Integers | None, screened: bool, may_stage: bool
     ) -> None:
         self._state, self._offsets, self._may_stage, self.screened = state, offsets, may_stage, screened
-        self.start, self.first, self.length = start, 0, piece.X.length
-        self._is_blank = not (state.has_columns or state.options.terms or piece.X.is_ordered or piece.X.width)
+        self.start, self.length = start, piece.X.length
+        self._is_blank = not (state.schema or state.options.terms or piece.X.is_ordered or piece.X.width)
         if self._is_blank:  # they have no columns to set, so each is read as lacking one
             piece = piece._replace(X=Matrix(np.full((self.length, 1), np.nan)))
-        self._schema = schema = (
-            state.schema_for(piece) if not self._is_blank else Schema.of(piece.X, piece.y, piece.flat, Declared(), True)
-        )
-        self._piece, self._parsed = piece, Parsed(piece, schema, state.options.time_unit)
-        self.made_room = False
+            self._schema = Schema.of(piece.X, piece.y, piece.flat, Declared(), True)
+        else:
+            self._schema = state.schema_for(piece)
+        self._parsed = Parsed(piece, self._schema, state.options.time_unit)
 
     def read(self) -> None:
-        state, parsed, marks = self._state, self._parsed, np.zeros(self.length, np.int8)
-        is_new = self._schema is not state.schema or parsed.features.has_new_levels()
-        marks[:] = NEW_LEVEL if is_new else ACCEPTED
-        if self.screened or self._is_blank or parsed.features.lacks_labels():
+        state, features = self._state, self._parsed.features
+        is_new = self._schema is not state.schema or features.has_new_levels()
+        self._fill_block(has_room=not is_new)
+        if is_new:
+            self.verdicts[:] = NEW_LEVEL
+        if self.screened or self._is_blank or features.lacks_labels():
             most = None if state.options.on_invalid == "skip" else LISTED_IN_ERRORS
-            marks[[row for row, _ in islice(parsed.features.faults(), most)]] = BAD_VALUE
-        self._fill(marks, has_room=not is_new)
-
-    def _schema_with(self, rows: Integers | None) -> Any:
-        schema = self._schema
-        return schema.with_levels(self._parsed.features.levels(rows)) if schema.levels else schema
-
-    def _fill(self, marks: np.ndarray, has_room: bool) -> None:
-        state, parsed = self._state, self._parsed
-        stage, first, _ = _stage_for(state, self._piece) if has_room and self._may_stage else NOT_READ
-        if stage is not None:
-            self.block, self.first = stage.block, first
-            _copy(state, self._piece, parsed, self._offsets, stage, first)
-        else:
-            rows, may_wait = parsed.rows, False
-            if parsed.keys is not None and state.keys is not None:
-                numbers = [*map(state.keys.numbers.get, parsed.keys.values, repeat(NEW_KEY)), NO_LABEL]
-                rows.keys = np.array(numbers, np.int64)[parsed.keys.codes]
-            if has_room:
-                keys, threads = 1 if parsed.keys is None else len(parsed.keys.values), state.objective.threads
-                may_code = not state.options.robust  # which looks at each feature
-                batch = parsed.features.batch(state.schema, parsed.targets.blocks, rows, keys, threads, may_code)
-                self.batch = batch.placed(state.store.places, state.store.complete.shape.p)
-                may_wait = batch.sparse is not None and state.feeder.could_stage(self.batch)
-            self._leave_in_place(rows, by_row=may_wait or self.screened or state.options.weighs)
-        self.verdicts[:] = marks
-
-    def _leave_in_place(self, rows: Rows, by_row: bool) -> None:
-        self.block, self.first = block_in_place(self._state, rows, by_row, self._offsets), 0
-        if self.screened:
-            k = self._schema.k
-            targets = np.empty((self.length, padded(k)))
-            copy_rows(targets, 0, column_table(self._parsed.targets.blocks, k), 0, self.length, np.zeros(padded(k)))
-            self.block = self.block._replace(values=targets, targets=k)
+            self.verdicts[[row for row, _ in islice(features.faults(), most)]] = BAD_VALUE
 
     def add_labels(self, rows: Integers | None) -> None:
-        state, parsed, marks = self._state, self._parsed, self.verdicts.copy()
-        self._schema, self.made_room = self._schema_with(rows), True
+        state, parsed, verdicts = self._state, self._parsed, self.verdicts.copy()
+        if self._schema.levels:
+            self._schema = self._schema.with_levels(parsed.features.levels(rows))
         state.reshape(self._schema)
         if parsed.keys is not None:
             state.add_keys(parsed.keys.used(rows))
-        marks[slice(None) if rows is None else rows] = ACCEPTED
-        self._fill(marks, has_room=True)
+        self.made_room = True
+        self._fill_block(has_room=True)
+        verdicts[slice(None) if rows is None else rows] = ACCEPTED
+        self.verdicts[:] = verdicts
 
     def reasons(self, rows: Integers) -> Iterator[Fault]:
         if self._is_blank:
             return ((row, "the record is empty; expected a dict of features") for row in rows.tolist())
         return self._parsed.reasons(rows, self.verdicts[rows], self._state.options.on_invalid == "skip")
+
+    def _fill_block(self, has_room: bool) -> None:
+        state, parsed = self._state, self._parsed
+        if parsed.keys is not None and state.keys is not None:
+            parsed.rows.keys = parsed.keys.recoded(state.keys.numbers, NEW_KEY)
+        may_stage = has_room and self._may_stage and parsed.features.sparse is None
+        stage, self.first, _ = _room_for(state, self.length) if may_stage else NOT_READ
+        self.block = self._in_place(has_room) if stage is None else self._copied_to(stage)
+
+    def _copied_to(self, stage: Stage) -> Block:
+        state, parsed, block, p = self._state, self._parsed, stage.block, stage.shape.p
+        rows, values = parsed.rows, block.values[self.first : self.first + self.length]
+        vectors = 0 if rows.keys is None else rows.keys, rows.weights, rows.times, rows.folds, self._offsets
+        read_arguments(_OF_PARSED_VECTORS, block, self.first, self.length, False, None, None, *vectors)
+        values[:, p + 1 : p + 1 + block.targets] = parsed.targets.matrix()
+        parsed.features.write(state.schema, values[:, :p], state.store.places)
+        return block
+
+    def _in_place(self, has_room: bool) -> Block:
+        state, parsed, by_row = self._state, self._parsed, self.screened or self._state.options.weighs
+        if has_room:
+            keys, threads = 1 if parsed.keys is None else len(parsed.keys.values), state.objective.threads
+            may_code = not state.options.robust  # which looks at each feature
+            batch = parsed.features.batch(state.schema, parsed.targets.blocks, parsed.rows, keys, threads, may_code)
+            self.batch = batch.placed(state.store.places, state.store.complete.shape.p)
+            by_row = by_row or (batch.sparse is not None and state.feeder.could_stage(self.batch))
+        block = block_in_place(state, parsed.rows, by_row, self._offsets)
+        if not self.screened:
+            return block
+        k = self._schema.k
+        targets = np.empty((self.length, padded(k)))
+        copy_rows(targets, 0, column_table(parsed.targets.blocks, k), 0, self.length, np.zeros(padded(k)))
+        return block._replace(values=targets, targets=k)
+
+
+def read_delivery(state: State, delivery: Delivery, offsets: Integers | None) -> Place:
+    """To go, with `StagedRows`, once `update` no longer calls them."""
+    return NOT_READ
+
+
+def StagedRows(state: State, given: tuple[Any, ...], delivery: Delivery | None, place: Place) -> PlainRows:
+    return PlainRows(state, given, place)
