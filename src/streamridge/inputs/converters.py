@@ -19,7 +19,7 @@ from streamridge.kernels.admitting.ledger import LATEST_TIME
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
 from streamridge.kernels.reading.objects import Field, converted
 from streamridge.support.missing import MISSING_MARKERS
-from streamridge.terms.base import Factor, Level
+from streamridge.terms.base import Level, TermFactor
 from streamridge.terms.categories import UNREADABLE, UNSEEN, Category, Hashed
 from streamridge.terms.cyclic import Cyclic
 
@@ -131,7 +131,7 @@ NUMBERS, _NUMBERS_OR_NULLS = Converter(), _NumbersOrNulls()
 _of_buckets = lru_cache(maxsize=64)(LabelConverter)  # what it remembers outlasts a schema
 
 
-def converter_for(factor: Factor, levels: dict[str, LevelIndex], time_unit: str) -> Converter:
+def converter_for(factor: TermFactor, levels: dict[str, LevelIndex], time_unit: str) -> Converter:
     if isinstance(factor, Category):
         return LabelConverter(factor, levels[factor.name])
     if isinstance(factor, Hashed):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from streamridge.errors import InputError, Remedy
 from streamridge.inputs.tables import Key
-from streamridge.terms.base import Factor, Term, as_term
+from streamridge.terms.base import Term, TermFactor, as_term
 from streamridge.terms.layout import Layout
 from streamridge.terms.stored import KINDS
 
@@ -50,7 +50,7 @@ def too_many_features(layout: Layout) -> InputError:
     fault = (
         f"there would be {layout.width:,} features; the limit is {MOST_FEATURES:,}, as memory grows with their square"
     )
-    if isinstance(widest.term, Factor) and widest.width == len(layout.levels.get(widest.term.name, ())) > 1:
+    if isinstance(widest.term, TermFactor) and widest.width == len(layout.levels.get(widest.term.name, ())) > 1:
         return InputError(f"{fault}. Column {widest.term.name!r} has {widest.width:,} levels", remedy=Remedy.NO_IDS)
     cause = f" {widest.term!r:.200} alone gives {widest.width:,}." if widest.width > 1 else ""
     return InputError(f"{fault}. Use fewer.{cause}")

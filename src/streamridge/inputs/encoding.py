@@ -17,7 +17,7 @@ from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import ABSENT, Vector, shown
 from streamridge.kernels.columns import Block, Floats, Integers
-from streamridge.terms.base import Factor, Level
+from streamridge.terms.base import Level, TermFactor
 from streamridge.terms.categories import UNREADABLE, UNSEEN, Category, Indicators
 from streamridge.terms.costs import is_better_coded, is_better_sparse
 from streamridge.terms.expansion import Inputs
@@ -99,8 +99,8 @@ class Features:
         self._given, self._schema = table, schema
         table, keys = schema.columns.match(table, "X", bool(schema.terms))
         self._table = table
-        self._fetched: dict[Factor, Any] = {}
-        self._inputs: dict[Factor, Vector] = {}
+        self._fetched: dict[TermFactor, Any] = {}
+        self._inputs: dict[TermFactor, Vector] = {}
         if not schema.is_plain:
             self._keys = dict(zip(schema.columns.names, keys, strict=True))
             keys = [self._keys[name] for name in schema.numeric]

@@ -11,7 +11,7 @@ from streamridge.inputs.names import Names
 from streamridge.inputs.vectors import NUMBER
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.reading.objects import Reader, read_into
-from streamridge.terms.base import Factor
+from streamridge.terms.base import TermFactor
 from streamridge.terms.program import Program
 
 
@@ -26,7 +26,7 @@ class TermReader:
     """Reads records, and expands their terms."""
 
     def __init__(
-        self, columns: Names, program: Program, converters: Mapping[Factor, Converter], of_terms: bool
+        self, columns: Names, program: Program, converters: Mapping[TermFactor, Converter], of_terms: bool
     ) -> None:
         fields = tuple(converters[factor].field._replace(name=factor.name) for factor in program.inputs)
         self._program = program

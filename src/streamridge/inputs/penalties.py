@@ -7,7 +7,7 @@ import numpy as np
 from streamridge.errors import InputError
 from streamridge.inputs.names import listed
 from streamridge.kernels.columns import Floats
-from streamridge.terms.base import Factor
+from streamridge.terms.base import TermFactor
 from streamridge.terms.layout import Layout
 
 
@@ -17,7 +17,7 @@ def factors_by_feature(given: Mapping[str, float], layout: Layout) -> Floats:
     known: set[str] = set()
     for place in layout.places:
         term, features = place.term, list(layout.names_of(place.term))
-        column = term.name if isinstance(term, Factor) else str(term)
+        column = term.name if isinstance(term, TermFactor) else str(term)
         usual = given.get(str(term), given.get(column, 1.0))
         factors += [given.get(feature, usual) for feature in features]
         known.update(features, [column, str(term)])

@@ -23,7 +23,7 @@ from streamridge.inputs.vectors import NUMBER, shown
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.reading.arguments import Readers
 from streamridge.kernels.reading.objects import Reader
-from streamridge.terms.base import Factor, Level, Number, Term, as_term
+from streamridge.terms.base import Level, Number, Term, TermFactor, as_term
 from streamridge.terms.categories import Category
 from streamridge.terms.costs import most_dense_rows
 from streamridge.terms.expansion import Expansion
@@ -129,7 +129,7 @@ class Schema:
         return Expansion(self.layout)
 
     @cached_property
-    def converters(self) -> dict[Factor, Converter]:
+    def converters(self) -> dict[TermFactor, Converter]:
         factors = (factor for term in self.all_terms for factor in term.factors)
         return {factor: converter_for(factor, self._indexes, self.time_unit) for factor in factors}
 

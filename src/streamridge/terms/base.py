@@ -33,11 +33,11 @@ class Term(ABC):
 
     @property
     @abstractmethod
-    def factors(self) -> tuple["Factor", ...]: ...
+    def factors(self) -> tuple["TermFactor", ...]: ...
 
 
 @dataclass(frozen=True)
-class Factor(Term):
+class TermFactor(Term):
     """A term of one column."""
 
     name: str
@@ -47,7 +47,7 @@ class Factor(Term):
             raise InputError(f"{type(self).__name__} got {self.name!r:.100}; expected the name of a column")
 
     @property
-    def factors(self) -> tuple["Factor", ...]:
+    def factors(self) -> tuple["TermFactor", ...]:
         return (self,)
 
     @property
@@ -86,7 +86,7 @@ DEGREE = 3
 AS_IT_IS = Piece(math.inf, 0, 0.0, 1.0, [(0.0, 1.0, 0.0, 0.0)])
 
 
-class Piecewise(Factor):
+class Piecewise(TermFactor):
     """A factor whose features are piecewise polynomials in a number."""
 
     null_feature: ClassVar[int | None] = None
@@ -124,7 +124,7 @@ class Cross(Term):
     Cross('temp', 'wind', 'rain')
     """
 
-    terms: tuple[Factor, ...]
+    terms: tuple[TermFactor, ...]
 
     def __init__(self, *terms: Term | str) -> None:
         factors = tuple(factor for term in terms for factor in as_term(term).factors)
@@ -133,7 +133,7 @@ class Cross(Term):
         object.__setattr__(self, "terms", factors)
 
     @property
-    def factors(self) -> tuple[Factor, ...]:
+    def factors(self) -> tuple[TermFactor, ...]:
         return self.terms
 
     def __repr__(self) -> str:
@@ -148,8 +148,11 @@ def as_term(given: object) -> Term:
     raise InputError(f"{given!r:.100} is not a term; expected a column's name, or a term such as Category('region')")
 
 
-def checked_count(factor: Factor, what: str, given: object) -> int:
+def checked_count(factor: TermFactor, what: str, given: object) -> int:
     if isinstance(given, bool) or not isinstance(given, Integral) or given < 1:
         kind = type(factor).__name__
         raise InputError(f"{kind}({factor.name!r}) has {what}={given!r:.100}; expected an integer of at least 1")
     return int(given)
+
+
+Factor = TermFactor  # to go, once the export and the selection use the new name

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 
 from streamridge.errors import InputError
-from streamridge.terms.base import Factor, Level, Levels, Reading, checked_count
+from streamridge.terms.base import Level, Levels, Reading, TermFactor, checked_count
 
 UNSEEN, UNREADABLE = -1, -2
 """In place of a label's number: it is valid but has no feature, or it is not valid."""
@@ -14,7 +14,7 @@ UNSEEN, UNREADABLE = -1, -2
 _REMEMBERED_HASHES = 1 << 15
 
 
-class Indicators(Factor):
+class Indicators(TermFactor):
     """A 1 in the feature that has the label's number."""
 
 

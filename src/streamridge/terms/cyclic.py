@@ -12,14 +12,14 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.kernels.columns import LARGEST_VALUE, Floats
-from streamridge.terms.base import Factor, Levels, Reading, checked_count
+from streamridge.terms.base import Levels, Reading, TermFactor, checked_count
 
 _DAY = 86_400
 _UNITS = {"d": _DAY, "h": 3600, "min": 60, "s": 1}
 
 
 @dataclass(frozen=True)
-class Cyclic(Factor):
+class Cyclic(TermFactor):
     """A sine and a cosine for each harmonic of a period.
 
     Args:

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from streamridge.kernels.columns import Block, Floats, Integers, OneHot
 from streamridge.kernels.threads import run_tasks
-from streamridge.terms.base import Factor, Number, Term
+from streamridge.terms.base import Number, Term, TermFactor
 from streamridge.terms.categories import Indicators
 from streamridge.terms.coding import Coded, Coding
 from streamridge.terms.costs import is_coded
 from streamridge.terms.layout import Layout, Place
 from streamridge.terms.program import Program
 
-Inputs = Mapping[Factor, NDArray[Any]]
+Inputs = Mapping[TermFactor, NDArray[Any]]
 """Each factor's column: numbers with NaN for a null, seconds, or the numbers of labels as int64."""
 
 _CACHED_CELLS = 1 << 16

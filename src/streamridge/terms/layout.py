@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from streamridge.terms.base import Factor, Levels, Number, Term
+from streamridge.terms.base import Levels, Number, Term, TermFactor
 from streamridge.terms.filled import MISSING, Filled
 
 WAS_ZERO, WAS_ONE = -1, -2
@@ -26,7 +26,7 @@ class Place(NamedTuple):
         return math.prod(factor.nonzeros for factor in self.term.factors)
 
     @property
-    def unbounded(self) -> list[Factor]:
+    def unbounded(self) -> list[TermFactor]:
         """The factors whose features can be larger than 1."""
         return [factor for factor in self.term.factors if isinstance(factor, Number | Filled)]
 
@@ -51,7 +51,7 @@ class Layout:
             self.width += self.places[-1].width
 
     @cached_property
-    def numbers(self) -> list[Factor]:
+    def numbers(self) -> list[TermFactor]:
         """The terms that are columns as they are."""
         return [place.term for place in self.places if isinstance(place.term, Number)]
 
@@ -61,7 +61,7 @@ class Layout:
         return all(isinstance(place.term, Number) for place in self.places[: len(self.numbers)])
 
     @cached_property
-    def derived(self) -> list[Factor]:
+    def derived(self) -> list[TermFactor]:
         """The factors of all the other terms, each once."""
         terms = (place.term for place in self.places if not isinstance(place.term, Number))
         return list(dict.fromkeys(factor for term in terms for factor in term.factors))

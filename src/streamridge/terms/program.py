@@ -41,7 +41,7 @@ from streamridge.kernels.codegen.simd import (
     store_first,
 )
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers, layout
-from streamridge.terms.base import DEGREE, Factor, Piecewise, Term
+from streamridge.terms.base import DEGREE, Piecewise, Term, TermFactor
 from streamridge.terms.base import Number as PlainNumber
 from streamridge.terms.categories import UNSEEN
 from streamridge.terms.cyclic import Cyclic
@@ -80,7 +80,7 @@ class Program:
         self.lines = len(self.inputs)
         self._steps: list[tuple[float, ...]] = []
         self._parameters: list[float] = []
-        self._groups_of_factors: dict[Factor, int] = {}
+        self._groups_of_factors: dict[TermFactor, int] = {}
         self.line_of = {factor: line for line, factor in enumerate(self.inputs)}
         self.groups: dict[Term, int] = {}
         """Of each term but a plain number, whose input is its feature."""
@@ -100,12 +100,12 @@ class Program:
         self._steps.append(tuple(fields.get(name, 0) for name in _STEP.names or ()))
         return group
 
-    def _group_of(self, factor: Factor) -> int:
+    def _group_of(self, factor: TermFactor) -> int:
         if factor not in self._groups_of_factors:
             self._groups_of_factors[factor] = self._add_factor(factor)
         return self._groups_of_factors[factor]
 
-    def _add_factor(self, factor: Factor) -> int:
+    def _add_factor(self, factor: TermFactor) -> int:
         line, start = self.line_of[factor], len(self._parameters)
         if isinstance(factor, Piecewise):
             for *place, polynomials in factor.pieces:

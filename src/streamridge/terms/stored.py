@@ -5,13 +5,13 @@ from datetime import timedelta
 from typing import Any
 
 from streamridge.errors import InputError
-from streamridge.terms.base import Cross, Factor, Number, Term
+from streamridge.terms.base import Cross, Number, Term, TermFactor
 from streamridge.terms.categories import Category, Hashed
 from streamridge.terms.cyclic import Cyclic
 from streamridge.terms.filled import Filled
 from streamridge.terms.spline import Spline
 
-KINDS: dict[str, type[Factor]] = {
+KINDS: dict[str, type[TermFactor]] = {
     kind.__name__.lower(): kind for kind in (Number, Filled, Category, Hashed, Spline, Cyclic)
 }
 _MICROSECOND = timedelta(microseconds=1)
@@ -23,7 +23,7 @@ def write_term(term: Term) -> dict[str, Any]:
     >>> write_term(Hashed("sku", 256))
     {'kind': 'hashed', 'name': 'sku', 'n': 256}
     """
-    if not isinstance(term, Factor):
+    if not isinstance(term, TermFactor):
         return {"kind": "cross", "terms": list(map(write_term, term.factors))}
     written = {"kind": type(term).__name__.lower(), **asdict(term)}
     if isinstance(term, Cyclic) and isinstance(term.period, timedelta):
