@@ -17,7 +17,7 @@ from streamridge.store.ledger import Ledger, facts_of
 from streamridge.store.placement import ONLY_SLOT, Placement
 from streamridge.store.precision import first_precisions, leaves_room, too_coarse
 from streamridge.store.records import Records
-from streamridge.store.summers import Sums, WaitingSums, new_sums, precision_for, resumed_sums
+from streamridge.store.summers import Sums, WaitingSums, can_resume, can_wait, new_sums, precision_for
 
 NARROW_COLUMNS = 128
 """Up to this many columns, the live loop's kernels work on records in place, and on several side by side."""
@@ -85,27 +85,29 @@ class Bank:
             return
         precision = precision_for(batch, placement, self.shape, policy.precision)
         precisions = first_precisions(self.records, placement) if precision == AUTO else precision
-        sums: Sums | None = None
-        if may_wait and isinstance(precisions, int) and self._lets_sums_wait():
-            sums = resumed = resumed_sums(batch, placement, precisions, self.shape, threads, self.waiting)
-            if resumed is not None and leaves_room(self.records, resumed.noise(not policy.fit_intercept), policy):
-                journal.set(self, waiting=resumed)
-                return
+        waits = may_wait and self._lets_sums_wait() and can_wait(batch, placement, precisions)
+        if waits and self.waiting is not None and not can_resume(self.waiting, batch):
+            self.settle(journal)
         earlier = self.waiting
-        if sums is None:
-            sums = new_sums(batch, placement, precisions, self.shape, threads)
-        else:
-            journal.set(self, waiting=None)
+        sums = new_sums(batch, placement, precisions, self.shape, threads, earlier if waits else None)
+        if waits:
+            noise = sums.noise(not policy.fit_intercept, self.records.moments(0).newest)
+            journal.set(self, waiting=sums if leaves_room(self.records, noise, policy) else None)
+            if self.waiting is not None:
+                return
+
+        def summed_again(precision: int) -> tuple[Records, bool]:
+            journal.set(self, waiting=earlier)
+            return self._with_stored(new_sums(batch, placement, precision, self.shape, threads), placement)
+
         records, plausible = self._with_stored(sums, placement)
         if not plausible and precision == SINGLE:  # valid values may be out of float32's range
-            journal.set(self, waiting=earlier)
-            records, plausible = self._with_stored(new_sums(batch, placement, DOUBLE, self.shape, threads), placement)
+            records, plausible = summed_again(DOUBLE)
         if not plausible and not screened:
             raise Suspect
         live = slice(placement.expired_groups, None)
         if precision == AUTO and len(coarse := too_coarse(records, precisions, live.start, policy, threads)):
-            journal.set(self, waiting=earlier)
-            records, _ = self._with_stored(new_sums(batch, placement, EXTENDED, self.shape, threads), placement)
+            records, _ = summed_again(EXTENDED)
             records.field("plain_from")[coarse] = 2 * records.field("rows")[coarse]
         self._put(placement.slots[live], records[live], journal)
 

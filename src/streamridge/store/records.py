@@ -152,6 +152,10 @@ class Moments(NamedTuple):
         return int(self._number("rows"))
 
     @property
+    def newest(self) -> float:
+        return float(self._number("newest"))
+
+    @property
     def plain_from(self) -> float:
         return float(self._number("plain_from"))
 

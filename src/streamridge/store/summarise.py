@@ -100,7 +100,7 @@ class RawSums(NamedTuple):
     groups_of_extras: Integers
     rate: float
 
-    def noise(self, about_zero: bool) -> Floats | None:
+    def noise(self, about_zero: bool, clock: float) -> Floats | None:
         shape, noise = self.stretches.shape, np.zeros(self.stretches.shape.span)
         return noise if gram.measure_noise(shape, self.stretches.values, about_zero, noise) else None
 

@@ -9,14 +9,14 @@
 - It changes nothing but its result, which does not point into the batch, and whose bits do not depend on `threads`.
 
 The tiled summer takes any dense rows, and the narrow one a few float64 features where they lie. Both are in
-`summarise`, with the sparse one, and the coded one is in `coded`.
+`summarise`, with the sparse one. The coded one is in `coded`, and that of rows on a device in `device_sums`.
 
 A summer may also resume: given `earlier` sums of its own, it returns new ones of those rows and these. Such sums wait
 in the bank until the model is read, for as long as the precision check leaves room for their noise. A batch then costs
-no centring and no merge.
+no centring and no merge, and moves no matrix from its device.
 """
 
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -25,10 +25,11 @@ from streamridge.kernels.columns import Floats, OneHot
 from streamridge.kernels.record import Shape
 from streamridge.kernels.summing.precision import DOUBLE, EXTENDED, SINGLE
 from streamridge.store.coded import is_dearer_to_prove, sum_coded
+from streamridge.store.device_sums import DeviceSums, copied_over, has_device_rows, lie_together, sum_on_device
 from streamridge.store.placement import Placement
 from streamridge.store.precision import Precisions
 from streamridge.store.records import Records
-from streamridge.store.summarise import RawSums, sum_columns
+from streamridge.store.summarise import sum_columns
 
 _MOST_WAITING_BATCH = 1 << 14  # rows: beside the sums of more, a merge costs nothing
 
@@ -41,8 +42,11 @@ class Sums(Protocol):
 class WaitingSums(Sums, Protocol):
     """Those of one group, which can be resumed."""
 
-    def noise(self, about_zero: bool) -> Floats | None:
-        """A bound on what they will add to each column's noise, as the fit takes it. None if they are not plausible."""
+    def noise(self, about_zero: bool, clock: float) -> Floats | None:
+        """A bound on what they add to each column's noise, as the fit takes it, beside a record decayed to `clock`.
+
+        None if they cannot wait, as when they are not plausible.
+        """
 
     def copy(self) -> Self: ...
 
@@ -57,19 +61,31 @@ def precision_for(batch: Batch, placement: Placement, shape: Shape, wanted: int)
 
 
 def _fits_float32(block: np.ndarray | OneHot) -> bool:
-    return isinstance(block, OneHot) or bool(np.can_cast(block.dtype, np.float32))
+    return isinstance(block, OneHot) or (isinstance(block, np.ndarray) and np.can_cast(block.dtype, np.float32))
 
 
-def resumed_sums(
-    batch: Batch, placement: Placement, precision: int, shape: Shape, threads: int, earlier: WaitingSums | None
-) -> WaitingSums | None:
-    """The sums of one group, with any `earlier` ones. None, with no work done, unless its summer can so resume."""
-    suits = batch.coding is None and not placement.fading.rate and placement.bounds.item(-1) <= _MOST_WAITING_BATCH
-    if not suits or precision == EXTENDED or not (earlier is None or isinstance(earlier, RawSums)):
-        return None
-    return sum_columns(batch, placement, precision, shape, threads, earlier)
+def can_wait(batch: Batch, placement: Placement, precisions: Precisions) -> bool:
+    """Whether `new_sums` gives `WaitingSums` for the rows of a bank's only slot, and they gain by waiting."""
+    if placement.expired_groups or batch.coding is not None or precisions == EXTENDED:
+        return False
+    return has_device_rows(batch) or (not placement.fading.rate and placement.bounds.item(-1) <= _MOST_WAITING_BATCH)
 
 
-def new_sums(batch: Batch, placement: Placement, precisions: Precisions, shape: Shape, threads: int) -> Sums:
-    summer = sum_columns if batch.coding is None else sum_coded
-    return summer(batch, placement, precisions, shape, threads)
+def can_resume(earlier: WaitingSums, batch: Batch) -> bool:
+    """For a batch whose sums `can_wait`."""
+    if isinstance(earlier, DeviceSums):
+        return lie_together(earlier.sample, batch.dense[0])
+    return not has_device_rows(batch)
+
+
+def new_sums(
+    batch: Batch, placement: Placement, precisions: Precisions, shape: Shape, threads: int, earlier: Any = None
+) -> Any:
+    """`Sums` of the batch, and of the `earlier` ones, which it `can_resume`."""
+    if batch.coding is not None:
+        return sum_coded(batch, placement, precisions, shape, threads)
+    if has_device_rows(batch):
+        if len(placement.slots) == 1 and precisions == DOUBLE:
+            return sum_on_device(batch, placement, shape, earlier)
+        batch = copied_over(batch)
+    return sum_columns(batch, placement, precisions, shape, threads, earlier)

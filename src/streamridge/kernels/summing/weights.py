@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from streamridge.kernels.codegen.compiler import LANES, brief_kernel, helper
 from streamridge.kernels.codegen.simd import (
+    at,
     decayed,
     greatest,
     if_below,
@@ -22,7 +23,7 @@ from streamridge.kernels.codegen.simd import (
     store,
     total,
 )
-from streamridge.kernels.columns import ADDRESS, STEP, Integers
+from streamridge.kernels.columns import ADDRESS, STEP, Floats, Integers
 from streamridge.kernels.reading.pack import row_at
 
 
@@ -83,6 +84,16 @@ def fill_weights(
         decay_sum, decay_squares = decay_sum + decay, multiply_add(decay, decay, decay_squares)
         store(weights * decay, out + 8 * r)
     return total(count), total(decay_sum), total(decay_squares)
+
+
+@brief_kernel
+def write_weights(
+    table: Integers, order: int, length: int, fading: Fading, earliest: float, out: Floats
+) -> tuple[float, float, float, float]:
+    """`fill_weights` for a whole group, as of its newest time or else `earliest`. That comes first in the result."""
+    now = larger(earliest, newest_time(table, (order, 0, length), fading))
+    count, decay_sum, decay_squares = fill_weights(table, (order, 0, length), fading, now, at(out))
+    return now, count, decay_sum, decay_squares
 
 
 @brief_kernel

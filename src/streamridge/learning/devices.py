@@ -1,0 +1,48 @@
+"""Which rows stay on their device, such as a GPU, to be summed there by `store.device_sums`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from streamridge.inputs.delivery import Delivery
+from streamridge.inputs.tables import Key, Table, TensorMatrix
+from streamridge.inputs.tensors import is_on_device
+from streamridge.kernels.summing.precision import AUTO, EXTENDED, starts_extended
+from streamridge.store.device_sums import DeviceBlock, namespace_of
+from streamridge.store.state import State
+
+
+class _DeviceMatrix(TensorMatrix):
+    def numbers(self, keys: Sequence[Key]) -> list[Any]:
+        return [DeviceBlock(self.tensor)] if keys == range(self.width) else super().numbers(keys)
+
+
+def stays_on_device(state: State, piece: Delivery) -> bool:
+    """In the host's memory our own kernels are quicker."""
+    return _can_be_summed_there(piece.X) and _needs_only_plain_sums(state, piece.X.length)
+
+
+def left_on_device(piece: Delivery) -> Delivery:
+    """The same rows, whose numbers are then `DeviceBlock`s."""
+    y = _DeviceMatrix(piece.y.tensor) if _can_be_summed_there(piece.y) else piece.y
+    return piece._replace(X=_DeviceMatrix(piece.X.tensor), y=y)
+
+
+def _can_be_summed_there(table: Table) -> bool:
+    tensor = table.tensor
+    if tensor is None or not is_on_device(tensor) or (xp := namespace_of(tensor)) is None:
+        return False
+    is_real = xp.isdtype(tensor.dtype, ("bool", "integral", "real floating"))
+    return is_real and "float64" in xp.__array_namespace_info__().dtypes(device=tensor.device, kind="real floating")
+
+
+def _needs_only_plain_sums(state: State, length: int) -> bool:
+    """Rows for several slots would send back several matrices, which is more than the rows themselves."""
+    options, ledger = state.options, state.ledger
+    has_one_slot = state.keys is None and ledger.slots_per_key == 1 and not ledger.step
+    if not has_one_slot or options.weighs or options.terms or options.categorical:
+        return False
+    if not state.has_columns:
+        return True
+    stored, precision = state.store.complete.records.moments(0), state.feeder.policy.precision
+    is_too_early = precision == AUTO and starts_extended(stored.shape, stored.rows + length, stored.plain_from)
+    return state.schema.is_plain and state.store.places is None and precision != EXTENDED and not is_too_early
