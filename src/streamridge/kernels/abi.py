@@ -18,8 +18,7 @@ from numba import types
 from numba.core.callconv import RETCODE_EXC
 
 from streamridge.errors import StreamridgeError
-from streamridge.kernels.codegen.emit import F64, I32, I64, emitted
-from streamridge.kernels.codegen.simd import call_python
+from streamridge.kernels.codegen.emit import F64, I32, I64, Value, emitted
 
 _BODY = object.__basicsize__
 _TYPE = _BODY - 8
@@ -32,6 +31,15 @@ _BYTE = ir.IntType(8)
 def _field(offset: int, kind: Any = I64) -> Any:
     """A function for kernels, from an object's address to the integer or pointer at this offset."""
     return emitted(types.int64)(lambda given: given.new(given.builder.zext((given + offset).read(kind).ir, I64)))
+
+
+def call_python(anywhere: Value, name: str, *arguments: Value) -> Value:
+    """Call a function of Python's C interface whose arguments and result are pointers or sizes."""
+    builder = anywhere.builder
+    signature = ir.FunctionType(I64, [I64] * len(arguments))
+    # Numba may have declared it with pointers, which are passed in the same way.
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return anywhere.new(builder.call(builder.bitcast(function, signature.as_pointer()), [a.ir for a in arguments]))
 
 
 def _python_function(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""All Numba policy: how functions are compiled and called, and for which vector width."""
+"""All Numba policy: how functions are compiled and called."""
 
 import inspect
 import os
@@ -7,20 +7,20 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial, update_wrapper
 from types import SimpleNamespace
-from typing import Annotated, Any, NoReturn, TypeVar, cast
+from typing import Annotated, Any, NoReturn, cast
 
-import llvmlite.binding as llvm
 import numba
-from llvmlite import ir
-from numba.core.codegen import JITCodeLibrary, get_host_cpu_features, initialize_llvm
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import NativeValue, models, register_model, unbox
 
 from streamridge.errors import StreamridgeError
 from streamridge.kernels.codegen.cache import KernelCache
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from streamridge.kernels.codegen.emit import Function
+from streamridge.kernels.codegen.target import LANES as LANES
+from streamridge.kernels.codegen.target import LINE_BYTES as LINE_BYTES
+from streamridge.kernels.codegen.target import VECTOR_BYTES as VECTOR_BYTES
+from streamridge.kernels.codegen.unboxing import InlineUnboxing, python_object
 
 PythonObject = Annotated[Any, "by address"]
 """As the annotation of a `direct_kernel`'s parameter: any object, of which the kernel gets only the address."""
@@ -76,8 +76,15 @@ def _apart_from_signals(work: Function) -> Function:
     return cast(Function, on_another_thread)
 
 
+class _KernelCompiler(Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        context = self.state.targetctx
+        self.state.targetctx = context.subtarget(get_python_api=partial(InlineUnboxing, context))
+        return super().define_pipelines()
+
+
 def _kernel(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher = _dispatcher(function, **options)
+    dispatcher = _dispatcher(function, pipeline_class=_KernelCompiler, **options)
     if dispatcher is not _refuse_to_interpret:
         dispatcher.compile = _apart_from_signals(dispatcher.compile)
     return dispatcher
@@ -98,22 +105,6 @@ def compiled(function: Function) -> Function:
     return cast(Function, _dispatcher(function, nogil=True, _nrt=True))
 
 
-class _ObjectType(numba.types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__("PythonObject")
-
-
-@register_model(_ObjectType)
-class _ObjectModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, ir.IntType(64))
-
-
-@unbox(_ObjectType)  # type: ignore[untyped-decorator]
-def _unbox_object(_kind: Any, given: Any, context: Any) -> Any:
-    return NativeValue(context.builder.ptrtoint(given, ir.IntType(64)))
-
-
 def direct_kernel(function: Function) -> Function:
     """A brief kernel for the live loop, where looking up its arguments' types would take longer than its work.
 
@@ -126,7 +117,7 @@ def direct_kernel(function: Function) -> Function:
 
     def first_call(*arguments: Any) -> Any:
         pairs = zip(parameters, arguments, strict=True)
-        kinds = (_ObjectType() if each.annotation is PythonObject else numba.typeof(given) for each, given in pairs)
+        kinds = (python_object if each.annotation is PythonObject else numba.typeof(given) for each, given in pairs)
         entry_point = dispatcher.compile(tuple(kinds))
         caller.__setstate__((entry_point, (), None, vars(caller)))
         return entry_point(*arguments)
@@ -169,34 +160,3 @@ class _HelperCompiler(Compiler):  # type: ignore[misc]
 def helper(function: Function) -> Function:
     """Compile for use by kernels alone."""
     return cast(Function, _dispatcher(function, False, no_cpython_wrapper=True, pipeline_class=_HelperCompiler))
-
-
-_WIDE_SUM = """define <8 x double> @twice(<8 x double> %x) {
-    %sum = fadd <8 x double> %x, %x
-    ret <8 x double> %sum
-}"""
-
-
-def _lanes() -> int:
-    chosen = numba.config.CPU_FEATURES
-    if chosen is None:
-        features = get_host_cpu_features().split(",")
-        has_avx512, has_avx = "+avx512f" in features, "+avx" in features
-    else:  # a CPU's name implies features too, and only LLVM knows which
-        initialize_llvm()
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            numba.config.CPU_NAME or llvm.get_host_cpu_name(), chosen
-        )
-        assembly = machine.emit_assembly(llvm.parse_assembly(_WIDE_SUM))
-        has_avx512, has_avx = "zmm" in assembly, "ymm" in assembly
-    if has_avx512:
-        return 8
-    # Arm's 32 registers of 128 bits, taken in pairs, hold the same tile as AVX2's 16.
-    return 4 if has_avx or llvm.get_process_triple().startswith(("aarch64", "arm64")) else 2
-
-
-LANES = _lanes()
-"""float64 values in one vector of Numba's target CPU."""
-
-VECTOR_BYTES = 8 * LANES
-LINE_BYTES = 64

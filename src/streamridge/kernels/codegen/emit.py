@@ -7,7 +7,7 @@ operation on them appends an instruction to the calling kernel.
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
@@ -15,7 +15,9 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
 
-from streamridge.kernels.codegen.compiler import LANES, Function
+from streamridge.kernels.codegen.target import LANES
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 F64, I32, I64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(F64, LANES)

@@ -11,6 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
+from streamridge.kernels.abi import call_python
 from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES
 from streamridge.kernels.codegen.emit import (
     F64,
@@ -138,15 +139,6 @@ def release_gil(wanted: Any) -> Any:
 def regain_gil(saved: Any) -> None:
     with saved.builder.if_then(saved.builder.icmp_signed("!=", saved.ir, I64(0))):
         call_python(saved, "PyEval_RestoreThread", saved)
-
-
-def call_python(anywhere: Value, name: str, *arguments: Value) -> Value:
-    """Call a function of Python's C interface whose arguments and result are pointers or sizes."""
-    builder = anywhere.builder
-    signature = ir.FunctionType(I64, [I64] * len(arguments))
-    # Numba may have declared it with pointers, which are passed in the same way.
-    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
-    return anywhere.new(builder.call(builder.bitcast(function, signature.as_pointer()), [a.ir for a in arguments]))
 
 
 @emitted(vector)
