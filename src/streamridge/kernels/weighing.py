@@ -29,6 +29,9 @@ COUNT, TOTAL, UNJUDGED = range(PLANES)
 PROBATION_ROWS = 16
 """In which a key may find that its first rows were absurd, and give them up."""
 
+DOWNWEIGHTED = 0.5
+"""A row that keeps less of its weight is counted as such."""
+
 _FEWEST_VALUES = 4  # by which to judge one of them
 _FEWEST_REMEMBERED_ROWS = 20  # or a short memory could never judge
 _ABSURD_DOUBLINGS, _ABSURD_POWER = 5, 8
@@ -136,7 +139,7 @@ def _share_by_size(scales: Scales, key: int, block: Block, row: int) -> float:
 
 
 @helper
-def _share_by_error(scales: Scales, key: int, target: int, label: float, prediction: float) -> float:
+def share_by_error(scales: Scales, key: int, target: int, label: float, prediction: float) -> float:
     column, error = len(scales.places) + target, magnitude(label - prediction)
     judge, sums = _judge_of(scales, key, column), column + _targets(scales)
     if not 0 < error < LARGEST_VALUE or scales.sizes[judge, COUNT, column] < _FEWEST_VALUES:
@@ -158,7 +161,7 @@ def _add_to_centres(scales: Scales, key: int, block: Block, row: int, share: flo
 
 
 @helper
-def _weigh_robustly(
+def weigh_robustly(
     scales: Scales, accounts: np.ndarray, block: Block, first: int, predictions: Floats
 ) -> tuple[int, bool]:
     """The scales first see all the rows, so that a batch helps to judge itself."""
@@ -184,11 +187,11 @@ def _weigh_robustly(
             for target in range(block.targets):
                 label, prediction = block.values[row, block.first_target + target], predictions[row - first, target]
                 if not scales.is_spoiled[key]:
-                    share = smaller(share, _share_by_error(scales, key, target, label, prediction))
+                    share = smaller(share, share_by_error(scales, key, target, label, prediction))
             for copy in range(copies):  # a key may be absurd throughout, so the pool looks at the sizes again
                 key = block.keys[row + copy * n]
                 share = smaller(share, _share_by_size(scales, key, block, row))
-                downweighted += copy == 0 and share < 0.5
+                downweighted += copy == 0 and share < DOWNWEIGHTED
                 block.weights[row + copy * n] *= share
                 _add_to_centres(scales, key, block, row, share)
     return downweighted, any_is_spoiled
@@ -207,7 +210,7 @@ def weigh(scales: Scales, accounts: np.ndarray, block: Block, first: int, predic
             block.errors[first + row, target] = magnitude(label - predictions[row, target])
     if len(scales.newest) == 0:
         return 0, False
-    return _weigh_robustly(scales, accounts, block, first, predictions)
+    return weigh_robustly(scales, accounts, block, first, predictions)
 
 
 @brief_kernel

@@ -153,7 +153,7 @@ def judge(ledger: Ledger, block: Block, now: float | None = None) -> None:
     kernel.admit(ledger.books, NO_INTEGERS, block, 0, len(block.verdicts), NO_SOURCE, NO_INTEGERS, now, False)
 
 
-def learn_judged(state: State, batch: Batch, has_gaps: bool) -> None:
+def learn_judged(state: State, batch: Batch, has_gaps: bool, pool_weights: Floats | None = None) -> None:
     """A step that counts and sums rows which were found valid earlier."""
     rows, ledger = batch.rows, state.ledger
     block = block_in_place(state, rows, by_row=has_gaps)
@@ -163,4 +163,4 @@ def learn_judged(state: State, batch: Batch, has_gaps: bool) -> None:
     )
     assert need == kernel.NOTHING and learned == rows.count
     batch = batch.placed(state.store.places, state.store.complete.shape.p)
-    learn_in_place(state, batch, block, learned, has_gaps, screened=True)
+    learn_in_place(state, batch, block, learned, has_gaps, screened=True, pool_weights=pool_weights)

@@ -45,15 +45,15 @@ def weigh(state: State, block: Block, first: int, learned: int, expected: Expect
     if judged_by is not predictions:  # the running error is still that of the fit before these rows
         kernel.weigh(NO_SCALES, accounts, block, first, predictions)
     if any_is_spoiled:
-        _give_up_spoiled_rows(state, block, first, keys)
+        spoiled = np.flatnonzero(scales.is_spoiled)
+        give_up_spoiled_rows(state, spoiled, np.bincount(keys)[spoiled], block, first)
     return downweighted
 
 
-def _give_up_spoiled_rows(state: State, block: Block, first: int, keys_in_hand: Integers) -> None:
-    """Those that some keys had before the ones in hand. They stay counted, as forgotten rows do."""
-    keys, journal = np.flatnonzero(state.scales.is_spoiled), state.journal
-    state.scales.is_spoiled[keys] = False
-    earlier_rows = state.ledger.accounts["rows"][keys] - np.bincount(keys_in_hand)[keys]
+def give_up_spoiled_rows(state: State, keys: Integers, in_hand: Integers | int, block: Block, first: int) -> None:
+    """Those that some keys had before so many in hand. They stay counted, as forgotten rows do."""
+    state.scales.is_spoiled[keys], journal = False, state.journal
+    earlier_rows = state.ledger.accounts["rows"][keys] - in_hand
     keys = keys[earlier_rows <= kernel.PROBATION_ROWS]
     state.ledger.touch(keys, journal)
     state.feeder.void(keys, block, first, journal)
