@@ -15,7 +15,7 @@ from streamridge.inputs.vectors import shown
 from streamridge.kernels.admitting import admit as kernel
 from streamridge.kernels.admitting.block import ACCEPTED, REPLAYED, SAME_MESSAGE
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.learning.reading import Arguments, ConvertedRows, StagedRows, read_delivery, read_plain
+from streamridge.learning.reading import Arguments, ConvertedRows, PlainRows, read_plain
 from streamridge.learning.receipt import Receipt
 from streamridge.learning.refitting import refit
 from streamridge.store import ledger as clocks
@@ -65,9 +65,7 @@ def update(learner: Judge, judge: Judge | None, *given: Any) -> Receipt:
             arguments = Arguments._make(given)
             delivery = delivery or arguments.delivery(state)
             offsets = arguments.read_offsets(delivery.X.length)
-            stage, first, length = place = read_delivery(state, delivery, offsets)
-            if stage is None:
-                return _update_in_pieces(state, arguments, delivery, offsets, expected)
+            return _update_in_pieces(state, arguments, delivery, offsets, expected)
         _check_keywords(state, one_row or keys is not None, time, fold)
 
         outcome, downweighted = UNTRIED, 0
@@ -78,14 +76,14 @@ def update(learner: Judge, judge: Judge | None, *given: Any) -> Receipt:
             outcome = kernel.admit(books, cohort_of, stage.block, first, length, seen, NO_INTEGERS, now, True)
         need, learned, replayed, expired = outcome
         if need != kernel.NOTHING:
-            rows = StagedRows(state, given, delivery, place)
+            rows = PlainRows(state, given, place)
             tally, downweighted = state.atomically(_admit_and_weigh, state, rows, source, outcome, expected)
             learned, replayed, expired = tally
 
         if learned + replayed == length:
             receipt = _shared_receipt(learned, (), replayed, expired, downweighted)
         else:
-            refused = tuple(StagedRows(state, given, delivery, place).refusals())
+            refused = tuple(PlainRows(state, given, place).refusals())
             receipt = Receipt(learned, refused, replayed, expired, downweighted)
         if first + (learned + length) * stage.copies > stage.capacity or state.feeder.overflow is not None:
             state.flush()
