@@ -1,16 +1,15 @@
 """The one form in which rows reach the kernels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.inputs.vectors import Vector
+from streamridge.inputs.vectors import Vector, invalid
 from streamridge.kernels.columns import (
     ADJACENT,
-    LARGEST_VALUE,
     Block,
     Floats,
     Integers,
@@ -60,11 +59,6 @@ class Rows:
         """The chosen rows' entries."""
         return values if self.chosen is None else values[self.chosen]
 
-    def without(self, unwanted: Any) -> "Rows":
-        wanted = np.ones(self.length, bool)
-        wanted[unwanted] = False
-        return replace(self, chosen=self.positions()[self.picked(wanted)])
-
     @cached_property
     def time_span(self) -> Span:
         assert self.times is not None
@@ -85,7 +79,9 @@ class Batch(NamedTuple):
 
     def placed(self, places: Integers | None, p: int) -> "Batch":
         """The same rows, for a store that has each feature at its place among p columns."""
-        if places is None or self.sparse is None:
+        if places is None:
+            return self
+        if self.sparse is None:
             return self._replace(places=places)
         matrix = self.sparse
         moved = type(matrix)((matrix.data.copy(), places[matrix.indices], matrix.indptr), shape=(matrix.shape[0], p))
@@ -106,11 +102,7 @@ class Batch(NamedTuple):
 
     def present_targets(self) -> np.ndarray:
         """(rows, targets): which are valid."""
-        return np.column_stack([np.abs(block, dtype=np.float64) < LARGEST_VALUE for block in self.targets])
-
-
-def columns_of(blocks: Sequence[Vector]) -> list[Vector]:
-    return [column for block in blocks for column in (block.T if block.ndim == 2 else [block])]
+        return np.column_stack([~invalid(block) for block in self.targets])
 
 
 def stable_groups(labels: Integers) -> tuple[Integers, Integers, Integers]:

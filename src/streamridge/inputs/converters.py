@@ -14,21 +14,17 @@ from streamridge.inputs.levels import LevelIndex
 from streamridge.inputs.series import EXACT_INTEGERS, Distinct
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.times import as_seconds, seconds_of
-from streamridge.inputs.vectors import NUMBER, as_number, as_numbers, is_null
+from streamridge.inputs.vectors import NUMBER, as_number, as_numbers, invalid, is_null
+from streamridge.inputs.vectors import VALID_NUMBER as VALID_NUMBER
 from streamridge.kernels.admitting.ledger import LATEST_TIME
-from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.reading.objects import Field, converted
 from streamridge.support.missing import MISSING_MARKERS
 from streamridge.terms.base import Level, TermFactor
 from streamridge.terms.categories import UNREADABLE, UNSEEN, Category, Hashed
 from streamridge.terms.cyclic import Cyclic
 
-VALID_NUMBER = f"a finite number of size below {LARGEST_VALUE:g}"
 _REMEMBERED_LABELS = 1 << 14
-
-
-def invalid(values: np.ndarray) -> np.ndarray:
-    return ~(np.abs(values, dtype=np.float64) < LARGEST_VALUE)
 
 
 class Converter:

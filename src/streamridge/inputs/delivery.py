@@ -1,6 +1,7 @@
 """The arguments of one `update`, read and checked against each other."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,22 +44,25 @@ class Delivery(NamedTuple):
             raise InputError(f"X has {features.length} rows and y has {targets.length}; expected the same number")
         given: dict[str, Vector] = {}
         key_columns: tuple[str, ...] = ()
+        arguments = {"X": X, "y": y}
         for what, value in vectors.items():
             if value is None:
                 continue
             refuse_column_name(features, what, value)
+            arguments[what] = value
             if what == "keys":
                 key_columns = (schema.key_columns if schema else ()) or key_columns_of(value)
             if what in ("keys", "fold"):
                 given[what] = read_keys(value, features.length, key_columns if what == "keys" else (), what)
             else:
                 given[what] = as_vector(value, features.length, what)
-        check_row_order({"X": X, "y": y, **vectors})
+        check_row_order(arguments)
         return cls(features, targets, flat, name if name and isinstance(name, str) else None, given, key_columns)
 
     def slice(self, start: int, stop: int) -> "Delivery":
         vectors = {what: vector[start:stop] for what, vector in self.vectors.items()}
-        return self._replace(X=self.X.slice(start, stop), y=self.y.slice(start, stop), vectors=vectors)
+        X, y = self.X.slice(start, stop), self.y.slice(start, stop)
+        return Delivery(X, y, self.flat, self.target_name, vectors, self.key_columns)
 
     def pieces(
         self, longest: int | None, schema_for: Callable[["Delivery"], Schema] | None = None
@@ -67,17 +71,8 @@ class Delivery(NamedTuple):
 
         `schema_for` gives the schema as it stands before each piece, so that no piece's terms expand to much.
         """
-
-        def schema_now() -> Schema | None:
-            if schema_for is None or self.X.is_blank():
-                return None
-            return schema_for(self)
-
-        for start, stop in spans(self.X, longest, schema_now):
-            if stop - start == self.X.length:
-                yield 0, self
-            else:
-                yield start, self.slice(start, stop)
+        for start, stop in spans(self.X, longest, schema_for and partial(schema_for, self)):
+            yield start, self if stop - start == self.X.length else self.slice(start, stop)
 
 
 def read_offsets(offsets: Any, length: int) -> Integers:

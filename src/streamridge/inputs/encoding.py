@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from streamridge.inputs.batch import Batch, Rows, columns_of
-from streamridge.inputs.converters import VALID_NUMBER
-from streamridge.inputs.converters import invalid as invalid
+from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.dicts import Dicts
 from streamridge.inputs.fields import Fields
 from streamridge.inputs.labels import VALID_LABEL, labels_in
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import ABSENT, Vector, shown
+from streamridge.inputs.vectors import ABSENT, VALID_NUMBER, Vector, shown
+from streamridge.inputs.vectors import invalid as invalid
 from streamridge.kernels.columns import Block, Floats, Integers
 from streamridge.terms.base import Level, TermFactor
 from streamridge.terms.categories import UNREADABLE, UNSEEN, Category, Indicators
@@ -79,7 +78,7 @@ class Numbers:
             yield row, fault(subject, originals[key][row], expected)
 
     def columns(self) -> list[Vector]:
-        return columns_of(self.blocks)
+        return [column for block in self.blocks for column in (block.T if block.ndim == 2 else [block])]
 
     def matrix(self) -> Vector:
         """All of them side by side. There must be some."""
@@ -94,6 +93,8 @@ class Features:
 
     sparse: Any = None
     """Compressed rows, or None if the features are dense. For a schema that is not plain, `blocks` sets it."""
+    _least_label = 0
+    """Of the numbers of its labels, as they were first read."""
 
     def __init__(self, table: Table, schema: Schema) -> None:
         self._given, self._schema = table, schema
@@ -107,20 +108,20 @@ class Features:
             for factor in schema.layout.derived:
                 converter = schema.converters[factor]
                 self._fetched[factor] = fetched = converter.fetch(table, self._keys[factor.name])
-                self._inputs[factor] = converter.finish(fetched)
+                self._inputs[factor] = inputs = converter.finish(fetched)
+                if isinstance(factor, Indicators):
+                    self._least_label = inputs.min(initial=self._least_label)
         elif isinstance(table, Sparse):
             self.sparse, keys = table.matrix, ()
         self._numbers = Numbers(table, keys, "column")
 
-    def _labels(self) -> Iterator[Vector]:
-        return (numbers for factor, numbers in self._inputs.items() if isinstance(factor, Indicators))
-
     def lacks_labels(self) -> bool:
         """Whether some row has a fault that would not show in its features."""
-        return any(UNREADABLE in numbers for numbers in self._labels()) or bool(self._non_records())
+        return self._least_label == UNREADABLE or bool(self._non_records())
 
     def has_new_levels(self) -> bool:
-        return any(UNSEEN in numbers for numbers in self._labels())
+        labels = (numbers for factor, numbers in self._inputs.items() if isinstance(factor, Indicators))
+        return self._least_label <= UNSEEN and any(UNSEEN in numbers for numbers in labels)
 
     def _non_records(self) -> list[int]:
         """They only need a check of their own where a null may be valid."""

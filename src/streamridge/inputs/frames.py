@@ -18,7 +18,8 @@ from streamridge.kernels.columns import is_readable
 _PIECE_ROWS = 1 << 16
 _COPIED_CELLS = 1 << 14
 _COPIED_PANDAS_CELLS = 1 << 18  # it takes ten times as long as the others to hand over a column
-_BOXED_CELLS_PER_COLUMN = 256  # where pandas makes an object of each value
+_BOXED_ROWS = 256  # where pandas makes an object of each value
+_FEW_COLUMNS = 3  # are handed over quicker than they are selected
 _PLAIN_POLARS_TYPES = frozenset({"Float64", "Int64", "Int32", "Boolean"})  # which it widens without loss
 
 
@@ -50,8 +51,11 @@ class Frame(Table):
     def lacks(self, names: Sequence[str]) -> list[str]:
         return list(filterfalse(self.positions.__contains__, names))
 
+    def _places_of(self, keys: Sequence[Key]) -> list[int]:
+        return list(map(self.positions.__getitem__, keys))
+
     def numbers(self, keys: Sequence[Key]) -> list[Vector]:
-        matrix = self._copied(keys)
+        matrix = self._copied(keys) if len(keys) > _FEW_COLUMNS or len(keys) == self.width else None
         return super().numbers(keys) if matrix is None else [matrix]
 
     @abstractmethod
@@ -101,22 +105,23 @@ class _PandasFrame(Frame):
         return _PandasFrame(self.frame.iloc[start:stop], self._labels, min(stop, self.length) - start)
 
     def _copied(self, keys: Sequence[Key]) -> Vector | None:
-        cells = self.length * self.width
-        if cells > _BOXED_CELLS_PER_COLUMN * len(keys) and (cells > _COPIED_PANDAS_CELLS or not self._is_numeric()):
+        if self.length * len(keys) > _COPIED_PANDAS_CELLS:
+            return None
+        frame = self.frame if self.has_just(keys) else self.frame.take(self._places_of(keys), axis=1)
+        if self.length > _BOXED_ROWS and not all(map(_is_numeric, set(frame.dtypes.tolist()))):
             return None
         try:
-            matrix: Vector = self.frame.to_numpy()
+            matrix: Vector = frame.to_numpy()
         except (NotImplementedError, TypeError, ValueError):  # as for some of Arrow's types
             return None
-        if not self.has_just(keys):
-            matrix = matrix.take(list(map(self.positions.__getitem__, keys)), axis=1)
         if matrix.dtype != object:
             return matrix if is_readable(matrix.dtype) else None
         matrix = as_numbers(matrix, "the frame")
         return None if np.isnan(matrix[:1]).any() else matrix  # the column's type may be one that is refused whole
 
-    def _is_numeric(self) -> bool:
-        return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(self.frame.dtypes.tolist()))
+
+def _is_numeric(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
 
 
 class _PolarsFrame(Frame):
@@ -133,10 +138,11 @@ class _PolarsFrame(Frame):
         return list(self.frame.to_series(0).chunk_lengths())
 
     def _copied(self, keys: Sequence[Key]) -> Vector | None:
-        if self.length * self.width > _COPIED_CELLS or not self.has_just(keys):
+        if self.length * len(keys) > _COPIED_CELLS:
             return None
-        is_lossless = all(kind.__name__ in _PLAIN_POLARS_TYPES for kind in set(map(type, self.frame.dtypes)))
-        return as_numbers(self.frame.to_numpy(), "the frame") if is_lossless else None
+        frame = self.frame if self.has_just(keys) else self.frame[list(keys)]
+        is_lossless = all(kind.__name__ in _PLAIN_POLARS_TYPES for kind in set(map(type, frame.dtypes)))
+        return as_numbers(frame.to_numpy(), "the frame") if is_lossless else None
 
     def struct(self, key: Key) -> Table | None:
         series = self._series(key)
@@ -161,7 +167,7 @@ class _ArrowFrame(Frame):
     def _copied(self, keys: Sequence[Key]) -> Vector | None:
         if not 0 < self.length * len(keys) <= _COPIED_CELLS:
             return None
-        batch = self.frame if self.has_just(keys) else self.frame.select(list(map(self.positions.__getitem__, keys)))
+        batch = self.frame if self.has_just(keys) else self.frame.select(self._places_of(keys))
         if hasattr(batch, "to_batches"):
             batches = batch.to_batches()
             (batch,) = batches if len(batches) == 1 else batch.combine_chunks().to_batches()

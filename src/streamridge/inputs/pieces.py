@@ -8,13 +8,13 @@ from streamridge.inputs.tables import Table
 from streamridge.terms.costs import FEWEST_ROWS, longest_piece
 
 
-def spans(table: Table, longest: int | None, schema_now: Callable[[], Schema | None]) -> Iterator[tuple[int, int]]:
+def spans(table: Table, longest: int | None, schema_now: Callable[[], Schema] | None) -> Iterator[tuple[int, int]]:
     """Each piece's (start, stop). The schema is asked for anew each time, as the last piece may have widened it."""
     start = 0
     for cut in table.cuts():
         while start < cut:
             rows = min(cut - start, longest or cut)
-            if rows > FEWEST_ROWS and (schema := schema_now()) is not None and not schema.is_plain:
+            if rows > FEWEST_ROWS and schema_now and not table.is_blank() and not (schema := schema_now()).is_plain:
                 rows = min(rows, longest_piece(schema.layout, schema.k))
             yield start, start + rows
             start += rows

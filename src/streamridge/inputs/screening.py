@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from itertools import chain, islice
 
 import numpy as np
@@ -13,7 +12,7 @@ from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.encoding import Fault as Fault
 from streamridge.inputs.encoding import Features, Numbers, fault
 from streamridge.inputs.folds import fold_numbers
-from streamridge.inputs.labels import VALID_LABEL, Labels, as_labels
+from streamridge.inputs.labels import VALID_LABEL, as_labels
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import as_seconds
 from streamridge.inputs.vectors import as_floats
@@ -44,6 +43,7 @@ class Parsed:
         self.rows = rows = Rows(piece.X.length)
         self._given = given = piece.vectors
         self._time_unit = time_unit
+        self.keys = as_labels(given["keys"]) if "keys" in given else None
         if "weights" in given:
             rows.weights = as_floats(given["weights"], "weights")
         if "time" in given:
@@ -51,13 +51,10 @@ class Parsed:
         if "fold" in given:
             rows.folds = np.ascontiguousarray(fold_numbers(given["fold"]), np.int64)
 
-    @cached_property
-    def keys(self) -> Labels | None:
-        return as_labels(self._given["keys"]) if "keys" in self._given else None
-
     def reasons(self, rows: Integers, verdicts: np.ndarray, allows_gaps: bool) -> Iterator[Fault]:
         """Word the verdicts on some rows."""
-        of_values, unworded = {}, set(rows[verdicts == BAD_VALUE].tolist())
+        verdict_on = dict(zip(rows.tolist(), verdicts.tolist(), strict=True))
+        of_values, unworded = {}, {row for row, verdict in verdict_on.items() if verdict == BAD_VALUE}
         needs_every_target = not allows_gaps or len(self.targets.keys) == 1
         for row, reason in chain(self.features.faults(), self.targets.faults() if needs_every_target else ()):
             if row in unworded:
@@ -65,7 +62,7 @@ class Parsed:
                 unworded.remove(row)
             if not unworded:
                 break
-        for row, verdict in zip(rows.tolist(), verdicts.tolist(), strict=True):
+        for row, verdict in verdict_on.items():
             yield row, of_values.get(row) or self._reason(row, verdict)
 
     def _reason(self, row: int, verdict: int) -> str:
@@ -100,11 +97,7 @@ def invalid_rows_error(refused: list[Refusal]) -> InputError:
 
 
 def refusals(faults: Iterable[Fault], rows: Rows, first_row: int, tolerant: bool) -> list[Refusal]:
-    """The first fault of each chosen row, numbered from `first_row`. Unless `tolerant`, any is an error."""
-    if rows.chosen is not None:
-        is_chosen = np.zeros(rows.length, bool)
-        is_chosen[rows.chosen] = True
-        faults = (fault for fault in faults if is_chosen[fault[0]])
+    """The first fault of each row, numbered from `first_row`. Unless `tolerant`, any is an error."""
     reasons: dict[int, str] = {}
     for row, reason in faults if tolerant else islice(faults, LISTED_IN_ERRORS):
         reasons.setdefault(row, reason)

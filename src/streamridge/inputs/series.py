@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from streamridge.kernels.columns import Integers
 
 EXACT_INTEGERS = 2.0**53
+SHORT_COLUMN = 500  # rows whose labels are quicker looked up one by one than numbered first
 _BINS = "pandas.interval"  # the name of Arrow's extension type
 
 
@@ -142,10 +143,11 @@ class Library(NamedTuple):
     array: Callable[[Any], NDArray[Any]]
     distinct: Callable[[Any], Distinct | None]
     """Numbers a column of text that has rows, with no Python object for each. None for any other type."""
+    short_column: int = SHORT_COLUMN
 
 
 PANDAS = Library(_from_pandas, _distinct_in_pandas)
-POLARS = Library(_from_polars, _distinct_in_polars)
+POLARS = Library(_from_polars, _distinct_in_polars, 8 * SHORT_COLUMN)  # it plans a query for each step
 ARROW = Library(_from_arrow, _distinct_in_arrow)
 
 

@@ -1,4 +1,4 @@
-"""Arrays of PyTorch, JAX, CuPy and any other library of the array API. None of those is imported."""
+"""Arrays of PyTorch, JAX, CuPy and any other library of the array API. None is imported unless its array comes."""
 
 from typing import Any
 
@@ -28,3 +28,24 @@ def on_host(tensor: Any) -> NDArray[Any]:
         raise InputError(
             f"a {type(tensor).__name__} cannot be copied to the host ({error}); expected a dense array of real numbers"
         ) from error
+
+
+def namespace_of(tensor: Any) -> Any:
+    """Its library's functions under the array API, or None if it has none."""
+    from array_api_compat import array_namespace, is_array_api_obj
+
+    return array_namespace(tensor) if is_array_api_obj(tensor) else None
+
+
+def has_float64(tensor: Any) -> bool:
+    """Whether its device has, which Apple's GPUs and JAX by default do not."""
+    return "float64" in namespace_of(tensor).__array_namespace_info__().dtypes(device=tensor.device)
+
+
+def beside(rows: Any, values: NDArray[Any]) -> Any:
+    """Values for some rows: in their library and on their device if they are a tensor, and otherwise as they are."""
+    if not is_tensor(rows) or (library := namespace_of(rows)) is None:
+        return values
+    if values.dtype == np.float64 and not has_float64(rows):
+        values = values.astype(np.float32)
+    return library.asarray(values, device=rows.device)

@@ -13,17 +13,18 @@ from numpy.typing import NDArray
 
 from streamridge.errors import InputError
 from streamridge.inputs.series import EXACT_INTEGERS as EXACT_INTEGERS
-from streamridge.inputs.series import Distinct, library_of, may_be_rounded
+from streamridge.inputs.series import SHORT_COLUMN, Distinct, library_of, may_be_rounded
 from streamridge.inputs.tensors import is_tensor, on_host
-from streamridge.kernels.columns import Floats, Integers, is_readable
+from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers, is_readable
 from streamridge.kernels.reading.objects import Field, converted
 from streamridge.support.missing import MISSING_MARKERS
 
 Vector = NDArray[Any]
 
+VALID_NUMBER = f"a finite number of size below {LARGEST_VALUE:g}"
+
 _NUMBER = Real | Decimal | np.bool_
 _MAY_BE_NAN = float | np.floating | date | np.datetime64
-_SHORT_COLUMN = 500
 
 
 class _Absent:
@@ -44,6 +45,11 @@ def is_null(value: Any) -> bool:
     if isinstance(value, Decimal):
         return value.is_nan()
     return value is getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def invalid(values: Vector) -> Vector:
+    """What `invalid_lanes` is to kernels."""
+    return ~(np.abs(values, dtype=np.float64) < LARGEST_VALUE)  # type: ignore[no-any-return]
 
 
 def shown(value: object) -> str:
@@ -81,8 +87,8 @@ def as_array(given: Any, what: str) -> Vector:
 
 def distinct_in(column: Any) -> Distinct:
     """Of a vector or a series. A short one is left to be looked up value by value, which is then quicker."""
-    library, is_long = library_of(column), len(column) > _SHORT_COLUMN
-    if library is not None and is_long and (numbered := library.distinct(column)) is not None:
+    library, is_long = library_of(column), len(column) > SHORT_COLUMN
+    if library and len(column) > library.short_column and (numbered := library.distinct(column)) is not None:
         return numbered
     vector: Vector = column if library is None else library.array(column)
     if type(vector) is not np.ndarray or vector.ndim > 1 or vector.dtype.kind not in ("biufM" if is_long else "bM"):
