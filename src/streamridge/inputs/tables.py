@@ -11,7 +11,7 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.inputs.series import Distinct, objects
-from streamridge.inputs.tensors import on_host
+from streamridge.inputs.tensors import is_on_device, on_host
 from streamridge.inputs.vectors import NUMBER, Vector, as_numbers, distinct_in, first_text, is_null
 from streamridge.kernels.columns import Integers, is_readable
 from streamridge.kernels.reading.objects import converted
@@ -20,6 +20,7 @@ Key = str | int
 """A column's name, or its position in a table that has no names."""
 
 _CONVERTED_CELLS = 1 << 19
+_DEVICE_CELLS = 1 << 25  # each piece waits for its device, which must have enough to do meanwhile
 _DIMENSIONS, _DTYPE = attrgetter("ndim"), attrgetter("dtype")
 
 
@@ -118,8 +119,8 @@ class Matrix(Table):
         is_in_place = type(self.values) is np.ndarray and is_readable(self.values.dtype)
         return [self.length] if is_in_place else self._cuts_for_copying()
 
-    def _cuts_for_copying(self) -> list[int]:
-        rows = max(1024, _CONVERTED_CELLS // max(1, self.width))
+    def _cuts_for_copying(self, cells: int = _CONVERTED_CELLS) -> list[int]:
+        rows = max(1024, cells // max(1, self.width))
         return [*range(rows, self.length, rows), self.length]
 
 
@@ -141,6 +142,8 @@ class TensorMatrix(Matrix):
         return None
 
     def cuts(self) -> list[int]:
+        if is_on_device(self.tensor):
+            return self._cuts_for_copying(_DEVICE_CELLS)
         pieces = self._cuts_for_copying()
         if len(pieces) == 1:
             return pieces

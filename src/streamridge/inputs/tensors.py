@@ -14,6 +14,11 @@ def is_tensor(given: object) -> bool:
     return hasattr(type(given), "__dlpack__") and not isinstance(given, np.ndarray) and library_of(given) is None
 
 
+def is_on_device(tensor: Any) -> bool:
+    """Whether it lies outside the host's memory. The array API leaves devices opaque, but every library names them."""
+    return "cpu" not in str(getattr(tensor, "device", "cpu")).lower()
+
+
 def on_host(tensor: Any) -> NDArray[Any]:
     """The one way from a tensor to NumPy. One in the host's memory is not copied, unless NumPy lacks its dtype."""
     try:

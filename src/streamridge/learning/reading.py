@@ -29,6 +29,7 @@ from streamridge.kernels.reading.arguments import Readers, read_arguments
 from streamridge.kernels.reading.objects import Reader
 from streamridge.kernels.record import padded
 from streamridge.kernels.stage import COUNT, copy_rows
+from streamridge.learning.devices import left_on_device, stays_on_device
 from streamridge.store.admission import Reading, block_in_place
 from streamridge.store.stage import Stage
 from streamridge.store.state import State
@@ -156,6 +157,8 @@ class ConvertedRows(Reading):
             self._schema = Schema.of(piece.X, piece.y, piece.flat, Declared(), True)
         else:
             self._schema = state.schema_for(piece)
+        if piece.X.tensor is not None and not screened and stays_on_device(state, piece):
+            piece, self._may_stage = left_on_device(piece), False
         self._parsed = Parsed(piece, self._schema, state.options.time_unit)
 
     def read(self) -> None:
