@@ -18,7 +18,7 @@ from streamridge.kernels.columns import is_readable
 _PIECE_ROWS = 1 << 16
 _COPIED_CELLS = 1 << 14
 _COPIED_PANDAS_CELLS = 1 << 18  # it takes ten times as long as the others to hand over a column
-_BOXED_ROWS = 256  # where pandas makes an object of each value
+_BOXED_CELLS_PER_COLUMN = 256  # where pandas makes an object of each value
 _FEW_COLUMNS = 3  # are handed over quicker than they are selected
 _PLAIN_POLARS_TYPES = frozenset({"Float64", "Int64", "Int32", "Boolean"})  # which it widens without loss
 
@@ -107,13 +107,17 @@ class _PandasFrame(Frame):
     def _copied(self, keys: Sequence[Key]) -> Vector | None:
         if self.length * len(keys) > _COPIED_PANDAS_CELLS:
             return None
-        frame = self.frame if self.has_just(keys) else self.frame.take(self._places_of(keys), axis=1)
-        if self.length > _BOXED_ROWS and not all(map(_is_numeric, set(frame.dtypes.tolist()))):
-            return None
+        frame, places = self.frame, None if self.has_just(keys) else self._places_of(keys)
+        if self.length * self.width > _BOXED_CELLS_PER_COLUMN * len(keys):
+            frame, places = frame if places is None else frame.take(places, axis=1), None
+            if not all(map(_is_numeric, set(frame.dtypes.tolist()))):
+                return None
         try:
             matrix: Vector = frame.to_numpy()
         except (NotImplementedError, TypeError, ValueError):  # as for some of Arrow's types
             return None
+        if places is not None:
+            matrix = matrix.take(places, axis=1)
         if matrix.dtype != object:
             return matrix if is_readable(matrix.dtype) else None
         matrix = as_numbers(matrix, "the frame")

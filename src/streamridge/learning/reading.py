@@ -220,12 +220,3 @@ class ConvertedRows(Reading):
         targets = np.empty((self.length, padded(k)))
         copy_rows(targets, 0, column_table(parsed.targets.blocks, k), 0, self.length, np.zeros(padded(k)))
         return block._replace(values=targets, targets=k)
-
-
-def read_delivery(state: State, delivery: Delivery, offsets: Integers | None) -> Place:
-    """To go, with `StagedRows`, once `update` no longer calls them."""
-    return NOT_READ
-
-
-def StagedRows(state: State, given: tuple[Any, ...], delivery: Delivery | None, place: Place) -> PlainRows:
-    return PlainRows(state, given, place)
