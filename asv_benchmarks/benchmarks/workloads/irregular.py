@@ -1,6 +1,5 @@
 """The live loop on a real consumer's irregular input, beside the same loop on regular input."""
 
-from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 
@@ -8,13 +7,15 @@ import numpy as np
 
 from streamridge import KeyedRidge, StreamingRidge
 
-from .calls import POLL, singles, stream_rows, update_one_dict
+from .calls import singles, stream_rows, update_one_dict
 from .data import ALPHA, Rows, agree
 from .inputs import frame
 from .kinds import Job, Race, Rival, Side
-from .live import HALF_LIFE, START, decayed, predicted, timed_stream
+from .live import predicted
 
+POLL = 40
 LEVELS = 8
+USERS = 1000
 
 
 def late_offsets(rows):
@@ -68,30 +69,48 @@ def two_targets(rows, gaps):
     return Job(run, lambda: agree(run(), predicted(rows[:-1], rows.X[-1])))
 
 
-def polls(rows, library=None, with_levels=True):
-    """Records or frames that have datetimes, and perhaps a category."""
-    ridge = StreamingRidge(ALPHA, memory=timed_stream().options.memory, categorical=["shop"] * with_levels)
+def polls(rows, library=None, levels=False, bad_row=False, text_folds=False, alpha=ALPHA):
+    """Predict and then learn each poll, as records or as a library's frame. A bad row comes amid the others."""
+    options = {"on_invalid": "skip"} if bad_row else {"folds": 5} if text_folds else {}
+    ridge = StreamingRidge(alpha, categorical=["shop"] * levels, **options)
     shops, batches = np.arange(len(rows)) % LEVELS, []
+    is_good = np.arange(len(rows)) % POLL != POLL // 2 if bad_row else np.ones(len(rows), bool)
     for start in range(0, len(rows), POLL):
-        part, labels = rows[start : start + POLL], [f"shop {shop}" for shop in shops[start : start + POLL]]
-        columns = part.columns | ({"shop": labels} if with_levels else {})
-        records = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-        times = [datetime.fromtimestamp(START + row, UTC) for row in range(start, start + POLL)]
-        batches.append((frame(library, columns) if library else records, part.y, times))
-    X, y, times = batches.pop(0)
-    ridge.update(X, y, time=times)
+        part = slice(start, start + POLL)
+        columns = rows[part].columns | ({"shop": [f"shop {shop}" for shop in shops[part]]} if levels else {})
+        columns["x3"] = np.where(is_good[part], columns["x3"], np.nan)
+        values = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
+        X = frame(library, columns) if library else [dict(zip(columns, row, strict=True)) for row in values]
+        folds = [f"user {row % USERS}" for row in range(start, start + POLL)] if text_folds else None
+        batches.append((X, rows.y[part], folds))
+    X, y, folds = batches.pop(0)
+    ridge.update(X, y, fold=folds)
 
     def run():
-        for X, y, times in batches:
+        for X, y, folds in batches:
             predictions = ridge.predict(X)
-            ridge.update(X, y, time=times)
+            ridge.update(X, y, fold=folds)
         return predictions[-1]
 
-    design = Rows(np.hstack([rows.X, np.eye(LEVELS)[shops]]) if with_levels else rows.X, rows.y)
-    return Job(run, lambda: agree(run(), predicted(decayed(design[:-POLL], HALF_LIFE), design.X[-1])))
+    def check():
+        indicators = np.eye(LEVELS)[shops, (alpha == 0) :]  # without a penalty, one level stands for the intercept
+        design = Rows(np.hstack([rows.X, indicators]) if levels else rows.X, rows.y)
+        agree(run(), predicted(design[:-POLL][is_good[:-POLL]], design.X[-1], alpha))
+
+    return Job(run, check)
 
 
-EVENTS, POLLS = partial(stream_rows, 1, 20), partial(stream_rows, POLL, 20)
+def poll_race(name, within, **irregularity):
+    return Race(
+        f"a poll of {POLL} rows, {name}",
+        partial(stream_rows, POLL, 20),
+        partial(polls, **irregularity),
+        (Rival(Side("plain records", polls), within=within),),
+        calls=lambda rows: len(rows) // POLL - 1,
+    )
+
+
+EVENTS = partial(stream_rows, 1, 20)
 PLAIN_EVENT = Side("a plain event", update_one_dict)
 
 IRREGULAR = [
@@ -100,7 +119,7 @@ IRREGULAR = [
         for name, job, within in [
             ("offsets out of order", late_offsets, 2),
             ("a replay", replays, 2),
-            ("a new key", new_keys, 20),
+            ("a new key", new_keys, 5),
         ]
     ),
     Race(
@@ -110,14 +129,11 @@ IRREGULAR = [
         (Rival(Side("none missing", partial(two_targets, gaps=False)), within=8),),
         calls=lambda rows: len(rows) - 1,
     ),
-    *(
-        Race(
-            f"predict and update {POLL} rows with a category, {library or 'records'}",
-            POLLS,
-            partial(polls, library=library),
-            (Rival(Side("without the category", partial(polls, library=library, with_levels=False)), within=8),),
-            calls=lambda rows: len(rows) // POLL - 1,
-        )
-        for library in (None, "pandas", "polars")
-    ),
+    poll_race("one of them bad", 2.5, bad_row=True),
+    poll_race("as an Arrow table", 2.5, library="pyarrow"),
+    poll_race("with a category", 2.5, levels=True),
+    poll_race("with text folds", 2.5, text_folds=True),
+    poll_race("with a category at alpha 0", 2.5, levels=True, alpha=0.0),
+    *(poll_race(f"as a {library} frame", None, library=library) for library in ("pandas", "polars")),
+    *(poll_race(f"{library} with a category", None, library=library, levels=True) for library in ("pandas", "polars")),
 ]
