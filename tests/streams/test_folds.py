@@ -54,7 +54,8 @@ def test_clustered_intervals_cover_where_a_periodic_treatment_is_spread_over_the
 def test_and_are_withheld_where_it_lines_up_with_them(period, fit_intercept):
     model = RidgeModel.from_bytes(periodic_trial(period, 40, fit_intercept=fit_intercept).to_bytes())
     assert (np.isnan(model.std_errors) == [False, True]).all()
-    assert np.isfinite(model.predict_interval([[0.5, 0], [0.5, 1]])).all()
+    untreated, treated = model.predict_interval([[0.5, 0], [0.5, 1]]).lower
+    assert np.isfinite(untreated).all() and np.isnan(treated).all()
     with pytest.raises(InputError, match="a prime number of folds"):
         model.contrast({"treated": 1})
 
