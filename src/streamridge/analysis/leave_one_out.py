@@ -79,7 +79,7 @@ class LeaveOneOut:
         """Each block's rows, and their errors, with a column for each target at each of these alphas."""
         (n_rows, p), system = self._X.shape, self._system
         axes, gains = np.ascontiguousarray(spectrum.directions[0].T), spectrum.compliance[0, alphas].T
-        coordinates = (gains[:, :, None] * spectrum.projections[0].T[:, None]).reshape(p, -1)
+        coordinates = (gains[:, :, None] * spectrum.projections[0][:, None]).reshape(p, -1)
         size = max(_FEWEST_ROWS_IN_BLOCK, _VALUES_IN_BLOCK // max(p, _FEWEST_FITS_IN_PASS))
         for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
             on_axes = self._along(axes, rows)

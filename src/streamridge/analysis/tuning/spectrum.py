@@ -22,7 +22,8 @@ from streamridge.store.records import Moments, Records, data_columns
 
 ROUNDOFF = float(np.finfo(np.float64).eps)
 _CACHED_CELLS = 1 << 16
-_BLOCK = 32
+_FEWEST_TARGETS_AT_A_TIME = 256
+_BLOCK = 8
 _APART = 1.01  # two shares in this ratio lose two digits to their difference
 
 
@@ -89,8 +90,8 @@ class Spectrum:
         """The penalty's part in each direction at the anchor, in rising order."""
         self.directions: Floats = directions * scales[:, None]
         """One to a row, in the data's units."""
-        self.projections: Floats = self.fitted.xy @ self.directions.mT
-        """(systems, targets, directions): the coordinates of each target's coefficients at the anchor."""
+        self.projections: Floats = self.directions @ self.fitted.xy.mT
+        """(systems, directions, targets): the coordinates of each target's coefficients at the anchor."""
         self._ratios = ratios = alphas / anchor if anchor else np.ones(len(alphas))
         self.compliance: Floats = 1 / np.maximum(1 - shares[:, None] + ratios[:, None] * shares[:, None], ROUNDOFF)
         self._squared_lengths, self._squared_projections = np.vecdot(directions, directions), self.projections**2
@@ -107,11 +108,15 @@ class Spectrum:
 
     def coefs(self, target: int) -> Floats:
         """(systems, alphas, p), in the data's units."""
-        return (self.compliance * self.projections[:, None, target]) @ self.directions
+        return (self.compliance * self.projections[:, None, :, target]) @ self.directions
 
     def linear_forms(self, rows: Floats) -> Floats:
         """(systems, alphas, k): each target's coefficients times its row of these, which are (systems, k, p)."""
-        return self.compliance @ (self.projections * (rows @ self.directions.mT)).mT
+        return self._times_coordinates(self.directions @ rows.mT)
+
+    def _times_coordinates(self, by_direction: Floats) -> Floats:
+        """(systems, alphas, k): each target's coordinates times its column of these, which are used up."""
+        return self.compliance @ np.multiply(by_direction, self.projections, out=by_direction)
 
     def quadratic_forms(self, overlaps: Floats) -> tuple[Floats, Floats]:
         """(systems, alphas, k): b' S b for each target's coefficients b, and a bound on what that adds in rounding.
@@ -119,37 +124,39 @@ class Spectrum:
         `overlaps` is directions @ S @ directions'. For shares s and compliances c, c[i] c[j] is
         (s[i] c[i] - s[j] c[j]) / (s[i] - s[j]), so one product serves all the alphas for pairs whose shares are apart.
         """
-        (count, alphas, p), k = self.compliance.shape, self.projections.shape[1]
+        (count, alphas, p), k = self.compliance.shape, self.projections.shape[2]
         lower, shares = np.tril(overlaps) + np.tril(overlaps, -1), self._shares
-        forms, by_fractions = np.zeros((count, k, alphas)), np.zeros(overlaps.shape)
+        forms, by_fractions = np.zeros((count, alphas, k)), np.zeros(overlaps.shape)
         for first in range(0, p, _BLOCK):
             block = slice(first, min(first + _BLOCK, p))
             apart = int(np.count_nonzero(shares <= _APART * shares[:, block.stop - 1, None], axis=1).max())
-            forms += self._forms_by_alpha(lower[:, first:apart, block], first)
+            self._add_forms_by_alpha(forms, lower, slice(first, apart), block)
             by_fractions[:, apart:, block] = lower[:, apart:, block] / (
                 shares[:, apart:, None] - shares[:, None, block]
             )
         if not by_fractions.any():
-            return forms.mT, np.zeros(1)
-        by_fractions, weights = by_fractions - by_fractions.mT, self.compliance * shares[:, None]
-        forms += (self.projections * (self.projections @ by_fractions.mT)) @ weights.mT
-        squares = weights**2 * np.vecdot(by_fractions, by_fractions)[:, None] @ self._squared_projections.mT
-        return forms.mT, ROUNDOFF * np.sqrt(squares * self._squared_projections.max(axis=2)[:, None])
+            return forms, np.zeros(1)
+        by_fractions = shares[..., None] * (by_fractions - by_fractions.mT)
+        forms += self._times_coordinates(by_fractions @ self.projections)
+        squares = self.compliance**2 * np.vecdot(by_fractions, by_fractions)[:, None] @ self._squared_projections
+        return forms, ROUNDOFF * np.sqrt(squares * self._squared_projections.max(axis=1, keepdims=True))
 
-    def _forms_by_alpha(self, overlaps: Floats, first: int) -> Floats:
-        """(systems, k, alphas): the terms of a block of overlaps, whose rows and columns start at this direction."""
-        (count, height, width), alphas = overlaps.shape, self.compliance.shape[1]
-        rows, step, parts = slice(first, first + height), max(1, _CACHED_CELLS // (count * alphas * height)), []
-        for start in range(0, self.projections.shape[1], step):
-            coordinates = self.projections[:, start : start + step, None, rows] * self.compliance[:, None, :, rows]
-            coordinates = coordinates.reshape(count, -1, height)
-            parts.append(np.vecdot(coordinates @ overlaps, coordinates[..., :width]).reshape(count, -1, alphas))
-        return np.concatenate(parts, axis=1)
+    def _add_forms_by_alpha(self, forms: Floats, overlaps: Floats, rows: slice, columns: slice) -> None:
+        """Add the terms of one block of the overlaps."""
+        (count, alphas, k), by_direction = forms.shape, self.compliance.mT
+        terms = np.multiply(by_direction[:, rows, None], by_direction[:, None, columns], order="C")
+        terms *= overlaps[:, rows, columns, None]
+        stacked = terms.reshape(count, terms.shape[1], -1).mT
+        step = max(_FEWEST_TARGETS_AT_A_TIME, _CACHED_CELLS // (count * alphas * _BLOCK))
+        for start in range(0, k, step):
+            some = self.projections[..., start : start + step]
+            halves = (stacked @ some[:, rows]).reshape(count, -1, alphas, some.shape[2])
+            forms[..., start : start + step] += np.einsum("scak,sck->sak", halves, some[:, columns])
 
     def squared_sizes(self, weights: Floats) -> Floats:
         """(systems, alphas, k): about sum(weights * coef**2), but with no credit for directions that cancel."""
         by_direction = np.vecdot(self.directions**2, weights[:, None])
-        sizes: Floats = self.compliance**2 * by_direction[:, None] @ self._squared_projections.mT
+        sizes: Floats = self.compliance**2 * by_direction[:, None] @ self._squared_projections
         return sizes
 
     def prediction_drift(self, reach: Floats, sizes: Floats) -> Floats:
@@ -159,7 +166,7 @@ class Spectrum:
         A direction that is all but open moves far, yet does no harm if it has no reach, as in a one-hot block.
         """
         gains = self.compliance**2 * reach[:, None]
-        coordinates = np.sqrt(self.compliance**2 @ self._squared_projections.mT)
+        coordinates = np.sqrt(self.compliance**2 @ self._squared_projections)
         by_factoring = sizes * np.sqrt(gains @ self._squared_lengths[..., None])
         by_eigenvectors = coordinates * ((1 + self._ratios) * np.sqrt(gains.sum(axis=2)))[..., None]
         drift: Floats = ROUNDOFF * (by_factoring + by_eigenvectors)
