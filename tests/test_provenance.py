@@ -17,6 +17,7 @@ KEYED = {
     "table": lambda keyed: keyed.solve(),
     "with statistics": lambda keyed: keyed.solve(statistics=True),
     "shared": lambda keyed: keyed.solve_shared(),
+    "shared, of some features": lambda keyed: keyed.solve_shared(features=[0]),
     "a key's": lambda keyed: keyed.solve()[1],
     "tuned": lambda keyed: keyed.tune([1, 2]).model,
 }
@@ -55,6 +56,11 @@ def test_a_keyed_fit_keeps_the_age_that_it_was_solved_at(solve):
 @pytest.mark.parametrize("asked", [{}, {"alpha": 3}, {"features": [0]}, {"l1": 1}], ids=str)
 def test_a_streams_fit_keeps_the_age_that_it_was_solved_at(asked):
     check_it_is_frozen_and_stored(StreamingRidge(memory=Decay(timedelta(days=1))), lambda ridge: ridge.solve(**asked))
+
+
+def test_a_tuned_fit_keeps_it_too():
+    ridge = StreamingRidge(memory=Decay(timedelta(days=1)))
+    check_it_is_frozen_and_stored(ridge, lambda ridge: ridge.tune([1, 2]).model)
 
 
 def test_metadata_that_is_not_json_does_not_stop_a_fit():

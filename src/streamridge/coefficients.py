@@ -112,7 +112,7 @@ class Coefficients(FrozenLines, Exportable):
         """A float for one-dimensional y, and otherwise (k,)."""
         return self._shaped(self._lines.intercepts[0])
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any) -> Any:
         """One prediction per row: (n,) for one-dimensional y, and otherwise (n, k).
 
         An invalid row raises `InputError`, or under `on_invalid="skip"` is predicted as NaN.

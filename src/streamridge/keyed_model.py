@@ -22,6 +22,7 @@ from streamridge.inputs.forms import one_row, read_features
 from streamridge.inputs.keys import key_numbers
 from streamridge.inputs.labels import Label, as_label
 from streamridge.inputs.schema import Schema
+from streamridge.inputs.tensors import beside
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats
 from streamridge.options import Options
@@ -86,10 +87,10 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
         lacks_fit, why = self._lacks_fit[rows.numbers], lambda _: NoDataError("no data: it had no rows")
         return rows.predicted(self._predictor, lacks_fit, why, self._is_tolerant)
 
-    def predict(self, X: Any, *, keys: Any) -> Floats:
+    def predict(self, X: Any, *, keys: Any) -> Any:
         """Like `KeyedRidge.predict`."""
         out = self._predict(self._rows(X, keys))
-        return out[:, 0] if self._schema.flat else out
+        return beside(X, out[:, 0] if self._schema.flat else out)
 
     def predict_one(self, x: Any, *, key: Any) -> Any:
         number: Any = key_numbers(self._numbers, key, True, len(self.keys))

@@ -26,12 +26,13 @@ def in_torch(values, dtype):
 
 
 def on_host(tensor):
-    return np.from_dlpack(tensor.to_device(strict.Device("CPU_DEVICE")) if hasattr(tensor, "to_device") else tensor)
+    return np.from_dlpack(tensor, device="cpu")
 
 
 FORMS = {
     "bfloat16 with gradients": lambda values: in_torch(values, "bfloat16"),
     "float16 with gradients": lambda values: in_torch(values, "float16"),
+    "JAX's bfloat16": lambda values: pytest.importorskip("jax.numpy").asarray(values, "bfloat16"),
     "another device": elsewhere,
 }
 

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device
 from sklearn import get_config
 
-from streamridge.inputs.tensors import is_tensor, on_host
+from streamridge.inputs.tensors import beside, is_tensor, namespace_of, on_host
 
 
 def as_numpy(given: Any) -> Any:
@@ -29,15 +28,14 @@ def empty_like_rows(X: Any) -> Any:
     """None unless the fitted attributes are to be tensors."""
     if not (is_tensor(X) and get_config()["array_api_dispatch"]):
         return None
-    return array_namespace(X).empty(0, device=device(X))
+    return beside(X, np.empty(0))
 
 
-def moved_beside(values: Any, tensor: Any, dtype: type[np.floating]) -> Any:
+def moved_beside(values: Any, tensor: Any, dtype: type[np.floating] | None = None) -> Any:
     """NumPy's numbers in the tensor's library and on its device. Anything else, such as text, is left as it is."""
     if not isinstance(values, np.ndarray | np.generic) or values.dtype.kind not in "biuf":
         return values
-    values = np.array(values, dtype if values.dtype.kind == "f" else None)
-    return array_namespace(tensor).asarray(values, device=device(tensor))
+    return beside(tensor, np.array(values, dtype if values.dtype.kind == "f" else None))
 
 
 def predicted_beside(X: Any, coef: Any, predict: Callable[[Any], Any]) -> Any:
@@ -45,7 +43,6 @@ def predicted_beside(X: Any, coef: Any, predict: Callable[[Any], Any]) -> Any:
     if not is_tensor(X):
         return predict(X)
     if not is_tensor(coef):
-        rows = as_numpy(X)
-        return moved_beside(predict(rows), X, np.float32 if rows.dtype == np.float32 else np.float64)
-    library = array_namespace(X)
-    return predict(library.astype(X, coef.dtype, copy=False) if library is array_namespace(coef) else X)
+        return moved_beside(predict(as_numpy(X)), X)
+    library = namespace_of(X)
+    return predict(library.astype(X, coef.dtype, copy=False) if library is namespace_of(coef) else X)

@@ -14,6 +14,7 @@ from streamridge.inputs.batch import stable_groups
 from streamridge.inputs.pieces import features_in_pieces
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.tables import Table
+from streamridge.inputs.tensors import beside
 from streamridge.inputs.vectors import as_floats, as_vector, shown
 from streamridge.kernels.columns import Block, Floats, Integers, OneHot
 from streamridge.kernels.predicting.predict import make_plans
@@ -123,6 +124,7 @@ class Forecast:
         threads: int | None,
     ) -> None:
         self._means, self._models, self._is_flat = means, models, schema.flat
+        self._tensor = table.tensor
         self._variances = variances = np.full(means.shape, np.nan)
         for rows, dense, sparse in _pieces(table, schema):
             count, own_models = rows.stop - rows.start, None if models is None else models[rows]
@@ -130,10 +132,10 @@ class Forecast:
                 variances[rows, leverage.spreads.targets] = leverage.of(dense, sparse, count, threads, own_models)
         variances[np.isnan(means)] = np.nan
 
-    def _shaped(self, by_target: Floats) -> Floats:
-        return by_target[:, 0] if self._is_flat else by_target
+    def _shaped(self, by_target: Floats) -> Any:
+        return beside(self._tensor, by_target[:, 0] if self._is_flat else by_target)
 
-    def sd(self) -> Floats:
+    def sd(self) -> Any:
         return self._shaped(np.sqrt(self._variances))
 
     def interval(self, statistics: Statistics, level: float, weights: Any) -> Interval:
