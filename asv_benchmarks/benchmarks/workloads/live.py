@@ -5,10 +5,11 @@ from functools import partial
 from itertools import count
 
 import numpy as np
+from scipy.linalg.blas import dsymv, dsyr
 
-from streamridge import Decay, KeyedRidge, StreamingRidge
+from streamridge import Backtest, Decay, KeyedRidge, StreamingRidge
 
-from ..sizes import scaled
+from ..sizes import narrowed, scaled
 from .calls import POLL, RIVER, singles, stream_rows, update, update_one_dict
 from .data import ALPHA, Rows, agree, solve_ridge, some_rows
 from .inputs import POLARS_ONLINE, frame
@@ -64,6 +65,66 @@ def river_event_loop(rows):
         return prediction
 
     return Job(run, lambda: agree(run(), rows.X[-1] @ solve_ridge(*rows[:-1].products)))
+
+
+class Events:
+    """A history long enough to settle a fit, and then events as dicts."""
+
+    def __init__(self, p):
+        known = scaled(4000, at_least=4 * narrowed(p))
+        self.rows = some_rows(known + scaled(2048, at_least=40), p)
+        self.history, new = self.rows[:known], self.rows[known:]
+        self.events = singles(new.records, new)
+
+    def __len__(self):
+        return len(self.events)
+
+
+def fading_loop(stream, solver="auto", return_sd=False):
+    ridge, history = StreamingRidge(ALPHA, memory=Decay(HALF_LIFE), solver=solver), stream.history
+    ridge.update(history.columns, history.y)
+
+    def run():
+        for x, y in stream.events:
+            prediction = ridge.predict_one(x, return_sd=return_sd)
+            ridge.update_one(x, y)
+        return prediction[0] if return_sd else prediction
+
+    return Job(run, lambda: agree(run(), predicted(decayed(stream.rows[:-1], HALF_LIFE), stream.rows.X[-1])))
+
+
+def river_loop(stream, with_sd=False):
+    """It is spared the history, forgetting and the intercept."""
+    from river.linear_model import BayesianLinearRegression
+
+    model, new = BayesianLinearRegression(alpha=ALPHA), stream.rows[len(stream.history) :]
+    model.learn_one(*stream.events[0])
+    predict, events = model.predict_dist_one if with_sd else model.predict_one, stream.events[1:]
+
+    def run():
+        for x, y in events:
+            prediction = predict(x)
+            model.learn_one(x, y)
+        return prediction.mu if with_sd else prediction
+
+    return Job(run, lambda: agree(run(), new.X[-1] @ solve_ridge(*new[:-1].products), 1e-6))
+
+
+def recursive_least_squares(stream):
+    """By hand on BLAS, from arrays. It holds an inverse, checks nothing, and has no forgetting and no intercept."""
+    new = stream.rows[len(stream.history) :]
+    inverse, coef = np.asfortranarray(np.eye(new.X.shape[1]) / ALPHA), np.zeros(new.X.shape[1])
+    events = list(zip(new.X, new.y.tolist(), strict=True))
+
+    def run():
+        for x, y in events:
+            prediction, gain = x @ coef, dsymv(1.0, inverse, x)
+            damping = 1 + x @ gain
+            np.add(coef, gain * ((y - prediction) / damping), out=coef)
+            dsyr(-1 / damping, gain, a=inverse, overwrite_a=True)
+        return prediction
+
+    return Job(run, lambda: agree(run(), new.X[-1] @ solve_ridge(*new[:-1].products), 1e-6))
 
 
 def learning_with_keywords(ridge, run, rows):
@@ -134,8 +195,8 @@ class Panel:
         self.rows = some_rows(len(self.keys), 20)
         self.history, self.polls = slice(known), [slice(at, at + size) for at in range(known, len(self.keys), size)]
 
-    def learned(self, memory):
-        keyed, rows = KeyedRidge(StreamingRidge(ALPHA, memory=memory)), self.rows[self.history]
+    def learned(self, memory, solver="auto"):
+        keyed, rows = KeyedRidge(StreamingRidge(ALPHA, memory=memory, solver=solver)), self.rows[self.history]
         keyed.update(rows.X, rows.y, keys=self.keys[self.history])
         return keyed
 
@@ -144,8 +205,8 @@ class Panel:
         return decayed(self.rows[np.flatnonzero(self.keys == self.keys[-1])[:-1]], KEY_HALF_LIFE)
 
 
-def keyed_polls(panel):
-    keyed = panel.learned(Decay(KEY_HALF_LIFE))
+def keyed_polls(panel, solver="auto"):
+    keyed = panel.learned(Decay(KEY_HALF_LIFE), solver)
     polls = [(panel.rows.X[poll], panel.rows.y[poll], panel.keys[poll]) for poll in panel.polls]
 
     def run():
@@ -155,6 +216,15 @@ def keyed_polls(panel):
         return predictions[-1]
 
     return Job(run, lambda: agree(run(), predicted(panel.before_last(), panel.rows.X[-1])))
+
+
+def keyed_backtest(panel, solver="auto"):
+    rows, template = panel.rows, KeyedRidge(StreamingRidge(ALPHA, memory=Decay(KEY_HALF_LIFE), solver=solver))
+
+    def run():
+        return Backtest(template).run(rows.X, rows.y, keys=panel.keys).predictions[-1]
+
+    return Job(run, lambda: agree(run(), predicted(panel.before_last(), rows.X[-1])))
 
 
 def polars_online_polls(panel):
@@ -239,12 +309,40 @@ LIVE = [
         (Rival(Side(RIVER.name, river_event_loop), 1.5),),
         calls=lambda rows: len(rows) - 1,
     ),
-    Race(
-        "predict_one and update_one, p=100",
-        partial(some_rows, scaled(1000, at_least=200), 100),
-        event_loop,
-        (Rival(Side(RIVER.name, river_event_loop)),),
-        calls=lambda rows: len(rows) - 1,
+    *(
+        Race(
+            f"predict_one and update_one under Decay, p={p}",
+            partial(Events, p),
+            fading_loop,
+            (Rival(Side(RIVER.name, river_loop), target), Rival(Side("RLS on BLAS", recursive_least_squares))),
+            calls=len,
+        )
+        for p, target in [(5, None), (20, 2), (50, 3), (100, 3), (130, 4), (300, 4), (800, 8), (1000, 8)]
+    ),
+    *(
+        Race(
+            f"predict_one with an SD and update_one, p={p}",
+            partial(Events, p),
+            partial(fading_loop, return_sd=True),
+            (Rival(Side(RIVER.name, partial(river_loop, with_sd=True)), 2),),
+            calls=len,
+        )
+        for p in (50, 300)
+    ),
+    *(
+        Race(
+            f"{name} by {solver}, p=20",
+            data,
+            partial(loop, solver=solver),
+            (Rival(Side("by cholesky", loop), within=4),),
+            calls=calls,
+        )
+        for name, data, loop, calls in [
+            ("predict_one and update_one", partial(Events, 20), fading_loop, len),
+            ("predict and update among keys", partial(Panel, 2000), keyed_polls, lambda panel: len(panel.polls)),
+            ("backtest", partial(Panel, 200, 400), keyed_backtest, lambda panel: 1),
+        ]
+        for solver in ("qr", "cg")
     ),
     *(
         Race(
