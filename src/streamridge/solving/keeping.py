@@ -83,7 +83,7 @@ class Keeper:
         if tally["key"] != key:
             self.disown(np.array([tally["key"]]))
         tally["frobenius"] = tally["terms"] = np.nan  # which keeps it from answering until it is whole
-        tally["rows"] = tally["events"] = tally["steps"] = 0
+        tally["rows"] = tally["events"] = tally["steps"] = tally["recent_steps"] = 0
         tally["key"], tally["fade"], tally["growth"] = key, 1.0, 1.0
         tally["version"] = tally["settled_at"] = tally["asked_at"] = account["version"]
         if answers.stamps["state"][key] != SOLVED or len(cohorts := store.cohorts(key)) > 1:
@@ -126,7 +126,7 @@ def _new_room(store: Store, objective: Objective, alpha: float) -> Kept:
     tallies = np.zeros(places, TALLY)
     tallies["version"] = DROPPED
     # A start takes a factorisation, and some Python that counts for much in a narrow model.
-    most_rows, start_cost, break_even = 2 + p // 16, 40 + p / 8 + 40_000 / p**2, 2 + 4000 / p**2
+    most_rows, start_cost, break_even = 2 + p // 16, 150 + 15_000 / p, 2 + 4000 / p**2
     return Kept(
         shape,
         objective,

@@ -15,7 +15,7 @@ from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Integers
 from streamridge.options import Options
 from streamridge.store.records import Cohort, Records
-from streamridge.terms.base import Factor, Level, Term
+from streamridge.terms.base import Level, Term, TermFactor
 from streamridge.terms.categories import Category
 
 Wanted = Iterable[str | int | Term]
@@ -25,7 +25,7 @@ def _terms_by_name(schema: Schema) -> dict[object, list[Term]]:
     """A column's name means each term of that column alone."""
     named: dict[object, list[Term]] = {}
     for term in schema.all_terms:
-        for name in (term, str(term), *([term.name] if isinstance(term, Factor) else [])):
+        for name in (term, str(term), *([term.name] if isinstance(term, TermFactor) else [])):
             named.setdefault(name, []).append(term)
     return named
 

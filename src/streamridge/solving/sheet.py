@@ -149,13 +149,12 @@ class Sheet:
 
     def answer(self, keys: Integers) -> bool:
         """Get these keys' plans ready to predict by, and return whether all of them are SOLVED."""
-        self._make_room()
-        keeper = self._keeper
-        outcome = keeper.carry(keys) if keeper else UNANSWERED
+        outcome = self._keeper.carry(keys) if self._keeper else UNANSWERED
         if outcome == ANSWERED:
             return True
+        self._make_room()
         self._empty_stage()
-        all_solved = self._refresh(keys)
+        all_solved, keeper = self._refresh(keys), self._keeper
         if keeper and outcome != UNANSWERED:
             keeper.start(outcome)
         self._solves += 1

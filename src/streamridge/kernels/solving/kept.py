@@ -38,7 +38,7 @@ from streamridge.kernels.solving.answers import Answers, may_have_stopped_clock
 from streamridge.kernels.solving.cholesky import dot
 from streamridge.kernels.solving.equations import Objective, find_factors
 from streamridge.kernels.solving.triangles import rotate_in, substitute
-from streamridge.kernels.solving.verdict import INTERCEPT, LEVEL, PROMISED_ERROR
+from streamridge.kernels.solving.verdict import GOOD_ENOUGH, INTERCEPT, LEVEL, PROMISED_ERROR
 from streamridge.kernels.stage import COUNT, KEY, POSITION, WEIGHT, Staged
 
 ANSWERED, UNANSWERED = -1, -2
@@ -46,11 +46,12 @@ DROPPED = -1
 """As the version of a factor."""
 
 ROUNDOFF = 2.0**-52
-_LARGEST_ERROR = PROMISED_ERROR / 100  # as the bound takes rounding errors to be independent
-_LARGEST_CONDITION = 1e9  # the errors that grow only as its root then need no tracking
+_LARGEST_ROUNDING = PROMISED_ERROR / 100  # as its bound takes rounding errors to be independent
+_LARGEST_CONDITION, _LONGEST_RUN = 1e9, 4096  # the errors that grow only as their roots then need no tracking
 _HEAVIEST_ROW = 1e4  # beside all the others; the means would lose these digits
 _PROBE_LUCK = 2.0
 _MOST_STEPS = 16
+_RECENT_EVENTS = 16
 _CLAIMS_TO_KEEP, _MOST_CLAIMS, _LONGEST_WAIT = 6, 16, 512
 
 TALLY = np.dtype(
@@ -64,6 +65,7 @@ TALLY = np.dtype(
         ("rows", np.int64),  # these three count from the start
         ("events", np.int64),
         ("steps", np.int64),
+        ("recent_steps", np.float64),  # their mean over the latest events
         ("fade", np.float64),
         ("growth", np.float64),  # the largest that the diagonal has been
         ("inverse", np.float64),  # the norm of (L'L)^-1 at the start, which rows can only lower
@@ -225,10 +227,10 @@ def _close_gap(kept: Kept, place: int, target: int) -> int:
             residual = load(pull, j) - load(vectors, PENALTY, j) * load(b, j)
             store(residual * (1 / tally.fade), step, j)
             residuals, sizes = residuals + squared(residual), sizes + load(vectors, ROW, j) * squared(load(b, j))
-        limit = _LARGEST_ERROR * square_root(total(sizes))
-        if tally.inverse * square_root(total(residuals)) * to_error <= limit:
+        size = square_root(total(sizes))
+        if tally.inverse * square_root(total(residuals)) * to_error <= GOOD_ENOUGH * size:
             rounding = ROUNDOFF * square_root(sums[PULLS] + (1 + tally.rows) * squared(tally.growth) * sums[MOVES])
-            return steps if tally.frobenius * rounding * to_error <= limit else -1
+            return steps if tally.frobenius * rounding * to_error <= _LARGEST_ROUNDING * size else -1
         substitute(kept.factors[place], step)
         explained = splat(0.0)
         for j in range(0, len(b), LANES):
@@ -255,7 +257,7 @@ def _settle(kept: Kept, place: int) -> int:
         store(squares, vectors, ROW, j)
         growth = larger(growth, squares + penalty)
     tally.growth, most_steps = greatest(growth), 0
-    if not tally.frobenius * tally.growth < _LARGEST_CONDITION * tally.fade:
+    if tally.rows > _LONGEST_RUN or not tally.frobenius * tally.growth < _LARGEST_CONDITION * tally.fade:
         return -1
     for target in range(record.k):
         steps = _close_gap(kept, place, target)
@@ -315,6 +317,8 @@ def carry(kept: Kept, books: Books, stage: Staged, answers: Answers, keys: Integ
     Returns ANSWERED if all the keys are then SOLVED. Or else it returns one that should have a factor, or UNANSWERED.
     Each row raises its key's version by one, so a factor that has missed any other change never reaches that version.
     """
+    if len(answers.stamps) < len(books.accounts):
+        return UNANSWERED
     count, places = stage.status[COUNT], len(kept.tallies)
     for r in range(kept.cursor[0] if kept.cursor[0] <= count else 0, count):
         key = stage.labels[KEY, r]
@@ -327,7 +331,8 @@ def carry(kept: Kept, books: Books, stage: Staged, answers: Answers, keys: Integ
                 _drop(kept, tally)
     kept.cursor[0] = count
 
-    outcome = ANSWERED
+    # An update that filled the stage would empty it unseen, and so end every factor. The sheet gets there first.
+    outcome = ANSWERED if count + 2 * kept.most_rows < len(stage.values) else UNANSWERED
     for key in keys:
         place, account, stamp = key % places, books.accounts[key], answers.stamps[key]
         tally = kept.tallies[place]
@@ -342,10 +347,11 @@ def carry(kept: Kept, books: Books, stage: Staged, answers: Answers, keys: Integ
                 stamp.version = tally.asked_at = tally.settled_at = account.version
                 stamp.state = SOLVED
                 tally.events, tally.steps = tally.events + 1, tally.steps + steps
+                tally.recent_steps += (steps - tally.recent_steps) / _RECENT_EVENTS
             elif tally.claims >= _CLAIMS_TO_KEEP:
                 outcome = key
             # As its penalty fades it needs more steps, until an event costs more than their mean with the start.
-            if steps < 0 or (steps - 1) * tally.events > tally.steps + kept.start_cost:
+            if steps < 0 or tally.recent_steps * tally.events > tally.steps + kept.start_cost:
                 _drop(kept, tally)
                 if outcome == key and tally.claims < _CLAIMS_TO_KEEP:
                     outcome = UNANSWERED
