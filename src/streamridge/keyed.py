@@ -97,7 +97,7 @@ class KeyedRidge(Learner):
         judge: Self | None = None,
     ) -> Receipt:
         """Like `StreamingRidge.update`, with a key for each row, or a frame of the columns that make it."""
-        return update(self, judge, False, X, y, keys, weights, time, source, offsets, fold)
+        return update(self, judge, (False, X, y, keys, weights, time, source, offsets, fold))
 
     def update_one(
         self,
@@ -113,7 +113,7 @@ class KeyedRidge(Learner):
         judge: Self | None = None,
     ) -> Receipt:
         """Like `StreamingRidge.update_one`, with a key: a string, an integer, a date or a tuple of them."""
-        return update(self, judge, True, x, y, key, weight, time, source, offset, fold)
+        return update(self, judge, (True, x, y, key, weight, time, source, offset, fold))
 
     def _expect(self, one_row: bool, X: Any, keys: Any) -> Floats | None:
         if not self._state.has_columns or keys is None:
@@ -136,10 +136,9 @@ class KeyedRidge(Learner):
         """Under the lock."""
         state = self._state
         number: Any = key_numbers(self._keys.numbers, key, True, NOBODY)
-        if number >= 0 and state.has_columns:
-            predictor, _, is_solved = self._answered(numbers := np.array([number]))
-            if is_solved:
-                return predictor.one(x, numbers, tolerant)
+        if number >= 0 and state.schema is not None and (ready := self._ready_for(number)):
+            predictor, numbers = ready
+            return predictor.one(x, numbers, tolerant)
         return only_prediction(self._shaped(self._predict(one_row(x, "x"), [key], tolerant)))  # the words, or the NaN
 
     def _shaped(self, by_target: Floats) -> Floats:

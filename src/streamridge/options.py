@@ -124,11 +124,6 @@ class Options:
         )
 
     @property
-    def weighs(self) -> bool:
-        """Whether rows are predicted before they are learned."""
-        return self.track_error or self.robust
-
-    @property
     def declared(self) -> Declared:
         return Declared(self.terms, self.categorical, self.time_unit)
 

@@ -66,8 +66,6 @@ class StreamingRidge(Learner):
     _model: Callable[[], RidgeModel | None] = staticmethod(lambda: None)
     """Gives the fit of `_model_version` of the state, for as long as anyone else holds it."""
     _model_version = -1
-    _answered_at = -1
-    """The state's count of changes when the predictor's plan was last found to be its fit."""
 
     def __init__(
         self,
@@ -115,7 +113,7 @@ class StreamingRidge(Learner):
             fold: Each row's label, such as its user or day. Equal labels share a fold. By default it is its number.
             judge: Under `robust` or `track_error`, another model whose predictions stand in for this one's.
         """
-        return update(self, judge, False, X, y, None, weights, time, source, offsets, fold)
+        return update(self, judge, (False, X, y, None, weights, time, source, offsets, fold))
 
     def update_one(
         self,
@@ -130,7 +128,7 @@ class StreamingRidge(Learner):
         judge: Self | None = None,
     ) -> Receipt:
         """Learn one row: a dict or a 1-D array, with its target or targets. Otherwise like `update`."""
-        return update(self, judge, True, x, y, None, weight, time, source, offset, fold)
+        return update(self, judge, (True, x, y, None, weight, time, source, offset, fold))
 
     def _expect(self, one_row: bool, X: Any, keys: None) -> Floats | None:
         try:
@@ -193,13 +191,9 @@ class StreamingRidge(Learner):
 
     def _fresh_predictor(self) -> Predictor:
         """Under the lock."""
-        if self._answered_at == self._state.changes and self._predictor is not None:
-            return self._predictor
-        predictor, sheet, is_solved = self._answered(ONLY_KEY)
-        if not is_solved:
-            raise sheet.why_unsolved(0)
-        self._answered_at = self._state.changes
-        return predictor
+        if (ready := self._ready_for(0)) is None:
+            raise self._own_sheet().why_unsolved(0)
+        return ready[0]
 
     def predict(self, X: Any) -> Floats:
         """`solve().predict(X)`, which solves again only if something changed."""
@@ -221,7 +215,6 @@ class StreamingRidge(Learner):
             if not return_sd:
                 return prediction
             deviation = whole._kept_sd(x, 0)
-            state.changes += 1  # that may have solved again
             return whole._solved().predict_one(x, return_sd=True) if deviation is None else (prediction, deviation)
 
     def predict_sd(self, X: Any) -> Floats:

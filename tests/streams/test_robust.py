@@ -203,6 +203,14 @@ def test_invalid_and_replayed_rows_are_not_weighed():
     assert ridge.to_bytes() == before
 
 
+@pytest.mark.parametrize("option", ["robust", "track_error"])
+def test_a_prediction_has_the_row_that_was_just_weighed(option):
+    (X, y, _), ridge = clean_rows(30, 2, 0), StreamingRidge(**{option: True})
+    for x, label in zip(X, y, strict=True):
+        ridge.update_one(x, label)
+        assert ridge.predict_one(x) == pytest.approx(ridge.from_bytes(ridge.to_bytes()).predict_one(x))
+
+
 def test_another_model_may_be_the_judge():
     X, y, _ = clean_rows(400, 6, 0)
     guide, ridge = StreamingRidge(), StreamingRidge(robust=True, track_error=True)

@@ -39,7 +39,7 @@ def _needs_only_plain_sums(state: State, length: int) -> bool:
     """Rows for several slots would send back several matrices, which is more than the rows themselves."""
     options, ledger = state.options, state.ledger
     has_one_slot = state.keys is None and ledger.slots_per_key == 1 and not ledger.step
-    if not has_one_slot or options.weighs or options.terms or options.categorical:
+    if not has_one_slot or state.weighs or options.terms or options.categorical:
         return False
     if not state.has_columns:
         return True

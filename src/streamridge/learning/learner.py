@@ -24,10 +24,13 @@ from streamridge.solving.sheet import Sheet
 from streamridge.store.ledger import as_datetime
 from streamridge.store.merging import merge
 from streamridge.store.running_error import RunningError, running_error
-from streamridge.store.state import State
+from streamridge.store.state import ONLY_KEY, State
 from streamridge.terms import Term
 
 NO_ROWS_YET = "no data: no rows have been learned yet"
+
+Ready = tuple[Predictor, Integers]
+"""A predictor, and the number of one plan that is up to date."""
 
 
 class Learner(Storable):
@@ -36,6 +39,8 @@ class Learner(Storable):
     _state: State
     _sheet: Sheet | None = None
     _predictor: Predictor | None = None
+    _ready: tuple[int, int, Ready | None] = -1, -1, None
+    """The state's count of changes when `_ready_for` last solved, with its key and its result."""
 
     @classmethod
     def _of(cls, state: State) -> Self:
@@ -74,9 +79,20 @@ class Learner(Storable):
             self._predictor = predictor = Predictor(sheet.schema, sheet.answers.plans, sheet.options.threads)
         return predictor, sheet, all_solved
 
+    def _ready_for(self, key: int) -> Ready | None:
+        """Like `_answered` for one key, whose event is often predicted twice. None unless it is SOLVED."""
+        changes, last_key, ready = self._ready
+        if changes != self._state.changes or last_key != key:
+            numbers = np.array([key]) if key else ONLY_KEY
+            predictor, _, is_solved = self._answered(numbers)
+            ready = (predictor, numbers) if is_solved else None
+            self._ready = self._state.changes, key, ready
+        return ready
+
     def _kept_sd(self, x: Any, number: int) -> Any:
         """Under the lock, once a key is answered: one row's SD, or None if it takes a whole model to tell."""
         sheet = self._own_sheet()
+        self._state.changes += 1  # it may solve again
         row = np.empty((1, sheet.schema.p))
         deviations = sheet.sd(number, row[0]) if read_features_into(sheet.schema, x, True, row) == 1 else None
         return deviations.item() if deviations is not None and sheet.schema.flat else deviations

@@ -206,7 +206,7 @@ class ConvertedRows(Reading):
         return block
 
     def _in_place(self, has_room: bool) -> Block:
-        state, parsed, by_row = self._state, self._parsed, self.screened or self._state.options.weighs
+        state, parsed, by_row = self._state, self._parsed, self.screened or self._state.weighs
         if has_room:
             keys, threads = 1 if parsed.keys is None else len(parsed.keys.values), state.objective.threads
             may_code = not state.options.robust  # which looks at each feature

@@ -22,9 +22,13 @@ _FITS = 2
 _FAR_SDS = 6  # a hundredth of the rows, if they are all wrong alike, lie ten SDs out
 
 
+def rows_for_a_trial(state: State) -> int:
+    return SPARE_ROWS + ROWS_PER_FEATURE * state.schema.p
+
+
 def refit(state: State, block: Block, first: int, predictions: Floats) -> Floats:
     """The same predictions, but for keys whose rows here are more than they had, and enough for a fit."""
-    learned, enough = len(predictions), SPARE_ROWS + ROWS_PER_FEATURE * state.schema.p
+    learned, enough = len(predictions), rows_for_a_trial(state)
     if learned < enough:
         return predictions
     keys = block.keys[first : first + learned]

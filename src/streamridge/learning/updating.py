@@ -12,17 +12,19 @@ from streamridge.inputs.encoding import invalid
 from streamridge.inputs.rows import plain_length
 from streamridge.inputs.screening import Suspect
 from streamridge.inputs.vectors import shown
-from streamridge.kernels.admitting import admit as kernel
+from streamridge.kernels.admitting.admit import NOTHING
+from streamridge.kernels.admitting.admit import admit as admit_rows
 from streamridge.kernels.admitting.block import ACCEPTED, REPLAYED, SAME_MESSAGE
 from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.weighing import admit_and_weigh
 from streamridge.learning.reading import Arguments, ConvertedRows, PlainRows, read_plain
 from streamridge.learning.receipt import Receipt
-from streamridge.learning.refitting import refit
+from streamridge.learning.refitting import refit, rows_for_a_trial
 from streamridge.store import ledger as clocks
 from streamridge.store.admission import NO_INTEGERS, UNTRIED, Outcome, Reading, Tally, admit, learn_in_place
 from streamridge.store.positions import NEW_SOURCE, NO_SOURCE
 from streamridge.store.state import State
-from streamridge.store.weighing import Expectation, weigh, weigh_in_place
+from streamridge.store.weighing import Expectation, restart_spoiled_keys, weigh, weigh_in_place
 
 # Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
 _GROUPED_PIECE_ROWS = 1 << 20
@@ -42,9 +44,9 @@ class Judge(Protocol):
         """Under its lock: (rows, targets), with NaN wherever it cannot predict; or None if it has no fit at all."""
 
 
-def update(learner: Judge, judge: Judge | None, *given: Any) -> Receipt:
+def update(learner: Judge, judge: Judge | None, given: tuple[Any, ...]) -> Receipt:
     """`given` are the `Arguments`, which are named only where that is not to slow every event."""
-    state, delivery, expected = learner._state, None, None
+    state, delivery, predictions = learner._state, None, None
     one_row, _, _, keys, _, time, source, offsets, fold = given
     if time is not None and not state.ledger.forgets:
         given, time = Arguments._make(given)._replace(time=None), None
@@ -53,30 +55,37 @@ def update(learner: Judge, judge: Judge | None, *given: Any) -> Receipt:
             f"source is {shown(source)} and offsets is {shown(offsets)}; "
             "expected a string such as 'orders/3' with one offset per row, or neither"
         )
-    if judge is not None and state.options.weighs:
-        delivery, expected = _ask_another(state, judge, given)
+    if judge is not None and state.weighs:
+        delivery, predictions = _ask_another(state, judge, given)
 
     with state.changing():
-        if expected is None and state.options.weighs:
+        if judge is None and state.weighs:
             delivery, predictions = _ask(state, learner, given)
-            expected = Expectation(predictions, refit)
         stage, first, length = place = read_plain(state, given)
         if stage is None:
             arguments = Arguments._make(given)
             delivery = delivery or arguments.delivery(state)
             offsets = arguments.read_offsets(delivery.X.length)
-            return _update_in_pieces(state, arguments, delivery, offsets, expected)
+            return _update_in_pieces(state, arguments, delivery, offsets, _expectation(state, judge, predictions))
         _check_keywords(state, one_row or keys is not None, time, fold)
 
+        # One call of a kernel is the whole change, unless it needs something of Python.
+        state.changes += 1
+        seen = NO_SOURCE if source is None else state.positions.sources.get(source, NEW_SOURCE)
+        now = 0.0 if time is None else clocks.wall_clock()
+        books, cohort_of, block = state.ledger.books, state.store.cohort_of, stage.block
         outcome, downweighted = UNTRIED, 0
-        if expected is None:  # one call of the kernel is then the whole change, unless it needs something
-            seen = NO_SOURCE if source is None else state.positions.sources.get(source, NEW_SOURCE)
-            now = 0.0 if time is None else clocks.wall_clock()
-            books, cohort_of = state.ledger.books, state.store.cohort_of
-            outcome = kernel.admit(books, cohort_of, stage.block, first, length, seen, NO_INTEGERS, now, True)
+        if not state.weighs:
+            outcome = admit_rows(books, cohort_of, block, first, length, seen, NO_INTEGERS, now, True)
+        elif predictions is not None and (one_row or length < rows_for_a_trial(state)):
+            outcome, (downweighted, any_is_spoiled) = admit_and_weigh(
+                books, cohort_of, block, first, seen, now, state.scales, predictions
+            )
+            if any_is_spoiled:
+                state.atomically(restart_spoiled_keys, state, block, first, outcome[1])
         need, learned, replayed, expired = outcome
-        if need != kernel.NOTHING:
-            rows = PlainRows(state, given, place)
+        if need != NOTHING:
+            rows, expected = PlainRows(state, given, place), _expectation(state, judge, predictions)
             tally, downweighted = state.atomically(_admit_and_weigh, state, rows, source, outcome, expected)
             learned, replayed, expired = tally
 
@@ -90,6 +99,11 @@ def update(learner: Judge, judge: Judge | None, *given: Any) -> Receipt:
         return receipt
 
 
+def _expectation(state: State, judge: Judge | None, predictions: Floats | None) -> Expectation | None:
+    """Another model's predictions stand, however many the rows."""
+    return Expectation(predictions, refit if judge is None or predictions is None else None) if state.weighs else None
+
+
 def _ask(state: State, judge: Judge, given: tuple[Any, ...]) -> tuple[Delivery | None, Floats | None]:
     """The predictions for the rows. Rows that are no plain objects may not bear reading twice, so it keeps those."""
     one_row, X, _, keys, *_ = given
@@ -99,7 +113,7 @@ def _ask(state: State, judge: Judge, given: tuple[Any, ...]) -> tuple[Delivery |
     return delivery, judge._expect(False, delivery.X, delivery.vectors.get("keys"))
 
 
-def _ask_another(state: State, judge: Any, given: tuple[Any, ...]) -> tuple[Delivery | None, Expectation]:
+def _ask_another(state: State, judge: Any, given: tuple[Any, ...]) -> tuple[Delivery | None, Floats | None]:
     """Before taking the learner's own lock, since no thread may wait for one while it holds another."""
     theirs = getattr(judge, "_state", None)
     if not isinstance(theirs, State) or (theirs.keys is None) != (state.keys is None):
@@ -108,8 +122,7 @@ def _ask_another(state: State, judge: Any, given: tuple[Any, ...]) -> tuple[Deli
         raise InputError("the judge has other targets; expected those of this model, in the same order")
     whole = judge._whole()
     with whole._state.lock:
-        delivery, predictions = _ask(state, whole, given)
-    return delivery, Expectation(predictions, refit if predictions is None else None)
+        return _ask(state, whole, given)
 
 
 def _check_keywords(state: State, has_keys: bool, time: Any, fold: Any) -> None:

@@ -12,6 +12,10 @@ def _discard(mapping: dict[Any, Any], keys: Iterable[Any]) -> None:
         mapping.pop(key, None)
 
 
+def _write_back(array: np.ndarray, index: Any, old: bytes) -> None:
+    array[index] = np.frombuffer(old, array.dtype).reshape(array[index].shape)
+
+
 class Journal:
     """Each method notes the old value first, so an interrupt at any point leaves all that `undo` needs."""
 
@@ -26,17 +30,17 @@ class Journal:
     def keep(self, container: Any, index: Any) -> None:
         """Note `container[index]`, which the caller is about to change."""
         old = container[index]
-        is_view = isinstance(old, np.ndarray) and not isinstance(index, np.ndarray)
-        self._entries.append((setitem, (container, index, old.copy() if is_view else old)))
+        if type(old) is np.ndarray and type(index) is not np.ndarray:  # a view, whose bytes are quickest to copy
+            self._entries.append((_write_back, (container, index, old.tobytes())))
+        else:
+            self._entries.append((setitem, (container, index, old)))
 
     def keep_rows(self, array: np.ndarray, rows: np.ndarray) -> None:
         """Note some rows of an array, which may repeat. NumPy copies a slice several times as fast as a list."""
-        index: Any = slice(None)
         if len(rows) == 1:
-            index = slice(row := rows.item(), row + 1 or None)
-        elif len(rows) < len(array):
-            index = rows.copy()
-        self._entries.append((setitem, (array, index, array[index].copy())))
+            self.keep(array, slice(row := rows.item(), row + 1 or None))
+        else:
+            self.keep(array, rows.copy() if len(rows) < len(array) else slice(None))
 
     def insert(self, mapping: dict[Any, Any], new: Mapping[Any, Any]) -> None:
         """Add entries whose keys the mapping lacks."""

@@ -55,8 +55,10 @@ class State:
         self.metadata: dict[str, Any] = {}
         vars(self).update(schema=None, store=None, feeder=None, objective=None)
         self.journal = Journal()
+        self.weighs = False
+        """Whether rows are predicted before they are learned."""
         self.changes = 0
-        """It rises with every call that may change anything, and so tells cheaply that none has."""
+        """It rises, under the lock, just before anything may change, and so tells cheaply that nothing has."""
         self.atomically(self._set_rules)
 
     @property
@@ -87,7 +89,6 @@ class State:
                 "the model was changed from inside one of its own calls, as by a signal handler; "
                 "a handler may save, solve and predict, and should leave changes to the main loop"
             )
-        self.changes += 1
         return self.lock
 
     def change(self, step: Callable[..., Result], *arguments: Any) -> Result:
@@ -98,6 +99,7 @@ class State:
 
     def atomically(self, step: Callable[..., Result], *arguments: Any) -> Result:
         """Run a step, and undo all of it if anything is raised, even KeyboardInterrupt."""
+        self.changes += 1
         try:
             try:
                 result = step(*arguments)
@@ -152,6 +154,7 @@ class State:
 
     def _set_rules(self) -> None:
         options = self.options
+        self.journal.set(self, weighs=options.track_error or options.robust)
         self.ledger.set_rules(options.max_skew, options.on_invalid == "skip", self.borrow > 0, self.journal)
 
     def reshape(self, schema: Schema, past: float = 0) -> None:

@@ -12,7 +12,7 @@ from streamridge.kernels.admitting.block import ACCEPTED, Block
 from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Floats, Integers, address_of
 from streamridge.kernels.record import shape_of
-from streamridge.kernels.stage import WEIGHTED, copy_rows
+from streamridge.kernels.stage import copy_rows
 from streamridge.store.scales import NO_SCALES, keep_scales
 from streamridge.store.stage import Stage
 from streamridge.store.state import State
@@ -39,20 +39,26 @@ def weigh(state: State, block: Block, first: int, learned: int, expected: Expect
         return kernel.weigh(scales, accounts, block, first, predictions)[0]
     keys = block.keys[first : first + learned * state.feeder.stage.copies]
     keep_scales(scales, keys, state.journal)
-    block.status[WEIGHTED] = True
     judged_by = predictions if refit is None else refit(state, block, first, predictions)
     downweighted, any_is_spoiled = kernel.weigh(scales, accounts, block, first, judged_by)
     if judged_by is not predictions:  # the running error is still that of the fit before these rows
         kernel.weigh(NO_SCALES, accounts, block, first, predictions)
     if any_is_spoiled:
-        spoiled = np.flatnonzero(scales.is_spoiled)
-        give_up_spoiled_rows(state, spoiled, np.bincount(keys)[spoiled], block, first)
+        restart_spoiled_keys(state, block, first, learned)
     return downweighted
+
+
+def restart_spoiled_keys(state: State, block: Block, first: int, learned: int) -> None:
+    """A step for after `weigh`, which leaves those keys only the rows in hand."""
+    spoiled, keys = np.flatnonzero(state.scales.is_spoiled), block.keys[first:][: learned * state.feeder.stage.copies]
+    give_up_spoiled_rows(state, spoiled, np.bincount(keys, minlength=spoiled[-1] + 1)[spoiled], block, first)
 
 
 def give_up_spoiled_rows(state: State, keys: Integers, in_hand: Integers | int, block: Block, first: int) -> None:
     """Those that some keys had before so many in hand. They stay counted, as forgotten rows do."""
-    state.scales.is_spoiled[keys], journal = False, state.journal
+    journal = state.journal
+    keep_scales(state.scales, keys, journal)
+    state.scales.is_spoiled[keys] = False
     earlier_rows = state.ledger.accounts["rows"][keys] - in_hand
     keys = keys[earlier_rows <= kernel.PROBATION_ROWS]
     state.ledger.touch(keys, journal)

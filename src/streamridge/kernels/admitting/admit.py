@@ -247,8 +247,8 @@ def _keep_on_stage(timeline: Timeline, block: Block, first: int, stop: int, acce
             block.status[COUNT] += 1
 
 
-@direct_kernel
-def admit(
+@helper
+def admit_rows(
     books: Books,
     cohort_of: Integers,
     block: Block,
@@ -308,3 +308,6 @@ def admit(
         block.status[WEIGHTED] |= is_weighted and learned > 0
         block.status[GAPS] |= has_gaps
     return NOTHING, learned, replayed, expired
+
+
+admit = direct_kernel(admit_rows.py_func)  # type: ignore[attr-defined]
