@@ -16,6 +16,7 @@ from streamridge.formats.provenance import Provenance
 from streamridge.inputs.forms import one_row
 from streamridge.inputs.keys import key_numbers, read_keys
 from streamridge.inputs.labels import Label, as_label, as_labels
+from streamridge.inputs.tensors import beside
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predicting.predict import SOLVED
@@ -144,14 +145,14 @@ class KeyedRidge(Learner):
     def _shaped(self, by_target: Floats) -> Floats:
         return by_target if self._state.has_columns and not self._state.schema.flat else by_target[:, 0]
 
-    def predict(self, X: Any, *, keys: Any) -> Floats:
+    def predict(self, X: Any, *, keys: Any) -> Any:
         """Predict each row by its key's model, solving only the keys that changed.
 
         A key that has no rows or cannot be solved raises, or under `on_invalid="skip"` is predicted as NaN.
         """
         whole = self._whole()
         with whole._state.lock:
-            return whole._shaped(whole._predict(X, keys, self.options.on_invalid == "skip"))
+            return beside(X, whole._shaped(whole._predict(X, keys, self.options.on_invalid == "skip")))
 
     def predict_one(self, x: Any, *, key: Any, return_sd: bool = False) -> Any:
         """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,).
@@ -202,7 +203,7 @@ class KeyedRidge(Learner):
     def predict_interval(self, X: Any, level: float = 0.95, *, keys: Any, weights: Any = None) -> Interval:
         """`solve(statistics=True).predict_interval`, which solves only these keys."""
         if (table := self._table_for(X, keys)) is None:
-            return Interval(*np.tile(self.predict(X, keys=keys) * np.nan, (2, 1)))
+            return Interval(*(self.predict(X, keys=keys) * np.nan for _ in Interval._fields))
         return table.predict_interval(X, level, keys=keys, weights=weights)
 
     @overload

@@ -195,7 +195,7 @@ class StreamingRidge(Learner):
             raise self._own_sheet().why_unsolved(0)
         return ready[0]
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any) -> Any:
         """`solve().predict(X)`, which solves again only if something changed."""
         if not self._state.has_columns and read_features(X).length == 0:
             return np.empty(0)

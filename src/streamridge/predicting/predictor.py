@@ -14,6 +14,7 @@ from streamridge.inputs.rows import plain_or_table, read_features_into
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import refusals
 from streamridge.inputs.tables import Table
+from streamridge.inputs.tensors import beside
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predicting.predict import ALL_VALID, UNREAD, predict_objects
 from streamridge.kernels.threads import available_cores
@@ -67,10 +68,10 @@ class Predictor:
             return prediction
         return only_prediction(self.many(as_batch(x, "x"), number, tolerant))
 
-    def many(self, X: Any, numbers: Integers, tolerant: bool) -> Floats:
-        """(n,) for one-dimensional y, and otherwise (n, k)."""
+    def many(self, X: Any, numbers: Integers, tolerant: bool) -> Any:
+        """(n,) for one-dimensional y, and otherwise (n, k). Those of a tensor's rows are a tensor too."""
         out = self.by_target(X, numbers, tolerant)
-        return out[:, 0] if self.schema.flat else out
+        return beside(X, out[:, 0] if self.schema.flat else out)
 
     def by_target(self, X: Any, numbers: Integers, tolerant: bool) -> Floats:
         """(n, k)."""

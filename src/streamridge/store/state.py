@@ -76,7 +76,8 @@ class State:
         schema = schema.keyed_by(piece.key_columns)
         if schema.columns.given and schema.targets.given:
             return schema
-        return schema.adopting(X.names_to_adopt(), [piece.target_name] if piece.target_name else y.names_to_adopt())
+        targets = [piece.target_name] if piece.target_name else y.names_to_adopt()
+        return schema.adopting(None if schema.columns.given else X.names_to_adopt(), targets)
 
     def key_numbers(self) -> Integers:
         """Of every key that has an account, the pool among them."""
