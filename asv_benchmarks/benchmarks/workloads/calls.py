@@ -1,5 +1,6 @@
 """Small calls, as a consumer makes them. Models live on from run to run, so this is a long stream's cost."""
 
+import shutil
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,8 @@ from .data import ALPHA, agree, solve_ridge, some_rows
 from .kinds import Job, Race, Rival, Side
 
 POLL = 32
+GPU_BATCH = 8192
+GPU_WIDTHS = (512, 4096) if shutil.which("nvidia-smi") else ()
 
 
 def stream_rows(size, p):
@@ -116,11 +119,39 @@ def update_race(size, p, *targets):
     return Race(f"update {size} x {p}", data, ours, rivals, calls=lambda rows: len(rows) // size)
 
 
+def gpu_batches(rows):
+    import torch
+
+    if not torch.cuda.is_available():
+        raise ModuleNotFoundError("PyTorch has no CUDA device", name="torch.cuda")
+    return [(torch.tensor(X, device="cuda"), torch.tensor(y, device="cuda")) for X, y in rows.batches(GPU_BATCH)]
+
+
+def gpu_update(rows):
+    return our_learning(rows, gpu_batches(rows), lambda ridge: ridge.update)
+
+
+def torch_products(rows):
+    batches = gpu_batches(rows)
+
+    def run():
+        gram = sum(X.T @ X for X, _ in batches)
+        gram[0, 0].item()  # waits for the device
+        return gram
+
+    return Job(run, lambda: agree(run().cpu().numpy(), rows.products[0]))
+
+
+TORCH = Side("PyTorch X.T @ X", torch_products)
 RIVER = Side("river BayesianLinearRegression", river_learn_one)
 
 CALLS = [
     update_race(POLL, 20, (INTEL, 40), (NUMPY, 1)),
     *(update_race(size, p, (NUMPY, 1.3)) for size in (256, 1024, 4096) for p in (20, 100)),
+    *(
+        Race(f"update {GPU_BATCH} x {p} on a GPU", partial(stream_rows, GPU_BATCH, p), gpu_update, (Rival(TORCH, 1.5),))
+        for p in GPU_WIDTHS
+    ),
     Race("update_one, array p=20", partial(stream_rows, 1, 20), update_one_array, (Rival(RIVER, 8),), calls=len),
     Race("update_one, dict p=20", partial(stream_rows, 1, 20), update_one_dict, (Rival(RIVER, 3),), calls=len),
     Race(
