@@ -5,9 +5,9 @@ from typing import Any
 
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.tables import Key, Table, TensorMatrix
-from streamridge.inputs.tensors import is_on_device
+from streamridge.inputs.tensors import has_float64, is_on_device, namespace_of
 from streamridge.kernels.summing.precision import AUTO, EXTENDED, starts_extended
-from streamridge.store.device_sums import DeviceBlock, namespace_of
+from streamridge.store.device_sums import DeviceBlock
 from streamridge.store.state import State
 
 
@@ -31,8 +31,7 @@ def _can_be_summed_there(table: Table) -> bool:
     tensor = table.tensor
     if tensor is None or not is_on_device(tensor) or (xp := namespace_of(tensor)) is None:
         return False
-    is_real = xp.isdtype(tensor.dtype, ("bool", "integral", "real floating"))
-    return is_real and "float64" in xp.__array_namespace_info__().dtypes(device=tensor.device, kind="real floating")
+    return xp.isdtype(tensor.dtype, ("bool", "integral", "real floating")) and has_float64(tensor)
 
 
 def _needs_only_plain_sums(state: State, length: int) -> bool:

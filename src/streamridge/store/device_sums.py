@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.inputs.batch import Batch
-from streamridge.inputs.tensors import on_host
+from streamridge.inputs.tensors import namespace_of, on_host
 from streamridge.inputs.vectors import Vector, as_numbers
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import EXPONENT_BIAS
@@ -40,13 +40,6 @@ _MOST_BANDS = 8  # which do 56% of the work of the whole square
 _BAND_STEP = 128  # the side of a GPU's own tiles
 _PLAIN_DEPTH = 256  # the most terms of a sum that PLAIN_ROUNDOFF allows for. Rounding grows with their root.
 _MOST_BATCHES = 1024  # that are added up in float64, before a merge carries them on in double-double
-
-
-def namespace_of(tensor: Any) -> Any:
-    """Its library's functions under the array API, or None if it has none."""
-    from array_api_compat import array_namespace, is_array_api_obj
-
-    return array_namespace(tensor) if is_array_api_obj(tensor) else None
 
 
 class DeviceBlock:

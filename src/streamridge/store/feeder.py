@@ -39,11 +39,6 @@ class Feeder:
         """For one batch that the stage has no room for."""
         self._sparse_stage: SparseStage | None = None
 
-    def stage_for(self, length: int) -> Stage | None:
-        """One with room for an update of so many dense rows, unless they are quicker summed where they lie."""
-        stage = self.stage
-        return stage if stage.count + length * stage.copies <= stage.capacity else self.overflow_for(length)
-
     def overflow_for(self, length: int) -> Stage | None:
         """An empty stage for an update that the usual one has no room for."""
         shape, capacity, n = self._shape, self._shared_capacity, length * self.stage.copies
