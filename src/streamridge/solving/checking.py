@@ -1,14 +1,16 @@
 """Measuring, refining and judging a solver's answer to one system."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from streamridge.errors import PrecisionError, Remedy, SolverError
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.solving.refine import survey_all
-from streamridge.kernels.solving.refine_many import refine_targets
+from streamridge.kernels.solving.refine import MOST_STEPS, WORK_ROWS
+from streamridge.kernels.solving.single import find_squared_errors, refine_targets, survey_targets
 from streamridge.kernels.solving.verdict import (
     ACCEPTED,
     BLUR,
@@ -23,11 +25,13 @@ from streamridge.kernels.solving.verdict import (
     WRONG,
     judge_all,
 )
+from streamridge.kernels.threads import run_tasks
 from streamridge.plugin import Factor
 from streamridge.solving.inverse import NO_FACTOR, NO_TIES, Inverse, by_cholesky, by_square_root
 from streamridge.solving.system import System
+from streamridge.store.records import Moments
 
-_REFINEMENT_STEPS = 10
+_WORK_PER_THREAD = 1 << 18
 _ROUNDING_RESIDUAL = 1e-13
 
 # From these on, factorising again or refining each target is dear, so a proof that neither is needed is tried first.
@@ -43,6 +47,19 @@ def judged(found: Floats) -> tuple[Floats, Floats]:
     return verdicts, np.fmin(relative_errors, np.inf)  # which makes NaN infinite
 
 
+def _for_each_target(work: Callable[[Floats, Integers], None], targets: int, width: int, threads: int) -> None:
+    """Run a kernel that claims targets, with rows to work in for each thread."""
+    wanted = min(targets, targets * width * width // _WORK_PER_THREAD)
+    run_tasks(lambda counter: work(np.zeros((WORK_ROWS, width)), counter), wanted, threads)
+
+
+def squared_errors(moments: Moments, pairs: Floats, threads: int) -> Floats:
+    """Each target's weighted sum of squared errors over some rows, about their own means."""
+    errors = np.empty(moments.k)
+    _for_each_target(partial(find_squared_errors, *moments, pairs, errors), moments.k, pairs.shape[2], threads)
+    return errors
+
+
 class Check:
     """Of the coefficients, (k, 2, padded p) pairs, of those targets that have one system and one alpha."""
 
@@ -50,8 +67,11 @@ class Check:
         self._system, self._alpha, self._pairs = system, alpha, pairs
 
     def _refined(self, targets: Integers, factor: Floats, ties: Floats, steps: int) -> Floats:
-        equations = self._system.equations(self._alpha, factor, ties)
-        return refine_targets(equations, targets, steps, self._pairs, self._system.objective.threads)
+        system, found = self._system, np.zeros((len(targets), FINDINGS))
+        equations = system.equations(self._alpha, factor, ties)
+        work = partial(refine_targets, *system.moments, equations, targets, steps, self._pairs, found)
+        _for_each_target(work, len(targets), self._pairs.shape[2], system.objective.threads)
+        return found
 
     def _least_penalty(self, among: np.ndarray) -> float:
         return self._alpha * float(self._system.penalty[among].min()) if among.any() else 0.0
@@ -68,7 +88,7 @@ class Check:
     def _together(self, targets: Integers, inverse: Inverse) -> Floats:
         """FINDINGS in which each target bears the errors of all, as a few random mixtures of the targets show them."""
         system, found = self._system, np.zeros((len(targets), FINDINGS))
-        survey_all(*system.moments, system.scales, targets, self._pairs, found)
+        survey_targets(*system.moments, system.scales, targets, self._pairs, found)
         sizes, shares = found[:, SIZE], np.zeros((_MIXTURES, len(self._pairs)))
         random = np.random.default_rng(len(targets)).standard_normal((_MIXTURES, len(targets)))
         shares[:, targets] = random / np.where(sizes > 0, sizes, 1.0) / math.sqrt(_MIXTURES)
@@ -104,7 +124,7 @@ class Check:
             found = self._by_penalty(targets, floor)
         if (in_doubt := ~_is_proven(found)).any():
             inverse = inverse or by_cholesky(system, alpha) or by_square_root(system, alpha)
-            found[in_doubt] = refined = self.measure(targets[in_doubt], inverse, _REFINEMENT_STEPS)
+            found[in_doubt] = refined = self.measure(targets[in_doubt], inverse, MOST_STEPS)
             errors[in_doubt] = self._accept(refined, inverse, solver)
         return found, errors
 

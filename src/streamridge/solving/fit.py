@@ -12,14 +12,12 @@ from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import padded
 from streamridge.kernels.solving.equations import Objective, find_vanished
-from streamridge.kernels.solving.refine import Equations
-from streamridge.kernels.solving.refine_many import refine_targets
-from streamridge.kernels.solving.verdict import OUTCOMES, SAFETY, SQUARED_ERROR
+from streamridge.kernels.solving.verdict import OUTCOMES, SAFETY
 from streamridge.plugin import Problem, Solver, find_solver
 from streamridge.solving.asking import ask, l1_solver
-from streamridge.solving.checking import Check, judged
+from streamridge.solving.checking import Check, judged, squared_errors
 from streamridge.solving.clusters import Clusters
-from streamridge.solving.inverse import NO_FACTOR, NO_TIES, by_cholesky, invert
+from streamridge.solving.inverse import by_cholesky, invert
 from streamridge.solving.optimality import Corner, corner_of
 from streamridge.solving.system import System
 from streamridge.store.records import Moments
@@ -87,9 +85,7 @@ class Fit:
 
     def squared_errors_on(self, moments: Moments) -> Floats:
         """Each target's weighted sum of squared errors over some rows, about their own means."""
-        ones = np.ones(moments.p)
-        equations = Equations(*moments, ones, ones, 0.0, NO_FACTOR, NO_TIES)
-        return refine_targets(equations, np.arange(moments.k), 0, self.pairs, self.objective.threads)[:, SQUARED_ERROR]
+        return squared_errors(moments, self.pairs, self.objective.threads)
 
     @cached_property
     def squared_errors(self) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.record import padded
-from streamridge.kernels.solving.refine import amplify
+from streamridge.kernels.solving.single import amplify
 from streamridge.kernels.solving.verdict import CHOLESKY_CONDITION
 from streamridge.solving.system import System
 
@@ -32,7 +32,8 @@ class Inverse(NamedTuple):
 
 
 def _gains(system: System, alpha: float, factor: Floats) -> tuple[float, float]:
-    return amplify(system.equations(alpha, factor, NO_TIES), probes(system.p), np.zeros(padded(system.p)))
+    equations = system.equations(alpha, factor, NO_TIES)
+    return amplify(*system.moments, equations, probes(system.p), np.zeros(padded(system.p)))
 
 
 def by_cholesky(system: System, alpha: float) -> Inverse | None:

@@ -31,10 +31,9 @@ from streamridge.kernels.solving.kept import (
     probe_inverse,
 )
 from streamridge.kernels.solving.kept_sd import predict_sd
-from streamridge.kernels.solving.refine_many import refine_targets
-from streamridge.kernels.solving.verdict import SQUARED_ERROR
 from streamridge.plugin import Factor
-from streamridge.solving.inverse import NO_FACTOR, NO_TIES, probes
+from streamridge.solving.checking import squared_errors
+from streamridge.solving.inverse import probes
 from streamridge.solving.system import System
 from streamridge.store.records import Records, column_origins
 from streamridge.store.state import State
@@ -108,7 +107,9 @@ class Keeper:
         vectors[SCALES, :p], vectors[HELD, :p], vectors[PENALTY, :p] = scales, held, held
         targets[:, COEF, :p], targets[:, PULL, :p] = scaled_coef, held * scaled_coef
         if self._with_sd:
-            kept.sums[place, :, SQUARED_ERRORS] = _squared_errors(system, kept.alpha, coef)
+            pairs = np.zeros_like(targets)
+            pairs[:, HIGH, :p] = coef
+            kept.sums[place, :, SQUARED_ERRORS] = squared_errors(system.moments, pairs, factor.threads)
             shrinking = Factor(kept.factors[place], factor.threads).solve(np.diag(held))
             vectors[SHRINKAGE, :p] = shrinking.diagonal()
             tally["shrinkage_squared"] = np.einsum("ij,ji", shrinking, shrinking)
@@ -139,10 +140,3 @@ def _new_room(store: Store, objective: Objective, alpha: float) -> Kept:
         tallies,
         *(aligned_zeros(places, *each) for each in lengths),
     )
-
-
-def _squared_errors(system: System, alpha: float, coef: Floats) -> Floats:
-    pairs = np.zeros((len(coef), 2, padded(system.p)))
-    pairs[:, HIGH, : system.p] = coef
-    equations = system.equations(alpha, NO_FACTOR, NO_TIES)
-    return refine_targets(equations, np.arange(len(coef)), 0, pairs, system.objective.threads)[:, SQUARED_ERROR]

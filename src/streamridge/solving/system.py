@@ -74,7 +74,7 @@ class System:
         return (self.moments.xy * self.scales).T
 
     def equations(self, alpha: float, factor: Floats, ties: Floats) -> Equations:
-        return Equations(*self.moments, self.scales, self.factors, float(alpha), factor, ties)
+        return Equations(self.scales, self.factors, float(alpha), ties, len(ties), factor)
 
     def cholesky(self, alpha: float) -> Factor | None:
         """See `Problem.cholesky`. The last one is kept, so that a solver and the check on it share it."""

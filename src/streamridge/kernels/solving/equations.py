@@ -2,10 +2,7 @@
 
 from typing import NamedTuple
 
-from numba import types
-
 from streamridge.kernels.codegen.compiler import LANES, brief_kernel, helper, kernel
-from streamridge.kernels.codegen.emit import emitted, widest
 from streamridge.kernels.codegen.pairs import (
     HIGH,
     LOW,
@@ -45,6 +42,7 @@ from streamridge.kernels.codegen.simd import (
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import product_of
 from streamridge.kernels.record import Record, Shape, record_at
+from streamridge.kernels.solving.flags import Flag, both, is_below, is_positive, on_numbers, opposite, where
 
 SMALLEST_SQUARES = 1e-270
 """A column whose squares sum to less counts as constant: its low parts would have underflowed."""
@@ -78,8 +76,9 @@ def find_factors(centred: Record, objective: Objective, out: View) -> None:
                 mean = centred.means[HIGH, j]
                 mismatch = magnitude(variance - mean * ((1.0 - mean) - centred.means[LOW, j]))
                 least = _FADED_ROW * centred.decay_squares / (centred.decay_sum * centred.decay_sum)
-                variance = if_below(mismatch, 1e-6 * variance + 1e-25 * mean * mean, larger(variance, least), variance)
-            out[j] = out[j] * if_below(0.0, variance, variance, 1.0)
+                is_indicator = is_below(mismatch, 1e-6 * variance + 1e-25 * mean * mean)
+                variance = where(is_indicator, larger(variance, least), variance)
+            out[j] = out[j] * where(is_positive(variance), variance, 1.0)
 
 
 @helper
@@ -91,12 +90,11 @@ def find_scales(record: Record, out: View) -> None:
         out[j] = if_below(squares, SMALLEST_SQUARES, 0.0, power_of_two(-half_exponent))
 
 
-@emitted(lambda *kinds: widest(*kinds, types.float64))
-def has_vanished(product: Number, weight: Number, scale: Number, penalty: Number) -> Number:
-    """1 for an unpenalised feature whose squares underflowed. Unlike one that has faded, it has a product with y."""
-    zero = scale * 0.0
-    is_free_constant = if_below(zero, scale + penalty, 0.0, 1.0)
-    return if_below(weight * _LEAST_PRODUCT, magnitude(product), is_free_constant, 0.0)
+@on_numbers
+def has_vanished(product: Number, weight: Number, scale: Number, penalty: Number) -> Flag:
+    """Of an unpenalised feature whose squares underflowed. Unlike one that has faded, it has a product with y."""
+    is_free_constant = opposite(is_positive(scale + penalty))
+    return both(is_free_constant, is_below(weight * _LEAST_PRODUCT, magnitude(product)))
 
 
 @brief_kernel

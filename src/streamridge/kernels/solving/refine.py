@@ -1,76 +1,62 @@
-"""Check and improve coefficients against a record, with residuals computed in pairs.
+"""Measure and improve coefficients against a record or a bundle, with residuals computed in pairs.
 
 Coefficients are pairs in the data's own units. Errors and sizes are measured in scaled units, where each
-column has a sum of squares near 1. A column of scale 0 is held at zero. The first helpers work on bundles too.
+column has a sum of squares near 1. A column of scale 0 is held at zero.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from streamridge.kernels.codegen.compiler import LANES, helper, kernel
+from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.codegen.pairs import (
     HIGH,
     LOW,
     accumulate,
-    accumulate_anchored,
     add,
     exact_sum,
     load_pair,
     load_pair_run,
-    multiply,
     negated,
     pair_at,
     run_total,
     scale,
     store_pair,
     subtract,
-    total_pair,
 )
-from streamridge.kernels.codegen.simd import (
-    Number,
-    View,
-    at,
-    claim,
-    if_below,
-    load,
-    load_first,
-    magnitude,
-    splat,
-    square_root,
-    squared,
-    store,
-    total,
-)
-from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.record import Record, Shape, record_at
-from streamridge.kernels.solving.cholesky import dot, subtract_multiple
-from streamridge.kernels.solving.triangles import substitute
+from streamridge.kernels.codegen.simd import Number, View, least, load, magnitude, splat, square_root, squared
+from streamridge.kernels.record import Record
+from streamridge.kernels.solving.flags import Flag, both, is_below, is_positive, opposite, where
 from streamridge.kernels.solving.verdict import (
     ERROR,
     EXPOSURE,
     FIRST_ERROR,
+    GOOD_ENOUGH,
     INTERCEPT,
+    LAST_RESIDUAL,
     LEVEL,
     RESIDUAL,
     SIZE,
     SPREAD,
-    SQUARED_ERROR,
+    within,
 )
-from streamridge.kernels.solving.verdict import OUTCOMES as OUTCOMES
 
-_CONVERGED = 2.0**-75  # well past float64, for an intercept that cancels
+MOST_STEPS = 10
+WORK_ROWS = 4
+_SCALED, _STEP = 2, 3  # the rows before them hold a gradient
+
+_CONVERGED = GOOD_ENOUGH**2  # well past float64, for an intercept that cancels
 
 
 class Equations(NamedTuple):
-    """(X'X + alpha diag(factors) + ties' ties) b = X'y, for one record."""
+    """(X'X + alpha diag(factors) + ties' ties) b = X'y, apart from the record that holds X'X and X'y."""
 
-    shape: Shape
-    record: Floats
-    scales: Floats
-    factors: Floats
+    scales: View
+    factors: View
     alpha: float
-    factor: Floats
-    """Their scaled Cholesky factor. Where it is empty, the errors found are plain residual norms."""
-    ties: Floats
+    ties: View
+    tie_count: int
+    factorised: Any
+    """What a `refiner`'s substitution solves the scaled equations by."""
 
 
 @helper
@@ -90,44 +76,6 @@ def gradient(record: Record, y: int, b: View, out: View) -> None:
 
 
 @helper
-def first_gradient(bundle: Record, y: int, b: View, scales: View, reach: Number, out: View) -> None:
-    """The `gradient` of a bundle at coefficients without low parts, whose scaled magnitudes sum to `reach`.
-
-    No cross-product exceeds the root of its columns' squares, which bounds the terms of each sum beforehand.
-    """
-    for i in range(bundle.p):
-        own, anchor = b[HIGH, i], _anchor(bundle, scales, reach, i)
-        row_sum = accumulate_anchored((anchor, splat(0.0)), pair_at(bundle.squares, i), own)
-        for j in range(i):
-            cell = pair_at(bundle.products, i, j)
-            row_sum = accumulate_anchored(row_sum, cell, b[HIGH, j])
-            store_pair(accumulate_anchored(pair_at(out, j), cell, own), out, j)
-        store_pair(row_sum, out, i)
-    for j in range(bundle.p):
-        fitted = out[HIGH, j] - _anchor(bundle, scales, reach, j), out[LOW, j]
-        store_pair(subtract(pair_at(bundle.products, y, j), fitted), out, j)
-
-
-@helper
-def _anchor(bundle: Record, scales: View, reach: Number, j: int) -> Number:
-    """Scaled squares lie between 1/2 and 2, so this is at least four times the terms of feature j's sum."""
-    return 8.0 * reach * (bundle.squares[HIGH, j] * scales[j])
-
-
-@helper
-def scaled_residual(
-    record: Record, y: int, alpha: float, scales: View, factors: View, b: View, pull: View, out: View, size: Number
-) -> Number:
-    """Take the penalty off a `gradient`, and scale it into `out`. Returns its norm beside that of the terms."""
-    terms, squares = size * size, size * 0.0
-    for j in range(record.p):
-        high, low = pair_at(pull, j)
-        out[j] = subtract(exact_sum(high, low), scale(pair_at(b, j), alpha * factors[j]))[0] * scales[j]
-        terms, squares = terms + squared(record.products[HIGH, y, j] * scales[j]), squares + squared(out[j])
-    return square_root(squares / if_below(0.0, terms, terms, 1.0))
-
-
-@helper
 def survey(record: Record, y: int, b: View, found: View) -> None:
     """Find the LEVEL, the INTERCEPT, the EXPOSURE and the SPREAD."""
     p, zero = record.p, splat(0.0)
@@ -143,90 +91,74 @@ def survey(record: Record, y: int, b: View, found: View) -> None:
     found[SPREAD] = square_root(magnitude(record.squares[HIGH, y]) + record.noise[y])
 
 
-@kernel
-def survey_all(shape: Shape, values: Floats, scales: Floats, targets: Integers, pairs: Floats, found: Floats) -> None:
-    """`survey` some targets, and find their SIZE."""
-    record = record_at(shape, values)
-    for index in range(len(targets)):
-        b, squares = pairs[targets[index]], splat(0.0)
-        survey(record, record.p + 1 + targets[index], b, found[index])
-        for j in range(0, record.p, LANES):
-            squares += squared(_scaled(b, scales, j))
-        found[index, SIZE] = square_root(total(squares))
+@helper
+def norm(values: View, count: int) -> Number:
+    squares = 0.0
+    for j in range(count):
+        squares += squared(values[j])
+    return square_root(squares)
 
 
 @helper
-def _scaled(b: Floats, scales: Floats, j: int) -> Number:
-    divisors = load_first(len(scales) - j, scales, j)
-    return if_below(0.0, divisors, load(b, HIGH, j) / divisors, 0.0)
-
-
-@helper
-def _norm(x: int, length: int) -> float:
-    return float(square_root(dot(x, x, length)))
-
-
-@kernel
-def amplify(equations: Equations, probes: Floats, x: Floats) -> tuple[float, float]:
-    """Probe the Frobenius norms of (L' L)^-1 times the roots of the noise, and of the diagonal."""
-    record = record_at(equations.shape, equations.record)
-    noise, condition, p = 0.0, 0.0, record.p
-    for probe in range(len(probes)):
+def _residual(record: Record, y: int, equations: Equations, b: View, work: View) -> tuple[Number, Number]:
+    """Turn a gradient into the scaled residual, in the STEP row. Returns its norm beside the terms', and b's size."""
+    p, scales, scaled, residual = record.p, equations.scales, work[_SCALED], work[_STEP]
+    cross_squares = 0.0
+    for j in range(p):
+        scaled[j] = where(is_positive(scales[j]), b[HIGH, j] / scales[j], 0.0)
+        penalty = scale(pair_at(b, j), equations.alpha * equations.factors[j])
+        residual[j] = subtract(exact_sum(work[HIGH, j], work[LOW, j]), penalty)[0] * scales[j]
+        cross_squares += squared(record.products[HIGH, y, j] * scales[j])
+    size = norm(scaled, p)
+    terms = square_root(squared(size) + cross_squares)
+    relative = norm(residual, p) / where(is_positive(terms), terms, 1.0)
+    for tie in range(equations.tie_count):
+        distance = 0.0
         for j in range(p):
-            size = record.noise[j] if probe else record.squares[HIGH, j] + equations.alpha * equations.factors[j]
-            x[j] = probes[probe, j] * square_root(magnitude(size)) * equations.scales[j]
-        substitute(equations.factor, x)
-        if probe:
-            noise += dot(at(x), at(x), p) / (len(probes) - 1)
-        else:
-            condition = _norm(at(x), p)
-    return square_root(noise), condition
-
-
-@helper
-def refine_target(equations: Equations, target: int, steps: int, b: Floats, work: Floats, found: Any) -> None:
-    """`work` is four padded rows, of which the first two hold the `gradient` at b."""
-    record, scales, ties = record_at(equations.shape, equations.record), equations.scales, equations.ties
-    p, y, scaled, step, previous = record.p, record.p + 1 + target, work[2], work[3], 0.0
-    for attempt in range(steps + 1):
-        for j in range(0, p, LANES):
-            store(_scaled(b, scales, j), scaled, j)
-        size = _norm(at(scaled), p)
-        residual = scaled_residual(record, y, equations.alpha, scales, equations.factors, b, work, step, size)
-        for tie in range(len(ties)):
-            distance = dot(at(ties, tie), at(scaled), p)
-            subtract_multiple(at(step), distance, at(ties, tie), p)
-            residual += magnitude(distance) / size if size > 0 else 0.0
-        if len(equations.factor):
-            substitute(equations.factor, step)
-        error = _norm(at(step), p)
-        if attempt == 0:
-            found[RESIDUAL], found[FIRST_ERROR] = residual, error
-        found[ERROR], found[SIZE] = error, size
-        if attempt == steps or not error > _CONVERGED * size or (attempt > 0 and error > previous / 2):
-            break
+            distance += equations.ties[tie, j] * scaled[j]
         for j in range(p):
-            store_pair(add(pair_at(b, j), (step[j] * scales[j], 0.0)), b, j)
-        gradient(record, y, b, work)
-        previous = error
-
-    explained = (splat(0.0), splat(0.0))
-    for j in range(0, p, LANES):
-        pulls = add(load_pair_run(p - j, record.products, y, j), load_pair_run(p - j, work, j))
-        explained = add(explained, multiply(load_pair_run(p - j, b, j), pulls))
-    found[SQUARED_ERROR] = subtract(pair_at(record.squares, y), total_pair(explained))[0]
-    survey(record, y, b, found)
+            residual[j] -= distance * equations.ties[tie, j]
+        relative += magnitude(distance) / where(is_positive(size), size, 1.0)
+    return relative, size
 
 
-@kernel
-def refine(
-    counter: Integers, equations: Equations, targets: Integers, steps: int, pairs: Floats, work: Floats, found: Floats
-) -> None:
-    """Claim targets until none is left, take up to `steps` steps of refinement on each, and fill its row of `found`."""
-    while True:
-        index = claim(counter)
-        if index >= len(targets):
-            return
-        record, target = record_at(equations.shape, equations.record), targets[index]
-        gradient(record, record.p + 1 + target, pairs[target], work)
-        refine_target(equations, target, steps, pairs[target], work, found[index])
+def refiner(substitute: Callable[[Any, View, int], None]) -> Callable[..., Flag]:
+    """Iterative refinement, given a helper `(factorised, x, p)` that replaces x by its solution."""
+
+    @helper
+    def refine(record: Record, y: int, equations: Equations, steps: int, b: View, work: View, found: View) -> Flag:
+        """Take up to `steps` steps, and find the RESIDUAL, the SIZE, the errors and all that `survey` does.
+
+        Returns whether the last step was too small to matter, which shows the error without trusting `substitute`.
+        A lane that is done stays as it is, so that none depends on another.
+        """
+        p, step = record.p, work[_STEP]
+        is_going, is_settled, previous = 1.0, 0.0, 0.0
+        for attempt in range(steps + 1):
+            gradient(record, y, b, work)
+            residual, size = _residual(record, y, equations, b, work)
+            substitute(equations.factorised, step, p)
+            length = norm(step, p)
+            if attempt == 0:
+                found[RESIDUAL], found[FIRST_ERROR], found[SIZE], previous = residual, length, size, size
+            solves = is_below(residual, LAST_RESIDUAL)
+            is_settled = where(is_going, both(solves, within(length, GOOD_ENOUGH * size)), is_settled)
+            found[SIZE], found[ERROR] = where(is_going, size, found[SIZE]), where(is_going, length, found[ERROR])
+            if attempt == steps:
+                break
+            if attempt > 0:
+                is_going = both(is_going, is_below(length, 0.5 * previous))
+            for j in range(p):
+                move = where(is_going, step[j] * equations.scales[j], 0.0)
+                store_pair(add(pair_at(b, j), (move, 0.0)), b, j)
+            # A step leaves behind as small a part of itself as it is of the one before.
+            left_behind = where(is_positive(length), length * (length / previous), 0.0)
+            has_converged = both(is_going, both(is_settled, within(left_behind, _CONVERGED * size)))
+            found[ERROR] = where(has_converged, left_behind, found[ERROR])
+            is_going, previous = both(is_going, opposite(has_converged)), length
+            if least(opposite(is_going)) > 0:
+                break
+        survey(record, y, b, found)
+        return is_settled
+
+    return refine

@@ -11,16 +11,13 @@ import numpy as np
 
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
 from streamridge.kernels.codegen.emit import call_compiled
-from streamridge.kernels.codegen.pairs import HIGH, LOW, add, pair_at, pair_if_below, store_pair
+from streamridge.kernels.codegen.pairs import HIGH, LOW, store_pair
 from streamridge.kernels.codegen.simd import (
     Number,
     View,
     at,
     greatest,
-    if_below,
     interleave,
-    larger,
-    least,
     magnitude,
     multiply_add,
     smaller,
@@ -32,32 +29,27 @@ from streamridge.kernels.columns import Floats
 from streamridge.kernels.merge import copy, uncentre
 from streamridge.kernels.record import Record, Shape, record_size
 from streamridge.kernels.solving.equations import Objective, find_factors, find_scales, has_vanished
-from streamridge.kernels.solving.refine import first_gradient, gradient, scaled_residual, survey
+from streamridge.kernels.solving.flags import Flag, both, is_below, is_positive, opposite, where
+from streamridge.kernels.solving.refine import MOST_STEPS, WORK_ROWS, Equations, norm, refiner
 from streamridge.kernels.solving.ties import MOST_TIES, add_tie, find_tie
 from streamridge.kernels.solving.verdict import (
     BLUR,
     CHOLESKY_CONDITION,
-    ERROR,
     EXPOSURE,
     FINDINGS,
-    FIRST_ERROR,
-    GOOD_ENOUGH,
     INTERCEPT,
     OUTCOMES,
-    RESIDUAL,
-    SIZE,
     WRONG,
     judge,
 )
 
-WORK_ROWS = 4
-"""A plugin's matrix has this many more rows than columns."""
-
-_MOST_STEPS = 3
-_LAST_RESIDUAL = GOOD_ENOUGH / 10
+_PLUGIN_ROWS = 4  # a plugin's matrix has this many more rows than columns
 _ONE_PROBE_LUCK = 3000.0  # a single probe falls this far short of the inverse about once in as many tries
 _PROVEN_INVERSE = 1e6  # a penalty that bounds the inverse by this spares the probe
-_OWN_ROWS = 5
+
+# Rows of p vectors. The plugin's matrix follows the ties.
+_SCALES, _FACTORS, _WORK = range(3)
+_TIES = _WORK + WORK_ROWS
 
 
 class Question(NamedTuple):
@@ -80,7 +72,7 @@ class Question(NamedTuple):
 def scratch_length(shape: Shape) -> int:
     """The float64 values that `solve_keys` works in."""
     p, k = shape.p, shape.k
-    rows = _OWN_ROWS + MOST_TIES + p + WORK_ROWS + 2 * k
+    rows = _TIES + MOST_TIES + p + _PLUGIN_ROWS + 2 * k
     return (3 * LANES + 3) * record_size(shape) + LANES * (p * rows + FINDINGS + OUTCOMES * k + 10)
 
 
@@ -92,93 +84,47 @@ def with_alphas(question: Question, alphas: Floats) -> Question:
 
 
 @helper
-def _norm(values: View, count: int) -> Number:
-    squares = splat(0.0)
-    for j in range(count):
-        squares = multiply_add(values[j], values[j], squares)
-    return square_root(squares)
+def _substitute_by_plugin(factorised: tuple[int, View], x: View, p: int) -> None:
+    address, matrix = factorised
+    call_compiled(address, matrix, x, p)
+
+
+_refine = refiner(_substitute_by_plugin)
 
 
 @helper
-def _factorise(bundle: Record, question: Question, alpha: float, rows: View, ties: int) -> Number:
+def _factorise(bundle: Record, question: Question, equations: Equations, x: View) -> Number:
     """Have the plugin factorise the scaled equations. Returns a bound or an estimate of the norm of their inverse."""
-    p, least_penalty = bundle.p, splat(np.inf)
-    scales, factors, x, matrix = rows[0], rows[1], rows[2], vectors_at(at(rows, _OWN_ROWS + ties), bundle.p)
+    p, scales, matrix, least_penalty = bundle.p, equations.scales, equations.factorised[1], splat(np.inf)
     for i in range(p):
-        own = scales[i]
+        own, varies = scales[i], is_positive(scales[i])
         for j in range(i):
             matrix[i, j] = bundle.products[HIGH, i, j] * own * scales[j]
-        penalty = alpha * factors[i] * own * own
-        matrix[i, i] = if_below(0.0, own, bundle.squares[HIGH, i] * own * own + penalty, 1.0)
-        least_penalty = smaller(least_penalty, if_below(0.0, own, penalty, np.inf))
-    for tie in range(ties):
-        find_tie(bundle, question.nulls[tie], scales, factors, rows[_OWN_ROWS + tie])
-        add_tie(matrix, rows[_OWN_ROWS + tie], p)
+        penalty = equations.alpha * equations.factors[i] * own * own
+        matrix[i, i] = where(varies, bundle.squares[HIGH, i] * own * own + penalty, 1.0)
+        least_penalty = smaller(least_penalty, where(varies, penalty, np.inf))
+    for tie in range(equations.tie_count):
+        find_tie(bundle, question.nulls[tie], scales, equations.factors, equations.ties[tie])
+        add_tie(matrix, equations.ties[tie], p)
     call_compiled(question.factorise, matrix, p)
     bound = 1.0 / least_penalty
     if greatest(bound) < _PROVEN_INVERSE:
         return bound
     for j in range(p):
         x[j] = question.probe[j]
-    call_compiled(question.substitute, matrix, x, p)
-    return if_below(bound, _PROVEN_INVERSE, bound, _norm(x, p))
+    _substitute_by_plugin(equations.factorised, x, p)
+    return where(is_below(bound, _PROVEN_INVERSE), bound, norm(x, p))
 
 
 @helper
-def _heed_tie(tie: View, b: View, scales: View, residual: View, p: int) -> Number:
-    """Add to a scaled residual what a tie asks of the coefficients. Returns their distance from it."""
-    distance = splat(0.0)
-    for j in range(p):
-        distance = multiply_add(tie[j], if_below(0.0, scales[j], b[HIGH, j] / scales[j], 0.0), distance)
-    for j in range(p):
-        residual[j] = multiply_add(-distance, tie[j], residual[j])
-    return magnitude(distance)
+def solve_bundle(centred: Record, spare: Record, question: Question, pairs: View, outcomes: View, work: int) -> Flag:
+    """Fill (k, 2, p) `pairs` and (k, OUTCOMES) `outcomes`. Returns which lanes' answers are accepted.
 
-
-@helper
-def _solve_target(bundle: Record, question: Question, target: int, rows: View, ties: int, b: View, found: View) -> None:
-    """Find and refine a target's coefficients, and their RESIDUAL, SIZE and errors."""
-    p, y, alpha = bundle.p, bundle.p + 1 + target, question.alphas[target]
-    scales, factors, x, pull = rows[0], rows[1], rows[2], vectors_at(at(rows, 3), p)
-    matrix = vectors_at(at(rows, _OWN_ROWS + ties), p)
-    for j in range(p):
-        x[j] = bundle.products[HIGH, y, j] * scales[j]
-    call_compiled(question.substitute, matrix, x, p)
-    size, reach, is_done = _norm(x, p), splat(0.0), splat(0.0)
-    for j in range(p):
-        store_pair((x[j] * scales[j], 0.0), b, j)
-        reach = reach + magnitude(x[j])
-    first_gradient(bundle, y, b, scales, reach, pull)
-    found[SIZE], found[ERROR] = size, np.inf
-    for step in range(_MOST_STEPS):
-        if step > 0:
-            gradient(bundle, y, b, pull)
-        residual = scaled_residual(bundle, y, alpha, scales, factors, b, pull, x, size)
-        for tie in range(ties):
-            residual += _heed_tie(rows[_OWN_ROWS + tie], b, scales, x, p) / if_below(0.0, size, size, 1.0)
-        call_compiled(question.substitute, matrix, x, p)
-        length = _norm(x, p)
-        if step == 0:
-            found[RESIDUAL], found[FIRST_ERROR] = residual, length
-        for j in range(p):  # a lane that is done stays as it is, so that no lane depends on another
-            store_pair(pair_if_below(0.0, is_done, pair_at(b, j), add(pair_at(b, j), (x[j] * scales[j], 0.0))), b, j)
-        # The step leaves about the square of its own relative size behind. The residual is measured without the plugin.
-        is_last = if_below(GOOD_ENOUGH * size, length, 0.0, if_below(residual, _LAST_RESIDUAL, 1.0, 0.0))
-        found[ERROR] = if_below(is_done, is_last, length, found[ERROR])
-        is_done = larger(is_done, is_last)
-        if least(is_done + if_below(0.0, bundle.weight[HIGH], 0.0, 1.0)) > 0:
-            return
-
-
-@helper
-def solve_bundle(centred: Record, spare: Record, question: Question, pairs: View, outcomes: View, work: int) -> Number:
-    """Fill (k, 2, p) `pairs` and (k, OUTCOMES) `outcomes`. Returns 1 in each lane whose answers are accepted, or 0.
-
-    `work` is room for the FINDINGS, and then for rows of p vectors: its own, the ties and the plugin's matrix.
+    `work` is room for the FINDINGS, and then for rows of p vectors.
     """
     p, found = centred.p, vectors_at(work)
     rows = vectors_at(at(found, FINDINGS), p)
-    scales, factors = rows[0], rows[1]
+    scales, factors, x = rows[_SCALES], rows[_FACTORS], rows[_WORK]
     find_factors(centred, question.objective, factors)
     bundle = centred
     if not question.objective.fit_intercept:
@@ -186,23 +132,30 @@ def solve_bundle(centred: Record, spare: Record, question: Question, pairs: View
         copy(bundle, centred)
         uncentre(bundle)
     find_scales(bundle, scales)
-    accepted, noise, inverse = if_below(0.0, bundle.weight[HIGH], 1.0, 0.0), splat(0.0), splat(0.0)
+    accepted, noise, inverse = is_positive(bundle.weight[HIGH]), splat(0.0), splat(0.0)
     for j in range(p):
         noise = multiply_add(magnitude(bundle.noise[j]) * scales[j], scales[j], noise)
 
     for target in range(bundle.k):
-        y, alpha = p + 1 + target, question.alphas[target]
-        ties = len(question.nulls) if alpha == 0 else 0
+        y, alpha, b = p + 1 + target, question.alphas[target], pairs[target]
+        tie_count = len(question.nulls) if alpha == 0 else 0
+        factorised = question.substitute, vectors_at(at(rows, _TIES + tie_count), p)
+        equations = Equations(scales, factors, alpha, vectors_at(at(rows, _TIES), p), tie_count, factorised)
         if target == 0 or alpha != question.alphas[target - 1]:
-            inverse = _factorise(bundle, question, alpha, rows, ties)
+            inverse = _factorise(bundle, question, equations, x)
         for j in range(p):
             product = bundle.products[HIGH, y, j]
-            accepted *= 1.0 - has_vanished(product, bundle.weight[HIGH], scales[j], alpha * factors[j])
-        _solve_target(bundle, question, target, rows, ties, pairs[target], found)
-        survey(bundle, y, pairs[target], found)
-        found[ERROR] = if_below(inverse, CHOLESKY_CONDITION, found[ERROR], np.inf)
+            x[j] = product * scales[j]
+            is_lost = has_vanished(product, bundle.weight[HIGH], scales[j], alpha * factors[j])
+            accepted = both(accepted, opposite(is_lost))
+        _substitute_by_plugin(factorised, x, p)
+        for j in range(p):
+            store_pair((x[j] * scales[j], 0.0), b, j)
+        is_settled = _refine(bundle, y, equations, MOST_STEPS, b, vectors_at(at(rows, _WORK), p), found)
         found[BLUR] = _ONE_PROBE_LUCK * inverse * square_root(noise) * found[EXPOSURE]
-        accepted = if_below(magnitude(found[INTERCEPT]), np.inf, if_below(judge(found), WRONG, accepted, 0.0), 0.0)
+        is_measured = both(is_settled, is_below(inverse, CHOLESKY_CONDITION))
+        is_good = both(is_below(judge(found), WRONG), is_below(magnitude(found[INTERCEPT]), np.inf))
+        accepted = both(accepted, both(is_measured, is_good))
         for outcome in range(OUTCOMES):
             outcomes[target, outcome] = found[outcome]
     return accepted

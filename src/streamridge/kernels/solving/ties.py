@@ -7,10 +7,11 @@ the equations have that answer alone, or are still singular and fail their check
 
 from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.codegen.pairs import HIGH, add, scale
-from streamridge.kernels.codegen.simd import View, if_below, multiply_add, smaller, splat, square_root, squared
+from streamridge.kernels.codegen.simd import View, multiply_add, smaller, splat, square_root, squared
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.merge import product_of
 from streamridge.kernels.record import Record
+from streamridge.kernels.solving.flags import both, is_below, is_positive, where
 
 MOST_TIES = 16
 
@@ -33,7 +34,8 @@ def find_tie(bundle: Record, null: Floats, scales: View, factors: View, tie: Vie
             squares = bundle.squares[HIGH, i]
             rounding += (smaller(bundle.noise[i], RANK_NOISE * squares) + VALUE_ROUNDOFF * squares) * squared(null[i])
             length += squared(tie[i])
-    to_unit = if_below(0.0, length, if_below(variation[0], rounding, 1.0 / square_root(length), 0.0), 0.0)
+    holds = both(is_positive(length), is_below(variation[0], rounding))
+    to_unit = where(holds, 1.0 / square_root(length), 0.0)
     for i in range(bundle.p):
         tie[i] = tie[i] * to_unit
 

@@ -3,12 +3,13 @@
 Errors and sizes are norms in scaled units, where each column has a sum of squares near 1.
 """
 
-from streamridge.kernels.codegen.compiler import brief_kernel, helper
-from streamridge.kernels.codegen.simd import Number, View, if_below, larger
+from streamridge.kernels.codegen.compiler import brief_kernel
+from streamridge.kernels.codegen.simd import Number, View, larger
 from streamridge.kernels.columns import Floats
+from streamridge.kernels.solving.flags import Flag, both, either, is_below, on_numbers, opposite, where
 
-OUTCOMES, FINDINGS = 3, 10
-RESIDUAL, LEVEL, INTERCEPT, FIRST_ERROR, ERROR, BLUR, SIZE, SPREAD, EXPOSURE, SQUARED_ERROR = range(FINDINGS)
+OUTCOMES, FINDINGS = 3, 9
+RESIDUAL, LEVEL, INTERCEPT, FIRST_ERROR, ERROR, BLUR, SIZE, SPREAD, EXPOSURE = range(FINDINGS)
 """What is found of each target. A fit keeps the first three, its OUTCOMES.
 
 RESIDUAL       the backward error of the coefficients as they came
@@ -17,7 +18,6 @@ FIRST_ERROR    their distance from the record's solution, and ERROR that distanc
 BLUR           how far the record's noise may have moved that solution
 SIZE           their norm, and SPREAD the target's, which is known only down to its noise
 EXPOSURE       the norm with which they multiply the record's noise
-SQUARED_ERROR  the weighted sum of squared errors over the rows
 """
 
 ACCEPTED, WRONG, IMPRECISE = 0.0, 1.0, 2.0
@@ -25,6 +25,8 @@ ACCEPTED, WRONG, IMPRECISE = 0.0, 1.0, 2.0
 
 LARGEST_RESIDUAL = 1e-6
 """A solver that works in float32 passes."""
+LAST_RESIDUAL = 1e-12
+"""Refinement goes on above this, however small its steps are, as a faulty plugin may have made them so."""
 PROMISED_ERROR = 1e-8
 """The accuracy promise, as a part of the SIZE."""
 GOOD_ENOUGH = 1e-11
@@ -40,33 +42,33 @@ _SMALL, _ROUNDING = 1e-6, 1e-14  # of the spread too, so that a solver can be ri
 _LEAST_LIMIT = 1e-300
 
 
-@helper
-def _within(value: Number, limit: Number) -> Number:
-    """1 or 0, and 0 for NaN."""
-    return if_below(value, limit + _LEAST_LIMIT, 1.0, 0.0)
+@on_numbers
+def within(value: Number, limit: Number) -> Flag:
+    """Zero is within a limit of zero, and NaN within none."""
+    return is_below(value, limit + _LEAST_LIMIT)
 
 
-@helper
+@on_numbers
 def relative_error(found: View) -> Number:
     """How far the refined coefficients may be from those of the rows themselves."""
     error, size = found[ERROR] + found[BLUR], found[SIZE]
-    has_digit = _within(SAFETY * error, _LARGEST_ERROR * size)
-    is_negligible = _within(size + error, _NEGLIGIBLE * found[SPREAD])
-    return error / larger(if_below(has_digit, is_negligible, found[SPREAD], size), _LEAST_LIMIT)
+    has_digit = within(SAFETY * error, _LARGEST_ERROR * size)
+    is_negligible = within(size + error, _NEGLIGIBLE * found[SPREAD])
+    counts_as_zero = both(is_negligible, opposite(has_digit))
+    return error / larger(where(counts_as_zero, found[SPREAD], size), _LEAST_LIMIT)
 
 
-@helper
+@on_numbers
 def judge(found: View) -> Number:
     """ACCEPTED, WRONG or IMPRECISE."""
     size, spread = found[SIZE], found[SPREAD]
     allowed = _LARGEST_ERROR * larger(size, _SMALL * spread)
-    solves = larger(
-        if_below(found[RESIDUAL], LARGEST_RESIDUAL, 1.0, 0.0), _within(found[FIRST_ERROR], _ROUNDING * spread)
-    )
-    is_right = solves * _within(found[FIRST_ERROR], allowed) * _within(found[ERROR], allowed)
-    can_tell = _within(found[BLUR], _LARGEST_ERROR * larger(size, spread))
-    if_right = if_below(SAFETY * relative_error(found), _LARGEST_ERROR, ACCEPTED, IMPRECISE)
-    return if_below(0.0, can_tell, if_below(0.0, is_right, if_right, WRONG), IMPRECISE)
+    solves = either(is_below(found[RESIDUAL], LARGEST_RESIDUAL), within(found[FIRST_ERROR], _ROUNDING * spread))
+    is_close = both(within(found[FIRST_ERROR], allowed), within(found[ERROR], allowed))
+    can_tell = within(found[BLUR], _LARGEST_ERROR * larger(size, spread))
+    has_digit = is_below(SAFETY * relative_error(found), _LARGEST_ERROR)
+    if_right = where(has_digit, ACCEPTED, IMPRECISE)
+    return where(can_tell, where(both(solves, is_close), if_right, WRONG), IMPRECISE)
 
 
 @brief_kernel
