@@ -34,16 +34,15 @@ def as_record(row: Any) -> dict[Any, Any] | None:
         return as_record(row[()])
     if kind in _UNNAMED_ROWS:
         return None
+    if isinstance(row, Sequence) and (names := getattr(row, "_fields", None) or getattr(row, "__fields__", None)):
+        return dict(zip(names, row, strict=True))  # the second is Spark's
     if isinstance(row, Mapping):
         return dict(row.items())
-    if is_kind(type(row), "pandas", "Series"):
+    if is_kind(kind, "pandas", "Series"):
         return dict(zip(row.index.tolist(), row.tolist(), strict=True))
     if isinstance(row, np.void):
         return row.dtype.names and dict(zip(row.dtype.names, row.tolist(), strict=True))  # type: ignore[return-value]
-    if is_kind(type(row), "sqlite3", "Row"):
-        return dict(row)
-    names = getattr(row, "_fields", None) or getattr(row, "__fields__", None)  # the second is Spark's
-    return dict(zip(names, row, strict=True)) if names and isinstance(row, Sequence) else None
+    return dict(row) if is_kind(kind, "sqlite3", "Row") else None
 
 
 def has_records(rows: Sequence[Any]) -> bool:
