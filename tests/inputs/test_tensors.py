@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import array_api_strict as strict
 import ml_dtypes
@@ -51,14 +52,50 @@ def test_every_argument_may_be_a_tensor(tensor):
     coef, intercept = batch_fit(X, Y, weights=weights)
     assert_fit(ridge.solve(), (coef, intercept))
     for model in (ridge, ridge.solve()):
-        np.testing.assert_allclose(np.from_dlpack(model.predict(tensor(X)), device="cpu"), X @ coef + intercept)
+        np.testing.assert_allclose(model.predict([*map(tensor, X)]), X @ coef + intercept)
         assert model.predict_one(tensor(X[0])) == pytest.approx(X[0] @ coef + intercept)
 
 
 def test_keys_and_several_targets(tensor):
     keyed, targets = KeyedRidge(StreamingRidge()), np.column_stack([Y, -Y])
-    keyed.update(tensor(X), tensor(targets), keys=tensor(np.arange(60.0) % 2))
+    keyed.update(tensor(X[:40]), tensor(targets[:40]), keys=tensor(np.arange(40.0) % 2))
+    keyed.update(X[40:59], targets[40:59], keys=list(map(tensor, np.arange(19.0) % 2)))
+    keyed.update_one(X[59], targets[59], key=tensor(1.0))
     assert_fit(keyed[1].solve(), batch_fit(X[1::2], targets[1::2]))
+
+
+@pytest.mark.parametrize("keys", [{}, {"keys": np.arange(60) % 2}], ids=["stream", "keyed"])
+@pytest.mark.parametrize("solved", [False, True])
+def test_predictions_come_back_beside_their_rows(tensor, keys, solved):
+    model, rows = KeyedRidge(StreamingRidge()) if keys else StreamingRidge(), tensor(X)
+    model.update(X, Y, **keys)
+    if solved:
+        model = model.solve(statistics=True) if keys else model.solve()
+
+    def answers(given):
+        return model.predict(given, **keys), model.predict_sd(given, **keys), *model.predict_interval(given, **keys)
+
+    for found, expected in zip(answers(rows), answers(X), strict=True):
+        assert (type(found), found.device) == (type(rows), rows.device)
+        np.testing.assert_allclose(np.from_dlpack(found, device="cpu"), expected, rtol=1e-12, strict=True)
+
+
+WITH_JAX = """
+import jax, numpy as np, streamridge
+X = jax.numpy.asarray([[0, 1], [1, 0], [2, 2], [3, 5]], "bfloat16")
+ridge = streamridge.StreamingRidge(0)
+ridge.update(X[:3], 2 * X[:3, 0] - X[:3, 1] + 1)
+ridge.update_one(X[3], X[2, 0])
+found = ridge.predict(X)
+assert isinstance(found, jax.Array) and found.dtype == "float32"
+np.testing.assert_allclose(found, [0, 3, 3, 2], atol=1e-6)
+"""
+
+
+@pytest.mark.skipif(find_spec("jax") is None, reason="needs JAX")
+def test_jax_which_has_no_float64():
+    """In a process of its own, since one that has started JAX may not fork."""
+    subprocess.run([sys.executable, "-W", "error", "-c", WITH_JAX], check=True)
 
 
 def test_a_long_tensor_keeps_its_row_numbers(tensor):
@@ -88,7 +125,7 @@ def test_a_tensor_that_cannot_be_read_is_refused():
 def test_no_array_library_is_imported():
     script = "import sys, streamridge; streamridge.StreamingRidge().update([[1.0]], [1.0]); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"torch", "jax", "cupy", "array_api_strict", "ml_dtypes"} & set(modules)
+    assert not {"torch", "jax", "cupy", "array_api_strict", "array_api_compat", "ml_dtypes"} & set(modules)
 
 
 def fixed(cells):

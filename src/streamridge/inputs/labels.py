@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.inputs.series import EXACT_INTEGERS, Bin, Distinct, is_kind
-from streamridge.inputs.vectors import Vector, distinct_in
+from streamridge.inputs.vectors import Vector, as_array, distinct_in, is_lone_value
 from streamridge.kernels.admitting.block import NO_LABEL
 from streamridge.kernels.columns import Integers
 
@@ -66,7 +66,7 @@ def as_label(value: Any) -> Label | None:
         return _time_label(value)
     if isinstance(value, np.timedelta64):  # NumPy counts it among the integers
         return None
-    if isinstance(value, np.number | np.bool_ | np.str_):
+    if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, Decimal):
         value = float(value) if value.is_finite() else None
@@ -76,6 +76,8 @@ def as_label(value: Any) -> Label | None:
         return int(value) if value.is_integer() else value
     if isinstance(value, str | int):
         return value
+    if is_lone_value(value):
+        return as_label(as_array(value, "a label")[()])
     return _bin_label(value) if is_kind(type(value), "pandas", "Interval") else None
 
 
@@ -145,9 +147,8 @@ def _numbered(values: list[Any]) -> tuple[Integers, list[Any]]:
         distinct = list(dict.fromkeys(values))
     numbers = dict(zip(distinct, range(len(distinct)), strict=True))
     codes = np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
-    if (0 in numbers or 1 in numbers) and not _BOOLEANS.isdisjoint(
-        map(type, values)
-    ):  # True equals 1, yet its text differs
+    # True equals 1, yet its text differs.
+    if (0 in numbers or 1 in numbers) and not _BOOLEANS.isdisjoint(map(type, values)):
         is_bool = np.fromiter(map(isinstance, values, repeat(bool | np.bool_)), bool, len(values))
         _, firsts, codes = np.unique(2 * codes + is_bool, return_index=True, return_inverse=True)
         distinct = [values[first] for first in firsts]

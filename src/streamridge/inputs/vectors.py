@@ -125,12 +125,17 @@ def as_counts(array: Vector, what: str) -> Integers:
     return np.asarray(array, np.int64)
 
 
+def is_lone_value(value: Any) -> bool:
+    """Whether it is an array without axes, as iterating over a tensor gives."""
+    return hasattr(type(value), "__dlpack__") and getattr(value, "ndim", None) == 0 and value is not np.ma.masked
+
+
 def as_number(value: Any) -> float:
     """NaN for anything but a real number."""
     kind = type(value)
     if kind is float:
         return value  # type: ignore[no-any-return]
-    if hasattr(kind, "__dlpack__") and getattr(value, "ndim", None) == 0:
+    if is_lone_value(value):
         return as_number(as_array(value, "a value")[()])
     if isinstance(value, np.generic) and _is_narrow_float(value.dtype):
         return float(value)  # type: ignore[arg-type]
