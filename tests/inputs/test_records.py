@@ -9,6 +9,7 @@ import pytest
 
 from oracles import assert_fit, batch_fit, make_rows
 from streamridge import InputError, Receipt, StreamingRidge
+from streamridge.terms import Category
 
 X, Y = make_rows(30, 3)
 RECORDS = [dict(zip(("temp", "load", "wind"), row, strict=True)) for row in X.tolist()]
@@ -127,3 +128,26 @@ def test_nested_dicts_get_advice_that_works():
         StreamingRidge().update(pd.DataFrame(RECORDS).to_dict(), Y)
     with pytest.raises(InputError, match="column 'item' holds nested records"):
         StreamingRidge(on_invalid="skip").update_one({"temp": 1.0, "item": {"price": 2.0}}, 1.0)
+
+
+def test_a_masked_cell_in_a_record_is_a_null():
+    ridge = StreamingRidge(terms=["a", Category("c")], on_invalid="skip")
+    rows = [{"a": np.ma.masked, "c": "x"}, {"a": 1.0, "c": np.ma.masked}]
+    for _ in range(2):
+        assert [row for row, _ in ridge.update(rows, [1.0, 2.0]).refused] == [0]
+    assert ridge.features == ("a", "c=<null>")
+
+
+def test_events_reach_their_columns_in_a_wide_model_that_has_grown():
+    """It is dear to copy, and so has spare columns."""
+    X, y = make_rows(30, 402)
+    names = [f"c{j}" for j in range(402)]
+    X[:10, 400:] = X[:20, 401] = 0
+    ridge = StreamingRidge()
+    for rows, width in ((slice(0, 10), 400), (slice(10, 20), 401), (slice(20, 30), 402)):
+        if ridge.n_rows:
+            ridge.add_columns(names[:width])
+        first, *records = (dict(zip(names[:width], row, strict=False)) for row in X[rows].tolist())
+        ridge.update_one(first, y[rows][0])
+        ridge.update(records, y[rows][1:])
+    assert_fit(ridge.solve(), batch_fit(X, y))

@@ -41,6 +41,15 @@ def label_faults(codes: Integers, originals: Vector, subject: str) -> Iterator[F
     return value_faults(np.flatnonzero(codes < 0), originals, subject, VALID_LABEL)
 
 
+def write_columns(values: Vector, out: Floats, columns: Integers | None) -> None:
+    """To all of `out`, or to some of its columns, with zeros in the others."""
+    if columns is None:
+        out[...] = values
+    else:
+        out[...] = 0
+        out[:, columns] = values
+
+
 class Numbers:
     """Some numeric columns of a table."""
 
@@ -167,10 +176,7 @@ class Features:
     def write(self, schema: Schema, out: Floats, columns: Integers | None = None) -> bool:
         """Write dense rows, like `Program.run`. An invalid one gets a NaN, or a value that is too large."""
         if schema.is_plain:
-            if columns is None:
-                out[...] = self._numbers.matrix()
-            else:
-                out[...], out[:, columns] = 0, self._numbers.matrix()
+            write_columns(self._numbers.matrix(), out, columns)
             return False
         program = schema.expansion.whole
         grid = np.empty((program.lines, len(out)))

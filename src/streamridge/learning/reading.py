@@ -13,6 +13,7 @@ import numpy as np
 from streamridge.inputs.batch import Batch
 from streamridge.inputs.declared import Declared
 from streamridge.inputs.delivery import Delivery, read_offsets
+from streamridge.inputs.encoding import write_columns
 from streamridge.inputs.folds import fold_numbers_if_plain
 from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.indexes import check_row_order
@@ -92,9 +93,6 @@ def read_plain(state: State, given: tuple[Any, ...]) -> Place:
         length = plain_length(X)
         if type(X) is list and str in (type(keys), type(weights), type(time), type(fold)):
             return NOT_READ  # it may be meant as the name of a column
-    places = state.store.places
-    if schema.is_plain and places is not None:
-        return NOT_READ
 
     stage, first, _ = place = _room_for(state, length)
     if stage is None:
@@ -107,9 +105,14 @@ def read_plain(state: State, given: tuple[Any, ...]) -> Place:
         schema.readers, block, first, length, one_row, X, y, numbers, weights, time, fold, offsets
     ):
         return NOT_READ
-    if schema.is_plain:
+    places = state.store.places
+    if schema.is_plain and places is None:
         return place
-    has_new_level = schema.term_reader.write(X, one_row, block.values[first : first + length, : stage.shape.p], places)
+    features = block.values[first : first + length, : stage.shape.p]
+    if schema.is_plain:
+        write_columns(features[:, : schema.p].copy(), features, places)
+        return place
+    has_new_level = schema.term_reader.write(X, one_row, features, places)
     return place if has_new_level is False else NOT_READ
 
 
