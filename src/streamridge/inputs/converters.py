@@ -18,7 +18,7 @@ from streamridge.inputs.vectors import NUMBER, as_number, as_numbers, invalid, i
 from streamridge.inputs.vectors import VALID_NUMBER as VALID_NUMBER
 from streamridge.kernels.admitting.ledger import LATEST_TIME
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.reading.objects import Field, converted
+from streamridge.kernels.reading.objects import InputField, converted
 from streamridge.support.missing import MISSING_MARKERS
 from streamridge.terms.base import Level, TermFactor
 from streamridge.terms.categories import UNREADABLE, UNSEEN, Category, Hashed
@@ -53,7 +53,7 @@ def _number_or_null(value: object) -> float:
 
 class _NumbersOrNulls(Converter):
     expected = f"{VALID_NUMBER}, or a null"
-    field = Field(_number_or_null)
+    field = InputField(_number_or_null)
 
     def fetch(self, table: Table, key: Key) -> np.ndarray:
         given = table.column(key)
@@ -69,7 +69,7 @@ class _Times(Converter):
     def __init__(self, cyclic: Cyclic, unit: str) -> None:
         self._cyclic, self._unit = cyclic, unit
         self.expected = f"a datetime, ISO 8601 text or epoch time in time_unit={unit!r}, in the years 1654 to 2285"
-        self.field = Field(self._convert, known={})
+        self.field = InputField(self._convert, known={})
 
     def _convert(self, value: object) -> float:
         seconds = seconds_of(self._unit, value)
@@ -97,7 +97,7 @@ class LabelConverter(Converter):
         self.expected = VALID_LABEL + (", or a null" if self._takes_nulls else "")
         self._number_of: Any = factor.bucket if isinstance(factor, Hashed) else levels and levels.number_of
         self._known: dict[Any, float] = {}
-        self.field = Field(self._convert, known=self._known)
+        self.field = InputField(self._convert, known=self._known)
 
     def _convert(self, value: Any) -> float:
         kind = type(value)

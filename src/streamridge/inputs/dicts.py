@@ -15,7 +15,7 @@ from streamridge.inputs.paths import VectorColumn, field_of
 from streamridge.inputs.series import is_kind, objects
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import NUMBER, Vector, as_numbers
-from streamridge.kernels.reading.objects import Field, Reader, read_into
+from streamridge.kernels.reading.objects import InputField, Reader, read_into
 
 _TEXT = frozenset({str})
 _UNNAMED_ROWS = frozenset({list, tuple, np.ndarray, float, int, type(None)})
@@ -66,7 +66,9 @@ def _values_of(names: Sequence[str], paths: Sequence[int], vectors: Iterable[Vec
     return values
 
 
-def record_reader(fields: Iterable[Field], vectors: Iterable[VectorColumn] = (), by_position: bool = False) -> Reader:
+def record_reader(
+    fields: Iterable[InputField], vectors: Iterable[VectorColumn] = (), by_position: bool = False
+) -> Reader:
     """For fields that have names."""
     fields = tuple(fields)
     names = [str(field.name) for field in fields]

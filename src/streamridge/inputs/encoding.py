@@ -8,7 +8,7 @@ import numpy as np
 
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.dicts import Dicts
-from streamridge.inputs.fields import Fields
+from streamridge.inputs.fields import ColumnView
 from streamridge.inputs.labels import VALID_LABEL, labels_in
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
@@ -74,7 +74,7 @@ class Numbers:
         originals: dict[Key, Vector] = {}
         for row, column in self._invalid_cells():
             key, expected = self.keys[column], VALID_NUMBER
-            if isinstance(self.table, Fields) and (part := self.table.part_of(key)):
+            if isinstance(self.table, ColumnView) and (part := self.table.part_of(key)):
                 vector, table, key = part
                 expected = (
                     f"a vector of {'' if vector.is_whole else 'at least '}{vector.length} values, each {expected}"

@@ -15,7 +15,7 @@ from streamridge.inputs.vectors import Vector, is_null, listed
 
 _POSITION = re.compile(r"x(0|[1-9]\d{0,8})")
 
-Source = tuple[Table, Key]
+Origin = tuple[Table, Key]
 
 
 class _Parts(Matrix):
@@ -26,11 +26,11 @@ class _Parts(Matrix):
         self.vector, self.source = vector, (table, key)
 
 
-class Fields(Table):
+class ColumnView(Table):
     is_named = True
     names: list[str]
 
-    def __init__(self, table: Table, sources: Mapping[str, Source]) -> None:
+    def __init__(self, table: Table, sources: Mapping[str, Origin]) -> None:
         self.names, self.length, self.width = list(sources), table.length, len(sources)
         self._sources, self.is_ordered = sources, table.is_ordered
 
@@ -54,7 +54,7 @@ class Fields(Table):
     def slice(self, start: int, stop: int) -> Table:
         parts = {table: table.slice(start, stop) for table in {table for table, _ in self._sources.values()}}
         sources = {name: (parts[table], key) for name, (table, key) in self._sources.items()}
-        return Fields(next(iter(parts.values())), sources)
+        return ColumnView(next(iter(parts.values())), sources)
 
 
 def by_name(table: Table, names: Sequence[str], vectors: Sequence[VectorColumn]) -> Table:
@@ -62,7 +62,7 @@ def by_name(table: Table, names: Sequence[str], vectors: Sequence[VectorColumn])
     lacking = table.lacks(names)
     if not lacking and not (vectors and isinstance(table, Dicts)):
         return table
-    sources: dict[str, Source | None] = {name: (table, name) for name in names}
+    sources: dict[str, Origin | None] = {name: (table, name) for name in names}
     sources |= {name: _find(table, name) for name in lacking}
     for vector in vectors:
         first_part = next(iter(vector.positions))
@@ -70,10 +70,10 @@ def by_name(table: Table, names: Sequence[str], vectors: Sequence[VectorColumn])
             parts = _Parts(vector, *source)
             sources |= {name: (parts, position) for name, position in vector.positions.items()}
     found = {name: source for name, source in sources.items() if source is not None}
-    return Fields(table, found) if len(found) == len(names) else table
+    return ColumnView(table, found) if len(found) == len(names) else table
 
 
-def _find(table: Table, name: str) -> Source | None:
+def _find(table: Table, name: str) -> Origin | None:
     if not table.lacks([name]):
         return table, name
     for outer, inner in splits(name):
@@ -94,10 +94,10 @@ def by_place(table: Table, names: Sequence[str]) -> Table:
     if isinstance(table, Sparse):
         raise InputError("sparse rows cannot have terms; pass a frame or records, or leave terms= out")
     if all(_POSITION.fullmatch(name) and int(name[1:]) < table.width for name in names):
-        return Fields(table, {name: (table, int(name[1:])) for name in names})
+        return ColumnView(table, {name: (table, int(name[1:])) for name in names})
     if table.width != len(names) or all(map(_POSITION.fullmatch, names)):
         raise InputError(
             f"X has {table.width} columns without names, and the terms read {listed(names)}; expected a frame or "
             "records, or an array of those columns"
         )
-    return Fields(table, {name: (table, position) for position, name in enumerate(names)})
+    return ColumnView(table, {name: (table, position) for position, name in enumerate(names)})

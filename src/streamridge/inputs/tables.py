@@ -171,7 +171,7 @@ class Columns(Table):
     def array(self, key: Key) -> Vector:
         """A list keeps its own values, of which NumPy would make tuples rows, and mixed ones all of one type."""
         column = self.columns[str(key)]
-        return objects(column) if type(column) is list else column  # type: ignore[no-any-return]
+        return objects(column) if type(column) is list else column
 
     def numbers(self, keys: Sequence[Key]) -> list[Vector]:
         columns = list(map(self.columns.__getitem__, keys))  # type: ignore[arg-type]

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamridge.inputs.vectors import Vector, as_floats, as_number
 from streamridge.kernels.columns import Floats
-from streamridge.kernels.reading.objects import Field, converted
+from streamridge.kernels.reading.objects import InputField, converted
 
 UNITS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _EPOCH = datetime(1970, 1, 1)
@@ -36,8 +36,8 @@ def seconds_of(unit: str, value: object) -> float:
 
 
 @cache
-def time_field(unit: str) -> Field:
-    return Field(partial(seconds_of, unit), unit=UNITS_PER_SECOND[unit])
+def time_field(unit: str) -> InputField:
+    return InputField(partial(seconds_of, unit), unit=UNITS_PER_SECOND[unit])
 
 
 def as_seconds(vector: Vector, unit: str = "s", what: str = "time") -> Floats:

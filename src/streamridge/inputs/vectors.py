@@ -16,7 +16,7 @@ from streamridge.inputs.series import EXACT_INTEGERS as EXACT_INTEGERS
 from streamridge.inputs.series import SHORT_COLUMN, Distinct, library_of, may_be_rounded
 from streamridge.inputs.tensors import is_tensor, on_host
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers, is_readable
-from streamridge.kernels.reading.objects import Field, converted
+from streamridge.kernels.reading.objects import InputField, converted
 from streamridge.support.missing import MISSING_MARKERS
 
 Vector = NDArray[Any]
@@ -49,7 +49,7 @@ def is_null(value: Any) -> bool:
 
 def invalid(values: Vector) -> Vector:
     """What `invalid_lanes` is to kernels."""
-    return ~(np.abs(values, dtype=np.float64) < LARGEST_VALUE)  # type: ignore[no-any-return]
+    return ~(np.abs(values, dtype=np.float64) < LARGEST_VALUE)
 
 
 def shown(value: object) -> str:
@@ -138,14 +138,14 @@ def as_number(value: Any) -> float:
     if is_lone_value(value):
         return as_number(as_array(value, "a value")[()])
     if isinstance(value, np.generic) and _is_narrow_float(value.dtype):
-        return float(value)  # type: ignore[arg-type]
+        return float(value)
     try:  # NumPy counts a span of time among the integers
         return float(value) if kind is int or (isinstance(value, _NUMBER) and kind is not np.timedelta64) else np.nan
     except (OverflowError, ValueError, TypeError):
         return np.nan
 
 
-NUMBER = Field(as_number)
+NUMBER = InputField(as_number)
 
 
 def _is_narrow_float(dtype: np.dtype[Any]) -> bool:

@@ -35,10 +35,10 @@ from streamridge.store.admission import Reading, block_in_place
 from streamridge.store.stage import Stage
 from streamridge.store.state import State
 
-Place = tuple[Stage | None, int, int]
+StagePlace = tuple[Stage | None, int, int]
 """A stage, and the first and the count of some rows that lie past its own. Without a stage, nothing was read."""
 
-NOT_READ: Place = None, 0, 0
+NOT_READ: StagePlace = None, 0, 0
 _OF_PARSED_VECTORS = Readers(None, None, Reader((NUMBER,)), Reader((NUMBER,)))
 
 
@@ -68,7 +68,7 @@ class Arguments(NamedTuple):
         return None if self.source is None else read_offsets([self.offsets] if self.one_row else self.offsets, length)
 
 
-def _room_for(state: State, length: int) -> Place:
+def _room_for(state: State, length: int) -> StagePlace:
     if not 0 < length <= state.schema.most_dense_rows:
         return NOT_READ
     stage = state.feeder.stage
@@ -78,7 +78,7 @@ def _room_for(state: State, length: int) -> Place:
     return state.feeder.overflow_for(length), 0, length
 
 
-def read_plain(state: State, given: tuple[Any, ...]) -> Place:
+def read_plain(state: State, given: tuple[Any, ...]) -> StagePlace:
     """Read `Arguments` that are plain objects onto a stage, unless they are many or have a new level."""
     one_row, X, y, keys, weights, time, _, offsets, fold = given
     if (schema := state.schema) is None:
@@ -119,7 +119,7 @@ def read_plain(state: State, given: tuple[Any, ...]) -> Place:
 class PlainRows(Reading):
     """What `read_plain` has left on a stage."""
 
-    def __init__(self, state: State, given: tuple[Any, ...], place: Place) -> None:
+    def __init__(self, state: State, given: tuple[Any, ...], place: StagePlace) -> None:
         self._state, self._given = state, Arguments._make(given)
         stage, self.first, self.length = place
         assert stage is not None

@@ -24,7 +24,7 @@ Level = str | None
 Levels = Mapping[str, Sequence[Level]]
 """The sorted levels of each column that has any."""
 
-Reading = Literal["number", "number or null", "label", "label or null", "time"]
+ValueKind = Literal["number", "number or null", "label", "label or null", "time"]
 """What a column must hold."""
 
 
@@ -51,7 +51,7 @@ class TermFactor(Term):
         return (self,)
 
     @property
-    def reads(self) -> Reading:
+    def reads(self) -> ValueKind:
         return "number"
 
     @property

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 
 from streamridge.errors import InputError
-from streamridge.terms.base import Level, Levels, Reading, TermFactor, checked_count
+from streamridge.terms.base import Level, Levels, TermFactor, ValueKind, checked_count
 
 UNSEEN, UNREADABLE = -1, -2
 """In place of a label's number: it is valid but has no feature, or it is not valid."""
@@ -31,7 +31,7 @@ class Category(Indicators):
             raise InputError(f"Category({self.name!r}) has nulls={self.nulls!r:.100}; expected True or False")
 
     @property
-    def reads(self) -> Reading:
+    def reads(self) -> ValueKind:
         return "label or null" if self.nulls else "label"
 
     def width(self, levels: Levels) -> int:
@@ -59,7 +59,7 @@ class Hashed(Indicators):
         object.__setattr__(self, "n", checked_count(self, "n", self.n))
 
     @property
-    def reads(self) -> Reading:
+    def reads(self) -> ValueKind:
         return "label or null"
 
     def width(self, levels: Levels) -> int:

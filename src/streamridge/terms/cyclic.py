@@ -12,7 +12,7 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.kernels.columns import LARGEST_VALUE, Floats
-from streamridge.terms.base import Levels, Reading, TermFactor, checked_count
+from streamridge.terms.base import Levels, TermFactor, ValueKind, checked_count
 
 _DAY = 86_400
 _UNITS = {"d": _DAY, "h": 3600, "min": 60, "s": 1}
@@ -64,7 +64,7 @@ class Cyclic(TermFactor):
             ) from error
 
     @property
-    def reads(self) -> Reading:
+    def reads(self) -> ValueKind:
         return "time" if isinstance(self.period, timedelta) else "number"
 
     @property

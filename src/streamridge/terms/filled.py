@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from streamridge.terms.base import AS_IT_IS, Levels, Piece, Piecewise, Reading
+from streamridge.terms.base import AS_IT_IS, Levels, Piece, Piecewise, ValueKind
 
 MISSING = 1
 
@@ -17,7 +17,7 @@ class Filled(Piecewise):
     null_feature = MISSING
 
     @property
-    def reads(self) -> Reading:
+    def reads(self) -> ValueKind:
         return "number or null"
 
     @property

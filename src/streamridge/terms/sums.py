@@ -67,7 +67,7 @@ class Design(NamedTuple):
     narrow_records: Floats
 
 
-class Workspace(NamedTuple):
+class CodedWorkspace(NamedTuple):
     """What one thread sums in."""
 
     parts: np.ndarray
@@ -86,9 +86,9 @@ class Workspace(NamedTuple):
     """Pairs, by the record's column and dense column."""
 
 
-def new_workspace(shape: Shape, design: Design) -> Workspace:
+def new_workspace(shape: Shape, design: Design) -> CodedWorkspace:
     parts, span = 2 * len(design.entries), design.narrow.span
-    return Workspace(
+    return CodedWorkspace(
         np.empty(parts, _PART),
         np.empty(SAMPLE_ROWS, np.int64),
         np.empty(_BLOCK_ROWS * (span // 8 + 5), np.int64),
@@ -111,7 +111,7 @@ def _read(codes: int, values: int, first: int, places: int, row: int) -> tuple[i
 
 
 @helper
-def _choose_parts(record: Record, design: Design, task: Any, space: Workspace) -> tuple[int, int]:
+def _choose_parts(record: Record, design: Design, task: Any, space: CodedWorkspace) -> tuple[int, int]:
     """List the parts, and return the range of the task's own. It notes their shifts and exponents in the record.
 
     A column is shifted if it is far from zero in all the sampled rows, so that a constant one sums to exactly zero.
@@ -139,7 +139,7 @@ def _choose_parts(record: Record, design: Design, task: Any, space: Workspace) -
 
 
 @helper
-def _list_parts(design: Design, count: int, rows: tuple[int, int, int], space: Workspace) -> None:
+def _list_parts(design: Design, count: int, rows: tuple[int, int, int], space: CodedWorkspace) -> None:
     """Each part's column, value and weighted value in a block of rows."""
     (order, first, length), places = rows, at(design.places)
     for number in range(count):
@@ -157,7 +157,7 @@ def _list_parts(design: Design, count: int, rows: tuple[int, int, int], space: W
 
 
 @helper
-def _shift(length: int, width: int, ones: int, space: Workspace) -> None:
+def _shift(length: int, width: int, ones: int, space: CodedWorkspace) -> None:
     """Shift a packed block without rounding, and add its weighted rows to the sums of the column of ones."""
     dense, sums = space.dense, space.sums
     for j in range(0, width, LANES):
@@ -170,7 +170,7 @@ def _shift(length: int, width: int, ones: int, space: Workspace) -> None:
 
 
 @helper
-def _add_dense(own: tuple[int, int], length: int, width: int, line_count: int, space: Workspace) -> None:
+def _add_dense(own: tuple[int, int], length: int, width: int, line_count: int, space: CodedWorkspace) -> None:
     """Add a shifted block's rows to the sums of their parts' columns, while fetching the next block's lines."""
     dense, sums, lines_per_row = space.dense, space.sums, line_count // _BLOCK_ROWS + 1
     for r in range(length):
@@ -184,7 +184,7 @@ def _add_dense(own: tuple[int, int], length: int, width: int, line_count: int, s
 
 
 @helper
-def _add_coded(record: Record, design: Design, own: Any, length: int, weighted: bool, space: Workspace) -> None:
+def _add_coded(record: Record, design: Design, own: Any, length: int, weighted: bool, space: CodedWorkspace) -> None:
     """Add a block's products of two parts."""
     products, squares, columns, values = record.products, record.squares, space.columns, space.values
     for a in range(own[0], own[1]):
@@ -237,7 +237,7 @@ def sum_coded(
     order: int,
     fading: Fading,
     design: Design,
-    space: Workspace,
+    space: CodedWorkspace,
 ) -> None:
     """Claim TASKs until none is left. `table` describes the narrow record's columns, the weights and the times."""
     width, weighted = len(design.dense_places), table[-2, ADDRESS] != 0 or fading.rate != 0

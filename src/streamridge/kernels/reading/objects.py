@@ -26,7 +26,7 @@ _INT64 = np.dtype(np.int64).num
 _MOST_SCATTERED_VALUES = 1 << 14  # `pack` reads a larger array quicker, unless its rows are contiguous float64
 
 
-class Field(NamedTuple):
+class InputField(NamedTuple):
     """How to read the values of one column."""
 
     convert: Callable[[Any], float]
@@ -41,7 +41,7 @@ class Field(NamedTuple):
 class Reader(NamedTuple):
     """How to read rows. Kernels know it by its address, so keep it for as long."""
 
-    fields: tuple[Field, ...]
+    fields: tuple[InputField, ...]
     values_of: Callable[[Any], list[Any]] | None = None
     """Each field's value in a record that is no dict, or lacks a name. None if there are no names to go by."""
     by_position: bool = True
@@ -52,7 +52,7 @@ class Reader(NamedTuple):
     true: bool = True
 
 
-_CONVERT, _NAME, _KNOWN, _UNIT = range(len(Field._fields))
+_CONVERT, _NAME, _KNOWN, _UNIT = range(len(InputField._fields))
 _FIELDS, _VALUES_OF, _BY_POSITION, _TYPES, _NONE, _TRUE = range(len(Reader._fields))
 
 
@@ -260,7 +260,7 @@ def read_into(reader: Reader, given: Any, grid: Floats) -> bool:
     return _read_into(reader, given, grid, True)
 
 
-def converted(values: list[Any], field: Field) -> Floats:
+def converted(values: list[Any], field: InputField) -> Floats:
     out = np.empty(len(values))
     _read_into(Reader((field,)), values, out, False)
     return out
