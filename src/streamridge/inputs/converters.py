@@ -62,7 +62,7 @@ class _NumbersOrNulls(Converter):
         return as_numbers(given, f"column {key!r}")
 
     def invalid(self, inputs: np.ndarray) -> np.ndarray:
-        return invalid(inputs) & (inputs == inputs)
+        return invalid(inputs) & ~np.isnan(inputs)  # type: ignore[no-any-return]
 
 
 class _Times(Converter):

@@ -31,7 +31,7 @@ def _has_index(kind: type) -> bool:
 def _indexes(arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
     found = []
     for what, given in arguments.items():
-        if _has_index(kind := type(given)):
+        if _has_index(kind := type(given)):  # type: ignore[arg-type]
             found.append((what, given.index))
         elif kind is dict and any(map(_has_index, set(map(type, given.values())))):
             found += _indexes({f"{what}[{name!r}]": column for name, column in given.items()})

@@ -25,7 +25,7 @@ def _order(level: Level) -> tuple[int, float, str]:
     return 2, 0, level
 
 
-def _as_time(level: Level) -> str | None:
+def level_as_time(level: Level) -> str | None:
     """The text of the datetime that a level spells out, if it does."""
     moment = parse_time(level) if level and level[4:5] == "-" and _EXACT_TIME.fullmatch(level) else None
     return None if moment is None else level_text(as_label(moment))
@@ -40,12 +40,12 @@ class LevelIndex:
 
     @cached_property
     def _by_time(self) -> dict[str | None, int]:
-        return {_as_time(level): number for level, number in self.numbers.items()}
+        return {level_as_time(level): number for level, number in self.numbers.items()}
 
     def number_of(self, level: Level) -> int | None:
         if level in self.numbers:
             return self.numbers[level]
-        return None if (time := _as_time(level)) is None else self._by_time.get(time)
+        return None if (time := level_as_time(level)) is None else self._by_time.get(time)
 
     def respelled(self, others: Iterable[Level]) -> list[Level]:
         """Those of some other levels that stand for one of these under another text."""
@@ -56,7 +56,7 @@ class LevelIndex:
         unknown = [level for level in set(seen) if self.number_of(level) is None]
         spellings: dict[Level, list[Level]] = {}
         for level in unknown:
-            spellings.setdefault(_as_time(level) or level, []).append(level)
+            spellings.setdefault(level_as_time(level) or level, []).append(level)
         return {usual if usual in found else min(found, key=_order) for usual, found in spellings.items()}
 
     def widened(self, new: set[Level]) -> tuple[Level, ...]:
