@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,8 @@ def anchors_of(page):
 
 @by_name([page for page in PAGES if script_of(page)])
 def test_python_blocks_run(page, tmp_path):
+    if "import torch" in script_of(page) and find_spec("torch") is None:
+        pytest.skip("PyTorch is not installed")
     script = tmp_path / f"{page.stem}_page.py"
     script.write_text(script_of(page), encoding="utf-8")
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=300)
