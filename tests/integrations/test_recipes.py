@@ -158,6 +158,24 @@ def test_a_time_in_milliseconds_neither_empties_nor_jams_the_join(recipes):
     assert list(join.waiting) == list(range(390, 500))
 
 
+def share_of_best_arm(bandit, rates, rounds, rng):
+    """Over the last third of the rounds."""
+    chosen = []
+    for hour in rng.normal(size=rounds).tolist():
+        chosen.append(arm := bandit.choose({"hour": hour}))
+        bandit.learn({"hour": hour}, arm, float(rng.random() < rates[arm]))
+    return np.mean(np.equal(chosen[-rounds // 3 :], np.argmax(rates)))
+
+
+@pytest.mark.parametrize("memory", [None, Decay(300)], ids=str)
+def test_the_bandit_finds_the_best_of_rare_rewards_and_under_decay_follows_a_change(recipes, memory):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        bandit = recipes.Bandit(range(4), StreamingRidge(memory=memory), rng)
+        assert share_of_best_arm(bandit, [0, 0.02, 0.03, 0.08], 6000, rng) > 0.8
+        assert memory is None or share_of_best_arm(bandit, [0, 0.08, 0.03, 0.02], 6000, rng) > 0.8
+
+
 def test_a_shutdown_in_the_middle_of_an_update_saves_the_rows_before_it(recipes, tmp_path):
     class Interrupting:
         def __array__(self, dtype=None, copy=None):
