@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from statsmodels.regression.linear_model import WLS
 
 from oracles import batch_fit, conditioned_rows, feed, make_rows
-from streamridge import Decay, InputError, RidgeModel, StreamingRidge, Window
+from streamridge import Decay, InputError, KeyedRidge, RidgeModel, StreamingRidge, Window
 
 FIGURES = ["r2", "effective_df", "residual_sd", "std_errors", "intercept_std_error"]
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Longley", "Filip", *(f"Wampler{i}" for i in range(1, 6))]
@@ -173,6 +173,48 @@ def test_one_prediction_comes_with_its_sd():
     X, y = make_rows(40, 3)
     expected = WLS(y, with_ones(X)).fit().get_prediction(with_ones(X[:1]))
     assert_allclose(solved(X, y).predict_one(X[0], return_sd=True), [*expected.predicted_mean, *expected.se_mean])
+
+
+def explicit_sd(X, y, x, alpha, decay):
+    """Of the prediction at x, for rows with these weights of decay."""
+    design, row = with_ones(X), np.append(1, x)
+    inverse = np.linalg.inv(design.T * decay @ design + alpha * np.diag(np.arange(len(row)) > 0))
+    residuals = y - design @ inverse @ (design.T * decay @ y)
+    spare_rows = decay.sum() ** 2 / np.sum(decay**2) - np.trace(inverse @ (design.T * decay @ design))
+    return np.sqrt(decay @ residuals**2 / spare_rows * (row @ inverse @ row))
+
+
+@pytest.mark.parametrize("keys", [0, 2])
+@pytest.mark.parametrize(("p", "alpha", "half_life"), [(3, 0, np.inf), (3, 2, 30), (50, 2, np.inf), (50, 2, 200)])
+def test_each_event_of_a_live_loop_gets_the_explicit_sd(p, alpha, half_life, keys):
+    (X, y), step = make_rows(400, p), keys or 1
+    learner = StreamingRidge(alpha, memory=Decay(half_life) if half_life < np.inf else None)
+    learner = KeyedRidge(learner) if keys else learner
+    for row in range(400):
+        key, earlier = {"key": row % keys} if keys else {}, np.arange(row % step, row, step)
+        if row >= 200:
+            decay = 0.5 ** (np.arange(len(earlier))[::-1] / half_life)
+            _, sd = learner.predict_one(X[row], return_sd=True, **key)
+            assert sd == pytest.approx(explicit_sd(X[earlier], y[earlier], X[row], alpha, decay), rel=1e-8)
+        learner.update_one(X[row], y[row], **key)
+
+
+@pytest.mark.parametrize("absurd", ["nothing", "labels", "features"])
+def test_a_robust_fit_has_the_statistics_of_its_clean_rows(absurd):
+    rng, slopes, covered, residual_sds = np.random.default_rng(3), np.arange(5.0), [], []
+    for _ in range(100):
+        X, is_bad = rng.normal(size=(600, 5)), np.arange(600) % 100 == 50
+        y = X @ slopes + rng.normal(size=600)
+        dirty_X = np.where(is_bad[:, None] & (absurd == "features"), 9999, X)
+        dirty_y = np.where(is_bad & (absurd == "labels"), 65535, y)
+        model = feed(StreamingRidge(0, robust=True), dirty_X[:500], dirty_y[:500], 100).solve()
+        lower, upper = model.predict_interval(X[500:])
+        by_slopes = np.abs(model.coef - slopes) < 1.96 * model.std_errors
+        covered.append([by_slopes.mean(), np.mean((lower < y[500:]) & (y[500:] < upper))])
+        residual_sds.append(model.residual_sd)
+    assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.02)
+    assert np.mean(residual_sds) == pytest.approx(1, abs=0.02)
+    assert "robust fit" in str(model.summary())
 
 
 def test_only_identified_terms_have_standard_errors():

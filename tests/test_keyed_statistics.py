@@ -109,6 +109,7 @@ def test_borrowed_rows_count_as_the_rows_that_they_are_worth():
         rows = (own.sum() + 20) ** 2 / (own.sum() * (1 + 2 * 20 / 600) + 20)
         variances = fit.ssr / (rows - 4) * np.diag(design @ fit.normalized_cov_params @ design.T)
         assert_allclose(keyed.predict_sd(X, keys=key), np.sqrt(variances), rtol=1e-9)
+        assert keyed.predict_one(X[0], key=key, return_sd=True)[1] == pytest.approx(np.sqrt(variances[0]), rel=1e-9)
     assert keyed.solve(statistics=True).to_frame().p_value.isna().all()
 
 

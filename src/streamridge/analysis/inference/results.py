@@ -21,15 +21,19 @@ from streamridge.analysis.inference.uncertainty import Uncertainty, uncertaintie
 from streamridge.errors import InputError
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats, Integers
+from streamridge.options import Options
 from streamridge.solving.cohorts import CohortFit
 
 Weights = Mapping[str, float]
+
+_ROBUST = "The figures of a robust fit describe the rows as weighed, and assume one noise, symmetric, for all of them."
 
 
 class Results:
     """Single figures are floats for one-dimensional y, and otherwise (k,). One that cannot be supported is NaN."""
 
     _schema: Schema
+    _options: Options
     _cohorts: list[CohortFit]
     _shaped: Callable[..., Any]
 
@@ -149,7 +153,7 @@ class Results:
         footer = (
             f"Solver {report.solver}, rank {report.rank} of {self._schema.p}, about {report.digits:g} correct digits."
         )
-        return SummaryTable(self._target_fits(0.95), footer)
+        return SummaryTable(self._target_fits(0.95), f"{footer} {_ROBUST}" if self._options.robust else footer)
 
     def to_frame(self, backend: Literal["pandas", "polars", "pyarrow"] = "pandas", level: float = 0.95) -> Any:
         """The rows of `summary`, with the columns target, term, coef, std_error, t, p_value, lower and upper."""
