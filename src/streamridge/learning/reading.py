@@ -167,15 +167,25 @@ class ConvertedRows(Reading):
     def read(self) -> None:
         state, features = self._state, self._parsed.features
         is_new = self._schema is not state.schema or features.has_new_levels()
+        is_trusted = not (self.screened or self._is_blank or features.lacks_labels())
+        if is_new and is_trusted:
+            self._make_room(None)
+            return
         self._fill_block(has_room=not is_new)
         if is_new:
             self.verdicts[:] = NEW_LEVEL
-        if self.screened or self._is_blank or features.lacks_labels():
+        if not is_trusted:
             most = None if state.options.on_invalid == "skip" else LISTED_IN_ERRORS
             self.verdicts[[row for row, _ in islice(features.faults(), most)]] = BAD_VALUE
 
     def add_labels(self, rows: Integers | None) -> None:
-        state, parsed, verdicts = self._state, self._parsed, self.verdicts.copy()
+        verdicts = self.verdicts.copy()
+        self._make_room(rows)
+        verdicts[slice(None) if rows is None else rows] = ACCEPTED
+        self.verdicts[:] = verdicts
+
+    def _make_room(self, rows: Integers | None) -> None:
+        state, parsed = self._state, self._parsed
         if self._schema.levels:
             self._schema = self._schema.with_levels(parsed.features.levels(rows))
         state.reshape(self._schema)
@@ -183,8 +193,6 @@ class ConvertedRows(Reading):
             state.add_keys(parsed.keys.used(rows))
         self.made_room = True
         self._fill_block(has_room=True)
-        verdicts[slice(None) if rows is None else rows] = ACCEPTED
-        self.verdicts[:] = verdicts
 
     def reasons(self, rows: Integers) -> Iterator[Fault]:
         if self._is_blank:

@@ -201,9 +201,9 @@ def _learn_piece(state: State, rows: ConvertedRows, source: str | None, expected
             raise Suspect from None
         raise
     block, is_staged = rows.block, len(rows.block.status) > 0
+    if rows.made_room and not screened and tally.learned < rows.length:  # it may have been for a row that is left out
+        raise Suspect
     if tally.learned + tally.replayed < rows.length:
-        if rows.made_room and is_staged and not screened:  # the room may have been for a row that is invalid
-            raise Suspect
         refused = rows.refusals()
     if tally.learned and not is_staged:
         has_gaps, pool_weights = screened and bool(invalid(block.values[block.verdicts == ACCEPTED]).any()), None

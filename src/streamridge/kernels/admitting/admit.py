@@ -119,6 +119,15 @@ def _count_of(wanted: int, values: np.ndarray) -> int:
 
 
 @helper
+def _are_all_accepted(verdicts: np.ndarray) -> bool:
+    """ACCEPTED is 0. Staying in bytes takes eight times as many rows to a vector as counting would."""
+    others = np.int8(0)
+    for place in range(len(verdicts)):
+        others = np.int8(others | verdicts[place])
+    return others == ACCEPTED
+
+
+@helper
 def _judge_labels(block: Block, labels: Integers, first: int, stop: int, verdict: int) -> None:
     if _count_of(NO_LABEL, labels[first:stop]):
         for row in range(first, stop):
@@ -159,7 +168,7 @@ def _judge_times(timeline: Timeline, block: Block, first: int, stop: int, wall_c
 @helper
 def _tally(block: Block, first: int, stop: int) -> tuple[int, int, bool]:
     """How many rows are to be learned, how many are replays, and whether any of the first has a new level or key."""
-    if _count_of(ACCEPTED, block.verdicts[first:stop]) == stop - first:
+    if _are_all_accepted(block.verdicts[first:stop]):
         return stop - first, 0, _count_of(NEW_KEY, block.keys[first:stop]) > 0
     learned, replayed, has_new_label = 0, 0, False
     for row in range(first, stop):
