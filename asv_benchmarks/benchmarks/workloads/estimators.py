@@ -8,7 +8,7 @@ import numpy as np
 from .calls import stream_rows
 from .data import ALPHA, Rows, agree, with_targets
 from .kinds import Job, Race, Rival, Side
-from .solving import ALPHAS, tuning_rows
+from .tuning import ALPHAS, tuning_rows
 
 
 def leave_one_out_error(X, targets, alpha):
