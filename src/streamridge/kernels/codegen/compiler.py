@@ -1,22 +1,23 @@
 """All Numba policy: how functions are compiled and called."""
 
+import gc
 import inspect
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial, update_wrapper
-from types import SimpleNamespace
 from typing import Annotated, Any, NoReturn, cast
 
 import numba
-from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 
 from streamridge.errors import StreamridgeError
 from streamridge.kernels.codegen.cache import KernelCache
 from streamridge.kernels.codegen.emit import Function
+from streamridge.kernels.codegen.linking import HelperLibrary, KernelLibrary
+from streamridge.kernels.codegen.passes import kernel_passes
 from streamridge.kernels.codegen.target import LANES as LANES
 from streamridge.kernels.codegen.target import LINE_BYTES as LINE_BYTES
 from streamridge.kernels.codegen.target import VECTOR_BYTES as VECTOR_BYTES
@@ -36,6 +37,35 @@ if hasattr(os, "register_at_fork"):  # a child would otherwise wait for ever on 
 
 def _refuse_to_interpret(*_: object) -> NoReturn:
     raise StreamridgeError("NUMBA_DISABLE_JIT is set, but streamridge's kernels only run compiled; unset it")
+
+
+class _PluginCompiler(Compiler):  # type: ignore[misc]
+    """Numba's own, for code that may use all that Numba offers."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        """Compiling makes millions of objects, and going over them again and again would take an eighth of its time."""
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+class _KernelCompiler(_PluginCompiler):
+    library_class = KernelLibrary
+
+    def define_pipelines(self) -> Any:
+        state, context = self.state, self.state.targetctx
+        state.targetctx = context.subtarget(get_python_api=partial(InlineUnboxing, context))
+        state.library = self.library_class(context.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        return [kernel_passes(state)]
+
+
+class _HelperCompiler(_KernelCompiler):
+    library_class = HelperLibrary
 
 
 def _dispatcher(function: Callable[..., Any], cached: bool = True, **options: Any) -> Any:
@@ -76,13 +106,6 @@ def _apart_from_signals(work: Function) -> Function:
     return cast(Function, on_another_thread)
 
 
-class _KernelCompiler(Compiler):  # type: ignore[misc]
-    def define_pipelines(self) -> Any:
-        context = self.state.targetctx
-        self.state.targetctx = context.subtarget(get_python_api=partial(InlineUnboxing, context))
-        return super().define_pipelines()
-
-
 def _kernel(function: Callable[..., Any], **options: Any) -> Any:
     dispatcher = _dispatcher(function, pipeline_class=_KernelCompiler, **options)
     if dispatcher is not _refuse_to_interpret:
@@ -102,14 +125,15 @@ def brief_kernel(function: Function) -> Function:
 
 def compiled(function: Function) -> Function:
     """`numba.njit` for a solver plugin: it releases the GIL, and its cache survives read-only installs and damage."""
-    return cast(Function, _dispatcher(function, nogil=True, _nrt=True))
+    return cast(Function, _dispatcher(function, nogil=True, _nrt=True, pipeline_class=_PluginCompiler))
 
 
 def direct_kernel(function: Function) -> Function:
     """A brief kernel for the live loop, where looking up its arguments' types would take longer than its work.
 
-    The first call fixes those types, and later calls are trusted to keep to them.
+    The first call fixes those types, and later calls are trusted to keep to them. It may be given a `helper`.
     """
+    function = inspect.unwrap(function)
     dispatcher = _kernel(function)
     if dispatcher is _refuse_to_interpret:
         return cast(Function, dispatcher)
@@ -128,7 +152,7 @@ def direct_kernel(function: Function) -> Function:
 
 def address_of_compiled(function: Callable[..., Any], *kinds: Any) -> int:
     """Compile a function of these Numba types, for kernels to `call_compiled`. Its code is never unloaded."""
-    dispatcher = _dispatcher(function, no_cpython_wrapper=True)
+    dispatcher = _dispatcher(function, no_cpython_wrapper=True, pipeline_class=_PluginCompiler)
     if dispatcher is _refuse_to_interpret:
         _refuse_to_interpret()
     dispatcher.compile(kinds)
@@ -137,24 +161,6 @@ def address_of_compiled(function: Callable[..., Any], *kinds: Any) -> int:
 
 
 _called_by_address: list[object] = []
-
-
-class _LinkedOnly(JITCodeLibrary):  # type: ignore[misc]
-    """A helper's code is optimised and assembled within each kernel that uses it, so it need not be by itself too."""
-
-    codegen = SimpleNamespace(set_env=lambda *_: None)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _HelperCompiler(Compiler):  # type: ignore[misc]
-    def define_pipelines(self) -> Any:
-        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
-        return super().define_pipelines()
 
 
 def helper(function: Function) -> Function:
