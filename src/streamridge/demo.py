@@ -3,9 +3,10 @@
 import time
 
 import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
-from streamridge import StreamingRidge, warmup
+from streamridge import StreamingRidge
 
 FEATURES = 20
 BATCH_ROWS = 100_000
@@ -13,19 +14,26 @@ INTERCEPT = 3.0
 NOISE_SD = 0.1
 
 
-def main(batches: int = 200) -> None:
-    print("Preparing the kernels (only the first run compiles them)...", flush=True)
-    warmup()
+def _batch(rng: np.random.Generator, truth: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    X = rng.random((BATCH_ROWS, FEATURES))
+    # Not `X @ truth`: BLAS would leave its threads spinning on the cores that the update is timed on.
+    return X, np.einsum("ij,j->i", X, truth) + rng.normal(INTERCEPT, NOISE_SD, BATCH_ROWS)
 
+
+def main(batches: int = 200) -> None:
     rng = np.random.default_rng(0)
     truth = rng.uniform(-2, 2, FEATURES)
+
+    print("Preparing the kernels (only the first run compiles them)...", flush=True)
+    rehearsal = StreamingRidge()
+    for _ in range(2):  # a first batch is stored, and later ones are merged with it
+        rehearsal.update(*_batch(rng, truth))
+
     ridge = StreamingRidge(alpha=1.0)
     learning_seconds = 0.0
     with tqdm(total=batches * BATCH_ROWS, desc="Generating and fitting", unit=" rows", unit_scale=True) as progress:
         for _ in range(batches):
-            X = rng.random((BATCH_ROWS, FEATURES))
-            # Not `X @ truth`: BLAS would leave its threads spinning on the cores that the update is timed on.
-            y = np.einsum("ij,j->i", X, truth) + rng.normal(INTERCEPT, NOISE_SD, BATCH_ROWS)
+            X, y = _batch(rng, truth)
             start = time.perf_counter()
             ridge.update(X, y)
             learning_seconds += time.perf_counter() - start
