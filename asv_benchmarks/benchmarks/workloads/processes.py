@@ -15,7 +15,7 @@ import numpy as np
 
 import streamridge
 
-from ..sizes import scaled
+from ..sizes import profile_name, scaled
 from .data import Rows, agree, some_rows
 from .inputs import frame
 from .kinds import Figure, Goal, Job, Race, Rival, Side
@@ -70,9 +70,9 @@ def first_rows():
     return stored
 
 
-def first_prediction(stored, fit=OUR_FIT, **environment):
+def first_prediction(stored, fit=OUR_FIT):
     def run():
-        return float(output_of(python(FIRST_PREDICTION.format(fit=fit), stored.path), **environment))
+        return float(output_of(python(FIRST_PREDICTION.format(fit=fit), stored.path)))
 
     rows = stored.rows
     return Job(run, lambda: agree(run(), rows.y.mean() + (rows.X[0] - rows.X.mean(axis=0)) @ rows.coef))
@@ -83,12 +83,26 @@ def sklearn_first_prediction(stored):
     return first_prediction(stored, SKLEARN_FIT)
 
 
+def cold_seconds(command):
+    """With nothing compiled, except in the profile that only shows that it runs."""
+    with TemporaryDirectory() as empty:
+        environment = {} if profile_name() == "tiny" else {"NUMBA_CACHE_DIR": empty}
+        start = time.perf_counter()
+        output_of(command, **environment)
+        return time.perf_counter() - start
+
+
 def cold_start_seconds():
     stored = first_rows()
-    job = first_prediction(stored, NUMBA_CACHE_DIR=stored.folder.name)
-    start = time.perf_counter()
-    job.check()
-    return time.perf_counter() - start
+    return cold_seconds(python(FIRST_PREDICTION.format(fit=OUR_FIT), stored.path))
+
+
+def cold_warmup_seconds():
+    return cold_seconds(python("import streamridge; streamridge.warmup()"))
+
+
+def cold_demo_seconds():
+    return cold_seconds(python(f"from streamridge import demo; demo.main(batches={scaled(200)})"))
 
 
 def rounded_rows(name):
@@ -173,6 +187,8 @@ PROCESSES = [
 
 PROCESS_FIGURES = [
     Figure("start, cold cache", "seconds", cold_start_seconds, lambda _: Goal(at_most=5)),
+    Figure("warmup, cold cache", "seconds", cold_warmup_seconds, lambda _: Goal()),
+    Figure("demo, cold cache", "seconds", cold_demo_seconds, lambda _: Goal()),
     Figure(
         "command line, peak memory",
         "MB",
