@@ -90,6 +90,7 @@ class Backtester(FileLearner):
                 "give more rows, a smaller --min-rows or --delay, or longer memories"
             )
         self.ridge = self.test.model()
+        self.downweighted = int(self.test.downweighted.flat[self.test.errors.argmin()])
         if not is_by_age(self.test.best_memory):
             self._options.time = None  # so that the state does not ask for it when it is resumed
 

@@ -25,29 +25,35 @@ class Unsolved(Exception):
     """Its arguments are a row, and why the fit for it failed."""
 
 
+def tolerant_sheet(state: State, alpha: Alpha) -> Sheet:
+    """A target without a fit must not keep the others from theirs."""
+    return Sheet(state, replace(state.options, alpha=alpha, on_invalid="skip"))
+
+
 class LiveLoop:
     """One candidate's answers from a state, which learns as it goes."""
 
-    def __init__(self, state: State, alpha: Alpha, examples: Examples, out: Output, candidate: int) -> None:
-        self._state, self._examples, self._out, self._candidate = state, examples, out, candidate
-        self._options = replace(state.options, alpha=alpha)
-        # A target without a fit must not keep the others from theirs.
-        self._sheet = Sheet(state, replace(self._options, on_invalid="skip"))
+    def __init__(self, state: State, sheet: Sheet, examples: Examples, out: Output, candidate: int) -> None:
+        self._state, self._sheet, self._examples, self._out, self._candidate = state, sheet, examples, out, candidate
+        self._options = replace(sheet.options, on_invalid=state.options.on_invalid)
         self._settled = set[int]()
         """The keys whose fits will have enough rows from now on."""
 
     def answer(self, plan: Schedule, places: Integers) -> None:
         """For some places of the schedule's `predicted`. The state learns what those rows need, and no more."""
         group_starts = plan.released_bounds[np.searchsorted(plan.predicted_bounds, places, "right") - 1]
-        learned, keys = 0, self._examples.keys
+        learned = 0
         for row, start, known in np.column_stack([plan.predicted[places], group_starts, plan.known[places]]).tolist():
             take_in(self._state, self._examples, plan.released[max(learned, start) : known])
             learned = known
-            self._answer_row(row, np.zeros(1, np.int64) if keys is None else keys[row : row + 1])
+            self.answer_row(row)
 
-    def _answer_row(self, row: int, key: Integers) -> None:
-        out, schema, x = self._out, self._state.schema, self._examples.features[row]
-        place = row - out.first_row
+    def count_rows_again(self) -> None:
+        self._settled.clear()
+
+    def answer_row(self, row: int) -> None:
+        out, schema, examples = self._out, self._state.schema, self._examples
+        place, key = row - out.first_row, examples.key_of(row)
         is_ready = self._count_rows(key.item(), place)
         lines = Lines.absent(1, schema.k, schema.p)
         if is_ready.any():
@@ -56,7 +62,7 @@ class LiveLoop:
             if np.isnan(lines.levels[0, is_ready]).any() and self._options.on_invalid == "raise":
                 self._raise_any_failure(row, key.item(), is_ready)
             lines.levels[0, ~is_ready] = lines.intercepts[0, ~is_ready] = lines.coefs[0, ~is_ready] = np.nan
-        out.predictions[place, self._candidate] = lines.levels[0] + lines.coefs[0] @ (x - lines.centres[0])
+        out.predictions[place, self._candidate] = examples.predicted(row, lines)
 
         sample, is_between = divmod(place - out.first_sample, 1 << out.sample_shift)
         if not is_between:
@@ -65,7 +71,7 @@ class LiveLoop:
             named = named_details(details, schema.p)
             named["intercept"][:], named["coef"][:] = lines.intercepts[0], lines.coefs[0]
             if "r2" in named and is_ready.any():
-                self._describe(key, lines, x, named)
+                self._describe(key, lines, examples.features[row], named)
                 details[np.isnan(lines.levels[0])] = np.nan
 
     def _count_rows(self, key: int, place: int) -> np.ndarray:

@@ -103,6 +103,8 @@ class Backtest(Generic[Model]):
             raise InputError(f"the grid has {candidates:,} candidates; the limit is {MOST_CANDIDATES:,}, so use fewer")
         # Extended sums suit every alpha, and keep the results from depending on where the chunks are cut.
         settings = [replace(options, memory=memory, precision="extended") for memory in self.memories]
+        if options.robust:
+            settings = [replace(each, alpha=alpha) for each in settings for alpha in self.alphas]
         states = [State(each, blank.keys is not None, blank.borrow) for each in settings]
         self._progress: Progress = Progress(states, self.alphas, Delay.of(delay), _checked_min_rows(min_rows))
 
@@ -135,7 +137,7 @@ class Backtest(Generic[Model]):
         features, flat = (schema.features, schema.flat) if schema else ((), delivery.flat)
         if not delivery.X.length:
             k = schema.k if schema else delivery.y.width
-            found = Findings.empty(0, 0, len(self.memories) * len(self.alphas), len(features), k, bool(statistics))
+            found = Findings.empty(0, 0, progress.candidates, len(features), k, bool(statistics))
         grid = (len(self.memories), len(self.alphas)) if self._is_grid else ()
         self._progress = progress
         return _steps(found, grid, flat, features, refused, bool(coef))
@@ -159,6 +161,11 @@ class Backtest(Generic[Model]):
         """(memories, alphas): the weighted mean squared error so far, over the labels that were `scored`."""
         return self._progress.errors()
 
+    @property
+    def downweighted(self) -> NDArray[np.int64]:
+        """(memories, alphas): under `robust`, the rows that lost over half their weight when their labels came."""
+        return self._progress.downweighted.reshape(-1, len(self.alphas)).copy()
+
     def _best(self) -> tuple[int, int]:
         errors = self.errors
         if errors.size > 1 and np.isnan(errors).all():
@@ -178,18 +185,22 @@ class Backtest(Generic[Model]):
 
         Args:
             memory: One of the `memories`.
-            alpha: Any alpha.
+            alpha: Any alpha. Under `robust`, one that is no candidate gets the weights that the best one gave.
         """
         memory = self.best_memory if memory is _BEST else memory
         if memory not in self.memories:
             raise InputError(f"memory is {shown(memory)}; expected one of {listed(map(repr, self.memories))}")
         index = self.memories.index(memory)
-        if alpha is None:
-            alpha = self.alphas[0 if len(self.alphas) == 1 else self._best_alpha_for(index)]
-        learned = self._template._of(self._progress.final_state(index))
+        alpha = self.alphas[self._best_alpha_for(index)] if alpha is None else checked_alpha(alpha)
+        weighed_with = self.alphas.index(alpha) if alpha in self.alphas else 0
+        if alpha not in self.alphas and self._progress.is_robust:
+            weighed_with = self._best_alpha_for(index)
+        learned = self._template._of(self._progress.final_state(index, weighed_with))
         return learned.configure(alpha=alpha, precision=self._template.options.precision)
 
     def _best_alpha_for(self, memory: int) -> int:
+        if len(self.alphas) == 1:
+            return 0
         self._best()
         return int(self.errors[memory].argmin())
 

@@ -21,9 +21,10 @@ from streamridge.kernels.columns import LARGEST_VALUE, Block, Floats, Integers, 
 from streamridge.kernels.record import padded
 from streamridge.kernels.stage import copy_rows
 from streamridge.memory import Decay
+from streamridge.solving.cohorts import Lines
 from streamridge.store.admission import block_in_place, judge
 from streamridge.store.ledger import Ledger
-from streamridge.store.state import State
+from streamridge.store.state import ONLY_KEY, State
 
 _ENDLESS = Decay(timedelta.max)
 """The memory by which times are judged where they only order the rows."""
@@ -39,10 +40,19 @@ class Examples(NamedTuple):
     keys: Integers | None
     kinds: np.ndarray
     """LABELLED and so on."""
+    pool_weights: Floats | None = None
+    """Under `robust`, the pool may take less of a row than its key does."""
 
     @property
     def length(self) -> int:
         return len(self.kinds)
+
+    def key_of(self, row: int) -> Integers:
+        return ONLY_KEY if self.keys is None else self.keys[row : row + 1]
+
+    def predicted(self, row: int, lines: Lines) -> Floats:
+        """By the first of some fits."""
+        return np.asarray(lines.levels[0] + lines.coefs[0] @ (self.features[row] - lines.centres[0]))
 
     def taken(self, rows: Integers) -> "Examples":
         return Examples._make(None if array is None else np.take(array, rows, axis=0) for array in self)

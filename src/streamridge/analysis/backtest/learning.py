@@ -8,6 +8,7 @@ from streamridge.kernels.admitting.admit import admit
 from streamridge.kernels.admitting.block import ACCEPTED, BY_ROW_NUMBER
 from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Integers
+from streamridge.kernels.stage import WEIGHTED
 from streamridge.store.admission import NO_INTEGERS, learn_judged
 from streamridge.store.positions import NO_SOURCE
 from streamridge.store.state import State
@@ -34,7 +35,8 @@ def learn(state: State, examples: Examples, rows: Integers) -> None:
     """Learn some labelled rows, in this order. As in an update, few wait on the stage and many are summed at once."""
     stage, lacks_some = state.feeder.stage, has_gaps(examples, rows)
     if lacks_some or stage.count + len(rows) * stage.copies > stage.capacity:
-        state.atomically(learn_judged, state, examples.taken(rows).batch(None, state.ledger.timed), lacks_some)
+        taken = examples.taken(rows)
+        state.atomically(learn_judged, state, taken.batch(None, state.ledger.timed), lacks_some, taken.pool_weights)
     elif len(rows):
         block, first, store = stage.block, stage.count, state.store
         new = slice(first, first + len(rows))
@@ -46,3 +48,5 @@ def learn(state: State, examples: Examples, rows: Integers) -> None:
         block.keys[new] = 0 if examples.keys is None else examples.keys[rows]
         block.folds[new], block.verdicts[new] = BY_ROW_NUMBER, ACCEPTED
         admit(state.ledger.books, store.cohort_of, block, first, len(rows), NO_SOURCE, NO_INTEGERS, np.inf, True)
+        if state.borrow and examples.pool_weights is not None:
+            block.weights[new.stop : stage.count], block.status[WEIGHTED] = examples.pool_weights[rows], True

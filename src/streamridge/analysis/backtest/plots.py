@@ -33,9 +33,8 @@ def _draw_errors(axes: Axes, progress: Progress, moments: np.ndarray) -> None:
         means = squares[scored, memory, alpha] / weights[scored]
         lines += axes.plot(moments[starts[scored]], means, linewidth=1 if rank else 2, zorder=2 if rank else 3)
         penalty = ", ".join(f"{value:.3g}" for value in np.atleast_1d(progress.alphas[alpha])[:3])
-        names.append(
-            f"{_described(progress.states[memory].options.memory)}, alpha {penalty}: {errors[memory, alpha]:.4g}"
-        )
+        span = _described(progress.state_of(memory, alpha).options.memory)
+        names.append(f"{span}, alpha {penalty}: {errors[memory, alpha]:.4g}")
     add_legend(axes, lines, names)
     if axes.dataLim.y1 > 20 * axes.dataLim.y0 > 0:
         axes.set_yscale("log")

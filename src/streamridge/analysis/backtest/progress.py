@@ -15,8 +15,10 @@ from streamridge.analysis.backtest.history import History
 from streamridge.analysis.backtest.kernels.answering import Output
 from streamridge.analysis.backtest.kernels.ordering import REFUSED
 from streamridge.analysis.backtest.learning import take_in
-from streamridge.analysis.backtest.schedule import Delay, OutOfOrder, rows_to_keep, schedule
-from streamridge.analysis.backtest.track import are_new_to, follow, reach_of
+from streamridge.analysis.backtest.robust import RobustTrack
+from streamridge.analysis.backtest.schedule import Delay, OutOfOrder, Schedule, rows_to_keep, schedule
+from streamridge.analysis.backtest.track import are_new_to, follow
+from streamridge.analysis.backtest.walking import reach_of
 from streamridge.analysis.backtest.warm_up import longest_warm_ups
 from streamridge.errors import InputError, Refusal
 from streamridge.inputs.delivery import Delivery
@@ -52,11 +54,18 @@ def _progress_bar(rows: int) -> Iterator[Callable[[int], object]]:
 class Progress:
     def __init__(self, states: list[State], alphas: Sequence[Alpha], delay: Delay, min_rows: int | None) -> None:
         self.states = states
-        """One for each memory. They all have the same schema, and the same numbers for their keys."""
+        """One for each memory; under `robust`, where alpha sways the weights, for each candidate.
+
+        They all have the same schema, and the same numbers for their keys.
+        """
         self.alphas, self.delay, self.min_rows = alphas, delay, min_rows or 1
         memories = [state.options.memory for state in states]
         self.longest_warm_ups = longest_warm_ups(memories) if min_rows is None else [0.0] * len(states)
-        self.history = History(len(states) * len(alphas))
+        self.is_robust = states[0].options.robust
+        self._alphas_per_state = 1 if self.is_robust else len(alphas)
+        self.candidates = len(states) * self._alphas_per_state
+        self.history = History(self.candidates)
+        self.downweighted = np.zeros(self.candidates, np.int64)
         self.kept: Examples | None = None
         """The rows that wait for their labels, and those that a window holds as they came."""
 
@@ -70,6 +79,7 @@ class Progress:
     def copy(self) -> "Progress":
         other = Progress.__new__(Progress)  # `copy.copy` would go the slow way, through `__getstate__`
         vars(other).update(vars(self), states=[state.copy() for state in self.states], history=deepcopy(self.history))
+        other.downweighted = self.downweighted.copy()
         return other
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,11 +93,18 @@ class Progress:
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         vars(self).update(pickled, states=[model._state for model in pickled["states"]])
 
-    def final_state(self, memory: int) -> State:
+    def state_of(self, memory: int, alpha: int) -> State:
+        return self.states[(memory * len(self.alphas) + alpha) // self._alphas_per_state]
+
+    def final_state(self, memory: int, alpha: int) -> State:
         """A copy that has learned every label, even those that were still waiting."""
-        state = self.states[memory].copy()
+        state = self.state_of(memory, alpha).copy()
         if self.kept is not None:
-            take_in(state, self.kept, np.flatnonzero(are_new_to(state, self.kept.kinds)))
+            waiting = np.flatnonzero(are_new_to(state, self.kept.kinds))
+            if self.is_robust:
+                RobustTrack(state, self.kept, np.empty((0, 0), bool)).learn(waiting)
+            else:
+                take_in(state, self.kept, waiting)
             state.flush()
         if state.keys is not None:
             rows = state.ledger.accounts["rows"]
@@ -105,7 +122,7 @@ class Progress:
                 if old is not None and old.p != self.schema.p:
                     self._widen(old)
                 if found is None:
-                    sizes = len(self.states) * len(self.alphas), self.schema.p, self.schema.k
+                    sizes = self.candidates, self.schema.p, self.schema.k
                     found = Findings.empty(n, n if wants_details else 0, *sizes, wants_statistics)
                 else:
                     found = found.widened(old, self.schema)
@@ -138,6 +155,18 @@ class Progress:
             has_no_fit = np.isnan(self.history.coefs).any(axis=-1, keepdims=True)
             self.history.coefs = np.where(has_no_fit, np.nan, widened(self.history.coefs, old, self.schema))
 
+    def _follow(self, examples: Examples, plan: Schedule, reach: int, out: Output) -> None:
+        is_plausible = np.full(out.scored.shape, not self.is_robust)
+        for index, (state, warm_up) in enumerate(zip(self.states, self.longest_warm_ups, strict=True)):
+            own = out._replace(longest_warm_up=warm_up, first_candidate=index * self._alphas_per_state)
+            if self.is_robust:
+                track = RobustTrack(state, examples, is_plausible)
+                track.follow(plan, own)
+                self.downweighted[index] += track.downweighted
+            else:
+                follow(state, self.alphas, examples, plan, reach, own)
+        out.scored[:] &= is_plausible
+
     def _take(self, new: Examples, start: int, found: Findings) -> None:
         """Fill the findings for a piece that starts at this row of its run."""
         history, (predictions, details, scored) = self.history, found
@@ -154,10 +183,8 @@ class Progress:
         try:
             if not is_refused.all():
                 plan = schedule(examples, first_row, self.delay, borrows)
-                for memory, state in enumerate(self.states):
-                    rules = self.longest_warm_ups[memory], self.min_rows, memory * len(self.alphas)
-                    out = Output(first_row, predictions, details, first_sample, shift, scored, *rules)
-                    follow(state, self.alphas, examples, plan, reach, out)
+                out = Output(first_row, predictions, details, first_sample, shift, scored, 0.0, self.min_rows, 0)
+                self._follow(examples, plan, reach, out)
                 self.kept = rows_to_keep(examples, plan, reach)
         except OutOfOrder as late:
             among = "" if borrows or examples.keys is None else " of its key"

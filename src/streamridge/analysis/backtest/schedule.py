@@ -55,12 +55,25 @@ class Schedule(NamedTuple):
 
     def releasing(self, is_wanted: np.ndarray) -> "Schedule":
         """The schedule of a memory that passes over some rows."""
-        if is_wanted.all():
-            return self
-        stays = is_wanted[self.released]
+        return self if is_wanted.all() else self._with_released(is_wanted[self.released])
+
+    def _with_released(self, stays: np.ndarray) -> "Schedule":
         before = np.append(0, np.cumsum(stays))
         return self._replace(
             released=self.released[stays], known=before[self.known], released_bounds=before[self.released_bounds]
+        )
+
+    def _with_predicted(self, stays: np.ndarray) -> "Schedule":
+        bounds = np.append(0, np.cumsum(stays))[self.predicted_bounds]
+        return self._replace(predicted=self.predicted[stays], known=self.known[stays], predicted_bounds=bounds)
+
+    def split(self, predicted_cuts: Integers, released_cuts: Integers) -> tuple["Schedule", "Schedule"]:
+        """What comes before some places, one of each kind for each group, and what is left."""
+        predicted = _are_before(predicted_cuts, self.predicted_bounds)
+        released = _are_before(released_cuts, self.released_bounds)
+        return (
+            self._with_predicted(predicted)._with_released(released),
+            self._with_predicted(~predicted)._with_released(~released),
         )
 
     def last_released(self, count: int) -> Integers:
@@ -68,6 +81,10 @@ class Schedule(NamedTuple):
         stops = self.released_bounds[1:]
         counts = np.minimum(count, np.diff(self.released_bounds))
         return self.released.take(np.arange(counts.sum()) + np.repeat(stops - np.cumsum(counts), counts))
+
+
+def _are_before(cuts: Integers, bounds: Integers) -> np.ndarray:
+    return np.asarray(np.arange(bounds[-1]) < np.repeat(cuts, np.diff(bounds)))
 
 
 class OutOfOrder(Exception):

@@ -8,36 +8,23 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from streamridge.analysis.backtest.alone import LiveLoop
+from streamridge.analysis.backtest.alone import LiveLoop, tolerant_sheet
 from streamridge.analysis.backtest.examples import Examples
 from streamridge.analysis.backtest.kernels.answering import Asked, Output
 from streamridge.analysis.backtest.kernels.ordering import LABELLED, RELEASED, UNLABELLED, count_runs
 from streamridge.analysis.backtest.learning import has_gaps, take_in
 from streamridge.analysis.backtest.schedule import Schedule
-from streamridge.analysis.backtest.walking import Walk
-from streamridge.kernels.admitting.ledger import POOL
+from streamridge.analysis.backtest.walking import Walk, reach_of
 from streamridge.kernels.codegen.compiler import LANES
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.merge import merge_all
 from streamridge.kernels.record import record_size, shape_of
-from streamridge.memory import Window
 from streamridge.options import Alpha
 from streamridge.solving.sheet import question_for
 from streamridge.store.admission import NO_FLOATS
-from streamridge.store.bank import Bank
-from streamridge.store.ledger import Ledger
 from streamridge.store.records import Records
 from streamridge.store.state import State
 
-_LONGEST_SHORT_STEP = 32
 _MOST_RING_BYTES = 512 << 20
-
-
-def reach_of(state: State) -> int:
-    """How many of each key's learned rows are to be kept as they came."""
-    memory, ledger = state.options.memory, state.ledger
-    has_short_steps = isinstance(memory, Window) and not memory.timed and ledger.step <= _LONGEST_SHORT_STEP
-    return int(ledger.horizon) if has_short_steps and not state.borrow else 0
 
 
 def are_new_to(state: State, kinds: np.ndarray) -> np.ndarray:
@@ -52,13 +39,19 @@ def follow(state: State, alphas: Sequence[Alpha], examples: Examples, plan: Sche
     unanswered = np.zeros((len(out.predictions), len(alphas)), bool)
     ends = _answer_side_by_side(state, alphas, examples, plan, unanswered, out)
     for alpha in np.unique(np.flatnonzero(unanswered) % len(alphas)).tolist():
-        loop = LiveLoop(state.copy(), alphas[alpha], examples, out, out.first_candidate + alpha)
+        copy = state.copy()
+        loop = LiveLoop(copy, tolerant_sheet(copy, alphas[alpha]), examples, out, out.first_candidate + alpha)
         loop.answer(plan, np.flatnonzero(unanswered[plan.predicted - out.first_row, alpha]))
-
-    books, firsts, stops = state.ledger.books, plan.released_bounds[:-1], plan.released_bounds[1:]
     if reach_of(state):
-        count_runs(books, plan.keys, np.maximum(0, stops - firsts - reach), NO_FLOATS)
-    elif ends is not None and state.store.is_simple and state.ledger.folds == 1:
+        count_runs(state.ledger.books, plan.keys, np.maximum(0, np.diff(plan.released_bounds) - reach), NO_FLOATS)
+    else:
+        catch_up(state, examples, plan, ends)
+
+
+def catch_up(state: State, examples: Examples, plan: Schedule, ends: Records | None) -> None:
+    """Learn the rows that a schedule releases. `ends` are its keys' records after them, if a walk came by those."""
+    books, firsts, stops = state.ledger.books, plan.released_bounds[:-1], plan.released_bounds[1:]
+    if ends is not None and state.store.is_simple and state.ledger.folds == 1:
         clocks = NO_FLOATS
         if state.ledger.timed and examples.times is not None:
             clocks = np.where(stops > firsts, examples.times[np.append(0, plan.released)[stops]], -np.inf)
@@ -83,9 +76,7 @@ def _answer_side_by_side(
     moves_in_step = (reach_of(state) and ring_bytes <= _MOST_RING_BYTES) if ledger.step else not state.borrow
     for targets, own in _cohorts(state, examples, plan):
         asked = Asked(question, np.ascontiguousarray(grid[:, targets]), targets[0], unanswered)
-        walk = Walk(own, plan, *_copy_of(state, plan.keys, targets), asked, out)
-        if 0 in grid and not schema.is_plain:
-            walk = walk.with_nulls()
+        walk = Walk.of(state, own, plan, targets, asked, out)
         if moves_in_step:
             records = walk.in_lanes()
             ends = records if len(targets) == schema.k else None
@@ -105,20 +96,6 @@ def _cohorts(state: State, examples: Examples, plan: Schedule) -> Iterator[tuple
         labels = np.ascontiguousarray(examples.targets[:, targets])
         weights = np.where(np.isnan(labels[:, 0]), 0.0, 1.0 if examples.weights is None else examples.weights)
         yield targets, examples._replace(targets=np.nan_to_num(labels), weights=weights)
-
-
-def _copy_of(state: State, keys: Integers, targets: list[int]) -> tuple[Ledger, Bank]:
-    """What some keys have learned of some targets, with all the folds together."""
-    p, ledger = state.schema.p, Ledger(state.options.memory, 1, len(state.ledger.accounts))
-    ledger.accounts[:] = state.ledger.accounts
-    bank = Bank(shape_of(p, len(targets)), ledger)
-    for holding in () if reach_of(state) else state.store.holdings(np.append(POOL, keys) if state.borrow else keys):
-        if targets[0] in holding.targets:
-            records = holding.records
-            if len(holding.targets) > len(targets):
-                records = records.rearranged(np.arange(p), [holding.targets.index(targets[0])])
-            merge_all(bank.shape, bank.slots.records, holding.slots // state.ledger.folds, records.values, ledger.rate)
-    return ledger, bank
 
 
 def _replace_records(state: State, keys: Integers, records: Records) -> None:

@@ -1,5 +1,7 @@
 """Cutting a schedule into stretches, and setting threads to walk them."""
 
+from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,27 +9,65 @@ import numpy as np
 from streamridge.analysis.backtest.examples import Examples
 from streamridge.analysis.backtest.kernels.answering import Asked, Feed, Output, desk_length
 from streamridge.analysis.backtest.kernels.lanes import AGENDA_LENGTH, STRETCH
+from streamridge.analysis.backtest.kernels.robust import Weighing, walk_robustly
 from streamridge.analysis.backtest.kernels.walk import SPARE_RECORDS, Walker, walk
 from streamridge.analysis.backtest.schedule import Schedule
+from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.codegen.compiler import LANES
 from streamridge.kernels.columns import Floats, Integers, address_of, aligned_zeros
 from streamridge.kernels.merge import merge_all
-from streamridge.kernels.record import record_size
+from streamridge.kernels.record import record_size, shape_of
 from streamridge.kernels.solving.ties import MOST_TIES
 from streamridge.kernels.storing.slots import ALL_FOLDS, QUEUE, Slots
 from streamridge.kernels.summing.weights import Fading
 from streamridge.kernels.threads import run_tasks
+from streamridge.memory import Window
 from streamridge.solving.system import System
 from streamridge.store.bank import Bank
 from streamridge.store.ledger import Ledger
 from streamridge.store.placement import Placement
 from streamridge.store.records import Records
+from streamridge.store.state import State
 from streamridge.store.summarise import summarise
 
 # Cuts never depend on the number of threads, so neither does any bit of a result.
 _STRETCHES = 128
 _SHORTEST_STRETCH = 64
 _WORK_PER_THREAD = 1 << 17
+_LONGEST_SHORT_STEP = 32
+
+
+def reach_of(state: State) -> int:
+    """How many of each key's learned rows are to be kept as they came."""
+    memory, ledger = state.options.memory, state.ledger
+    has_short_steps = isinstance(memory, Window) and not memory.timed and ledger.step <= _LONGEST_SHORT_STEP
+    return int(ledger.horizon) if has_short_steps and not state.borrow and not state.options.robust else 0
+
+
+def _copy_of(state: State, keys: Integers, targets: list[int]) -> tuple[Ledger, Bank]:
+    """What some keys have learned of some targets, with all the folds together."""
+    p, ledger = state.schema.p, Ledger(state.options.memory, 1, len(state.ledger.accounts))
+    ledger.accounts[:] = state.ledger.accounts
+    bank = Bank(shape_of(p, len(targets)), ledger)
+    for holding in () if reach_of(state) else state.store.holdings(np.append(POOL, keys) if state.borrow else keys):
+        if targets[0] in holding.targets:
+            records = holding.records
+            if len(holding.targets) > len(targets):
+                records = records.rearranged(np.arange(p), [holding.targets.index(targets[0])])
+            merge_all(bank.shape, bank.slots.records, holding.slots // state.ledger.folds, records.values, ledger.rate)
+    return ledger, bank
+
+
+def feed_of(examples: Examples, released: Integers, predicted: Integers, known: Integers) -> Feed:
+    features, targets = examples.features, examples.targets
+    values = address_of(features), features.strides[0], address_of(targets), targets.strides[0]
+    vectors = address_of(examples.weights), address_of(examples.times), address_of(examples.keys)
+    return Feed(*values, *vectors, released, predicted, known)
+
+
+def for_one_thread(weighing: Weighing) -> Weighing:
+    books = weighing.books._replace(timeline=weighing.books.timeline.copy())
+    return weighing._replace(books=books, block=deepcopy(weighing.block), predictions=weighing.predictions.copy())
 
 
 class Walk(NamedTuple):
@@ -41,7 +81,14 @@ class Walk(NamedTuple):
     asked: Asked
     out: Output
 
-    def with_nulls(self) -> "Walk":
+    @classmethod
+    def of(
+        cls, state: State, examples: Examples, plan: Schedule, targets: list[int], asked: Asked, out: Output
+    ) -> "Walk":
+        walk = cls(examples, plan, *_copy_of(state, plan.keys, targets), asked, out)
+        return walk._with_nulls() if 0 in asked.alphas and not state.schema.is_plain else walk
+
+    def _with_nulls(self) -> "Walk":
         """One that can solve fits that are collinear as all its rows are, such as a category's at alpha 0."""
         if len(self.plan.released) == 0:
             return self
@@ -61,6 +108,27 @@ class Walk(NamedTuple):
         )
         tasks["first_learned"] = plan.released_bounds[groups[:-1]]
         self._run(tasks[:, None], None)
+
+    def robustly(self, weighing: Weighing) -> tuple[Integers, Integers]:
+        """Returns how far each group got, in `predicted` and in `released`."""
+        plan = self.plan
+        order = np.argsort(-np.diff(plan.released_bounds), kind="stable")  # the longest first
+        tasks = np.zeros(len(order), STRETCH)
+        tasks["first_predicted"], tasks["stop_predicted"] = plan.predicted_bounds[[order, order + 1]]
+        tasks["first_learned"], tasks["stop_learned"] = plan.released_bounds[[order, order + 1]]
+
+        def work(counter: Integers) -> None:
+            walk_robustly(
+                counter, tasks, self._walker(None), for_one_thread(weighing), self.asked, self._feed(), self.out
+            )
+
+        self._share_out(work, -(-len(tasks) // LANES))
+        by_group = tasks[np.argsort(order)]
+        return by_group["first_predicted"], by_group["first_learned"]
+
+    def ends(self) -> Records | None:
+        """After `robustly`, each key's record, where that is all that it has learned."""
+        return None if self.ledger.step or self.asked.question.borrow else self.bank.totals(self.plan.keys, ALL_FOLDS)
 
     def in_lanes(self) -> Records:
         """Without a window, it returns each key's record at the end."""
@@ -113,24 +181,26 @@ class Walk(NamedTuple):
         return summarise(batch, placement, True, self.bank.shape, self.asked.question.objective.threads)[0]
 
     def _run(self, tasks: Any, lane_records: Floats | None) -> None:
-        plan, shape, books = self.plan, self.bank.shape, self.ledger.books
-        features, targets, weights, times, keys, _ = self.examples
-        values = address_of(features), features.strides[0], address_of(targets), targets.strides[0]
-        vectors = address_of(weights), address_of(times), address_of(keys)
-        feed = Feed(*values, *vectors, plan.released, plan.predicted, plan.known)
-
         def work(counter: Integers) -> None:
-            own_books = books._replace(timeline=books.timeline.copy())
-            if lane_records is None:
-                records, panes = Records.empty(shape, SPARE_RECORDS).values, 0
-            else:
-                records, panes = lane_records, self.ledger.panes
-                own_books = own_books._replace(accounts=books.accounts[:1].copy())
-            slots, totals = aligned_zeros(2, panes + 1, record_size(shape), LANES)
-            bundles = Slots(shape, slots, totals, np.zeros(1, QUEUE))
-            scratch = aligned_zeros(AGENDA_LENGTH), aligned_zeros(desk_length(shape))
-            walker = Walker(self.bank.slots, bundles, own_books, records, *scratch)
-            walk(counter, tasks, walker, self.asked, feed, self.out)
+            walk(counter, tasks, self._walker(lane_records), self.asked, self._feed(), self.out)
 
-        wanted = len(plan.predicted) * len(self.asked.alphas) * (shape.p + 4) ** 2 // _WORK_PER_THREAD
-        run_tasks(work, min(len(tasks), wanted), self.asked.question.objective.threads)
+        self._share_out(work, len(tasks))
+
+    def _feed(self) -> Feed:
+        return feed_of(self.examples, self.plan.released, self.plan.predicted, self.plan.known)
+
+    def _walker(self, lane_records: Floats | None) -> Walker:
+        shape, books = self.bank.shape, self.ledger.books._replace(timeline=self.ledger.books.timeline.copy())
+        if lane_records is None:
+            records, panes = Records.empty(shape, SPARE_RECORDS).values, 0
+        else:
+            records, panes = lane_records, self.ledger.panes
+            books = books._replace(accounts=books.accounts[:1].copy())
+        slots, totals = aligned_zeros(2, panes + 1, record_size(shape), LANES)
+        bundles = Slots(shape, slots, totals, np.zeros(1, QUEUE))
+        scratch = aligned_zeros(AGENDA_LENGTH), aligned_zeros(desk_length(shape))
+        return Walker(self.bank.slots, bundles, books, records, *scratch)
+
+    def _share_out(self, work: Callable[[Integers], None], tasks: int) -> None:
+        wanted = len(self.plan.predicted) * len(self.asked.alphas) * (self.bank.shape.p + 4) ** 2 // _WORK_PER_THREAD
+        run_tasks(work, min(tasks, wanted), self.asked.question.objective.threads)

@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
     candidates = _candidates(test)
     winner = candidates[int(test.errors.argmin())]
     if options.json:
-        counts = {"learned": backtester.learned, "scored": backtester.scored, "replayed": backtester.replayed}
+        counts = {name: getattr(backtester, name) for name in ("learned", "scored", "replayed", "downweighted")}
         result = {"candidates": candidates, "best": winner, "state": options.out}
         print(json.dumps(plain(result) | counts | omissions.as_json()))
         return

@@ -10,6 +10,7 @@ from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES
 from streamridge.kernels.codegen.emit import emitted
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import (
+    Number,
     View,
     at,
     greatest,
@@ -180,10 +181,26 @@ def _write_lines(asked: Asked, feed: Feed, out: Output, ranges: int, turn: int, 
 
 
 @helper
-def answer(asked: Asked, feed: Feed, out: Output, ranges: int, desk: Desk) -> None:
+def _fitted(asked: Asked, desk: Desk) -> Record:
+    """As `solve_bundle` leaves it."""
+    return desk.fits if asked.question.objective.fit_intercept else desk.spare
+
+
+@helper
+def predict_across(asked: Asked, desk: Desk, target: int) -> Number:
+    """Each lane's prediction at its own `x`, by the fit that was solved last."""
+    centre, prediction = _fitted(asked, desk).means[HIGH], desk.outcomes[target, LEVEL]
+    for j in range(desk.fits.p):
+        prediction = multiply_add(desk.x[j] - centre[j], desk.pairs[target, HIGH, j], prediction)
+    return prediction
+
+
+@helper
+def answer(asked: Asked, feed: Feed, out: Output, ranges: int, desk: Desk) -> Number:
     """Predict, by each lane of the desk's fits, a range of the feed's `predicted`.
 
-    `ranges` is the address of each lane's first place, and then of each lane's stop.
+    `ranges` is the address of each lane's first place, and then of each lane's stop. Returns more than 0 in each lane
+    whose fit for the last alpha has to be solved alone.
     """
     fits, usual, p = desk.fits, asked.question, desk.fits.p
     has_fit = if_below(fits.rows, 1.0 * out.min_rows, 0.0, if_below(0.0, fits.weight[HIGH], 1.0, 0.0))
@@ -191,12 +208,12 @@ def answer(asked: Asked, feed: Feed, out: Output, ranges: int, desk: Desk) -> No
     for j in range(p):
         warm_rows = warm_rows + if_below(fits.squares[HIGH, j], SMALLEST_SQUARES, 0.0, 1.0 * ROWS_PER_FEATURE)
     desk.flags[_IS_COLD] = if_below(fits.rows, smaller(warm_rows, out.longest_warm_up), 1.0, 0.0)
-    fitted = fits if usual.objective.fit_intercept else desk.spare  # as `solve_bundle` leaves it
+    fitted, solved, desk.flags[_IS_DOUBTFUL] = _fitted(asked, desk), has_fit, splat(0.0)
     has_statistics, room = out.details.shape[3] > 1 + p, vectors_at(desk.work, fits.span)
 
     for alpha in range(len(asked.alphas)):
         question = with_alphas(usual, asked.alphas[alpha])
-        accepted = solve_bundle(fits, desk.spare, question, desk.pairs, desk.outcomes, desk.work)
+        accepted = solved = solve_bundle(fits, desk.spare, question, desk.pairs, desk.outcomes, desk.work)
         for turn in range(longest_range(ranges)):
             for lane in range(LANES):  # an idle lane reads any row
                 row = load_integer(
@@ -205,13 +222,10 @@ def answer(asked: Asked, feed: Feed, out: Output, ranges: int, desk: Desk) -> No
                 store(feed.features + row * feed.feature_step, desk.addresses + 8 * lane)
             read_across(desk.addresses, p, at(desk.x))
             for target in range(fits.k):
-                line, prediction = desk.lines[target], desk.outcomes[target, LEVEL]
+                line = desk.lines[target]
                 for j in range(p):
-                    prediction = multiply_add(
-                        desk.x[j] - fitted.means[HIGH, j], desk.pairs[target, HIGH, j], prediction
-                    )
                     line[_DETAILS + 1 + j] = desk.pairs[target, HIGH, j] * one_or_nan
-                line[_PREDICTION] = prediction * one_or_nan
+                line[_PREDICTION] = predict_across(asked, desk, target) * one_or_nan
                 line[_DETAILS] = desk.outcomes[target, INTERCEPT] * one_or_nan
                 if has_statistics:
                     if target == 0 or question.alphas[target] != question.alphas[target - 1]:
@@ -224,3 +238,4 @@ def answer(asked: Asked, feed: Feed, out: Output, ranges: int, desk: Desk) -> No
                         found[entry] = found[entry] * one_or_nan
             desk.flags[_IS_DOUBTFUL] = if_below(0.0, accepted, 0.0, has_fit)
             _write_lines(asked, feed, out, ranges, turn, alpha, desk)
+    return desk.flags[_IS_DOUBTFUL] + if_below(0.0, fits.weight[HIGH], 1.0 - solved, 0.0)

@@ -10,7 +10,6 @@ from streamridge.analysis.backtest.kernels.answering import Asked, Desk, Feed, O
 from streamridge.analysis.backtest.kernels.lanes import walk_in_lanes
 from streamridge.kernels.admitting.ledger import POOL, Books, count_row
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
-from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import at, claim, load_integer, load_scalar, smaller, store
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import borrow_from, copy, hold_one_row
@@ -36,46 +35,62 @@ class Walker(NamedTuple):
 
 
 @helper
-def _key_of(feed: Feed, row: int) -> int:
+def key_of(feed: Feed, row: int) -> int:
     return int(load_integer(feed.keys + 8 * row)) if feed.keys != 0 else 0
 
 
 @helper
-def _learn(walker: Walker, feed: Feed, number: int, key: int) -> None:
+def time_of(feed: Feed, row: int) -> float:
+    return float(load_scalar(feed.times + 8 * row)) if feed.times != 0 else 0.0
+
+
+@helper
+def read_row(feed: Feed, row: int, p: int, k: int, into: int) -> None:
+    """Into a record's columns: the features, the ones, which it leaves as they are, and the targets."""
+    for j in range(p):
+        store(load_scalar(feed.features + row * feed.feature_step + 8 * j), into + 8 * j)
+    for target in range(k):
+        store(load_scalar(feed.targets + row * feed.target_step + 8 * target), into + 8 * (p + 1 + target))
+
+
+@helper
+def learn_row(walker: Walker, feed: Feed, number: int, key: int, weight: float) -> None:
     books, row = walker.books, record_at(walker.bank.shape, walker.records, _ROW)
-    for j in range(row.p):
-        row.means[HIGH, j] = load_scalar(feed.features + number * feed.feature_step + 8 * j)
-    for target in range(row.k):
-        row.means[HIGH, row.p + 1 + target] = load_scalar(feed.targets + number * feed.target_step + 8 * target)
-    time = load_scalar(feed.times + 8 * number) if feed.times != 0 else 0.0
-    position = count_row(books.timeline[0], books.accounts[key], time)[0]
-    hold_one_row(row, load_scalar(feed.weights + 8 * number) if feed.weights != 0 else 1.0, position)
+    read_row(feed, number, row.p, row.k, at(row.means))
+    hold_one_row(row, weight, count_row(books.timeline[0], books.accounts[key], time_of(feed, number))[0])
     add_row(walker.bank, books, key, 0, row)
 
 
 @helper
-def _copy_total(walker: Walker, key: int, into: Record) -> None:
-    copy(into, total_of(walker.bank, walker.books, key, ALL_FOLDS, into))
+def fit_of(walker: Walker, key: int, lane: int, borrow: float) -> Record:
+    """The rows that a key has and borrows: in the lane's spare record, or else in the bank itself."""
+    bank, books = walker.bank, walker.books
+    spare = record_at(bank.shape, walker.records, _FIRST_TOTAL + lane)
+    pool = record_at(bank.shape, walker.records, _POOLED)
+    total = total_of(bank, books, key, ALL_FOLDS, spare)
+    if borrow == 0:
+        return total
+    copy(spare, total)
+    copy(pool, total_of(bank, books, POOL, ALL_FOLDS, pool))
+    borrow_from(spare, pool, borrow)
+    return spare
 
 
 @helper
 def _walk_one_by_one(stretch: Any, walker: Walker, asked: Asked, feed: Feed, out: Output, desk: Desk) -> None:
     """The stretch has whole groups. Each lane gets the fit for one row."""
-    shape, borrow, ranges = walker.bank.shape, asked.question.borrow, at(walker.agenda)
-    pool, learned = record_at(shape, walker.records, _POOLED), stretch.first_learned
+    borrow, ranges, learned = asked.question.borrow, at(walker.agenda), stretch.first_learned
     for first in range(stretch.first_predicted, stretch.stop_predicted, LANES):
         count = smaller(LANES, stretch.stop_predicted - first)
         for lane in range(count):
             while learned < feed.known[first + lane]:
                 number, learned = feed.released[learned], learned + 1
-                _learn(walker, feed, number, _key_of(feed, number))
+                weight = load_scalar(feed.weights + 8 * number) if feed.weights != 0 else 1.0
+                learn_row(walker, feed, number, key_of(feed, number), weight)
                 if borrow > 0:
-                    _learn(walker, feed, number, POOL)
-            total = record_at(shape, walker.records, _FIRST_TOTAL + lane)
-            _copy_total(walker, _key_of(feed, feed.predicted[first + lane]), total)
-            if borrow > 0:
-                _copy_total(walker, POOL, pool)
-                borrow_from(total, pool, borrow)
+                    learn_row(walker, feed, number, POOL, weight)
+            total = record_at(walker.bank.shape, walker.records, _FIRST_TOTAL + lane)
+            copy(total, fit_of(walker, key_of(feed, feed.predicted[first + lane]), lane, borrow))
         for lane in range(LANES):  # idle lanes repeat the last problem
             store(at(walker.records, _FIRST_TOTAL + smaller(lane, count - 1)), desk.addresses + 8 * lane)
             store(first + lane, ranges + 8 * lane)
