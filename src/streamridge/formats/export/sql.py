@@ -14,7 +14,7 @@ from streamridge.inputs.times import UNITS_PER_SECOND
 from streamridge.kernels.columns import LARGEST_VALUE, Floats
 from streamridge.support.missing import MISSING_MARKERS
 from streamridge.terms import Category, Cyclic, Hashed
-from streamridge.terms.base import Factor, Piece, Piecewise
+from streamridge.terms.base import Piece, Piecewise, TermFactor
 from streamridge.terms.categories import Indicators
 from streamridge.terms.layout import Place
 
@@ -47,7 +47,7 @@ class Writer:
         )
         return self._contracted([factors[i] for i in order], _features_of(place).transpose(order), coef)
 
-    def _contracted(self, factors: Sequence[Factor], features: Any, coef: Sequence[Sql]) -> Sql:
+    def _contracted(self, factors: Sequence[TermFactor], features: Any, coef: Sequence[Sql]) -> Sql:
         """The sum, over the first factor's features, of each times the same sum for the other factors."""
         if not factors:
             return coef[int(features)]
@@ -132,7 +132,7 @@ class Writer:
             chosen = case(branches, chosen, subject)
         return chosen
 
-    def _lacks_level(self, factor: Factor) -> Sql:
+    def _lacks_level(self, factor: TermFactor) -> Sql:
         """A NaN is a null too. But some databases cannot tell it from its text, which may be a level."""
         has_level_nan = any(str(level).lower() == "nan" for level in self.schema.levels[factor.name])
         return self.syntax.is_null(self.syntax.column(factor.name), or_nan=not has_level_nan)
