@@ -87,7 +87,7 @@ def test_each_candidate_counts_its_downweighted_rows_and_goes_live_with_its_scal
         assert test.downweighted[memory, alpha] == np.sum(lost, where=labelled < 199 - delay) > 0
         model = test.model(memories[memory], alphas[alpha])
         for each in (live, model):
-            assert each.update_one(rows["X"][0], rows["y"][0] + 100).downweighted == 1
+            assert each.update_one(rows["X"][0], 100.0).downweighted == 1
         assert_close(model.solve().coef, live.solve().coef)
 
 
