@@ -1,5 +1,6 @@
 """A track under `robust`: each label is weighed as it becomes known, by the fit of that moment, as in a live loop."""
 
+from copy import deepcopy
 from itertools import count
 
 import numpy as np
@@ -8,12 +9,21 @@ from streamridge.analysis.backtest.alone import LiveLoop, tolerant_sheet
 from streamridge.analysis.backtest.examples import Examples
 from streamridge.analysis.backtest.kernels.answering import Asked, Output
 from streamridge.analysis.backtest.kernels.ordering import UNLABELLED
-from streamridge.analysis.backtest.kernels.robust import Weighing, judge_answer, weigh_label
+from streamridge.analysis.backtest.kernels.robust import (
+    FIRST,
+    NEXT_ROW,
+    NO_ROW,
+    STOP,
+    Weighing,
+    blank_agenda,
+    weigh_agenda,
+)
 from streamridge.analysis.backtest.learning import has_gaps, take_in
 from streamridge.analysis.backtest.schedule import Schedule
 from streamridge.analysis.backtest.track import are_new_to, catch_up
-from streamridge.analysis.backtest.walking import Walk, feed_of, for_one_thread
+from streamridge.analysis.backtest.walking import Walk, feed_of
 from streamridge.kernels.admitting.ledger import POOL
+from streamridge.kernels.codegen.compiler import LANES
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.record import shape_of
 from streamridge.solving.sheet import question_for
@@ -23,6 +33,7 @@ from streamridge.store.state import State
 from streamridge.store.weighing import give_up_spoiled_rows
 
 _SINGULAR_START = 2  # rows beyond the number of features, after which a key's fits can be solved side by side
+_NO_OUTPUT = Output(0, np.empty((0, 0, 0)), np.empty((0, 0, 0, 0)), 0, 0, np.empty((0, 0), bool), 0.0, 1, 0)
 
 
 class RobustTrack:
@@ -35,13 +46,10 @@ class RobustTrack:
         if is_unlabelled.any():
             examples = examples._replace(targets=np.where(is_unlabelled[:, None], 0.0, examples.targets))
         self._state, self._examples = state, examples._replace(weights=weights[0], pool_weights=weights[-1])
-        self._feed = feed_of(self._examples, NO_INTEGERS, NO_INTEGERS, NO_INTEGERS)
-        books = state.ledger.books._replace(accounts=state.ledger.accounts.copy())
+        books = deepcopy(state.ledger.books)
         scales, counts = state.scales._replace(places=np.arange(p + 1 + k)), np.zeros(len(books.accounts), np.int64)
-        block, predictions = Stage(shape_of(p, k), len(weights)).block, np.empty((1, k))
-        self._weighing = for_one_thread(
-            Weighing(scales, examples.kinds, weights, counts, is_plausible, books, block, predictions)
-        )
+        scratch = Stage(shape_of(p, k), len(weights) * LANES).block, blank_agenda(), np.empty((LANES, k))
+        self._weighing = Weighing(scales, examples.kinds, weights, counts, is_plausible, books, *scratch)
         self._sheet = tolerant_sheet(state, state.options.alpha)
 
     @property
@@ -72,25 +80,29 @@ class RobustTrack:
 
     def _follow_alone(self, plan: Schedule, out: Output) -> None:
         loop, learned = LiveLoop(self._state, self._sheet, self._examples, out, out.first_candidate), 0
-        for row, known in zip(plan.predicted.tolist(), plan.known.tolist(), strict=True):
+        feed = feed_of(self._examples, plan.released, plan.predicted, plan.known)
+        for place, (row, known) in enumerate(zip(plan.predicted.tolist(), plan.known.tolist(), strict=True)):
             if self.learn(plan.released[learned:known]):
                 loop.count_rows_again()
             loop.answer_row(row)
-            judge_answer(self._weighing, self._feed, out, row)
+            self._weighing.agenda[[FIRST, STOP, NEXT_ROW], 0] = place, place + 1, NO_ROW
+            weigh_agenda(self._weighing, feed, out)
             learned = known
         self.learn(plan.released[learned:])
         self._sheet.flush()
 
     def learn(self, rows: Integers) -> bool:
         """Weigh and learn rows one at a time. Returns whether any key gave up its first rows."""
-        state, examples, any_gave_up = self._state, self._examples, False
+        state, examples, weighing, any_gave_up = self._state, self._examples, self._weighing, False
+        feed = feed_of(examples, rows, NO_INTEGERS, NO_INTEGERS)
         for row in rows.tolist():
             key = examples.key_of(row)
             keys = np.append(key, POOL) if state.borrow else key
             if not state.scales.is_spoiled[keys].any():  # or else the walk has weighed this row, and halted at it
                 self._sheet.answer(key)
-                self._weighing.predictions[0] = examples.predicted(row, self._sheet.lines(key))
-                weigh_label(self._weighing, self._feed, row)
+                weighing.predictions[0] = examples.predicted(row, self._sheet.lines(key))
+                weighing.agenda[[FIRST, STOP, NEXT_ROW], 0] = NO_ROW, NO_ROW, row
+                weigh_agenda(weighing, feed, _NO_OUTPUT)
             if len(spoiled := keys[state.scales.is_spoiled[keys] != 0]):
                 self._sheet.flush()
                 state.atomically(give_up_spoiled_rows, state, spoiled, 0, state.feeder.stage.block, 0)

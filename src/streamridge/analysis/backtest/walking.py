@@ -9,7 +9,7 @@ import numpy as np
 from streamridge.analysis.backtest.examples import Examples
 from streamridge.analysis.backtest.kernels.answering import Asked, Feed, Output, desk_length
 from streamridge.analysis.backtest.kernels.lanes import AGENDA_LENGTH, STRETCH
-from streamridge.analysis.backtest.kernels.robust import Weighing, walk_robustly
+from streamridge.analysis.backtest.kernels.robust import Weighing, blank_agenda, walk_robustly
 from streamridge.analysis.backtest.kernels.walk import SPARE_RECORDS, Walker, walk
 from streamridge.analysis.backtest.schedule import Schedule
 from streamridge.kernels.admitting.ledger import POOL
@@ -67,7 +67,8 @@ def feed_of(examples: Examples, released: Integers, predicted: Integers, known: 
 
 def for_one_thread(weighing: Weighing) -> Weighing:
     books = weighing.books._replace(timeline=weighing.books.timeline.copy())
-    return weighing._replace(books=books, block=deepcopy(weighing.block), predictions=weighing.predictions.copy())
+    own = deepcopy((weighing.block, weighing.predictions))
+    return weighing._replace(books=books, block=own[0], agenda=blank_agenda(), predictions=own[1])
 
 
 class Walk(NamedTuple):
