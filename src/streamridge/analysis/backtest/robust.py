@@ -101,7 +101,7 @@ class RobustTrack:
             if not state.scales.is_spoiled[keys].any():  # or else the walk has weighed this row, and halted at it
                 self._sheet.answer(key)
                 weighing.predictions[0] = examples.predicted(row, self._sheet.lines(key))
-                weighing.agenda[[FIRST, STOP, NEXT_ROW], 0] = NO_ROW, NO_ROW, row
+                weighing.agenda[[FIRST, STOP, NEXT_ROW], 0] = 0, 0, row
                 weigh_agenda(weighing, feed, _NO_OUTPUT)
             if len(spoiled := keys[state.scales.is_spoiled[keys] != 0]):
                 self._sheet.flush()

@@ -21,7 +21,17 @@ from streamridge.analysis.backtest.kernels.answering import (
     read_across,
 )
 from streamridge.analysis.backtest.kernels.ordering import UNLABELLED
-from streamridge.analysis.backtest.kernels.walk import Walker, fit_of, key_of, learn_row, read_row, time_of
+from streamridge.analysis.backtest.kernels.walk import (
+    FIRST_TOTAL,
+    POOLED,
+    ROW,
+    Walker,
+    fit_of,
+    key_of,
+    learn_row,
+    read_row,
+    time_of,
+)
 from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.admitting.ledger import POOL, Books, count_row
 from streamridge.kernels.codegen.compiler import LANES, brief_kernel, helper, kernel
@@ -38,6 +48,7 @@ from streamridge.kernels.codegen.simd import (
     store,
 )
 from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.record import record_at
 from streamridge.kernels.solving.stacks import gather
 from streamridge.kernels.weighing import DOWNWEIGHTED, Scales, share_by_error, weigh_robustly
 
@@ -136,7 +147,7 @@ def _gather_fits(
     counter: Integers, tasks: Any, walker: Walker, agenda: Integers, feed: Feed, borrow: float, desk: Desk
 ) -> bool:
     """Plan each lane's step, with a new task for any that has none left. Returns whether there is anything to do."""
-    any_fit = 0
+    any_fit, pool = 0, record_at(walker.bank.shape, walker.records, POOLED)
     for lane in range(LANES):
         leader = NO_ROW
         while leader == NO_ROW and agenda[_TASK, lane] < len(tasks):
@@ -146,7 +157,8 @@ def _gather_fits(
                 _drop_task(agenda, lane)
                 agenda[_TASK, lane] = claim(counter)
         if leader != NO_ROW:
-            any_fit = fit_of(walker, key_of(feed, leader), lane, borrow).address
+            spare = record_at(walker.bank.shape, walker.records, FIRST_TOTAL + lane)
+            any_fit = fit_of(walker.bank, walker.books, key_of(feed, leader), borrow, spare, pool).address
             store(any_fit, desk.addresses + 8 * lane)
     for lane in range(LANES):
         if agenda[_TASK, lane] >= len(tasks):
@@ -175,6 +187,7 @@ def walk_robustly(
     """The tasks are STRETCHes, whose first places are left where they ended or halted."""
     desk, agenda, weights = desk_at(walker.bank.shape, at(walker.desk)), weighing.agenda, weighing.weights
     is_spoiled, doubts = weighing.scales.is_spoiled, walker.agenda
+    held = record_at(walker.bank.shape, walker.records, ROW)
     while _gather_fits(counter, tasks, walker, agenda, feed, asked.question.borrow, desk):
         store(answer(asked, feed, out, at(agenda, FIRST), desk), at(doubts))
         _predict_next_rows(asked, feed, agenda, desk, weighing.predictions)
@@ -190,8 +203,10 @@ def walk_robustly(
             if row != NO_ROW and (is_spoiled[key_of(feed, row)] or is_spoiled[POOL]):
                 _drop_task(agenda, lane)
             elif row != NO_ROW:
+                read_row(feed, row, held.p, held.k, at(held.means))
                 for copy in range(len(weights)):
-                    learn_row(walker, feed, row, POOL if copy else key_of(feed, row), weights[copy, row])
+                    key = POOL if copy else key_of(feed, row)
+                    learn_row(walker.bank, walker.books, key, held, weights[copy, row], time_of(feed, row))
                 task = tasks[agenda[_TASK, lane]]
                 task.first_learned += 1
                 coming = load_integer(feed.released, smaller(task.first_learned + AHEAD, task.stop_learned - 1))

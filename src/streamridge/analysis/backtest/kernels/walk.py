@@ -17,8 +17,8 @@ from streamridge.kernels.record import Record, record_at
 from streamridge.kernels.solving.stacks import gather
 from streamridge.kernels.storing.slots import ALL_FOLDS, Slots, add_row, total_of
 
-_ROW, _POOLED, _FIRST_TOTAL = range(3)
-SPARE_RECORDS = _FIRST_TOTAL + LANES
+ROW, POOLED, FIRST_TOTAL = range(3)
+SPARE_RECORDS = FIRST_TOTAL + LANES
 
 
 class Walker(NamedTuple):
@@ -54,19 +54,15 @@ def read_row(feed: Feed, row: int, p: int, k: int, into: int) -> None:
 
 
 @helper
-def learn_row(walker: Walker, feed: Feed, number: int, key: int, weight: float) -> None:
-    books, row = walker.books, record_at(walker.bank.shape, walker.records, _ROW)
-    read_row(feed, number, row.p, row.k, at(row.means))
-    hold_one_row(row, weight, count_row(books.timeline[0], books.accounts[key], time_of(feed, number))[0])
-    add_row(walker.bank, books, key, 0, row)
+def learn_row(bank: Slots, books: Books, key: int, row: Record, weight: float, time: float) -> None:
+    """The one whose values are in the record's `means`."""
+    hold_one_row(row, weight, count_row(books.timeline[0], books.accounts[key], time)[0])
+    add_row(bank, books, key, 0, row)
 
 
 @helper
-def fit_of(walker: Walker, key: int, lane: int, borrow: float) -> Record:
-    """The rows that a key has and borrows: in the lane's spare record, or else in the bank itself."""
-    bank, books = walker.bank, walker.books
-    spare = record_at(bank.shape, walker.records, _FIRST_TOTAL + lane)
-    pool = record_at(bank.shape, walker.records, _POOLED)
+def fit_of(bank: Slots, books: Books, key: int, borrow: float, spare: Record, pool: Record) -> Record:
+    """The rows that a key has and borrows: in the spare record, or else in the bank itself."""
     total = total_of(bank, books, key, ALL_FOLDS, spare)
     if borrow == 0:
         return total
@@ -79,20 +75,23 @@ def fit_of(walker: Walker, key: int, lane: int, borrow: float) -> Record:
 @helper
 def _walk_one_by_one(stretch: Any, walker: Walker, asked: Asked, feed: Feed, out: Output, desk: Desk) -> None:
     """The stretch has whole groups. Each lane gets the fit for one row."""
-    borrow, ranges, learned = asked.question.borrow, at(walker.agenda), stretch.first_learned
+    bank, books, borrow, ranges = walker.bank, walker.books, asked.question.borrow, at(walker.agenda)
+    row, pool = record_at(bank.shape, walker.records, ROW), record_at(bank.shape, walker.records, POOLED)
+    learned = stretch.first_learned
     for first in range(stretch.first_predicted, stretch.stop_predicted, LANES):
         count = smaller(LANES, stretch.stop_predicted - first)
         for lane in range(count):
             while learned < feed.known[first + lane]:
                 number, learned = feed.released[learned], learned + 1
                 weight = load_scalar(feed.weights + 8 * number) if feed.weights != 0 else 1.0
-                learn_row(walker, feed, number, key_of(feed, number), weight)
+                read_row(feed, number, row.p, row.k, at(row.means))
+                learn_row(bank, books, key_of(feed, number), row, weight, time_of(feed, number))
                 if borrow > 0:
-                    learn_row(walker, feed, number, POOL, weight)
-            total = record_at(walker.bank.shape, walker.records, _FIRST_TOTAL + lane)
-            copy(total, fit_of(walker, key_of(feed, feed.predicted[first + lane]), lane, borrow))
+                    learn_row(bank, books, POOL, row, weight, time_of(feed, number))
+            total = record_at(bank.shape, walker.records, FIRST_TOTAL + lane)
+            copy(total, fit_of(bank, books, key_of(feed, feed.predicted[first + lane]), borrow, total, pool))
         for lane in range(LANES):  # idle lanes repeat the last problem
-            store(at(walker.records, _FIRST_TOTAL + smaller(lane, count - 1)), desk.addresses + 8 * lane)
+            store(at(walker.records, FIRST_TOTAL + smaller(lane, count - 1)), desk.addresses + 8 * lane)
             store(first + lane, ranges + 8 * lane)
             store(first + lane + (lane < count), ranges + VECTOR_BYTES + 8 * lane)
         gather(desk.fits, desk.addresses)
