@@ -127,10 +127,10 @@ def test_collinear_starts_get_the_minimum_norm_answer(memory, keys):
     assert_close(predictions, batch_fits(memory, 0, **rows)[0])
 
 
-@pytest.mark.parametrize("memory", [Decay(90), Window(200, 1), Window(200 * SECOND, 50 * SECOND)], ids=repr)
+@pytest.mark.parametrize("memory", [Decay(20), Window(12, 1), Window(60 * SECOND, 20 * SECOND)], ids=repr)
 @pytest.mark.parametrize("keys", [None, 2])
 def test_a_model_too_wide_for_lanes(memory, keys):
-    rows = rows_of(120, p=130, keys=keys) | {"time": times_of(120), "weights": 1.0 + np.arange(120) % 3}
+    rows = rows_of(45, p=130, keys=keys) | {"time": times_of(45), "weights": 1.0 + np.arange(45) % 3}
     rows["y"][::11] = np.nan
     test = Backtest(template_of(rows, memory=memory), delay=1, min_rows=4)
     steps = in_chunks(test, rows | {"X": csr_array(rows["X"])}, [10], coef=True)

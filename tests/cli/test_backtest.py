@@ -8,6 +8,7 @@ import pytest
 import statsmodels.api as sm
 from statsmodels.regression.rolling import RollingOLS
 
+from streamridge import Decay, StreamingRidge
 from streamridge.cli import backtesting
 
 RUN = "backtest history.csv --target y --features a,b"
@@ -197,3 +198,20 @@ def test_refusals(cli, history, options, message):
 def test_a_file_without_rows(cli):
     Path("history.csv").write_text("a,b,y\n")
     assert "no rows" in cli.error(RUN)
+
+
+def test_robust_is_a_live_loop_whose_state_goes_on(cli, history):
+    history.loc[[60, 130, 200], "y"] = 65535
+    history.to_csv("history.csv", index=False)
+    live, expected, downweighted = StreamingRidge(memory=Decay(20), robust=True), [np.nan], 0
+    for row, event in enumerate(history[["a", "b"]].to_dict("records")):
+        expected += [live.predict_one(event)] if row else []
+        downweighted += live.update_one(event, history.y[row]).downweighted
+
+    result = cli.json(f"{RUN} --half-life 20 --robust --predictions out.csv --out state")
+
+    assert_written(expected)
+    assert result["best"]["rmse"] < 2
+    assert result["downweighted"] == downweighted >= 3
+    assert result["notes"] == [f"--robust took over half the weight of {downweighted} rows"]
+    assert StreamingRidge.load("state").update_one(event, 65535).downweighted == 1

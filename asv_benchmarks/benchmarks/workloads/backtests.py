@@ -68,9 +68,22 @@ def backtest(data, template, coef=False, statistics=False, **settings):
     )
 
 
-def decay(data):
-    run = backtest(data, StreamingRidge(ALPHA, memory=Decay(HALF_LIFE)))
+def decay(data, solver="auto"):
+    run = backtest(data, StreamingRidge(ALPHA, memory=Decay(HALF_LIFE), solver=solver))
     return Job(run, lambda: agree(run().predictions[-1], data.last_prediction(HALF_LIFE, ALPHA)))
+
+
+def robust(data):
+    template = StreamingRidge(ALPHA, memory=Decay(HALF_LIFE), robust=True)
+    run = backtest(data, template)
+
+    def check():
+        live, past = template.blank(), data.before_last
+        for x, label in zip(past.X, past.y, strict=True):
+            live.update_one(x, label)
+        agree(run().predictions[-1], live.predict_one(data.rows.X[-1]))
+
+    return Job(run, check)
 
 
 def rolling(data):
@@ -191,6 +204,21 @@ BACKTESTS = [
         partial(panel, 500_000, 5, KEYS),
         with_statistics,
         (Rival(Side(POLARS_ONLINE.name, polars_online_statistics), 3),),
+    ),
+    Race(
+        "robust backtest 500 keys p=5",
+        partial(panel, 500_000, 5, KEYS),
+        robust,
+        (Rival(Side("our plain backtest", decay), within=1.5),),
+    ),
+    *(
+        Race(
+            f"backtest with {solver} 500 keys p=20",
+            partial(panel, 500_000, 20, KEYS),
+            partial(decay, solver=solver),
+            (Rival(Side("our cholesky", decay), within=4),),
+        )
+        for solver in ("qr", "cg")
     ),
     Race(
         "backtest a 3 x 4 grid p=5",

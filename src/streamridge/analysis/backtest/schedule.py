@@ -80,7 +80,8 @@ class Schedule(NamedTuple):
         """Up to this many rows of each group."""
         stops = self.released_bounds[1:]
         counts = np.minimum(count, np.diff(self.released_bounds))
-        return self.released.take(np.arange(counts.sum()) + np.repeat(stops - np.cumsum(counts), counts))
+        places: Integers = np.arange(counts.sum()) + np.repeat(stops - np.cumsum(counts), counts)
+        return self.released[places]
 
 
 def _are_before(cuts: Integers, bounds: Integers) -> np.ndarray:
