@@ -80,3 +80,12 @@ def test_small_integers_by_key():
     keyed = KeyedRidge(StreamingRidge(precision="single"))
     keyed.update(X, y, keys=keys)
     np.testing.assert_allclose(keyed.solve()[1].coef, batch_fit(X[1::3].astype(float), y[1::3])[0], atol=1e-6)
+
+
+def test_narrow_rows_resume_sums_whose_shift_float32_cannot_hold():
+    X, y = make_rows(30_000, 20, offset=1e5)
+    X[20_000:] = X[20_000:].astype(np.float32)
+    ridge = feed(StreamingRidge(precision="single"), X[:20_000], y[:20_000], 10_000)
+    ridge.update(X[20_000:].astype(np.float32), y[20_000:])
+    assert correct_digits(ridge.solve().coef, batch_fit(X, y)[0], X - 1e5) > 6
+    np.testing.assert_allclose(ridge.solve().predict(X).mean(), y.mean(), atol=1e-5)

@@ -12,7 +12,6 @@ from streamridge.kernels.codegen.pairs import (
     Pair,
     add,
     divide,
-    exact_sum,
     load_pair,
     multiply,
     multiply_add_pairs,
@@ -58,7 +57,8 @@ def copy(into: Record, source: Record) -> None:
     if into.address == source.address:
         return
     is_bundle = into.step == 1
-    for entry in range(0, (at(into.offset) - into.address) // VECTOR_BYTES if is_bundle else into.size, into.step):
+    leading_entries = (at(into.offset) - into.address) // VECTOR_BYTES if is_bundle else into.size
+    for entry in range(0, leading_entries, into.step):
         store(load(source.weight, entry), into.weight, entry)
     if is_bundle:
         for i in range(into.columns):
@@ -207,14 +207,6 @@ def uncentre(record: Record) -> None:
 def product_of(record: Record, a: int, b: int) -> Pair:
     """The cross-product of two columns, in either order, of which at most one is a target."""
     return pair_at(record.squares, a) if a == b else pair_at(record.products, larger(a, b), smaller(a, b))
-
-
-@helper
-def carry(record: Record, i: int) -> None:
-    """Move what it can of a row of sums from the low plane to the high, so that error does not creep as they grow."""
-    for j in range(0, smaller(i + 1, record.width), LANES):
-        high, low = load_pair(record.products, i, j)
-        store_pair(exact_sum(high, low), record.products, i, j)
 
 
 @kernel

@@ -17,21 +17,19 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
+from llvmlite import ir
 from numba import types
 
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES
-from streamridge.kernels.codegen.emit import F64, I64, Value, Variable, cases, emitted, loop
+from streamridge.kernels.codegen.emit import F64, I64, VECTOR, Value, Variable, cases, emitted, loop
 from streamridge.kernels.codegen.pairs import exact_sum
 from streamridge.kernels.codegen.simd import (
-    add_halves,
     fma,
-    halves,
     if_below,
     load,
     load_integer,
     load_scalar,
     multiply_add,
-    multiply_add_halves,
     prefetch,
     store,
 )
@@ -41,6 +39,7 @@ COMPENSATED_HEIGHT = max(2, LANES // 2)
 _MOST_COMPENSATED_SUMS = 12 if LANES == 8 else 4
 _FEWEST_BUSY_SUMS = 7  # two units, each with up to four additions under way
 AHEAD_SHIFT = 16
+TWO_SINGLES_A_LANE = ir.VectorType(ir.FloatType(), 2 * LANES)
 
 
 class Size(NamedTuple):
@@ -67,7 +66,7 @@ class Right(NamedTuple):
     strip_step: Any
 
 
-class Source(NamedTuple):
+class Unpacked(NamedTuple):
     """Where a tile finds its last right strip, if it is to pack that as it goes. The left values may lie in it."""
 
     address: Any
@@ -127,15 +126,23 @@ def sum_for(count: int) -> type[PlainSum]:
     return _AlternatingSum if count < _FEWEST_BUSY_SUMS else PlainSum
 
 
+def add_halves(singles: Value) -> Value:
+    """The sum of the two float32 values in each lane, as a float64."""
+    # Adding before widening would become an instruction that reaches only half of AVX-512's registers.
+    first, second = (singles.shuffle(singles, range(start, 2 * LANES, 2)).ir for start in (0, 1))
+    return singles.new(singles.builder.fpext(first, VECTOR)) + singles.new(singles.builder.fpext(second, VECTOR))
+
+
 class _SingleSum:
-    """Its factors were laid out by `as_singles`, so a step takes two rows, and the tile keeps its shape."""
+    """Its factors were laid out by `summing.singles`, with two rows in each lane."""
 
     def __init__(self, out: Value) -> None:
         self.out = out
-        self.sum = Variable(halves(out.new(F64(0)).splat()))
+        self.sum = Variable(out.new(ir.Constant(TWO_SINGLES_A_LANE, None)))
 
     def add(self, x: Value, y: Value) -> None:
-        self.sum.set(multiply_add_halves(halves(x), halves(y), self.sum.get()))
+        operands = [*(x.builder.bitcast(factor.ir, TWO_SINGLES_A_LANE) for factor in (x, y)), self.sum.get().ir]
+        self.sum.set(x.declared(f"llvm.fmuladd.v{2 * LANES}f32", TWO_SINGLES_A_LANE, operands))
 
     def finish(self) -> None:
         store(load(self.out) + add_halves(self.sum.get()), self.out)
@@ -185,7 +192,7 @@ def _emit_tile(
     left: Left,
     right: Right,
     ahead: Ahead | None,
-    source: Source | None = None,
+    source: Unpacked | None = None,
 ) -> None:
     height, vectors = (last + 1 for last in max(sums))
     shift = load(source.shift) if source else None
@@ -266,7 +273,7 @@ def single_tile(size: Size, out: Out, left: Left, right: Right, ahead: Ahead) ->
 
 
 @emitted(types.void)
-def packing_tile(size: Size, out: Out, left: Left, right: Right, ahead: Ahead, source: Source) -> None:
+def packing_tile(size: Size, out: Out, left: Left, right: Right, ahead: Ahead, source: Unpacked) -> None:
     """Run a plain tile of full height that packs its last right strip, in the shadow of the arithmetic."""
     for cells in _each_size(size, out, [LANES]):
         _emit_tile(_plain(cells), size.depth, left, right, ahead, source)
@@ -287,8 +294,3 @@ def compensated_tile(size: Size, out: Out, left: Left, right: Right, ahead: Ahea
 def full_tile(depth: Any, out: Out, left: Left, right: Right) -> None:
     """A `tile` of the largest size alone, which compiles sooner, with nothing to prefetch."""
     _emit_tile(_plain(_cells(out, LANES, VECTORS)), depth, left, right, None)
-
-
-@emitted(types.void)
-def full_compensated_tile(depth: Any, out: Out, left: Left, right: Right, plane_step: Any, reach: Any) -> None:
-    _emit_compensated(_cells(out, COMPENSATED_HEIGHT, VECTORS), depth, left, right, None, plane_step, reach)

@@ -121,7 +121,7 @@ def sum_columns(
 ) -> RawSums:
     """The summer of dense and of sparse rows. It resumes the `RawSums` of dense ones that do not decay."""
     matrix, fading, is_uniform = batch.sparse, placement.fading, isinstance(precisions, int)
-    weights_and_times = [batch.rows.weights, batch.rows.times]
+    weights_and_times, in_single = [batch.rows.weights, batch.rows.times], is_uniform and precisions == SINGLE
     if matrix is None:
         row_work, table = dense_row_work(shape), batch.column_table(shape.p, shape.k, weights_and_times)
         as_they_lie = is_uniform and precisions == DOUBLE and placement.order is None
@@ -145,11 +145,12 @@ def sum_columns(
 
     def work(counter: Integers) -> None:
         common = (counter, schedule.tasks, shape, sums.stretches.values, table, address_of(placement.order), fading)
-        if batch.sparse is None:  # naming the batch keeps its memory alive
-            kernel = unpacked.sum_unpacked if method is _Method.NARROW else gram.sum_dense
-            kernel(*common, gram.new_workspace(shape, schedule.packed_columns, is_uniform and precisions == SINGLE))
-        else:
+        if batch.sparse is not None:  # naming the batch keeps its memory alive
             sparse.sum_sparse(*common, matrix_table(matrix), sparse.new_sparse_workspace(shape))
+        elif method is _Method.NARROW:
+            unpacked.sum_unpacked(*common, gram.new_workspace(shape, schedule.packed_columns))
+        else:
+            gram.sum_dense(*common, gram.new_workspace(shape, schedule.packed_columns, in_single), in_single or None)
 
     run_tasks(work, schedule.threads, threads)
     return sums

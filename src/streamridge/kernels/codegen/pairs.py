@@ -75,13 +75,6 @@ def accumulate(total: Pair, a: Pair, b: Pair) -> Pair:
 
 
 @_pair
-def accumulate_anchored(total: Pair, a: Pair, b: Number) -> Pair:
-    """Like `accumulate`, in half the work, for a total that began at over three times the size of all its terms."""
-    high = fma(a[0], b, total[0])
-    return high, total[1] + fma(a[1], b, fma(a[0], b, total[0] - high))
-
-
-@_pair
 def multiply_add_pairs(a: Pair, b: Pair, total: Pair) -> Pair:
     """a * b + total."""
     high, low = accumulate(total, a, b)

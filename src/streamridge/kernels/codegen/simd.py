@@ -37,7 +37,6 @@ EXPONENT_BIAS = 1023
 _FRACTION_BITS = 52
 _ROUNDER = 1.5 * 2.0**_FRACTION_BITS  # adding it leaves the nearest integer in the low bits
 _SMALLEST_EXPONENT = -500.0
-_SINGLES, _TWO_SINGLES_A_LANE = (ir.VectorType(ir.FloatType(), count) for count in (LANES, 2 * LANES))
 
 
 @emitted(types.int64)
@@ -237,30 +236,6 @@ def rows_of_diagonals(diagonals: list[Value]) -> list[Value]:
         picks = [LANES + lane if lane & half else lane for lane in range(LANES)]
         rows = [rows[i].shuffle(rows[i - half], picks) for i in range(LANES)]
     return rows
-
-
-def halves(values: Value) -> Value:
-    """The two float32 values in each lane, as a vector of them."""
-    return values.new(values.builder.bitcast(values.ir, _TWO_SINGLES_A_LANE))
-
-
-@emitted(vector)
-def as_singles(first: Number, second: Number) -> Number:
-    """Round two vectors to float32, and lay them in one: each lane holds a value of the first and of the second."""
-    a, b = (first.new(first.builder.fptrunc(values.ir, _SINGLES)) for values in (first, second))
-    interleaved = a.shuffle(b, [lane + start for lane in range(LANES) for start in (0, LANES)])
-    return first.new(first.builder.bitcast(interleaved.ir, VECTOR))
-
-
-def multiply_add_halves(a: Value, b: Value, c: Value) -> Value:
-    return a.declared(f"llvm.fmuladd.v{2 * LANES}f32", _TWO_SINGLES_A_LANE, [a.ir, b.ir, c.ir])
-
-
-def add_halves(singles: Value) -> Value:
-    """The sum of the two `halves` of each lane, as a float64."""
-    # Adding before widening would become an instruction that reaches only half of AVX-512's registers.
-    first, second = (singles.shuffle(singles, range(start, 2 * LANES, 2)).ir for start in (0, 1))
-    return singles.new(singles.builder.fpext(first, VECTOR)) + singles.new(singles.builder.fpext(second, VECTOR))
 
 
 def first_lane(values: Value) -> Value:

@@ -86,7 +86,8 @@ def add_stored(slots: Slots, books: Books, places: Integers, records: Floats) ->
 @helper
 def _add_pane(total: Record, slots: Slots, timeline: Timeline, key: int, pane: int, fold: int) -> None:
     first_slot = (key * timeline.panes + pane % timeline.panes) * timeline.folds
-    for each in range(timeline.folds) if fold == ALL_FOLDS else range(fold, fold + 1):
+    first_fold, stop_fold = (0, timeline.folds) if fold == ALL_FOLDS else (fold, fold + 1)
+    for each in range(first_fold, stop_fold):
         record = stored_at(slots.shape, slots.records, first_slot + each)
         if greatest(record.rows) > 0 and pane_of(timeline, greatest(record.newest)) == pane:
             if greatest(total.rows) == 0:

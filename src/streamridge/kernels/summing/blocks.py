@@ -2,12 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
 from streamridge.kernels.codegen.pairs import exact_sum, scale
 from streamridge.kernels.codegen.simd import (
-    as_singles,
     biased_exponent,
     first_line,
     if_below,
@@ -28,8 +25,6 @@ from streamridge.kernels.reading.pack import row_at
 from streamridge.kernels.record import padded
 
 SAMPLE_ROWS = 8
-
-_LARGEST_SINGLE = 2.0**40  # and its inverse: products and their sums then keep well within the range of float32
 
 
 class Blocks(NamedTuple):
@@ -118,24 +113,6 @@ def weigh(blocks: Blocks, start: int, stop: int, length: int) -> None:
         for r in range(length):
             place = column // LANES * blocks.strip_step + r * VECTOR_BYTES
             store(load(blocks.right + place) * load_scalar(blocks.weights + 8 * r), blocks.left + place)
-
-
-@helper
-def halve(block: int, strip_step: int, start: int, stop: int, length: int) -> None:
-    """Round some columns of a block to float32, in place, with two rows to a vector.
-
-    A column that is too large or too small for that is made NaN, so that its sums are not believed.
-    """
-    for column in range(start, stop, LANES):
-        strip, largest = block + column // LANES * strip_step, splat(0.0)
-        store(splat(0.0), strip + length * VECTOR_BYTES)  # the spare row, as a partner for an odd last one
-        for r in range(0, length, 2):
-            first, second = load(strip + r * VECTOR_BYTES), load(strip + (r + 1) * VECTOR_BYTES)
-            largest = larger(largest, larger(magnitude(first), magnitude(second)))
-            store(as_singles(first, second), strip + r * (VECTOR_BYTES // 2))
-        unless_tiny = if_below(largest, 1 / _LARGEST_SINGLE, np.nan, 0.0)
-        fault = if_below(largest, _LARGEST_SINGLE, if_below(0.0, largest, unless_tiny, 0.0), np.nan)
-        store(if_below(fault, 1.0, load(strip), as_singles(fault, fault)), strip)
 
 
 @helper

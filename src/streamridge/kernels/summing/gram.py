@@ -30,17 +30,15 @@ from streamridge.kernels.summing.blocks import (
     SAMPLE_ROWS,
     Blocks,
     choose_shift,
-    halve,
     lay_out,
     room_for_blocks,
     sample_rows,
     split,
     weigh,
 )
-from streamridge.kernels.summing.precision import DOUBLE, EXTENDED, ROUNDOFFS, SINGLE
+from streamridge.kernels.summing.precision import DOUBLE, EXTENDED, ROUNDOFFS
+from streamridge.kernels.summing.singles import pack_singles
 from streamridge.kernels.summing.triangle import (
-    PLAIN_TILE,
-    SINGLE_TILE,
     Band,
     Factors,
     Patch,
@@ -85,7 +83,9 @@ def new_workspace(shape: Shape, columns: int, in_single: bool = False) -> Worksp
     """For tasks that pack up to this many of a record's columns."""
     # Long blocks read each column of a frame in long runs, and visit a large output less often. In between, a
     # shorter one stays in the second-level cache.
-    rows = 128 if shape.columns > 128 and shape.p < 1536 and not in_single else 256
+    rows = 128 if shape.columns > 128 and shape.p < 1536 else 256
+    if in_single:  # which packs into half the room, and rounds more with each row of a block
+        rows = 192
     scratch, lines = np.empty(room_for_blocks(rows, columns)), rows * (columns // 8 + 5)
     return Workspace(rows, scratch, np.empty(lines, np.int64), np.empty((columns + 2, FIELDS), np.int64))
 
@@ -205,20 +205,23 @@ def _add_block(
     rest, out = strips * LANES, (blocks.right + strips * blocks.strip_step, VECTOR_BYTES, blocks.strip_step)
     shift = blocks.zeros if extended else blocks.shift + 8 * rest
     pack(table[rest:], (len(table) - 2 - rest, band.stop - rest), block, shift, out)
-    passes, other_tile = 1, PLAIN_TILE
+    passes = 1
     if extended:
         passes = 3 if split(blocks, band.stop, depth) else 1 + (blocks.weights != 0)
     elif blocks.weights != 0:
         weigh(blocks, band.start, band.stop, depth)
-    if to_pack is not None and job.precision == SINGLE:
-        halve(blocks.right, blocks.strip_step, 0, band.stop, depth)
-        if blocks.weights != 0:
-            halve(blocks.left, blocks.strip_step, band.start, band.stop, depth)
-        other_tile, depth = SINGLE_TILE, (depth + 1) // 2
     for step in range(passes):  # high by high, then the two products with a low part
         left, right = blocks.left_low if step == 1 else blocks.left, blocks.right_low if step == 2 else blocks.right
-        factors = Factors(left, right, blocks.strip_step, depth, blocks.reach if extended and step == 0 else other_tile)
+        factors = Factors(left, right, blocks.strip_step, depth, blocks.reach if extended and step == 0 else 0)
         add_products(band, factors, to_pack, lines, line_count if step == 0 else 1)
+
+
+@helper
+def _add_single_block(job: Job, blocks: Blocks, block: tuple[int, int, int], lines: int, line_count: int) -> None:
+    band, depth = _band_of(job.record, job.patch), (block[2] + 1) // 2
+    strip_step = (depth + 1) * VECTOR_BYTES
+    pack_singles(job.table, (band.start, band.stop), block, blocks, strip_step)
+    add_products(band, Factors(blocks.left, blocks.right, strip_step, depth, 0), None, lines, line_count, True)
 
 
 @helper
@@ -264,8 +267,9 @@ def sum_dense(
     order: int,
     fading: Fading,
     space: Workspace,
+    in_single: bool | None,
 ) -> None:
-    """Claim TASKs until none is left."""
+    """Claim TASKs until none is left. `in_single` is True or None, each of which compiles only its own tiles."""
     while True:
         index = claim(counter)
         if index >= len(tasks):
@@ -281,8 +285,11 @@ def sum_dense(
             block = _, first, depth = open_block(job, blocks, done, space.block_length)
             upcoming = (order, first + depth, smaller(depth, length - done - depth))
             line_count = list_lines(columns, len(columns), upcoming, space.lines)
-            to_pack = ToPack(strips, columns[0, ADDRESS] + first * step, step, blocks.shift)
-            _add_block(job, blocks, block, strips, to_pack, at(space.lines), line_count)
+            if in_single is None:
+                to_pack = ToPack(strips, columns[0, ADDRESS] + first * step, step, blocks.shift)
+                _add_block(job, blocks, block, strips, to_pack, at(space.lines), line_count)
+            else:
+                _add_single_block(job, blocks, block, at(space.lines), line_count)
         close_sums(job.record, job.patch, job.precision)
 
 

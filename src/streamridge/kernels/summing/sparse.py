@@ -27,12 +27,11 @@ from streamridge.kernels.codegen.simd import (
     store,
 )
 from streamridge.kernels.columns import ADDRESS, Floats, Integers
-from streamridge.kernels.merge import carry
 from streamridge.kernels.predicting.csr import INDICES, POINTERS, VALUES, index_at, value_at
 from streamridge.kernels.reading.pack import row_at
 from streamridge.kernels.record import Record, Shape, record_at
 from streamridge.kernels.summing.blocks import SAMPLE_ROWS, sample_rows
-from streamridge.kernels.summing.gram import close_sums, square_column
+from streamridge.kernels.summing.gram import carry_patch, close_sums, square_column
 from streamridge.kernels.summing.precision import EXTENDED
 from streamridge.kernels.summing.triangle import Patch
 from streamridge.kernels.summing.weights import Fading, fill_weights, newest_time
@@ -176,7 +175,7 @@ def _add_visits(record: Record, band: Any, entries: int, lows: int, buckets: Int
             prefetch(next_row + smaller(number - first, row_lines) * LINE_BYTES)
             prefetch(next_row + smaller(number - first, row_lines) * LINE_BYTES + plane_step)
             if (number - first) % _VISITS_PER_CARRY == 0:  # which also brings the row into the cache
-                carry(record, i)
+                carry_patch(record, Patch(i, i + 1, 0, record.width))
             upcoming = load_integer(visits, number + _VISITS_AHEAD)
             for line in range(3):
                 prefetch(entries + (upcoming >> 32) * _ENTRY_BYTES + line * (upcoming & 0xFFFFFFFF) * 8)

@@ -18,15 +18,13 @@ from streamridge.kernels.tile import (
     Out,
     Right,
     Size,
-    Source,
+    Unpacked,
     compensated_tile,
     packing_tile,
     single_tile,
     tile,
     vectors_for,
 )
-
-PLAIN_TILE, SINGLE_TILE = 0, -1
 
 _LARGEST_SIDE = 1024  # the packed rows and the sums of a larger patch would not stay in cache
 _SMALLEST_SIDE = 32
@@ -119,7 +117,7 @@ class Factors(NamedTuple):
     strip_step: int
     depth: int
     reach: int
-    """The address of each column's bound for the compensated tile, or else PLAIN_TILE or SINGLE_TILE."""
+    """The address of each column's bound for the compensated tile, or 0 if the sums are plain."""
 
 
 class ToPack(NamedTuple):
@@ -138,14 +136,16 @@ def panel_strips(strip_step: int) -> int:
 
 
 @helper
-def add_products(band: Band, factors: Factors, to_pack: ToPack | None, lines: int, line_count: int) -> None:
+def add_products(
+    band: Band, factors: Factors, to_pack: ToPack | None, lines: int, line_count: int, in_single: bool | None = None
+) -> None:
     """Add left' right to a band, and meanwhile prefetch the listed lines, of which there is at least one.
 
-    Where `to_pack` is None, the tiles that pack or sum in float32 are not even compiled.
+    The tiles that pack, and those in float32, are not even compiled where their argument is None.
     """
     start, stop, width = band.start, band.stop, band.width
     strip_step, depth, reach = factors.strip_step, factors.depth, factors.reach
-    tallest = COMPENSATED_HEIGHT if reach > PLAIN_TILE else LANES
+    tallest = COMPENSATED_HEIGHT if reach != 0 else LANES
     panel = panel_strips(strip_step)
     last_strip, first_strip = (stop + LANES - 1) // LANES, start // LANES
     strips = smaller(last_strip, width // LANES)
@@ -176,13 +176,13 @@ def add_products(band: Band, factors: Factors, to_pack: ToPack | None, lines: in
                     for row in range(height):
                         for line in range(0, vectors * VECTOR_BYTES, LINE_BYTES):
                             prefetch(out.address + row * band.row_step + line)
-                if reach > PLAIN_TILE:
+                if in_single is not None:
+                    single_tile(size, out, left, right, ahead)
+                elif reach != 0:
                     bounds = (reach + 8 * i, reach + j * VECTOR_BYTES)
                     compensated_tile(size, out, left, right, ahead, band.plane_step, bounds)
-                elif to_pack is not None and reach == SINGLE_TILE:
-                    single_tile(size, out, left, right, ahead)
                 elif to_pack is not None and i // LANES < end <= to_pack.strips:
-                    source = Source(to_pack.address + 8 * i, to_pack.row_step, to_pack.shift + 8 * i)
+                    source = Unpacked(to_pack.address + 8 * i, to_pack.row_step, to_pack.shift + 8 * i)
                     packing_tile(size, out, left, right, ahead, source)
                 else:
                     tile(size, out, left, right, ahead)

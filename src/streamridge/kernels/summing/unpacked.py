@@ -92,7 +92,7 @@ def _emit_tile(products: Any, p: Value, rows: _Rows, tile: _Tile, partners: int,
     has_own, first = partners < _PARTNERS, tile.strip * LANES
     squares = [[PlainSum(p) for _ in range(LANES)] for _ in range(partners)]
     kind = sum_for(partners * LANES + has_own * (LANES // 2 + 3))
-    own_square = [kind(p) for _ in range(LANES // 2 + 1 if has_own else 0)]
+    own_square = [kind(p) for _ in range(LANES // 2 + 1)] if has_own else []
     ones, target = kind(at(products, p, first)), kind(at(products, p + 1, first))
     offsets = [(tile.first_partner + j) * VECTOR_BYTES for j in range(partners)]
 
