@@ -14,6 +14,7 @@ from .kafka import KAFKA
 from .live import LIVE
 from .predicting import PREDICTING
 from .processes import PROCESS_FIGURES, PROCESSES
+from .robust import ROBUST, ROBUST_FIGURES
 from .solving import SOLVING
 from .spark import SPARK
 from .streams import STREAMS
@@ -33,6 +34,7 @@ RACES = {
     "Inference and the lasso": INFERENCE,
     "Other inputs": INPUTS,
     "Forgetting and keys": STREAMS,
+    "Robust weighing": ROBUST,
     "Growth": GROWTH,
     "Terms and many levels": TERMS,
     "Estimators": ESTIMATORS,
@@ -44,7 +46,7 @@ RACES = {
 FIGURES = {
     "Cold start and the command's memory": PROCESS_FIGURES,
     "Kafka": KAFKA,
-    "Accuracy": ACCURACY,
+    "Accuracy": ACCURACY + ROBUST_FIGURES,
     "Long streams": ENDURANCE,
     "Sizes": SIZES,
 }
