@@ -217,7 +217,7 @@ def _weigh(scales: Scales, accounts: np.ndarray, block: Block, first: int, predi
     return weigh_robustly(scales, accounts, block, first, predictions)
 
 
-weigh = direct_kernel(_weigh.py_func)  # type: ignore[attr-defined]
+weigh = direct_kernel(_weigh)
 
 
 @direct_kernel

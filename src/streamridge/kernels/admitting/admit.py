@@ -319,4 +319,4 @@ def admit_rows(
     return NOTHING, learned, replayed, expired
 
 
-admit = direct_kernel(admit_rows.py_func)  # type: ignore[attr-defined]
+admit = direct_kernel(admit_rows)
