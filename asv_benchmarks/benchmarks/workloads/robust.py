@@ -22,9 +22,9 @@ class DirtyRows(NamedTuple):
 
 
 def dirty_rows(n, p, keys):
-    rows, rng = some_rows(scaled(n, at_least=2000), p), np.random.default_rng(3)
+    rows, rng = some_rows(scaled(n, at_least=5000), p), np.random.default_rng(3)
     y = np.where(rng.random(len(rows)) < 0.01, STUCK, rows.y)
-    return DirtyRows(rows, y, rng.integers(scaled(keys, at_least=2), size=len(rows)))
+    return DirtyRows(rows, y, rng.integers(scaled(keys, at_least=9), size=len(rows)))
 
 
 def event_loop(rows, robust, keyed):
@@ -43,9 +43,9 @@ def event_loop(rows, robust, keyed):
     return Job(run, lambda: agree(run(), rows.clean.coef, tolerance=0.1))
 
 
-def typical_error(coefs, rows):
-    """The median over the keys of the distance from the fit of the clean rows. Huber's weights fail for some keys."""
-    return np.median([np.linalg.norm(coef - rows.clean[rows.keys == key].coef) for key, coef in coefs.items()])
+def errors_of(coefs, rows):
+    """Each key's distance from the fit of its clean rows. Huber's weights fail for a key with an early stuck label."""
+    return [np.linalg.norm(coef - rows.clean[rows.keys == key].coef) for key, coef in coefs.items()]
 
 
 def our_keys(rows):
@@ -78,14 +78,14 @@ def in_bulk(rows, learner):
     learn = learner(rows)
 
     def check():
-        assert typical_error(learn(), rows) < 0.5, "it is far from the fit of the clean rows"
+        assert np.median(errors_of(learn(), rows)) < 0.5, "most keys are far from the fit of their clean rows"
 
     return Job(learn, check)
 
 
 def error_in_bulk(learner):
     rows = dirty_rows(200_000, 5, 100)
-    return typical_error(learner(rows)(), rows)
+    return 1000 * np.median(errors_of(learner(rows)(), rows))
 
 
 ROBUST = [
@@ -112,8 +112,8 @@ ROBUST = [
 
 ROBUST_FIGURES = [
     Figure(
-        "robust, distance from the clean fit",
-        "error",
+        "robust, median distance from the clean fit",
+        "thousandths",
         partial(error_in_bulk, our_keys),
         lambda beside: Goal(at_most=beside.get(HUBER)),
         {HUBER: partial(error_in_bulk, hubers_keys)},
