@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,18 +18,6 @@ from streamridge.kernels.columns import (
 )
 from streamridge.kernels.summing.weights import survey
 from streamridge.terms.coding import Coding
-
-
-class Span(NamedTuple):
-    """The range of some values, NaN if one is not finite, and whether they never decrease."""
-
-    lowest: float
-    highest: float
-    rising: bool
-
-    @classmethod
-    def of(cls, values: Floats) -> "Span":
-        return cls(*survey(address_of(values), len(values)))
 
 
 @dataclass
@@ -59,10 +46,11 @@ class Rows:
         """The chosen rows' entries."""
         return values if self.chosen is None else values[self.chosen]
 
-    @cached_property
-    def time_span(self) -> Span:
+    def times_rise(self) -> bool:
+        """Whether those of the chosen rows never decrease."""
         assert self.times is not None
-        return Span.of(self.picked(self.times))
+        times = self.picked(self.times)
+        return survey(address_of(times), len(times))[2]
 
 
 class Batch(NamedTuple):

@@ -14,8 +14,7 @@ from streamridge.inputs.levels import LevelIndex
 from streamridge.inputs.series import EXACT_INTEGERS, Distinct
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.times import as_seconds, seconds_of
-from streamridge.inputs.vectors import NUMBER, as_number, as_numbers, invalid, is_null
-from streamridge.inputs.vectors import VALID_NUMBER as VALID_NUMBER
+from streamridge.inputs.vectors import NUMBER, VALID_NUMBER, as_number, as_numbers, invalid, is_null
 from streamridge.kernels.admitting.ledger import LATEST_TIME
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.reading.objects import InputField, converted

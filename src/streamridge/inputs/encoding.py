@@ -13,8 +13,7 @@ from streamridge.inputs.labels import VALID_LABEL, labels_in
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import ABSENT, VALID_NUMBER, Vector, shown
-from streamridge.inputs.vectors import invalid as invalid
+from streamridge.inputs.vectors import ABSENT, VALID_NUMBER, Vector, invalid, shown
 from streamridge.kernels.columns import Block, Floats, Integers
 from streamridge.terms.base import Level, TermFactor
 from streamridge.terms.categories import UNREADABLE, UNSEEN, Category, Indicators

@@ -7,7 +7,6 @@ from itertools import groupby
 from streamridge.errors import InputError
 from streamridge.inputs.dicts import Dicts
 from streamridge.inputs.paths import VectorColumn, splits
-from streamridge.inputs.paths import field_of as field_of
 from streamridge.inputs.series import Distinct
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Key, Matrix, Table

@@ -7,7 +7,7 @@ from streamridge.errors import InputError
 from streamridge.inputs.fields import by_name, by_place
 from streamridge.inputs.paths import VectorColumn, vector_columns
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import listed as listed
+from streamridge.inputs.vectors import listed
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.names import listed
+from streamridge.inputs.vectors import listed
 from streamridge.kernels.columns import Floats
 from streamridge.terms.base import TermFactor
 from streamridge.terms.layout import Layout

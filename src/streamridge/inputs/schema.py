@@ -14,12 +14,12 @@ from streamridge.inputs.converters import Converter, converter_for
 from streamridge.inputs.declared import MOST_FEATURES, Declared, checked_terms, too_many_features
 from streamridge.inputs.events import TermReader, number_reader
 from streamridge.inputs.levels import LevelIndex
-from streamridge.inputs.names import Names, listed
+from streamridge.inputs.names import Names
 from streamridge.inputs.paths import VectorColumn
 from streamridge.inputs.penalties import factors_by_feature
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.times import time_field
-from streamridge.inputs.vectors import NUMBER, shown
+from streamridge.inputs.vectors import NUMBER, listed, shown
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.reading.arguments import Readers
 from streamridge.kernels.reading.objects import Reader

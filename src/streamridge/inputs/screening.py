@@ -9,8 +9,7 @@ import numpy as np
 from streamridge.errors import InputError, Refusal
 from streamridge.inputs.batch import Rows
 from streamridge.inputs.delivery import Delivery
-from streamridge.inputs.encoding import Fault as Fault
-from streamridge.inputs.encoding import Features, Numbers, fault
+from streamridge.inputs.encoding import Fault, Features, Numbers, fault
 from streamridge.inputs.folds import fold_numbers
 from streamridge.inputs.labels import VALID_LABEL, as_labels
 from streamridge.inputs.schema import Schema
@@ -96,7 +95,7 @@ def invalid_rows_error(refused: list[Refusal]) -> InputError:
     )
 
 
-def refusals(faults: Iterable[Fault], rows: Rows, first_row: int, tolerant: bool) -> list[Refusal]:
+def refusals(faults: Iterable[Fault], first_row: int, tolerant: bool) -> list[Refusal]:
     """The first fault of each row, numbered from `first_row`. Unless `tolerant`, any is an error."""
     reasons: dict[int, str] = {}
     for row, reason in faults if tolerant else islice(faults, LISTED_IN_ERRORS):

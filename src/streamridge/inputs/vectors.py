@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamridge.errors import InputError
-from streamridge.inputs.series import EXACT_INTEGERS as EXACT_INTEGERS
 from streamridge.inputs.series import SHORT_COLUMN, Distinct, library_of, may_be_rounded
 from streamridge.inputs.tensors import is_tensor, on_host
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers, is_readable

@@ -13,7 +13,7 @@ import numpy as np
 from streamridge.inputs.batch import Batch
 from streamridge.inputs.declared import Declared
 from streamridge.inputs.delivery import Delivery, read_offsets
-from streamridge.inputs.encoding import write_columns
+from streamridge.inputs.encoding import Fault, write_columns
 from streamridge.inputs.folds import fold_numbers_if_plain
 from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.indexes import check_row_order
@@ -21,7 +21,7 @@ from streamridge.inputs.keys import key_numbers
 from streamridge.inputs.labels import as_label
 from streamridge.inputs.rows import plain_length, plain_row
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.screening import LISTED_IN_ERRORS, Fault, Parsed
+from streamridge.inputs.screening import LISTED_IN_ERRORS, Parsed
 from streamridge.inputs.tables import Matrix
 from streamridge.inputs.vectors import NUMBER
 from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE, NEW_KEY, NEW_LEVEL, Block

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamridge.inputs.batch import Batch, Rows, stable_groups
-from streamridge.inputs.encoding import invalid
+from streamridge.inputs.vectors import invalid
 from streamridge.kernels import weighing as kernel
 from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.admitting.ledger import ROWS_PER_FEATURE, SPARE_ROWS

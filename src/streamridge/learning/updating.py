@@ -1,17 +1,16 @@
 """One `update`, from its arguments to its receipt: read, admit, weigh, sum."""
 
-from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import add
 from typing import Any, Protocol
 
 import numpy as np
 
 from streamridge.errors import InputError, Refusal
 from streamridge.inputs.delivery import Delivery
-from streamridge.inputs.encoding import invalid
 from streamridge.inputs.rows import plain_length
 from streamridge.inputs.screening import Suspect
-from streamridge.inputs.vectors import shown
+from streamridge.inputs.vectors import invalid, shown
 from streamridge.kernels.admitting.admit import NOTHING
 from streamridge.kernels.admitting.admit import admit as admit_rows
 from streamridge.kernels.admitting.block import ACCEPTED, REPLAYED, SAME_MESSAGE
@@ -157,8 +156,10 @@ def _update_in_pieces(
     if length == 0:
         return Receipt()
     _check_keywords(state, "keys" in delivery.vectors, given.time, given.fold)
-    with suppress(Suspect):
+    try:  # noqa: SIM105, as `suppress` would take a microsecond
         receipt = state.atomically(_learn_pieces, state, delivery, given.source, offsets, expected, False)
+    except Suspect:
+        pass
     if receipt is None:
         receipt = state.atomically(_learn_pieces, state, delivery, given.source, offsets, expected, True)
     if state.has_columns and state.feeder.is_full_after(length):
@@ -174,7 +175,7 @@ def _learn_pieces(
     expected: Expectation | None,
     screened: bool,
 ) -> Receipt:
-    options, receipt, open_message = state.options, Receipt(), None
+    options, receipts, open_message = state.options, [], None
     longest = _GROUPED_PIECE_ROWS if state.keys is not None or options.folds is not None else None
     if options.robust:
         longest = max(
@@ -184,11 +185,14 @@ def _learn_pieces(
         part = slice(start, start + piece.X.length)
         own_offsets = None if offsets is None else _continuing(offsets[part], open_message)
         rows = ConvertedRows(state, piece, start, own_offsets, screened, may_stage=piece is delivery)
-        own = _learn_piece(state, rows, source, expected and expected.of(part))
-        receipt = Receipt._make(total + more for total, more in zip(receipt, own, strict=True))  # type: ignore[operator]
+        receipts.append(_learn_piece(state, rows, source, expected and expected.of(part)))
         if offsets is not None:
             open_message = None if rows.verdicts[-1] == REPLAYED else offsets[part][-1]
-    return receipt
+    return reduce(_joined, receipts)
+
+
+def _joined(earlier: Receipt, later: Receipt) -> Receipt:
+    return Receipt._make(map(add, earlier, later))
 
 
 def _learn_piece(state: State, rows: ConvertedRows, source: str | None, expected: Expectation | None) -> Receipt:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.errors import StreamridgeError, blamed
-from streamridge.inputs.batch import Rows
 from streamridge.inputs.encoding import label_faults
 from streamridge.inputs.forms import read_features
 from streamridge.inputs.indexes import check_row_order
@@ -42,7 +41,7 @@ class KeyedRows(NamedTuple):
         numbers = np.asarray(key_numbers(known, keys, False, unknown), np.int64)
         if numbers.min(initial=0) >= 0:
             return cls(X, keys, numbers, None)
-        refusals(label_faults(numbers, keys, "the key"), Rows(len(numbers)), 0, tolerant)
+        refusals(label_faults(numbers, keys, "the key"), 0, tolerant)
         return cls(X, keys, np.where(numbers < 0, unknown, numbers), numbers < 0)
 
     def predicted(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.batch import Rows, stable_groups
+from streamridge.inputs.batch import stable_groups
 from streamridge.inputs.encoding import Features
 from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.forms import read_features
@@ -82,7 +82,7 @@ class Predictor:
             outcome, _ = self._read_and_predict(False, X, numbers, np.empty((length, schema.p)), out)
             if outcome != UNREAD:
                 if not (outcome == ALL_VALID or tolerant):
-                    refusals(Features(read_features(X), schema).faults(), Rows(length), 0, tolerant)
+                    refusals(Features(read_features(X), schema).faults(), 0, tolerant)
                 return out
         self._in_place(read_features(X), numbers, tolerant, out)
         return out
@@ -98,5 +98,5 @@ class Predictor:
             dense = features.blocks(schema, threads)
             is_valid = run_plans(dense, features.sparse, schema.p, plans, out[start:stop], threads, grouping)
             if not is_valid or features.lacks_labels():
-                for refusal in refusals(features.faults(), Rows(stop - start), start, tolerant):
+                for refusal in refusals(features.faults(), start, tolerant):
                     out[refusal.row] = np.nan

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamridge.errors import PrecisionError, Remedy, SolverError
-from streamridge.inputs.names import listed
+from streamridge.inputs.vectors import listed
 from streamridge.plugin import Problem, Solution, Solver, find_solver, installed_solvers
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamridge.errors import NoDataError, PrecisionError, Remedy, SolverError, StreamridgeError, blamed
-from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
+from streamridge.inputs.vectors import listed
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.solving.equations import Objective
 from streamridge.kernels.solving.verdict import INTERCEPT, LEVEL

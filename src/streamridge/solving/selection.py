@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.names import Names, listed
+from streamridge.inputs.names import Names
 from streamridge.inputs.schema import Schema
-from streamridge.inputs.vectors import shown
+from streamridge.inputs.vectors import listed, shown
 from streamridge.kernels.columns import Integers
 from streamridge.options import Options
 from streamridge.store.records import Cohort, Records

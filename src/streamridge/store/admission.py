@@ -9,8 +9,9 @@ import numpy as np
 
 from streamridge.errors import Refusal
 from streamridge.inputs.batch import Batch, Rows
-from streamridge.inputs.encoding import invalid
-from streamridge.inputs.screening import LISTED_IN_ERRORS, Fault, invalid_rows_error
+from streamridge.inputs.encoding import Fault
+from streamridge.inputs.screening import LISTED_IN_ERRORS, invalid_rows_error
+from streamridge.inputs.vectors import invalid
 from streamridge.kernels.admitting import admit as kernel
 from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE, BY_ROW_NUMBER, NEW_LEVEL, Block
 from streamridge.kernels.admitting.ledger import POOL
@@ -136,7 +137,7 @@ def learn_in_place(
     rows.keys = block.keys if len(block.keys) else None
     rows.chosen = None if learned == n else np.flatnonzero(block.verdicts == ACCEPTED)
     rows.first_number = state.ledger.accounts["rows"].item(0) - learned
-    if rows.folds is None and rows.times is not None and not rows.time_span.rising:
+    if rows.folds is None and rows.times is not None and not rows.times_rise():
         rows.folds = np.zeros(n, np.int64)  # they do not come in runs, so each must be placed by itself
     state.feeder.add(batch._replace(rows=rows), has_gaps, screened, journal)
     if state.borrow:

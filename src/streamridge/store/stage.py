@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.batch import Batch, Rows
-from streamridge.inputs.encoding import invalid
+from streamridge.inputs.vectors import invalid
 from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.columns import address_of, aligned_zeros
 from streamridge.kernels.record import Shape, record_size, shape_of

@@ -13,7 +13,7 @@ import numpy as np
 
 from streamridge.errors import ClockError, InputError, Remedy
 from streamridge.inputs.batch import Batch, Rows
-from streamridge.inputs.encoding import invalid
+from streamridge.inputs.vectors import invalid
 from streamridge.kernels.admitting.ledger import MANY_EXPIRED, POOL, ROWS_PER_FEATURE, SPARE_ROWS
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers

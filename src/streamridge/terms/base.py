@@ -153,6 +153,3 @@ def checked_count(factor: TermFactor, what: str, given: object) -> int:
         kind = type(factor).__name__
         raise InputError(f"{kind}({factor.name!r}) has {what}={given!r:.100}; expected an integer of at least 1")
     return int(given)
-
-
-Factor = TermFactor  # to go, once the export and the selection use the new name

@@ -14,8 +14,7 @@ from streamridge.analysis.backtest.progress import Progress
 from streamridge.analysis.backtest.schedule import Delay
 from streamridge.errors import InputError, NoDataError, Refusal
 from streamridge.inputs.delivery import Delivery
-from streamridge.inputs.names import listed
-from streamridge.inputs.vectors import shown
+from streamridge.inputs.vectors import listed, shown
 from streamridge.kernels.columns import Floats
 from streamridge.keyed import KeyedRidge
 from streamridge.memory import Decay, Window

@@ -11,11 +11,11 @@ import numpy as np
 from streamridge.analysis.backtest.kernels.ordering import LABELLED, REFUSED, UNLABELLED
 from streamridge.errors import Refusal
 from streamridge.inputs.batch import Batch, Rows
-from streamridge.inputs.converters import VALID_NUMBER
 from streamridge.inputs.delivery import Delivery
-from streamridge.inputs.encoding import Fault, Numbers, invalid, value_faults
+from streamridge.inputs.encoding import Fault, Numbers, value_faults
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import LISTED_IN_ERRORS, Parsed, refusals
+from streamridge.inputs.vectors import VALID_NUMBER, invalid
 from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE
 from streamridge.kernels.columns import LARGEST_VALUE, Block, Floats, Integers, OneHot, column_table
 from streamridge.kernels.record import padded
@@ -102,7 +102,7 @@ def read_examples(piece: Delivery, start: int, states: Sequence[State]) -> tuple
     verdicts = _verdicts(parsed, [row for row, _ in islice(faults, None if tolerant else LISTED_IN_ERRORS)], states)
     invalid_rows = np.flatnonzero(verdicts != ACCEPTED)
     reasons = parsed.reasons(invalid_rows, verdicts[invalid_rows], False) if len(invalid_rows) else ()
-    refused = refusals(reasons, parsed.rows, start, tolerant)
+    refused = refusals(reasons, start, tolerant)
     valid_rows = np.flatnonzero(verdicts == ACCEPTED) if refused else None
 
     schema = schema.with_levels(parsed.features.levels(valid_rows)) if schema.levels else schema

@@ -10,8 +10,7 @@ import numpy as np
 from streamridge.analysis.inference.intervals import check_level, t_quantile
 from streamridge.analysis.inference.uncertainty import MISJUDGED, Uncertainty
 from streamridge.errors import InputError
-from streamridge.inputs.names import listed
-from streamridge.inputs.vectors import shown
+from streamridge.inputs.vectors import listed, shown
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.solving.verdict import INTERCEPT
 

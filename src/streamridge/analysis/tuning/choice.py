@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from streamridge.analysis.tuning.scores import mean_errors
 from streamridge.analysis.tuning.search import Search, default_alphas, default_l1s
 from streamridge.errors import InputError, NoDataError, PrecisionError, Remedy
-from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
+from streamridge.inputs.vectors import listed
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.solving.equations import Objective
 from streamridge.options import Options, checked_penalties

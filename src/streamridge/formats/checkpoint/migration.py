@@ -13,8 +13,8 @@ from streamridge.formats.checkpoint.arrays import Arrays, require, take, take_fi
 from streamridge.formats.checkpoint.container import Contents
 from streamridge.formats.checkpoint.settings import read_options, read_schema
 from streamridge.inputs.batch import Batch, Rows
-from streamridge.inputs.encoding import invalid
 from streamridge.inputs.sparse import Sparse
+from streamridge.inputs.vectors import invalid
 from streamridge.kernels.admitting.block import BY_ROW_NUMBER
 from streamridge.kernels.admitting.ledger import LARGEST_WEIGHT, LATEST_TIME, find_slots
 from streamridge.kernels.codegen.pairs import HIGH

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from streamridge.errors import InputError
 from streamridge.formats.export.kinds import Kind, kind_of_key
 from streamridge.inputs.labels import Label, level_text
-from streamridge.inputs.vectors import EXACT_INTEGERS, shown
+from streamridge.inputs.series import EXACT_INTEGERS
+from streamridge.inputs.vectors import shown
 
 
 class KeyColumn(NamedTuple):

@@ -13,8 +13,8 @@ from streamridge.formats.export.key_columns import key_columns
 from streamridge.formats.export.table import write_table
 from streamridge.formats.provenance import Provenance
 from streamridge.inputs.labels import Label
-from streamridge.inputs.names import listed
 from streamridge.inputs.schema import Schema
+from streamridge.inputs.vectors import listed
 from streamridge.solving.cohorts import Lines
 
 

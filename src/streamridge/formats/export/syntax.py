@@ -13,7 +13,7 @@ from sqlglot.errors import SqlglotError
 from streamridge.errors import InputError
 from streamridge.formats.export import dialects
 from streamridge.formats.export.dialects import Recipes
-from streamridge.inputs.names import listed
+from streamridge.inputs.vectors import listed
 
 Sql = str
 """An expression that binds at least as tightly as a product, or a condition."""
