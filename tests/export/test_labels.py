@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from export.databases import in_each, in_every_database, wherever_case_counts
+from export.databases import in_each, in_every_database, wherever_case_counts, wherever_times_match
 from export.reader import by_the_documented_reader
 from streamridge import InputError, KeyedRidge, StreamingRidge
 from streamridge.terms import Category, Hashed
@@ -24,7 +24,7 @@ LABELS = {
     "text": ["north", "North", "south"],
     "text like booleans": ["True", "False", "true"],
     "text like booleans and digits": ["True", "False", "1"],
-    "text like a time": ["2020-01-02T10:00:00", "north", "2020-01-02 10:00:00"],
+    "text like a time": ["2020-01-02T10:00:00", "north", "2020-01-02 11:00"],
     "digits and a postcode": ["3", "75001", "SW1A"],
     "digits with a leading zero": ["3", "4", "03"],
     "digits with a point": ["3", "4", "3.0"],
@@ -66,7 +66,11 @@ def assert_joins(database, model, events, keys):
 
 
 def is_refused(labels, database):
-    return isinstance(labels[0], date) and database.dialect not in ("duckdb", "sqlite")
+    return isinstance(labels[0], date) and not has_times(database)
+
+
+def has_times(database):
+    return database.dialect in ("duckdb", "sqlite")
 
 
 def test_the_reader_spells_every_level():
@@ -75,18 +79,25 @@ def test_the_reader_spells_every_level():
     assert_allclose(by_the_documented_reader(model.to_json(), events)[:, 0], model.predict(events), rtol=1e-6)
 
 
-def test_text_is_a_time_only_in_the_spelling_of_a_level():
-    model, events = by_level(LABELS["times"]), events_of([TEN, str(TEN), TEN.isoformat(), "unseen"])
+SPELLINGS = [str(TEN), TEN.isoformat(), "2020-01-02T10:00", "2020-01-02T11:00:00.000+01:00", "2020-01-02 10:00Z"]
+OTHER_TEXT = ["2020/01/02 10:00:00", "2020-1-2 10:00:00", "2020-01-02 10:00:00.0000001", "2020-13-02", "unseen"]
+
+
+@pytest.mark.parametrize("learned", [TEN, "2020-01-02T10:00"])
+@wherever_times_match
+def test_a_time_is_one_level_in_any_spelling(learned, database):
+    model, events = by_level([learned, "north", "new"]), events_of([*SPELLINGS, *OTHER_TEXT])
     found = by_the_documented_reader(model.to_json(), events)[:, 0]
-    assert_allclose(found, model.predict(events))
-    assert found[0] == found[1] != found[2] == found[3]
+    assert_allclose(found, [model.predict_one({"a": level}) for level in [TEN] * 5 + ["new"] * 5])
+    database.assert_predicts(model, events)
+    database.assert_predicts(model, events_of([TEN, TEN + TICK]))
 
 
 @wherever_case_counts
 @each_kind
 def test_levels_in_sql(kind, database):
     model = by_level(LABELS[kind], *[Hashed("a", 64)] * (database.dialect == "duckdb"))
-    if is_refused(LABELS[kind], database):
+    if is_refused(LABELS[kind], database) or (kind == "text like a time" and not has_times(database)):
         with pytest.raises(InputError, match=f"whose levels are times, cannot be expressed in {database.dialect}"):
             model.to_sql(database.dialect)
     else:

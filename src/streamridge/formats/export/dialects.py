@@ -24,7 +24,7 @@ class Recipes(NamedTuple):
     boolean_text: str | None = None
     """'true' or 'false' for a boolean, and otherwise NULL."""
     moment: str | None = None
-    """A value that is the same for each way to hold one time, to the microsecond."""
+    """A value that is the same for each way to hold one time, and NULL for one between microseconds."""
     padded_text: str | None = None
     """Where `label_text` drops the spaces that pad a value, one that keeps them."""
     widened_number: str | None = None
@@ -38,7 +38,7 @@ class Recipes(NamedTuple):
     hashed: str | None = None
     """From text, the one of the `{slopes}` that belongs to its bucket among `{buckets}`."""
     lookup: str | None = None
-    """From text, the one of the `{slopes}` at its place among the `{levels}`, or 0. Without this a CASE does it."""
+    """The one of the `{slopes}` at a value's place among the `{levels}`, or else `{other}`. Or else a CASE does it."""
 
 
 PORTABLE = Recipes(
@@ -57,6 +57,9 @@ PORTABLE = Recipes(
 _DUCKDB_HAS_ZONE = (
     "TYPEOF({x}) LIKE '%ZONE' OR (TYPEOF({x}) = 'VARCHAR' AND REGEXP_MATCHES(CAST({x} AS TEXT), ':.*[-+Z]'))"
 )
+
+# Its casts also take other text, such as 2020/1/2 and 'epoch', which a model does not.
+_ISO_TIME = r"\d\d\d\d-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.]\d\d?\d?\d?\d?\d?0*)?)?(Z|[+-]\d\d(:?\d\d)?)?)?"
 
 DUCKDB = Recipes(
     number="NULLIF(TRY_CAST({x} AS DOUBLE), CAST('NaN' AS DOUBLE))",
@@ -81,6 +84,7 @@ DUCKDB = Recipes(
     END)) COLLATE C""",
     spells_every_label=True,
     moment=f"""CASE
+        WHEN NOT REGEXP_FULL_MATCH(CAST({{x}} AS TEXT), '{_ISO_TIME}') THEN NULL
         WHEN {_DUCKDB_HAS_ZONE} THEN EPOCH_US(TRY_CAST({{x}} AS TIMESTAMPTZ))
         ELSE EPOCH_US(TRY_CAST({{x}} AS TIMESTAMP))
     END""",
@@ -91,7 +95,7 @@ DUCKDB = Recipes(
     wall_clock="EPOCH(TIMEZONE({zone}, TO_TIMESTAMP({x})))",
     # Lists, since its CASE would work the subject out again for each branch.
     hashed="LIST_EXTRACT([{slopes}], CAST('0x' || SUBSTRING(MD5({x}), 1, 8) AS BIGINT) % {buckets} + 1)",
-    lookup="COALESCE(LIST_EXTRACT([{slopes}], LIST_POSITION([{levels}], {x})), 0)",
+    lookup="COALESCE(LIST_EXTRACT([{slopes}], LIST_POSITION([{levels}], {x})), {other})",
 )
 
 # Each cell has a type of its own. Booleans are held as numbers, times as text, and NaN as NULL.
@@ -106,7 +110,8 @@ SQLITE = Recipes(
     boolean_text="CASE WHEN TYPEOF({x}) <> 'text' THEN CASE {x} WHEN 1 THEN 'true' WHEN 0 THEN 'false' END END",
     misreads_decimals=True,
     # Its time functions round to the millisecond, so the fraction of a second, at the 20th character, is read apart.
-    moment="""CASE WHEN {x} GLOB '[0-9][0-9][0-9][0-9]-*' THEN
+    moment="""CASE WHEN {x} GLOB '[0-9][0-9][0-9][0-9]-*'
+        AND NOT (SUBSTR({x}, 20) GLOB '.[0-9][0-9][0-9][0-9][0-9][0-9][0-9]*' AND CAST(SUBSTR({x}, 27) AS INT) > 0) THEN
         STRFTIME('%s', SUBSTR({x}, 1, 19) || LTRIM(SUBSTR({x}, 20), '.0123456789')) * 1000000
         + CASE WHEN SUBSTR({x}, 20, 1) = '.' THEN CAST(ROUND(SUBSTR({x}, 20) * 1e6) AS INTEGER) ELSE 0 END
     END""",

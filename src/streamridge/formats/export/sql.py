@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamridge.formats.export.kinds import Kind, kind_of_level
 from streamridge.formats.export.syntax import NULL, ZERO, Sql, Syntax, case, constant, exact_quotient, total
+from streamridge.inputs.levels import level_as_time
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import UNITS_PER_SECOND
 from streamridge.kernels.columns import LARGEST_VALUE, Floats
@@ -101,24 +103,27 @@ class Writer:
         by_level: dict[Any, Sql] = dict(zip(self.schema.levels[factor.name], slopes, strict=True))
         for_null = by_level.pop(None, None)
         text = self.syntax.text_among(by_level, self.syntax.column(factor.name), factor)
-        levels = list(map(self.syntax.string, by_level))
-        if self.recipes.lookup is not None and by_level:
-            lists = {"levels": ", ".join(levels), "slopes": ", ".join(by_level.values())}
-            chosen = self.syntax.follow(self.recipes.lookup, factor, x=text, **lists)
-        else:
-            chosen = case(zip(levels, by_level.values(), strict=True), self._by_value(factor, by_level), text)
+        by_text = {self.syntax.string(level): slope for level, slope in by_level.items()}
+        chosen = self._looked_up(text, by_text, self._by_value(factor, by_level))
         return chosen if for_null is None else case([(self._lacks_level(factor), for_null)], chosen)
 
+    def _looked_up(self, subject: Sql, slopes: Mapping[Sql, Sql], other: Sql) -> Sql:
+        if self.recipes.lookup is None or not slopes:
+            return case(slopes.items(), other, subject)
+        lists = {"levels": ", ".join(slopes), "slopes": ", ".join(slopes.values())}
+        return self.syntax.follow(self.recipes.lookup, "a level", x=subject, other=other, **lists)
+
     def _by_value(self, factor: Category, by_level: Mapping[str, Sql]) -> Sql:
-        """For floats, booleans and times, which each database spells in its own way."""
+        """For times, which have many spellings; and floats and booleans, which each database spells in its own way."""
         syntax, recipes, value = self.syntax, self.recipes, self.syntax.column(factor.name)
         numbers, booleans, times = (_of_kind(kind, by_level) for kind in ("number", "boolean", "time"))
         chosen = ZERO
-        if times and (recipes.moment or len(times) == len(by_level)):  # beside other levels, times were given as text
-            needed_by = f"{factor!r}, whose levels are times,"
-            moments = [syntax.follow(recipes.moment, needed_by, x=syntax.string(level)) for level in times]
-            subject = syntax.follow(recipes.moment, needed_by, x=value)
-            chosen = case(zip(moments, times.values(), strict=True), chosen, subject)
+        if times:
+            moment = partial(syntax.follow, recipes.moment, f"{factor!r}, whose levels are times,")
+            by_moment = {moment(x=syntax.string(str(level_as_time(level)))): slope for level, slope in times.items()}
+            chosen = self._looked_up(moment(x=value), by_moment, chosen)
+        if recipes.spells_every_label:
+            return chosen
         if booleans:
             branches = [(syntax.string(level.lower()), slope) for level, slope in booleans.items()]
             chosen = case(branches, chosen, syntax.follow(recipes.boolean_text, factor, x=value))
