@@ -11,7 +11,7 @@ from .inference import INFERENCE
 from .inputs import INPUTS
 from .irregular import IRREGULAR
 from .kafka import KAFKA
-from .live import LIVE
+from .live import LIVE, LIVE_FIGURES
 from .predicting import PREDICTING
 from .processes import PROCESS_FIGURES, PROCESSES
 from .robust import ROBUST, ROBUST_FIGURES
@@ -49,4 +49,5 @@ FIGURES = {
     "Accuracy": ACCURACY + ROBUST_FIGURES,
     "Long streams": ENDURANCE,
     "Sizes": SIZES,
+    "Kept factors": LIVE_FIGURES,
 }

@@ -1,5 +1,7 @@
 """The live loop: predicting and then learning, with keys, times and offsets. Models live on from run to run."""
 
+import timeit
+import tracemalloc
 from datetime import timedelta
 from functools import partial
 from itertools import count
@@ -13,7 +15,7 @@ from ..sizes import narrowed, scaled
 from .calls import POLL, RIVER, singles, stream_rows, update, update_one_dict
 from .data import ALPHA, Rows, agree, solve_ridge, some_rows
 from .inputs import POLARS_ONLINE, frame
-from .kinds import Job, Race, Rival, Side
+from .kinds import Figure, Goal, Job, Race, Rival, Side
 
 START = 1_700_000_000.0
 HALF_LIFE = 3600  # seconds, and a row comes every second
@@ -91,6 +93,33 @@ def fading_loop(stream, solver="auto", return_sd=False):
         return prediction[0] if return_sd else prediction
 
     return Job(run, lambda: agree(run(), predicted(decayed(stream.rows[:-1], HALF_LIFE), stream.rows.X[-1])))
+
+
+def seconds_of_loop(p):
+    return min(timeit.repeat(fading_loop(Events(p)).run, number=1, repeat=3))
+
+
+def steepest_rise():
+    """From one width to the next, a tenth more. A cost of p squared rises by 1.21."""
+    widths = np.unique(np.geomspace(5, narrowed(1000), 56).round().astype(int))
+    seconds = np.array([seconds_of_loop(p) for p in widths.tolist()])
+    return (seconds[1:] / seconds[:-1]).max()
+
+
+def kept_factors_mb():
+    """What a loop over many keys holds beyond their summaries. A factor for each would take 200 MB."""
+    keys = scaled(2000, at_least=10)
+    rows, keyed = some_rows(10 * keys, 100), KeyedRidge(StreamingRidge(ALPHA))
+    keyed.update(rows.X, rows.y, keys=np.arange(len(rows)) % keys)
+    for key in range(2):  # this compiles what it needs
+        keyed.predict_one(rows.X[0], key=key)
+    tracemalloc.start()
+    for row, (x, y) in enumerate(singles(rows.X, rows)):
+        keyed.predict_one(x, key=row // 10)
+        keyed.update_one(x, y, key=row // 10)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return held / 1e6
 
 
 def river_loop(stream, with_sd=False):
@@ -391,4 +420,9 @@ LIVE = [
         calls=lambda panel: len(panel.polls),
     ),
     Race("solve 20,000 keys", Panel, solve_keys, (Rival(Side("np.linalg.solve", numpy_solve_keys), 2),)),
+]
+
+LIVE_FIGURES = [
+    Figure("steepest rise in an event's cost, p=5 to 1,000", "times", steepest_rise, lambda _: Goal(at_most=1.5)),
+    Figure("kept factors of 2,000 keys, p=100", "MB", kept_factors_mb, lambda _: Goal(at_most=80)),
 ]

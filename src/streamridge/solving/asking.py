@@ -14,10 +14,10 @@ def _takes_l1(solver: Solver) -> bool:
 
 
 def is_bounded(solver: str | Solver) -> bool:
-    """Whether its answers may differ from the plain ridge fit. One that does not say may bound them."""
+    """Whether its answers may differ from the plain ridge fit. One that does not say may, unless it has stacks."""
     if isinstance(solver, str):
         return solver != "auto" and is_bounded(find_solver(solver))
-    return bool(getattr(solver, "nonnegative", True))
+    return bool(getattr(solver, "nonnegative", not hasattr(solver, "stack_method")))
 
 
 def l1_solver(solver: str | Solver) -> Solver:
