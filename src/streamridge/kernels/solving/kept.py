@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.admitting.ledger import Books, Timeline, first_pane, pane_of
 from streamridge.kernels.codegen.compiler import LANES, direct_kernel, helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH, LOW, add, load_pair, store_pair
@@ -39,7 +40,7 @@ from streamridge.kernels.solving.cholesky import dot
 from streamridge.kernels.solving.equations import Objective, find_factors
 from streamridge.kernels.solving.triangles import rotate_in, substitute
 from streamridge.kernels.solving.verdict import GOOD_ENOUGH, INTERCEPT, LEVEL, PROMISED_ERROR
-from streamridge.kernels.stage import COUNT, KEY, POSITION, WEIGHT, Staged
+from streamridge.kernels.stage import COUNT
 
 ANSWERED, UNANSWERED = -1, -2
 DROPPED = -1
@@ -176,10 +177,10 @@ def _step_for_row(kept: Kept, place: int, target: int, fade: float, miss: float)
 
 
 @helper
-def _take_row(kept: Kept, place: int, timeline: Timeline, stage: Staged, r: int) -> bool:
+def _take_row(kept: Kept, place: int, timeline: Timeline, stage: Block, r: int) -> bool:
     """Learn a staged row. False if the factor cannot: nothing is ever subtracted, so it cannot let rows expire."""
     tally, record, vectors = kept.tallies[place], record_at(kept.shape, kept.records, place), kept.vectors[place]
-    p, position, centred = record.p, stage.numbers[POSITION, r], kept.objective.fit_intercept
+    p, position, centred = record.p, stage.positions[r], kept.objective.fit_intercept
     now = larger(record.newest, position)
     if timeline.step != 0:
         if first_pane(timeline, now) != first_pane(timeline, record.newest):
@@ -187,8 +188,8 @@ def _take_row(kept: Kept, place: int, timeline: Timeline, stage: Staged, r: int)
         if pane_of(timeline, position) < first_pane(timeline, now):
             return True
     fade = decayed((record.newest - now) * timeline.rate)
-    decay = decayed((position - now) * timeline.rate) if stage.numbers[WEIGHT, r] > 0 else 0.0
-    weight, old = decay * stage.numbers[WEIGHT, r], fade * record.weight[HIGH]
+    decay = decayed((position - now) * timeline.rate) if stage.weights[r] > 0 else 0.0
+    weight, old = decay * stage.weights[r], fade * record.weight[HIGH]
     if not weight < _HEAVIEST_ROW * old:
         return False
     share = weight * old / (old + weight) if centred else weight
@@ -311,7 +312,7 @@ def _claim(kept: Kept, tally: Tally, key: int, version: int, stamps: Any) -> Non
 
 
 @direct_kernel
-def carry(kept: Kept, books: Books, stage: Staged, answers: Answers, keys: Integers) -> int:
+def carry(kept: Kept, books: Books, stage: Block, answers: Answers, keys: Integers) -> int:
     """Give the factors the newly staged rows, and answer those of these keys that they can.
 
     Returns ANSWERED if all the keys are then SOLVED. Or else it returns one that should have a factor, or UNANSWERED.
@@ -321,7 +322,7 @@ def carry(kept: Kept, books: Books, stage: Staged, answers: Answers, keys: Integ
         return UNANSWERED
     count, places = stage.status[COUNT], len(kept.tallies)
     for r in range(kept.cursor[0] if kept.cursor[0] <= count else 0, count):
-        key = stage.labels[KEY, r]
+        key = stage.keys[r]
         tally = kept.tallies[key % places]
         if tally.key == key and tally.version != DROPPED:
             is_soon = books.accounts[key].version - tally.asked_at <= kept.most_rows
