@@ -96,7 +96,7 @@ def fading_loop(stream, solver="auto", return_sd=False):
 
 
 def seconds_of_loop(p):
-    return min(timeit.repeat(fading_loop(Events(p)).run, number=1, repeat=3))
+    return min(timeit.repeat(fading_loop(Events(p)).run, number=1, repeat=2))
 
 
 def steepest_rise():

@@ -47,7 +47,7 @@ DROPPED = -1
 """As the version of a factor."""
 
 ROUNDOFF = 2.0**-52
-_LARGEST_ROUNDING = PROMISED_ERROR / 100  # as its bound takes rounding errors to be independent
+_LARGEST_BOUND = PROMISED_ERROR / 100  # as the bounds rest on a probe, and take rounding errors to be independent
 _LARGEST_CONDITION, _LONGEST_RUN = 1e9, 4096  # the errors that grow only as their roots then need no tracking
 _HEAVIEST_ROW = 1e4  # beside all the others; the means would lose these digits
 _PROBE_LUCK = 2.0
@@ -217,21 +217,23 @@ def _take_row(kept: Kept, place: int, timeline: Timeline, stage: Block, r: int) 
 def _close_gap(kept: Kept, place: int, target: int) -> int:
     """Step until a target's coefficients suit the true penalty. Returns the steps, or -1 if they are in doubt.
 
+    The error must be bounded whatever the residual's direction, and GOOD_ENOUGH if that is like the last one's.
     ROW holds the columns' squares, by which the accuracy promise measures.
     """
     tally, vectors, sums = kept.tallies[place], kept.vectors[place], kept.sums[place, target]
     b, pull, step = kept.targets[place, target, COEF], kept.targets[place, target, PULL], vectors[STEP]
-    to_error = square_root(tally.growth) / tally.fade
+    to_error, likely_inverse = square_root(tally.growth) / tally.fade, tally.inverse
     for steps in range(_MOST_STEPS):
         residuals, sizes = splat(0.0), splat(0.0)
         for j in range(0, len(b), LANES):
             residual = load(pull, j) - load(vectors, PENALTY, j) * load(b, j)
             store(residual * (1 / tally.fade), step, j)
             residuals, sizes = residuals + squared(residual), sizes + load(vectors, ROW, j) * squared(load(b, j))
-        size = square_root(total(sizes))
-        if tally.inverse * square_root(total(residuals)) * to_error <= GOOD_ENOUGH * size:
+        size, unsolved = square_root(total(sizes)), square_root(total(residuals))
+        is_bounded = tally.inverse * unsolved * to_error <= _LARGEST_BOUND * size
+        if is_bounded and likely_inverse * unsolved * to_error <= GOOD_ENOUGH * size:
             rounding = ROUNDOFF * square_root(sums[PULLS] + (1 + tally.rows) * squared(tally.growth) * sums[MOVES])
-            return steps if tally.frobenius * rounding * to_error <= _LARGEST_ROUNDING * size else -1
+            return steps if tally.frobenius * rounding * to_error <= _LARGEST_BOUND * size else -1
         substitute(kept.factors[place], step)
         explained = splat(0.0)
         for j in range(0, len(b), LANES):
@@ -240,7 +242,9 @@ def _close_gap(kept: Kept, place: int, target: int) -> int:
             store(after, pull, j)
             store(load(b, j) + load(step, j), b, j)
         sums[SQUARED_ERRORS] -= total(explained)
-        sums[MOVES] += dot(at(step), at(step), len(b))
+        moves = dot(at(step), at(step), len(b))
+        sums[MOVES] += moves
+        likely_inverse = square_root(moves) * tally.fade / unsolved
     return -1
 
 
