@@ -197,7 +197,7 @@ class KeyedStatisticsModel(KeyedModel):
         mean = super().predict_one(x, key=key)
         return (mean, only_prediction(self.predict_sd(one_row(x, "x"), keys=[key]))) if return_sd else mean
 
-    def predict_sd(self, X: Any, *, keys: Any) -> Floats:
+    def predict_sd(self, X: Any, *, keys: Any) -> Any:
         """Like `RidgeModel.predict_sd`, each row by its key's fit."""
         return self._forecast(X, keys).sd()
 

@@ -11,7 +11,6 @@ from streamridge.formats.checkpoint.models import with_provenance
 from streamridge.formats.provenance import Provenance
 from streamridge.inputs.forms import one_row, read_features
 from streamridge.inputs.schema import Schema
-from streamridge.kernels.columns import Floats
 from streamridge.options import Options
 from streamridge.predicting.predictor import FIRST_PLAN, only_prediction
 from streamridge.solving.cohorts import CohortFit, Lines
@@ -49,7 +48,7 @@ class RidgeModel(Coefficients, Results, Storable):
         mean = super().predict_one(x)
         return (mean, only_prediction(self.predict_sd(one_row(x, "x")))) if return_sd else mean
 
-    def predict_sd(self, X: Any) -> Floats:
+    def predict_sd(self, X: Any) -> Any:
         """Shaped like `predict(X)`: how uncertain each prediction is as the mean of such rows, without their noise."""
         return self._forecast(X).sd()
 

@@ -44,7 +44,7 @@ class LeaveOneOut:
 
     def mean_squared_errors(self) -> Floats:
         """(alphas, targets). As in scikit-learn, the weighted sum is divided by the number of rows."""
-        sums = np.full((len(self._alphas), self._targets.shape[1]), np.nan)
+        sums: Floats = np.full((len(self._alphas), self._targets.shape[1]), np.nan)
         for places, blocks in self._passes():
             squares = (self._weights[rows] @ np.square(errors, out=errors) for rows, errors in blocks)
             sums[places] = np.reshape(sum(squares), (len(places), -1))

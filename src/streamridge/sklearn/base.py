@@ -197,7 +197,7 @@ class FixedAlphaEstimator(StreamingEstimator):
 
     def _keep_parameters(self, given: dict[str, Any]) -> None:
         """scikit-learn finds the parameters in the signature of `__init__`, so to add one is to list them all."""
-        vars(self).update({name: value for name, value in given.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in given.items() if name != "self"})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forget any earlier rows and fit these."""

@@ -51,7 +51,7 @@ class LabelledEstimator(StreamingEstimator):
         return bool(self._label_binarizer.y_type_.startswith("multilabel"))
 
     def decision_function(self, X: Any) -> Any:
-        return predicted_beside(X, getattr(self, "coef_", None), super().decision_function)  # type: ignore[misc]
+        return predicted_beside(X, getattr(self, "coef_", None), super().decision_function)
 
     def _targets_of(self, y: Any) -> Any:
         return self._label_binarizer.transform(y)

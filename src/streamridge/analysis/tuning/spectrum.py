@@ -46,7 +46,7 @@ def _whiten(systems: Sequence[System], matrices: Floats, alpha: float, most_infl
     Past `most_inflation`, it comes from the square root in extended precision.
     """
     try:
-        whitenings = inverse_of_triangles(np.linalg.cholesky(matrices).mT).mT
+        whitenings = inverse_of_triangles(np.asarray(np.linalg.cholesky(matrices, upper=True))).mT
     except np.linalg.LinAlgError:
         whitenings = np.full(matrices.shape, np.inf)
     ties = np.zeros(len(systems))
