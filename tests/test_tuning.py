@@ -251,6 +251,25 @@ def test_alphas_beyond_the_kept_digits_are_not_chosen(folds):
         ridge.tune([0, 1e-14])
 
 
+def tuned_on_embeddings(precision, folds, decline, noise=1):
+    """float32 rows whose principal SDs fall as this power of their rank, while all the components matter alike."""
+    rng, ridge = np.random.default_rng(0), StreamingRidge(precision=precision, folds=folds)
+    components, turn = rng.normal(size=(5000, 100)), np.linalg.qr(rng.normal(size=(100, 100)))[0]
+    X, y = components / np.arange(1, 101) ** decline @ turn, components.sum(axis=1) + rng.normal(0, noise, 5000)
+    ridge.update(X.astype(np.float32), y.astype(np.float32))
+    return ridge.tune(np.geomspace(1e-6, 1e3, 10))
+
+
+@pytest.mark.parametrize("folds", [None, 3])
+@pytest.mark.filterwarnings("error")
+def test_single_precision_scores_as_double_does_or_warns(folds):
+    single, double = (tuned_on_embeddings(precision, folds, 1) for precision in ("single", "double"))
+    assert 1e-8 < np.abs(single.errors / double.errors - 1).max() < 1e-3
+    for decline, noise in [(2, 1), (1, 0.001)]:
+        with pytest.warns(UserWarning, match="a smaller one may be better"):
+            tuned_on_embeddings("single", folds, decline, noise)
+
+
 def test_a_singular_block_among_far_smaller_features():
     """No one alpha suits both, so there is no spectrum to be had."""
     X, y = make_rows(60, 5)

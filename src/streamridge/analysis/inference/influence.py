@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.solving.statistics import FEWEST_SPARE_ROWS, LARGEST_BLUR
+from streamridge.kernels.solving.statistics import FEWEST_SPARE_ROWS
 from streamridge.solving.fit import Fit
 from streamridge.solving.inverse import Inverse, by_cholesky, by_square_root
 from streamridge.solving.system import System
@@ -66,10 +66,10 @@ class Influence:
         self._whitening: Floats = whitening * (system.scales != 0)
 
     @property
-    def is_sharp(self) -> bool:
-        """Whether the summary's noise leaves A's inverse nearly as it should be."""
+    def blur(self) -> float:
+        """How far the summary's noise may have moved A, as a part of itself."""
         noise = self.system.moments.noise[: self.system.p] * self.system.scales**2
-        return bool(np.sum(self._whitening**2 @ noise) <= LARGEST_BLUR)
+        return float(np.sum(self._whitening**2 @ noise))
 
     @cached_property
     def _hat(self) -> Floats:

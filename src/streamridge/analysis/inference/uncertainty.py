@@ -9,7 +9,15 @@ import numpy as np
 
 from streamridge.analysis.inference.influence import Influence, influences, spare_rows, squared_error_noise
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.solving.statistics import INTERCEPT_ERROR, R2, RESIDUAL_DF, RESIDUAL_SD, UNIT, judge_targets
+from streamridge.kernels.solving.statistics import (
+    INTERCEPT_ERROR,
+    LARGEST_BLUR,
+    R2,
+    RESIDUAL_DF,
+    RESIDUAL_SD,
+    UNIT,
+    judge_targets,
+)
 from streamridge.solving.fit import Fit
 
 SELECTED = "l1 chose and shrank the coefficients; solve for only the features that it keeps, with no l1"
@@ -49,7 +57,7 @@ class Uncertainty:
             NO_SPARE_ROWS: np.isnan(residual_df),
             BOUNDED: np.any(influence.system.scales != fit.system.scales),
             BELOW_NOISE: np.isnan(unit),
-            BLURRED: not influence.is_sharp,
+            BLURRED: not influence.blur <= LARGEST_BLUR,
         }
         self.withheld: np.ndarray = np.select(np.broadcast_arrays(*reasons.values()), list(reasons), "")
         """Why a target has no standard errors and no intervals, or an empty string if it has."""

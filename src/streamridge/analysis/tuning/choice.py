@@ -1,5 +1,6 @@
 """From a stream's moments and some penalties to the best of them, and the model there."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from streamridge.analysis.tuning.search import Search, default_alphas, default_l
 from streamridge.errors import InputError, NoDataError, PrecisionError, Remedy
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.vectors import listed
-from streamridge.kernels.columns import Floats
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.solving.equations import Objective
 from streamridge.options import Options, checked_penalties
 from streamridge.plugin import read_only
@@ -106,7 +107,7 @@ def _search(objective: Objective, options: Options, alphas: Floats, l1s: Floats)
     if len(l1s) > 1 and len(alphas) * len(l1s) > _MOST_PAIRS:
         raise InputError(f"{len(alphas):,} alphas by {len(l1s):,} l1s are too many; the limit is {_MOST_PAIRS:,} pairs")
     solver = options.solver if l1s.any() or is_bounded(options.solver) else None
-    return Search(alphas.repeat(len(l1s)), np.tile(l1s, len(alphas)), objective, solver)
+    return Search(alphas.repeat(len(l1s)), np.tile(l1s, len(alphas)), objective, solver, options.precision == "single")
 
 
 def _can_be_scored(cohort: Cohort, loans: Loans) -> bool:
@@ -132,6 +133,17 @@ def _lack_of_rows(target: int, cohorts: list[Cohort], schema: Schema) -> NoDataE
     if any(target in targets and fold.weight > 0 for targets, folds in cohorts for fold in folds):
         return NoDataError("only one fold has rows; cross-validation needs two", remedy=Remedy.VARIED_FOLDS)
     return NoDataError(f"no data to tune {schema.targets.names[target]!r} on", remedy=Remedy.MORE_ROWS)
+
+
+def _warn_if_best_is_out_of_reach(alphas: Floats, curves: Floats, best: Integers) -> None:
+    """With more digits, only rows that have next to no noise want an alpha that is too small to score."""
+    is_smaller = alphas[:, None] < alphas[best]
+    if np.any(is_smaller.any(axis=0) & (np.isnan(curves) | ~is_smaller).all(axis=0)):
+        warnings.warn(
+            "the best alpha is the smallest that precision='single' has the digits to score, so a smaller one may be "
+            "better; learn the rows again with the default precision",
+            stacklevel=4,
+        )
 
 
 def tune(
@@ -169,6 +181,8 @@ def tune(
             raise NoDataError("too few rows: no alpha leaves a degree of freedom; try larger alphas, or learn more")
         raise PrecisionError("the summary has too few digits to score any of these alphas", remedy=largest.remedy)
     best = np.nanargmin(curves, axis=0)
+    if search.is_single:
+        _warn_if_best_is_out_of_reach(search.alphas, curves, best)
     best_alpha: Floats | float
     best_l1: Floats | float
     if per_target and not schema.flat:

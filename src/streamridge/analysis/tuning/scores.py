@@ -12,7 +12,7 @@ import numpy as np
 
 from streamridge.analysis.inference.influence import influences, spare_rows, squared_error_noise
 from streamridge.analysis.tuning.search import Search
-from streamridge.analysis.tuning.spectrum import ROUNDOFF, MomentStack, Spectrum
+from streamridge.analysis.tuning.spectrum import LARGEST_SCORED_BLUR, ROUNDOFF, MomentStack, Spectrum
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.solving.system import System
 from streamridge.store.records import Moments
@@ -44,14 +44,23 @@ class _Scores:
         self._cross, self._squares = rows.xy + offset[:, p:, None] * offset[:, None, :p], rows.squares + offset**2
 
         self.squared_errors, self.effective_df = np.full((2, len(trials), len(search.alphas), k), np.nan)
+        is_hopeless = np.zeros((len(trials), len(search.alphas)), bool)
         if search.l1s.any():
             for trial, target in np.ndindex(len(trials), k):
                 self._score_path(trial, target)
         elif spectrum := search.spectrum(self._systems):
             self._score_spectrum(spectrum)
+            is_hopeless = spectrum.blurred
         in_doubt = np.isnan(self.squared_errors)
-        for trial, candidate in np.argwhere(in_doubt.any(axis=2)).tolist():
+        for trial, candidate in np.argwhere(in_doubt.any(axis=2) & ~is_hopeless).tolist():
             self._score_alone(trial, candidate, np.flatnonzero(in_doubt[trial, candidate]))
+
+    def _above_noise(self, errors: Floats, noise: Floats) -> Floats:
+        """An error below the noise could be anything down to zero, so it competes as the most that it could be.
+
+        The noise of single precision is so high that the least of such bounds may be a poor fit, so it gives no score.
+        """
+        return np.where(errors < noise, np.inf if self._search.is_single else noise, errors)
 
     def _score_spectrum(self, spectrum: Spectrum) -> None:
         p, directions, noise = self._systems[0].p, spectrum.directions, self._rows.noise
@@ -73,7 +82,7 @@ class _Scores:
         least_errors = np.where(is_reliable[..., None], np.fmax(errors - doubt, 0), 0)
         settled = is_reliable[..., None] & (doubt <= _TOLERANCE * np.maximum(errors, least_errors.mean(axis=0)))
         floor = noise[:, None, p:] + spectrum.squared_sizes(noise[:, :p])
-        self.squared_errors[:] = np.where(settled, np.maximum(errors, floor), np.nan)
+        self.squared_errors[:] = np.where(settled, self._above_noise(errors, floor), np.nan)
         self.effective_df[:] = spectrum.effective_df[..., None]
 
     def _score_path(self, trial: int, target: int) -> None:
@@ -92,10 +101,9 @@ class _Scores:
         if not (solved := self._search.solve(system, candidate)):
             return
         errors = solved.squared_errors_on(scored) + (offset[scored.p + targets] - solved.coef @ offset[: scored.p]) ** 2
-        # An error below the noise could be anything down to zero, so it competes as the most that it could be.
-        errors = np.maximum(errors, squared_error_noise(scored, solved.coef))
+        errors = self._above_noise(errors, squared_error_noise(scored, solved.coef))
         for some, influence in influences(solved):
-            if influence.is_sharp:
+            if influence.blur <= LARGEST_SCORED_BLUR:
                 self.squared_errors[trial, candidate, targets[some]] = errors[some]
                 self.effective_df[trial, candidate, targets[some]] = influence.effective_df
 
@@ -118,6 +126,7 @@ def mean_errors(keys: Sequence[Sequence[Moments]], loan: Sequence[Moments] | Non
         scores = _Scores(stack, search)
         squared_errors += scores.squared_errors.sum(axis=0)
         effective_df += scores.effective_df.sum(axis=0)
+    squared_errors[np.isinf(squared_errors)] = np.nan
     errors: Floats = squared_errors / sum(fold.weight for folds in keys for fold in folds)
     if len(keys[0]) == 1:  # inflated as if each row had been left out in turn, and all had the mean leverage
         rows = sum(whole.effective_rows for [whole] in keys)

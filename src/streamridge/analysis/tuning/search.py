@@ -66,6 +66,8 @@ class Search(NamedTuple):
     objective: Objective
     solver: str | Solver | None
     """The model's, if there is an l1 or it may bound the coefficients. Otherwise all solvers give one answer."""
+    is_single: bool = False
+    """Whether the model's precision is."""
 
     def spectrum(self, systems: Sequence[System]) -> Spectrum | None:
         """None unless these are plain ridge fits."""

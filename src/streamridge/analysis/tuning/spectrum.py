@@ -21,6 +21,8 @@ from streamridge.solving.system import System
 from streamridge.store.records import Moments, Records, data_columns
 
 ROUNDOFF = float(np.finfo(np.float64).eps)
+LARGEST_SCORED_BLUR = 0.03
+"""About where `solve` gives up. A score bears more noise than a variance, and moves by a fiftieth of this at most."""
 _CACHED_CELLS = 1 << 16
 _FEWEST_TARGETS_AT_A_TIME = 256
 _BLOCK = 8
@@ -100,9 +102,13 @@ class Spectrum:
         self.drift_from_anchor: Floats = ROUNDOFF * np.abs(ratios - 1) * self.compliance.max(axis=2)
         self.drift: Floats = ROUNDOFF * slack + self.drift_from_anchor
         """How far rounding may have moved the equations, as a part of themselves."""
-        noise = np.max(self.fitted.noise[:, :p] * scales**2, axis=1, keepdims=True)
+        noise_by_direction = np.vecdot(self.directions**2, self.fitted.noise[:, None, :p])
+        blur = np.vecdot(self.compliance, noise_by_direction[:, None])
         self.is_known: np.ndarray = ~np.isnan(ties)
-        self.reliable: np.ndarray = (self.drift + noise * slack <= LARGEST_BLUR) & self.is_known[:, None]
+        is_steady = (self.drift <= LARGEST_BLUR) & self.is_known[:, None]
+        self.reliable: np.ndarray = is_steady & (blur <= LARGEST_SCORED_BLUR)
+        self.blurred: np.ndarray = is_steady & ~self.reliable
+        """Where the summary lacks the digits, so that no other way of solving would do better."""
         idle = ties + np.count_nonzero(scales == 0, axis=1) - systems[0].objective.fit_intercept
         self.effective_df: Floats = np.vecdot(self.compliance, 1 - shares[:, None]) - idle[:, None]
 
