@@ -83,10 +83,25 @@ def promise(beside):
     return Goal(at_least=PROMISED_DIGITS if beside[QR] >= PROMISED_DIGITS else beside[QR] - 1)
 
 
+def float32_digits(n, p, fit):
+    X, y = (values.astype(np.float32) for values in conditioned_rows(n, p, 10, seed=6, residual=0.1))
+    exact = Rows(X.astype(float), y.astype(float))
+    return correct_digits(fit(X, y), exact.coef, exact.X)
+
+
+def single_figure(n, p):
+    ours = partial(float32_digits, n, p, lambda X, y: feed(StreamingRidge(precision="single"), X, y, n).solve().coef)
+    beside = {INTEL.name: partial(float32_digits, n, p, lambda X, y: intel_ridge().partial_fit(X, y).coef_)}
+    name = f'float32 {n:,} x {p}, precision="single"'
+    return Figure(name, "digits", ours, lambda peers: Goal(at_least=peers.get(INTEL.name)), beside)
+
+
 ACCURACY = [
     *(nist_figure(name, *feeding) for feeding in [("", 1000), (", row by row", 1)] for name in NIST_SETS),
     *(
         digits_figure(f"condition number 1e{power}", partial(generated_digits, 10.0**power), 1500, promise)
         for power in range(0, 13, 2)
     ),
+    single_figure(50_000, 50),
+    single_figure(4000, 256),
 ]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.emit import emitted, vector
 from streamridge.kernels.codegen.pairs import exact_sum, scale
 from streamridge.kernels.codegen.simd import (
     biased_exponent,
@@ -23,6 +24,7 @@ from streamridge.kernels.codegen.simd import (
 from streamridge.kernels.columns import ADDRESS, STEP, Floats, Integers
 from streamridge.kernels.reading.pack import row_at
 from streamridge.kernels.record import padded
+from streamridge.kernels.summing.precision import EXTENDED, SINGLE
 
 SAMPLE_ROWS = 8
 
@@ -87,21 +89,32 @@ def sample_rows(table: Integers, rows: tuple[int, int, int], thorough: bool, sam
         sample[i] = sample[i - found]
 
 
+@emitted(vector)
+def _median(a: Any, b: Any, c: Any) -> Any:
+    return larger(smaller(a, b), smaller(larger(a, b), c))
+
+
+@emitted(vector)
+def _median_of_rows(sample: Any, first: Any) -> Any:
+    return _median(*(load(sample + (first + r) * VECTOR_BYTES) for r in range(3)))
+
+
 @helper
-def choose_shift(sample: int, extended: bool) -> tuple[Any, Any]:
+def choose_shift(sample: int, precision: int) -> tuple[Any, Any]:
     """From a strip of sampled rows: what to subtract from each column, and the typical exponent of its values.
 
-    The shift is the median of three, so that constants and small integers are summed exactly. Extended sums have
-    digits to spare, and are shifted only where the sample is far from zero.
+    The shift is a median, so that constants and small integers are summed exactly. Single sums have no digit to spare,
+    and take that of more rows. Extended sums have plenty, and are shifted only where the sample is far from zero.
     """
-    a, b, c = load(sample), load(sample + VECTOR_BYTES), load(sample + 2 * VECTOR_BYTES)
-    median = larger(smaller(a, b), smaller(larger(a, b), c))
+    median = _median_of_rows(sample, 0)
+    if precision == SINGLE:
+        median = _median(median, _median_of_rows(sample, 3), _median_of_rows(sample, SAMPLE_ROWS - 3))
     spread, exponents, nonzero = splat(0.0), splat(0.0), splat(0.0)
     for r in range(SAMPLE_ROWS):
         values = load(sample + r * VECTOR_BYTES)
         spread = larger(spread, magnitude(values - median))
         exponents, nonzero = exponents + biased_exponent(values), nonzero + if_below(0.0, magnitude(values), 1.0, 0.0)
-    if extended:
+    if precision == EXTENDED:
         median = if_below(spread * 4.0, magnitude(median), median, 0.0)
     return median, exponents / larger(nonzero, 1.0)
 

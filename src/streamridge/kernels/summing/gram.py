@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, brief_kernel, helper, kernel
+from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, direct_kernel, helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH, LOW, exact_sum, load_pair, pair_at, store_pair
 from streamridge.kernels.codegen.simd import (
     at,
@@ -163,7 +163,7 @@ def open_sums(job: Job, block_length: int, space: Workspace) -> Blocks:
     pack(table, (len(table) - 2, band.stop), sample, blocks.zeros, out)
     p, skipped = record.p, patch.top - band.start
     for j in range(0, band.stop, LANES):
-        shifts, exponents = choose_shift(blocks.right + j // LANES * blocks.strip_step, job.precision == EXTENDED)
+        shifts, exponents = choose_shift(blocks.right + j // LANES * blocks.strip_step, job.precision)
         column = j + (patch.left if j < band.start else skipped)
         if job.resumes:
             shifts = load(record.means, HIGH, column)
@@ -293,7 +293,7 @@ def sum_dense(
         close_sums(job.record, job.patch, job.precision)
 
 
-@brief_kernel
+@direct_kernel
 def measure_noise(shape: Shape, records: Floats, about_zero: bool, noise: Floats) -> bool:
     """Add up each column's noise in sums that are not yet centred. Returns what `centre_all` would."""
     plausible = True

@@ -10,7 +10,7 @@ more noise than they have, and leaves it in their `allowance`, by which they pas
 
 from typing import Any, NamedTuple
 
-from streamridge.kernels.codegen.compiler import brief_kernel, helper
+from streamridge.kernels.codegen.compiler import direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import larger, smaller, square_root
 from streamridge.kernels.columns import Floats, Integers
@@ -98,7 +98,7 @@ def is_doubtful(record: Record, policy: Policy, waiting: Floats) -> bool:
     return not (by_penalty or by_allowance)
 
 
-@brief_kernel
+@direct_kernel
 def find_doubtful(shape: Shape, records: Floats, indices: Integers, policy: Policy, waiting: Floats) -> int:
     """Move the indices of doubtful records to the front, and return how many there are."""
     count = 0
