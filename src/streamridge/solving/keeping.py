@@ -126,13 +126,15 @@ def _new_room(store: Store, objective: Objective, alpha: float) -> Kept:
     places = max(1, min(len(store.ledger.accounts), MOST_BYTES // bytes_each))
     tallies = np.zeros(places, TALLY)
     tallies["version"] = DROPPED
+    origins = column_origins(store.complete.shape, store.features, range(k))
+    origins[p] = store.complete.shape.p  # a staged row has a zero there
     # A start takes a factorisation, and some Python that counts for much in a narrow model.
     most_rows, start_cost, break_even = 2 + p // 16, 150 + 15_000 / p, 2 + 4000 / p**2
     return Kept(
         shape,
         objective,
         float(alpha),
-        column_origins(store.complete.shape, store.features, range(k)),
+        origins,
         most_rows,
         start_cost,
         break_even,

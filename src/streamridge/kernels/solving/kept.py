@@ -26,10 +26,13 @@ from streamridge.kernels.codegen.simd import (
     greatest,
     larger,
     load,
+    load_integer,
+    load_scalar,
     splat,
     square_root,
     squared,
     store,
+    store_first,
     total,
 )
 from streamridge.kernels.columns import Floats, Integers
@@ -197,7 +200,7 @@ def _take_row(kept: Kept, place: int, timeline: Timeline, stage: Block, r: int) 
 
     row, factor, root = vectors[SPARE], kept.factors[place], square_root(share / tally.fade)
     for j in range(record.columns):
-        row[j] = stage.values[r, kept.origins[j]] if j != p else 0.0
+        store(load_scalar(stage.values, r, load_integer(kept.origins, j)), row, j)
     for j in range(0, len(factor), LANES):
         store(offsets_of(record, centred, load(row, j), j) * load(vectors, SCALES, j) * root, vectors, ROW, j)
         store(load(vectors, ROW, j), vectors, STEP, j)
@@ -276,12 +279,15 @@ def _settle(kept: Kept, place: int) -> int:
 def _publish(kept: Kept, place: int, answers: Answers, key: int) -> None:
     record, plan = record_at(kept.shape, kept.records, place), at(answers.plans, key)
     p, k, coef, centring = record.p, record.k, kept.vectors[place, SPARE], 1.0 if kept.objective.fit_intercept else 0.0
-    for j in range(p):
-        store(record.means[HIGH, j] * centring, plan + 8 * j)
+    for j in range(0, p, LANES):
+        store_first(p - j, load(record.means, HIGH, j) * centring, plan + 8 * j)
     for target in range(k):
+        for j in range(0, p, LANES):
+            store(load(kept.targets, place, target, COEF, j) * load(kept.vectors, place, SCALES, j), coef, j)
+        first = coef_address(plan, p, k, target, 0)
+        stride = coef_address(plan, p, k, target, 1) - first
         for j in range(p):
-            coef[j] = kept.targets[place, target, COEF, j] * kept.vectors[place, SCALES, j]
-            store(coef[j], coef_address(plan, p, k, target, j))
+            store(load_scalar(coef, j), first + stride * j)
         below_high_parts = record.means[LOW, p + 1 + target] - dot(at(coef), at(record.means, LOW), p)
         level = (record.means[HIGH, p + 1 + target] + below_high_parts) * centring
         store(level, parts_of(plan, p, k)[1] + 8 * target)
