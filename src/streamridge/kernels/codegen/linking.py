@@ -1,11 +1,15 @@
 """From LLVM's code to machine code: a kernel is joined with all its helpers, and the whole is optimised once."""
 
+import re
+from collections import Counter
 from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.runtime import rtsys
+
+_FUNCTION_NAME = re.compile(r'@"?([^\s"(]+)"?\(')
 
 
 class KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
@@ -29,6 +33,16 @@ class KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
             super().add_linking_library(library)
 
     def _optimize_final_module(self) -> None:
+        """A tuple of arrays is passed as up to hundreds of numbers. From `internal` functions LLVM drops those unread.
+
+        It also inlines each that is called once, but unless told to, only after optimising it again at every depth.
+        """
+        mentions = Counter(_FUNCTION_NAME.findall(str(self._final_module)))
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr:
+                function.linkage = llvm.Linkage.internal
+                if mentions[function.name] == 2:  # its definition, and one call
+                    function.add_function_attribute("alwaysinline")
         builder = self._pass_builder()
         builder.getModulePassManager().run(self._final_module, builder)
 
