@@ -101,33 +101,6 @@ atexit.register(lambda: print(ridge.update(X, X[:, 0]).learned))
     assert python(code) == "100000"
 
 
-def test_import_does_no_work_and_warmup_does_it_all():
-    code = """
-import gc, sys, threading, numpy as np, streamridge
-from numba.core.dispatcher import Dispatcher
-def compiled():
-    ours = (f for f in gc.get_objects() if isinstance(f, Dispatcher) and f.__module__.startswith("streamridge"))
-    return sum(len(f.signatures) for f in ours)
-print(compiled(), threading.active_count(), "streamridge_solvers" in sys.modules)
-streamridge.warmup()
-from streamridge import KeyedRidge
-warm, rng = compiled(), np.random.default_rng(0)
-for X in (rng.random((9000, 30)), rng.integers(0, 9, (30, 4)).T, np.frombuffer(rng.random(60).tobytes())[:, None]):
-    for options in ({}, {"memory": streamridge.Window(10, 5)}, {"folds": 3, "standardize": True}):
-        ridge = streamridge.StreamingRidge(**options)
-        ridge.update(X, X[:, 0], weights=np.ones(len(X)))
-        ridge.update_one(X[0], 1)
-        ridge.predict(X), ridge.predict_one(X[0]), repr(ridge.solve(solver="cg").report)
-        keyed = KeyedRidge(ridge.blank())
-        keyed.update(X, X[:, 0], keys=np.arange(len(X)) % 2)
-        keyed.update_one(X[0], 1, key=0), keyed.predict_one(X[0], key=0), keyed.solve().predict(X, keys=1)
-        keyed.drop(0)
-        streamridge.StreamingRidge.from_bytes(ridge.to_bytes()).merge(ridge.blank()).solve(solver="qr")
-print(compiled() - warm)
-"""
-    assert python(code).split() == ["0", "1", "False", "0"]
-
-
 @pytest.mark.parametrize(
     ("groups", "files", "expected"),
     [

@@ -24,6 +24,9 @@ _DIGEST_BYTES = 32
 _PACKAGE = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^from streamridge\.([\w.]+) import (\w*)", re.MULTILINE)
 
+after_storing: list[Callable[[], None]] = []
+"""Called whenever a kernel has had to be compiled, and other processes can now load it."""
+
 
 @cache
 def _read(source: Path) -> tuple[bytes, list[Path]]:
@@ -82,3 +85,5 @@ class KernelCache(NullCache):  # type: ignore[misc]
         with suppress(OSError, RuntimeError):
             payload = dumps(self._numba.reduce(cres))
             replace_file(self._path(tuple(sig), cres.codegen), self._checksum(payload) + payload)
+            for notify in tuple(after_storing):
+                notify()
