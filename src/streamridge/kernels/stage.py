@@ -1,28 +1,12 @@
 """The stage, where small updates wait: summing has a cost per slot, which many rows should share."""
 
-from typing import NamedTuple
-
 from streamridge.kernels.codegen.compiler import VECTOR_BYTES, brief_kernel, helper
 from streamridge.kernels.codegen.simd import at, load
 from streamridge.kernels.columns import Floats, Integers, invalid_lanes
 from streamridge.kernels.reading.pack import pack
 
 COUNT, WEIGHTED, GAPS = range(3)
-WEIGHT, POSITION = range(2)
-KEY, FOLD, SPARE = range(3)
-
-
-class Staged(NamedTuple):
-    """A stage's arrays. What lies past its COUNT of rows is scratch space."""
-
-    status: Integers
-    """The COUNT, and whether any row is WEIGHTED, or has GAPS among its targets."""
-    values: Floats
-    """A padded row of columns for each row, with zero in place of the ones."""
-    numbers: Floats
-    """Each row's WEIGHT and POSITION."""
-    labels: Integers
-    """Each row's KEY and FOLD, and SPARE room to sort them in."""
+"""A stage's `status`: how many rows it holds, and whether any has a weight other than 1, or lacks a target."""
 
 
 @helper

@@ -6,8 +6,9 @@ from typing import Any
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.tables import Key, Table, TensorMatrix
 from streamridge.inputs.tensors import has_float64, is_on_device, namespace_of
-from streamridge.kernels.summing.precision import AUTO, EXTENDED, starts_extended
+from streamridge.kernels.summing.precision import AUTO, EXTENDED
 from streamridge.store.device_sums import DeviceBlock
+from streamridge.store.precision import first_precision
 from streamridge.store.state import State
 
 
@@ -43,5 +44,5 @@ def _needs_only_plain_sums(state: State, length: int) -> bool:
     if not state.has_columns:
         return True
     stored, precision = state.store.complete.records.moments(0), state.feeder.policy.precision
-    is_too_early = precision == AUTO and starts_extended(stored.shape, stored.rows + length, stored.plain_from)
+    is_too_early = precision == AUTO and first_precision(stored, length) == EXTENDED
     return state.schema.is_plain and state.store.places is None and precision != EXTENDED and not is_too_early

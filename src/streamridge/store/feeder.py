@@ -138,16 +138,16 @@ class Feeder:
         return self._is_narrow or (count <= _FEW_WIDE_ROWS and self._shape.columns <= _MOST_COLUMNS_IN_PLACE)
 
     def _empty_in_place(self, stage: Stage) -> bool:
-        if not (count := stage.arrays.status.item(COUNT)):
+        if not (count := stage.block.status.item(COUNT)):
             return True
         if not self._suits_kernel(count):
             return False
         store, scratch, long = self.store, thread_scratch(), count > _LONG_STAGE
-        partial = store.partial.values() if stage.arrays.status.item(GAPS) else ()
+        partial = store.partial.values() if stage.block.status.item(GAPS) else ()
         for bank in (*partial, store.complete):
             if not self._is_narrow:
                 bank.take_back()
-            arguments = store.k, store.ledger.books, self.policy, stage.arrays, scratch.workspace, scratch.address, long
+            arguments = store.ledger.books, self.policy, stage.block, scratch.workspace, scratch.address, long
             if not add_staged(bank.slots, bank.targets, *arguments):
                 return False
         return True

@@ -11,7 +11,7 @@ from streamridge.kernels.solving.cholesky import factorise, new_matrix
 from streamridge.kernels.solving.equations import write_triangle
 from streamridge.kernels.summing.precision import AUTO, DOUBLE, EXTENDED, Policy, find_doubtful, starts_extended
 from streamridge.store.placement import Placement
-from streamridge.store.records import Records
+from streamridge.store.records import Moments, Records
 
 Precisions = int | Integers
 """DOUBLE, EXTENDED or SINGLE: for all groups of rows, or for each."""
@@ -20,15 +20,15 @@ _NOTHING_WAITING = np.empty(0)
 _GROWTH = 32  # proving room for this much more noise spares looking again until the stream has grown as much
 
 
+def first_precision(slot: Moments, rows: int) -> int:
+    """What `auto` tries for so many rows that are bound for this record."""
+    return EXTENDED if starts_extended(slot.shape, slot.rows + rows, slot.plain_from) else DOUBLE
+
+
 def first_precisions(stored: Records, placement: Placement) -> Precisions:
-    """What `auto` tries for rows that are bound for these records."""
+    """The same for each group."""
     if len(placement.slots) == 1:
-        slot = stored.moments(placement.slots.item())
-        return (
-            EXTENDED
-            if starts_extended(stored.shape, slot.rows + placement.bounds.item(-1), slot.plain_from)
-            else DOUBLE
-        )
+        return first_precision(stored.moments(placement.slots.item()), placement.bounds.item(-1))
     rows, plain_from = (stored.field(name)[placement.slots] for name in ("rows", "plain_from"))
     extended = starts_extended(stored.shape, rows + np.diff(placement.bounds), plain_from)
     return np.where(extended, EXTENDED, DOUBLE) if extended.any() else DOUBLE

@@ -1,7 +1,6 @@
 """Where a few rows wait, checked and counted, until there are enough of them to sum, or the model is read."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from streamridge.inputs.vectors import invalid
 from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.columns import address_of, aligned_zeros
 from streamridge.kernels.record import Shape, record_size, shape_of
-from streamridge.kernels.stage import COUNT, FOLD, GAPS, KEY, POSITION, WEIGHT, WEIGHTED, Staged, copy_rows
+from streamridge.kernels.stage import COUNT, GAPS, WEIGHTED, copy_rows
 from streamridge.store.bank import NARROW_COLUMNS
 from streamridge.store.journal import Journal
 from streamridge.store.summarise import WORK_PER_THREAD, dense_row_work
@@ -47,52 +46,48 @@ class Stage:
     def __init__(self, shape: Shape, capacity: int, copies: int = 1, tracks_errors: bool = False) -> None:
         self.shape, self.capacity, self.copies = shape, capacity, copies
         """How often each row is staged: twice where the POOL learns it too."""
-        self._values, self._status = aligned_zeros(capacity, shape.span), np.zeros(3, np.int64)
-        self._numbers, self._labels = np.zeros((3, capacity)), np.zeros((3, capacity), np.int64)
-        self._errors = np.full((capacity, shape.k) if tracks_errors else (0, 0), np.nan)
-        self._verdicts = np.zeros(capacity, np.int8)
-        self._make_views()
-
-    def _make_views(self) -> None:
-        self.arrays = Staged(self._status, self._values, self._numbers, self._labels)
-        (weights, positions, pool_positions), (keys, folds, offsets) = self._numbers, self._labels
-        vectors = weights, positions, keys, folds, offsets, self._errors, self._verdicts, pool_positions
-        self.block = Block(self._values, self.shape.p + 1, self.shape.k, *vectors, self._status)
-
-    def __setstate__(self, copied: dict[str, Any]) -> None:
-        """A deep copy of a view is no view of the copy."""
-        vars(self).update(copied)
-        self._make_views()
+        weights, positions, pool_positions = (np.zeros(capacity) for _ in range(3))
+        keys, folds, offsets = (np.zeros(capacity, np.int64) for _ in range(3))
+        self.block = Block(
+            values=aligned_zeros(capacity, shape.span),
+            first_target=shape.p + 1,
+            targets=shape.k,
+            weights=weights,
+            positions=positions,
+            keys=keys,
+            folds=folds,
+            offsets=offsets,
+            errors=np.full((capacity, shape.k) if tracks_errors else (0, 0), np.nan),
+            verdicts=np.zeros(capacity, np.int8),
+            pool_positions=pool_positions,
+            status=np.zeros(3, np.int64),
+        )
 
     @property
     def count(self) -> int:
-        return int(self.arrays.status.item(COUNT))
+        return int(self.block.status.item(COUNT))
 
     @property
     def has_gaps(self) -> bool:
         """Whether some row may lack a target."""
-        return bool(self.arrays.status.item(GAPS))
+        return bool(self.block.status.item(GAPS))
 
     def batch(self) -> Batch:
         """The rows, as views of the stage."""
-        (status, values, numbers, labels), count, p = self.arrays, self.count, self.shape.p
-        weights = numbers[WEIGHT, :count] if status[WEIGHTED] else None
-        rows = Rows(count, weights, numbers[POSITION, :count], labels[FOLD, :count], labels[KEY, :count])
-        return Batch([values[:count, :p]], None, [values[:count, p + 1 : self.shape.columns]], rows)
+        block, used, p = self.block, slice(self.count), self.shape.p
+        weights = block.weights[used] if block.status[WEIGHTED] else None
+        rows = Rows(self.count, weights, block.positions[used], block.folds[used], block.keys[used])
+        return Batch([block.values[used, :p]], None, [block.values[used, p + 1 : self.shape.columns]], rows)
 
     def keep(self, journal: Journal) -> None:
         """Get ready to be emptied. More rows may take the place of these before the change is complete."""
-        status, values, numbers, labels = self.arrays
-        for array, index in (
-            (values, np.s_[: self.count]),
-            (numbers, np.s_[:]),
-            (labels, np.s_[:]),
-            (status, np.s_[:]),
-        ):
-            journal.keep(array, index)
+        block = self.block
+        journal.keep(block.values, slice(self.count))
+        for vector in (block.weights, block.positions, block.keys, block.folds, block.status):
+            journal.keep(vector, slice(None))
 
     def clear(self) -> None:
-        self.arrays.status[:] = 0
+        self.block.status[:] = 0
 
 
 class SparseStage(Stage):
@@ -123,15 +118,15 @@ class SparseStage(Stage):
         return self._put_targets(batch, has_gaps, journal) and not invalid(self._entries[new]).any()
 
     def _put_targets(self, batch: Batch, has_gaps: bool, journal: Journal) -> bool:
-        (status, values, numbers, labels), rows, shape = self.arrays, batch.rows, self.shape
+        block, status, rows, shape = self.block, self.block.status, batch.rows, self.shape
         assert rows.times is not None
         assert rows.folds is not None
         new = slice(self.count, self.count + rows.count)
         table = batch.column_table(shape.p, shape.k)
-        valid = copy_rows(values, new.start, table, address_of(rows.chosen), rows.count, np.zeros(shape.span))
-        numbers[WEIGHT, new] = 1.0 if rows.weights is None else rows.picked(rows.weights)
-        labels[KEY, new] = 0 if rows.keys is None else rows.picked(rows.keys)
-        numbers[POSITION, new], labels[FOLD, new] = rows.picked(rows.times), rows.picked(rows.folds)
+        valid = copy_rows(block.values, new.start, table, address_of(rows.chosen), rows.count, np.zeros(shape.span))
+        block.weights[new] = 1.0 if rows.weights is None else rows.picked(rows.weights)
+        block.keys[new] = 0 if rows.keys is None else rows.picked(rows.keys)
+        block.positions[new], block.folds[new] = rows.picked(rows.times), rows.picked(rows.folds)
         journal.keep(status, slice(None))
         status[COUNT], status[WEIGHTED] = new.stop, status[WEIGHTED] or rows.weights is not None
         status[GAPS] |= has_gaps

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.admitting.ledger import EXPIRED, Books, has_one_slot, slot_of
 from streamridge.kernels.codegen.compiler import LANES, direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH
@@ -9,7 +10,7 @@ from streamridge.kernels.codegen.simd import at, load_first, regain_gil, release
 from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, LEVEL, STEP, TYPE, Integers, invalid_lanes
 from streamridge.kernels.merge import centre, clear, copy, fetch, hold_one_row, merge
 from streamridge.kernels.record import Record, record_at
-from streamridge.kernels.stage import COUNT, FOLD, GAPS, KEY, POSITION, SPARE, WEIGHT, WEIGHTED, Staged
+from streamridge.kernels.stage import COUNT, GAPS, WEIGHTED
 from streamridge.kernels.storing.slots import Slots, open_slot
 from streamridge.kernels.summing.gram import Workspace, sum_cached
 from streamridge.kernels.summing.precision import AUTO, DOUBLE, EXTENDED, Policy, is_doubtful, slot_starts_extended
@@ -38,7 +39,7 @@ def _sort(values: Integers, count: int) -> None:
 
 
 @helper
-def _belongs(stage: Staged, r: int, p: int, k: int, targets: Integers) -> bool:
+def _belongs(stage: Block, r: int, p: int, k: int, targets: Integers) -> bool:
     """Whether a row is for the bank of these targets: the complete one if it has all k, or else its cohorts'."""
     missing = 0
     for column in range(p + 1, p + 1 + k):
@@ -49,7 +50,7 @@ def _belongs(stage: Staged, r: int, p: int, k: int, targets: Integers) -> bool:
 
 
 @helper
-def _order_by_slot(books: Books, stage: Staged, p: int, k: int, targets: Integers, order: Integers) -> int:
+def _order_by_slot(books: Books, stage: Block, p: int, k: int, targets: Integers, order: Integers) -> int:
     """List a bank's rows that are not out of the window, each with its slot in its high bits. Returns how many."""
     timeline, count, has_gaps = books.timeline[0], stage.status[COUNT], stage.status[GAPS]
     if has_one_slot(books) and not has_gaps:
@@ -58,8 +59,8 @@ def _order_by_slot(books: Books, stage: Staged, p: int, k: int, targets: Integer
         return int(count)
     live, last, in_order = 0, 0, True
     for r in range(count):
-        key = stage.labels[KEY, r]
-        slot = slot_of(timeline, key, books.accounts[key].clock, stage.numbers[POSITION, r], stage.labels[FOLD, r])
+        key = stage.keys[r]
+        slot = slot_of(timeline, key, books.accounts[key].clock, stage.positions[r], stage.folds[r])
         if slot != EXPIRED and (not has_gaps or _belongs(stage, r, p, k, targets)):
             order[live], in_order, last = slot << _ROW_BITS | r, in_order and slot >= last, slot
             live += 1
@@ -69,7 +70,7 @@ def _order_by_slot(books: Books, stage: Staged, p: int, k: int, targets: Integer
 
 
 @helper
-def _describe_stage(stage: Staged, p: int, targets: Integers, table: Integers) -> None:
+def _describe_stage(stage: Block, p: int, targets: Integers, table: Integers) -> None:
     """The features, the ones and these targets, then the weights and the positions."""
     columns, adjacent, next_origin = p + 1 + len(targets), 0, 0
     for j in range(columns - 1, -1, -1):
@@ -77,38 +78,38 @@ def _describe_stage(stage: Staged, p: int, targets: Integers, table: Integers) -
         adjacent, next_origin = adjacent + 1 if origin + 1 == next_origin else 1, origin
         table[j, ADDRESS], table[j, STEP] = at(stage.values, 0, origin), stage.values.strides[0]
         table[j, TYPE], table[j, ADJACENT], table[j, LEVEL] = FLOAT64, adjacent, -1
-    table[columns, ADDRESS], table[columns, STEP] = at(stage.numbers, WEIGHT) * stage.status[WEIGHTED], 8
-    table[columns + 1, ADDRESS], table[columns + 1, STEP] = at(stage.numbers, POSITION), 8
+    table[columns, ADDRESS], table[columns, STEP] = at(stage.weights) * stage.status[WEIGHTED], 8
+    table[columns + 1, ADDRESS], table[columns + 1, STEP] = at(stage.positions), 8
 
 
 @helper
-def _hold_staged_row(record: Record, stage: Staged, r: int, targets: Integers) -> None:
+def _hold_staged_row(record: Record, stage: Block, r: int, targets: Integers) -> None:
     for j in range(0, record.span, LANES):
         store(load_first(record.columns - j, stage.values, r, j), record.means, HIGH, j)
     if targets[-1] >= len(targets):  # they are not simply the first ones
         for place in range(len(targets)):
             record.means[HIGH, record.p + 1 + place] = stage.values[r, record.p + 1 + targets[place]]
-    hold_one_row(record, stage.numbers[WEIGHT, r], stage.numbers[POSITION, r])
+    hold_one_row(record, stage.weights[r], stage.positions[r])
 
 
 @direct_kernel
 def add_staged(
     slots: Slots,
     targets: Integers,
-    k: int,
     books: Books,
     policy: Policy,
-    stage: Staged,
+    stage: Block,
     space: Workspace,
     spare: int,
     long: bool,
 ) -> bool:
-    """Add its rows to the bank of some of the stage's k targets. The complete bank comes last, and empties the stage.
+    """Add its rows to the bank of some of the stage's targets. The complete bank comes last, and empties the stage.
 
     Until then, a row gives up the targets that have been added, so that none counts twice. Returns False if it stopped
     at a slot whose plain sums are in doubt. `spare` is room for a record, and a `long` call lets other threads run.
     """
-    saved, timeline, order, p = release_gil(long), books.timeline[0], stage.labels[SPARE], slots.shape.p
+    saved, timeline, p, k = release_gil(long), books.timeline[0], slots.shape.p, stage.targets
+    order = stage.offsets  # which have been covered, and so leave room to sort in
     live, start = _order_by_slot(books, stage, p, k, targets, order), 0
     new, table = record_at(slots.shape, spare), space.patch_table[: p + len(targets) + 3]
     while start < live:
@@ -119,7 +120,7 @@ def add_staged(
         stored = record_at(slots.shape, slots.records, slot)
         if stop < live:
             fetch(record_at(slots.shape, slots.records, order[stop] >> _ROW_BITS))
-        if not open_slot(slots, timeline, slot, stage.numbers[POSITION, order[start]]):
+        if not open_slot(slots, timeline, slot, stage.positions[order[start]]):
             clear(stored)
         if stop - start < FEWEST_TILED_ROWS:
             for place in range(start, stop):
