@@ -18,7 +18,7 @@ from py4j.protocol import Py4JJavaError  # type: ignore[import-untyped]
 from pyspark import StorageLevel, TaskContext
 from pyspark.errors import PythonException
 from pyspark.sql import DataFrame
-from pyspark.sql.functions import array, arrow_udf, struct
+from pyspark.sql.functions import array, arrow_udf, struct  # type: ignore[attr-defined]
 from pyspark.sql.types import ArrayType, DoubleType
 
 from streamridge import (
@@ -317,7 +317,7 @@ def predict(
 
     kind = DoubleType() if len(model.targets) == 1 else ArrayType(DoubleType())
     # Or else Spark may run it on rows that an earlier filter leaves out.
-    predictor = arrow_udf(predict_batches, kind).asNondeterministic()  # type: ignore[call-overload]
+    predictor = arrow_udf(predict_batches, kind).asNondeterministic()
     numbered = _numbered(frame)
     places = {name: place for place, name in enumerate(frame.columns)}
     rows = struct(*(numbered[places[name]] for name in needed))

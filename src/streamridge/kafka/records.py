@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from confluent_kafka import Message
 
-from streamridge import InputError, KeyedRidge, Receipt
+from streamridge import InputError, Receipt
 from streamridge.distributed.partitioned import Stream, named_vector
 from streamridge.inputs.paths import field_of, vector_columns
 
@@ -104,7 +104,5 @@ def learn_records(model: Stream, fields: Fields, records: Sequence[MessageRecord
 
 
 def predict_records(model: Stream, fields: Fields, records: Sequence[MessageRecord]) -> np.ndarray[Any, Any]:
-    X = _features(model, fields, records)
-    if isinstance(model, KeyedRidge):
-        return model.predict(X, keys=_column(records, str(fields.key)))
-    return model.predict(X)
+    keys = {"keys": _column(records, fields.key)} if fields.key else {}
+    return np.asarray(model.predict(_features(model, fields, records), **keys))
