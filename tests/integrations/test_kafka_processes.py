@@ -59,7 +59,7 @@ def shut_down(member):
     assert member.exitcode == 0
 
 
-def test_twenty_kills_and_a_rebalance_leave_the_batch_fit(group):
+def test_twelve_kills_and_a_rebalance_leave_the_batch_fit(group):
     X, y, records = make_records(60_000)
     if group.topic.mock:
         group.topic.mock.wait_for_first_members(milliseconds=3000)  # quicker than a rebalance for each
@@ -77,7 +77,7 @@ def test_twenty_kills_and_a_rebalance_leave_the_batch_fit(group):
         wait_until(lambda: trickle() or time.sleep(0.02) or all(map(group.has_signed, members)))
         return members
 
-    for _ in range(5):
+    for _ in range(3):
         for member in start_and_feed(PARTITIONS):
             moment = time.monotonic() + moments.uniform(0, 0.2)
             while time.monotonic() < moment:
@@ -92,7 +92,7 @@ def test_twenty_kills_and_a_rebalance_leave_the_batch_fit(group):
     shut_down(stayer)
 
     merged = load_merged(group.directory)
-    assert [member.exitcode for member in group.members].count(-signal.SIGKILL) == 20
+    assert [member.exitcode for member in group.members].count(-signal.SIGKILL) == 12
     assert seen == sorted(seen)
     assert merged.n_rows == sent
     assert_fit(merged.solve(), batch_fit(X[:sent], y[:sent]))

@@ -29,8 +29,11 @@ def seed_of(rows=np.s_[:100], names="abc", **options):
 
 
 def test_a_seed_counts_once_among_partitions_runners_and_restarts(topic, runner_of, tmp_path):
-    with ThreadPoolExecutor(4) as threads:
-        first, second, third, _ = threads.map(lambda _: runner_of(seed_of(), checkpoint_seconds=0), range(4))
+    def runner_in(group):
+        return runner_of(seed_of(), config=topic.config() | {"group.id": topic.name + group}, checkpoint_seconds=0)
+
+    with ThreadPoolExecutor(4) as threads:  # the mock keeps a group waiting for a member that left during a rebalance
+        first, second, third, _ = threads.map(runner_in, "aabb")
     assert first.merged().n_rows == load_merged(tmp_path).n_rows == 100
 
     topic.send(RECORDS[100:200])
