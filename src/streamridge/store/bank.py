@@ -9,7 +9,7 @@ from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.screening import Suspect
 from streamridge.kernels.admitting.ledger import EXPIRED, find_slots
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.record import Shape
+from streamridge.kernels.record import Shape, record_size
 from streamridge.kernels.storing.slots import QUEUE, Slots, add_stored, write_totals
 from streamridge.kernels.summing.precision import AUTO, DOUBLE, EXTENDED, SINGLE, Policy
 from streamridge.store.journal import Journal
@@ -50,8 +50,9 @@ class Bank:
     def _copied(self) -> Slots:
         """With room for all the ledger's keys. The pages of empty slots stay untouched."""
         old, new = self.records, self._empty_records()
-        used = old.field("rows") > 0
-        np.copyto(new.values[: len(old)], old.values, where=used[:, None])
+        whole_record = np.dtype((np.void, 8 * record_size(self.shape)))  # so that NumPy copies runs of them at once
+        into, source = (records.values[: len(old)].view(whole_record)[:, 0] for records in (new, old))
+        np.copyto(into, source, where=old.field("rows") > 0)
         return _new_slots(new, self._ledger)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Bank":

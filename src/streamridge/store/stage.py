@@ -12,12 +12,12 @@ from streamridge.kernels.record import Shape, record_size, shape_of
 from streamridge.kernels.stage import COUNT, GAPS, WEIGHTED, copy_rows
 from streamridge.store.bank import NARROW_COLUMNS
 from streamridge.store.journal import Journal
-from streamridge.store.summarise import WORK_PER_THREAD, dense_row_work
 
 _MOST_SLOTS = 8  # that a stage makes room for
 _WIDE_ROWS = 2048
 _WIDE_BYTES = 32 << 20
 _SHARED_BYTES = 1 << 20
+_MOST_SHARED_ROWS = 8192
 
 
 def usual_capacity(shape: Shape, folds: int, keyed: bool) -> int:
@@ -28,10 +28,8 @@ def usual_capacity(shape: Shape, folds: int, keyed: bool) -> int:
 
 
 def shared_capacity(shape: Shape) -> int:
-    """The rows of an overflow stage, which a narrow model takes for one batch. More would be worth a second thread."""
-    if shape.columns > NARROW_COLUMNS:
-        return 0
-    return min(_SHARED_BYTES // (8 * shape.span), 2 * WORK_PER_THREAD // dense_row_work(shape))
+    """The rows of an overflow stage, which a narrow model takes for one batch. More are quicker summed in place."""
+    return 0 if shape.columns > NARROW_COLUMNS else min(_SHARED_BYTES // (8 * shape.span), _MOST_SHARED_ROWS)
 
 
 @lru_cache(maxsize=4)

@@ -36,6 +36,7 @@ NO_BANK = -1
 
 _QUICKLY_COPIED_BYTES = 1 << 20
 _HOLDING_BYTES = 8 << 20
+_SMALL_BANK_BYTES = 64 << 20
 _ERROR_POLICY = Policy(DOUBLE, np.zeros(1), False, True)
 
 Targets = tuple[int, ...]
@@ -90,8 +91,9 @@ class Store:
 
     def _check_size(self, shapes: list[Shape]) -> None:
         ledger = self.ledger
-        records = self.keys * (ledger.slots_per_key + (ledger.panes if ledger.step else 0))
-        size = 8 * records * sum(map(record_size, shapes))
+        records_per_key = ledger.slots_per_key + (ledger.panes if ledger.step else 0)
+        bytes_per_key = 8 * records_per_key * sum(map(record_size, shapes))
+        self._most_keys, size = MOST_BYTES // bytes_per_key, self.keys * bytes_per_key
         if size > MOST_BYTES:
             p, k = shapes[0].p, shapes[0].k
             factors = {  # each beside what is usual
@@ -109,11 +111,14 @@ class Store:
             )
 
     def make_room(self, keys: int, capacity: int, journal: Journal) -> None:
-        """Hold this many keys, whose numbers are below `capacity`. Growing by half makes a new key's cost constant."""
+        """Hold this many keys, whose numbers are below `capacity`."""
         journal.set(self, keys=keys)
-        self._check_size([bank.shape for bank in self.banks])
+        if keys > self._most_keys:
+            self._check_size([bank.shape for bank in self.banks])
         if capacity > len(self.ledger.accounts):
-            self.ledger.grow(max(capacity, len(self.ledger.accounts) * 3 // 2), journal)
+            # Each growth copies every record, while room that is not yet used takes only addresses.
+            growth = 4 if self.complete.slots.records.nbytes < _SMALL_BANK_BYTES else 1.5
+            self.ledger.grow(max(capacity, int(len(self.ledger.accounts) * growth)), journal)
             for bank in self.banks:
                 bank.grow(journal)
 

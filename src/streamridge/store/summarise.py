@@ -25,7 +25,7 @@ from streamridge.store.placement import Placement
 from streamridge.store.precision import Precisions
 from streamridge.store.records import Records
 
-WORK_PER_THREAD = 3 << 20
+_WORK_PER_THREAD = 3 << 20
 """In multiply-adds of the whole square, padding included: several times the cost of waking one."""
 
 _WORK_PER_STRETCH = 1 << 22
@@ -33,10 +33,6 @@ _WORK_PER_SPARSE_PAIR = 64
 _ROWS_PER_STRETCH = 2048  # clearing, centring and merging a stretch costs as much as a few hundred rows
 _MOST_STRETCHES = 64
 _STRETCHES_BYTES = 4 << 20
-
-
-def dense_row_work(shape: Shape) -> int:
-    return (shape.p + 9) * (shape.p + 7 + 2 * shape.k)
 
 
 class _Method(Enum):
@@ -73,7 +69,7 @@ def _schedule(
     group = np.repeat(np.arange(len(sizes)), counts)
     stretch = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
 
-    threads = max(1, min(threads, total * row_work // WORK_PER_THREAD))
+    threads = max(1, min(threads, total * row_work // _WORK_PER_THREAD))
     sharing = threads // math.gcd(threads, len(group)) if len(group) < 2 * threads else 1
     parts = _patches_of(shape, method, sharing)
 
@@ -123,7 +119,8 @@ def sum_columns(
     matrix, fading, is_uniform = batch.sparse, placement.fading, isinstance(precisions, int)
     weights_and_times, in_single = [batch.rows.weights, batch.rows.times], is_uniform and precisions == SINGLE
     if matrix is None:
-        row_work, table = dense_row_work(shape), batch.column_table(shape.p, shape.k, weights_and_times)
+        row_work = (shape.p + 9) * (shape.p + 7 + 2 * shape.k)
+        table = batch.column_table(shape.p, shape.k, weights_and_times)
         as_they_lie = is_uniform and precisions == DOUBLE and placement.order is None
         method = _Method.NARROW if as_they_lie and unpacked.can_sum_unpacked(shape, table) else _Method.TILED
     else:

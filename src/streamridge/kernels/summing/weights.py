@@ -15,6 +15,7 @@ from streamridge.kernels.codegen.simd import (
     lane_numbers,
     larger,
     least,
+    load,
     load_first,
     load_scalar,
     multiply_add,
@@ -54,10 +55,15 @@ def newest_time(table: Integers, rows: tuple[int, int, int], fading: Fading) -> 
     if start == 0:
         return fading.origin + first + length - 1
     newest = load_scalar(start + row_at(order, first + length - 1) * step)
-    if not fading.in_order:
-        for position in range(first, first + length):
-            newest = larger(newest, load_scalar(start + row_at(order, position) * step))
-    return float(newest)
+    if fading.in_order:
+        return float(newest)
+    in_vectors = 0 if order != 0 or step != 8 else length - length % LANES
+    highest = splat(newest)
+    for position in range(first, first + in_vectors, LANES):
+        highest = larger(highest, load(start + 8 * position))
+    for position in range(first + in_vectors, first + length):
+        newest = larger(newest, load_scalar(start + row_at(order, position) * step))
+    return float(larger(newest, greatest(highest)))
 
 
 @helper
