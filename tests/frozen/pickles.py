@@ -54,7 +54,7 @@ def predictions(name, model):
         return [model.predict_one(event) for event in EVENTS]
     if name.startswith("Ridge"):
         return model.decision_function(NUMBERS) if "Classifier" in name else model.predict(NUMBERS)
-    return model.predict(NAMED, keys="a") if name in ("keyed", "table", "shared", "terms") else model.predict(NAMED)
+    return model.predict(NAMED, keys="a") if hasattr(model, "keys") else model.predict(NAMED)
 
 
 def path_of(name, version=VERSION):

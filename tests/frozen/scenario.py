@@ -27,7 +27,8 @@ def taught(model):
 
     offsets = iter([range(24), range(30, 36), [40]])
     learn(ROW[:24], TIME[:24])
-    model.advance_clock(TIME[23])
+    if model.clock:
+        model.advance_clock(TIME[23])
     learn(ROW[24:], TIME[24:])
     learn([0], np.nan)
     return model
@@ -41,6 +42,11 @@ def models():
         "model": taught(template.blank()).solve(),
         "table": taught(KeyedRidge(template)).solve(),
         "shared": taught(KeyedRidge(template)).solve_shared(),
+        "statistics": taught(KeyedRidge(template)).solve(statistics=True),
+        "clustered": taught(StreamingRidge(0, folds=10, categorical=["shop"], on_invalid="skip")).solve(
+            errors="cluster"
+        ),
+        "robust": taught(KeyedRidge(template.blank().configure(robust=True), borrow=5)),
     }
 
 

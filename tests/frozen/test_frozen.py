@@ -114,6 +114,19 @@ def test_shared_slopes():
     np.testing.assert_allclose(stored.intercept, made.intercept, atol=1e-12)
 
 
+@pytest.mark.parametrize(("kind", "version"), [("statistics", 3), ("clustered", 2), ("clustered", 3)])
+def test_standard_errors(kind, version):
+    stored, made = streamridge.load(path_of(kind, version)), models()[kind]
+    assert np.isfinite(stored.std_errors).any()
+    np.testing.assert_allclose(stored.std_errors, made.std_errors, rtol=1e-9)
+
+
+def test_a_robust_model_goes_on_by_its_scales():
+    stored = streamridge.load(path_of("robust", 3))
+    receipt = stored.update_one({"temp": 1.0, "shop": "oslo"}, {"sales": 65535, "returns": 0}, key="a", time=TIME[-1])
+    assert receipt.downweighted == 1
+
+
 def test_a_model_whose_accounts_stood_still_opens_with_all_its_rows():
     """0.2.0 learned ten rows, was loaded, refused an event for a new key, and learned the rest."""
     row = np.arange(1010)
