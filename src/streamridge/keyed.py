@@ -195,7 +195,7 @@ class KeyedRidge(Learner):
             labels: list[Any] = [whole._keys.labels[number] for number in numbers.tolist()]
             return whole._described(sheet, np.append(numbers, NOBODY), labels)
 
-    def predict_sd(self, X: Any, *, keys: Any) -> Floats:
+    def predict_sd(self, X: Any, *, keys: Any) -> Any:
         """`solve(statistics=True).predict_sd`, which solves only these keys."""
         table = self._table_for(X, keys)
         return self.predict(X, keys=keys) * np.nan if table is None else table.predict_sd(X, keys=keys)
@@ -309,7 +309,7 @@ class KeyedRidge(Learner):
         whole = self._whole()
         state = whole._state
         with state.lock:
-            if (number := whole._keys.numbers.get(as_label(key))) is None:
+            if (label := as_label(key)) is None or (number := whole._keys.numbers.get(label)) is None:
                 raise KeyError(f"no rows have had the key {shown(key)}")
             state.flush()
             single = State(state.options)

@@ -217,7 +217,7 @@ class StreamingRidge(Learner):
             deviation = whole._kept_sd(x, 0)
             return whole._solved().predict_one(x, return_sd=True) if deviation is None else (prediction, deviation)
 
-    def predict_sd(self, X: Any) -> Floats:
+    def predict_sd(self, X: Any) -> Any:
         """`solve().predict_sd(X)`: how uncertain each prediction is as the mean of such rows."""
         return self.solve().predict_sd(X)
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -122,6 +122,10 @@ def block_in_place(state: State, rows: Rows, by_row: bool, offsets: Integers | N
     )
 
 
+def _unless_empty(vector: np.ndarray) -> Any:
+    return vector if len(vector) else None
+
+
 def learn_in_place(
     state: State,
     batch: Batch,
@@ -133,8 +137,7 @@ def learn_in_place(
 ) -> None:
     """Sum the rows that were just admitted. Unless their values were `screened`, a bad one raises `Suspect`."""
     n, journal = len(block.verdicts), state.journal
-    rows = Rows(n, *(vector if len(vector) else None for vector in (block.weights, block.positions, block.folds)))
-    rows.keys = block.keys if len(block.keys) else None
+    rows = Rows(n, *map(_unless_empty, (block.weights, block.positions, block.folds, block.keys)))
     rows.chosen = None if learned == n else np.flatnonzero(block.verdicts == ACCEPTED)
     rows.first_number = state.ledger.accounts["rows"].item(0) - learned
     if rows.folds is None and rows.times is not None and not rows.times_rise():

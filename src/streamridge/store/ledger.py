@@ -1,8 +1,8 @@
-"""The ledger: each key's count of rows and its clock. `kernels.ledger` has the rules."""
+"""The ledger: each key's count of rows and its clock. `kernels.admitting.ledger` has the rules."""
 
 import math
+import time
 from datetime import UTC, datetime, timedelta
-from time import time as wall_clock
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from streamridge.kernels.admitting.ledger import ACCOUNT, TIMELINE, Books, RowFa
 from streamridge.kernels.columns import Integers, address_of
 from streamridge.memory import Decay, Window, span_length
 from streamridge.store.journal import Journal
+
+wall_clock = time.time
 
 _EVERYTHING = slice(None)
 _DAY = 86_400.0

@@ -285,7 +285,7 @@ def admit_rows(
 
     # Rows of one key and fold that come in order are judged by their extremes, and counted as one.
     is_run = len(books.accounts) == 1 and timeline.folds == 1
-    newest = np.float64(books.accounts[0].rows + length - 1)
+    newest = float(books.accounts[0].rows + length - 1)
     if timeline.timed:
         oldest, newest, is_rising = survey(at(block.positions, first), length)
         is_run = is_run and is_rising and oldest >= books.accounts[0].clock
