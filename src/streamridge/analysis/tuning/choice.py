@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -93,7 +93,7 @@ def _grid(name: str, given: ArrayLike) -> Floats:
     return np.array(checked_penalties(name, given), ndmin=1)
 
 
-def _l1_grid(given: L1s, systems: list[System], options: Options) -> Floats:
+def _l1_grid(given: L1s, systems: Iterable[System], options: Options) -> Floats:
     if given is None:
         return np.zeros(1)
     if not options.folds:
@@ -165,11 +165,14 @@ def tune(
         raise _lack_of_rows(min(lacking), cohorts, schema)
     by_size = sorted(scored, key=lambda cohort: -sum(fold.effective_rows for fold in cohort.folds))
     traced = list({tuple(cohort.targets): cohort for cohort in reversed(by_size)}.values())
-    largest = System(Moments.total(by_size[0].folds), objective)
-    others = (System(Moments.total(cohort.folds), objective) for cohort in traced if cohort is not by_size[0])
-    l1_grid = read_only(_l1_grid(l1s, [largest, *others], options))
+
+    def system_of(cohort: Cohort) -> System:
+        """Made only where it is needed, as it takes the room of a summary."""
+        return System(Moments.total(cohort.folds), objective)
+
+    l1_grid = read_only(_l1_grid(l1s, map(system_of, traced), options))
     steps = _STEPS_PER_DECADE if l1s is None else 1
-    grid = read_only(default_alphas(largest, steps) if alphas is None else _grid("alphas", alphas))
+    grid = read_only(default_alphas(system_of(by_size[0]), steps) if alphas is None else _grid("alphas", alphas))
     search = _search(objective, options, grid, l1_grid)
     errors = _errors(scored, loans, search, schema.k)
 
@@ -179,7 +182,8 @@ def tune(
     if np.isnan(curves).all(axis=0).any():
         if not options.folds and by_size[-1].folds[0].effective_rows <= schema.p + objective.fit_intercept:
             raise NoDataError("too few rows: no alpha leaves a degree of freedom; try larger alphas, or learn more")
-        raise PrecisionError("the summary has too few digits to score any of these alphas", remedy=largest.remedy)
+        remedy = system_of(by_size[0]).remedy
+        raise PrecisionError("the summary has too few digits to score any of these alphas", remedy=remedy)
     best = np.nanargmin(curves, axis=0)
     if search.is_single:
         _warn_if_best_is_out_of_reach(search.alphas, curves, best)

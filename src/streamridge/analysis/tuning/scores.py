@@ -126,6 +126,7 @@ def mean_errors(keys: Sequence[Sequence[Moments]], loan: Sequence[Moments] | Non
         scores = _Scores(stack, search)
         squared_errors += scores.squared_errors.sum(axis=0)
         effective_df += scores.effective_df.sum(axis=0)
+        del stack, scores  # before the next are made
     squared_errors[np.isinf(squared_errors)] = np.nan
     errors: Floats = squared_errors / sum(fold.weight for folds in keys for fold in folds)
     if len(keys[0]) == 1:  # inflated as if each row had been left out in turn, and all had the mean leverage

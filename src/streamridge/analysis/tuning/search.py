@@ -1,7 +1,7 @@
 """The penalties to compare, and the ways to fit them: all at once in float64, or one by one as `solve` would."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ def _first_pulls(system: System, is_penalised: np.ndarray, solver: str | Solver)
     return pulls.clip(min=0) if unpenalised.corner else np.abs(pulls)
 
 
-def default_l1s(systems: list[System], solver: str | Solver) -> Floats:
+def default_l1s(systems: Iterable[System], solver: str | Solver) -> Floats:
     """From the least l1 that leaves no target a penalised feature, to one that barely holds that of least spread."""
     highs, lows = [], []
     for system in systems:
