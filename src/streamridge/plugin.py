@@ -16,7 +16,7 @@ from streamridge.kernels.codegen.compiler import helper as stack_helper
 from streamridge.kernels.codegen.simd import View, greatest, if_below, multiply_add, square_root
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import padded
-from streamridge.kernels.solving.substitution import solve_rows
+from streamridge.kernels.solving.substitution import solutions
 
 __all__ = [
     "Factor",
@@ -63,13 +63,9 @@ class Factor(NamedTuple):
 
     def solve(self, rhs: Floats) -> Floats:
         """The solutions for right-hand sides of shape (p, any)."""
-        p, k = rhs.shape
-        if padded(p) != len(self.padded_lower):
-            raise ValueError(f"the right-hand sides have {p} rows; expected one per feature")
-        rows = np.zeros((k, len(self.padded_lower)))
-        rows[:, :p] = rhs.T
-        solve_rows(self.padded_lower, rows, self.threads)
-        return rows[:, :p].T
+        if padded(len(rhs)) != len(self.padded_lower):
+            raise ValueError(f"the right-hand sides have {len(rhs)} rows; expected one per feature")
+        return solutions(self.padded_lower, rhs, self.threads)
 
 
 class ProblemSource(Protocol):
@@ -112,18 +108,18 @@ class Problem:
     and computes only what it is asked for. A solver that sets `takes_l1` must also heed `threshold`.
     """
 
-    __slots__ = ("_alpha", "_cross", "_equations", "_gram", "_l1", "_last_coef", "_targets")
+    __slots__ = ("_alpha", "_cross", "_gram", "_l1", "_last_coef", "_source", "_targets")
 
     def __init__(
         self,
-        equations: ProblemSource,
+        source: ProblemSource,
         alpha: Sequence[float],
         last_coef: Floats | None,
         l1: Sequence[float] | None = None,
         targets: Integers | slice = _EVERY_TARGET,
     ) -> None:
         """`targets` gives each column's, where one target has many columns, as along a path of penalties."""
-        self._equations, self._alpha, self._last_coef = equations, alpha, last_coef
+        self._source, self._alpha, self._last_coef = source, alpha, last_coef
         self._l1, self._targets = l1, targets
         self._gram: Floats | None = None
         self._cross: Floats | None = None
@@ -132,20 +128,20 @@ class Problem:
     def gram(self) -> Floats:
         """(p, p), symmetric and positive semi-definite."""
         if self._gram is None:
-            self._gram = read_only(self._equations.gram())
+            self._gram = read_only(self._source.gram())
         return self._gram
 
     @property
     def cross(self) -> Floats:
         """(p, k)"""
         if self._cross is None:
-            self._cross = read_only(self._equations.cross[:, self._targets])
+            self._cross = read_only(self._source.cross[:, self._targets])
         return self._cross
 
     @property
     def penalty(self) -> Floats:
         """(p,), not negative."""
-        return read_only(self._equations.penalty)
+        return read_only(self._source.penalty)
 
     @property
     def alpha(self) -> Floats:
@@ -159,30 +155,30 @@ class Problem:
         With A for the matrix above, each column b minimises b'Ab / 2 - cross'b + sum(threshold * abs(b)).
         """
         l1 = np.zeros(len(self._alpha)) if self._l1 is None else self._l1
-        return read_only(np.outer(self._equations.l1_factors * self._equations.scales / 2, l1))
+        return read_only(np.outer(self._source.l1_factors * self._source.scales / 2, l1))
 
     @property
     def warm_start(self) -> Floats | None:
         """(p, k): the last answer, if there is one."""
-        scales = self._equations.scales
+        scales = self._source.scales
         return None if self._last_coef is None else read_only((self._last_coef / np.where(scales, scales, np.inf)).T)
 
     @property
     def diagonal(self) -> Floats:
         """(p,): that of `gram`, without forming it."""
-        return read_only(self._equations.diagonal())
+        return read_only(self._source.diagonal())
 
     def times_gram(self, rows: Floats) -> Floats:
         """`rows @ gram` for rows of shape (any, p), without forming `gram`."""
-        return self._equations.times_gram(rows)
+        return self._source.times_gram(rows)
 
     def cholesky(self, alpha: float) -> Factor | None:
         """`gram + alpha * diag(penalty)`, factorised on the library's threads; None unless it is positive definite."""
-        return self._equations.cholesky(alpha)
+        return self._source.cholesky(alpha)
 
     def root(self) -> Root:
         """A square root of `gram` that has the digits which rounding `gram` loses."""
-        matrix, rhs = self._equations.root()
+        matrix, rhs = self._source.root()
         return Root(matrix, read_only(rhs[:, self._targets]))
 
     def ties(self, alpha: float) -> Floats:
@@ -190,7 +186,7 @@ class Problem:
 
         There are no rows if this alpha is enough to settle the answer.
         """
-        return self._equations.ties(alpha)
+        return self._source.ties(alpha)
 
 
 @dataclass(frozen=True, slots=True)

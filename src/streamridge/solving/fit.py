@@ -1,7 +1,6 @@
 """Calling a solver on one system, and the fit that comes of it."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -72,11 +71,9 @@ class Fit:
                 held_at_zero = np.flatnonzero(self.coef[target] == 0)
                 yield np.array([target]), System(smoothed, self.objective, held_at_zero), alpha
             return
-        by_alpha = defaultdict(list)
-        for target, alpha in enumerate(self.alpha):
-            by_alpha[alpha].append(target)
-        for alpha in sorted(by_alpha):
-            yield np.array(by_alpha[alpha]), self.system, alpha
+        alphas = np.array(self.alpha)
+        for alpha in sorted(set(self.alpha)):
+            yield np.flatnonzero(alphas == alpha), self.system, alpha
 
     @cached_property
     def errors(self) -> Floats:

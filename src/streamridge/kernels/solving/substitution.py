@@ -5,10 +5,25 @@ ones, for several groups together, so that L is fetched from memory once for all
 """
 
 from functools import partial
+from typing import Any
+
+from numba import types
 
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
-from streamridge.kernels.codegen.simd import at, claim, load, load_scalar, multiply_add, smaller, splat, store
+from streamridge.kernels.codegen.emit import emitted
+from streamridge.kernels.codegen.simd import (
+    at,
+    claim,
+    load,
+    load_scalar,
+    multiply_add,
+    smaller,
+    splat,
+    store,
+    transposed,
+)
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
+from streamridge.kernels.record import padded
 from streamridge.kernels.solving.triangles import substitute
 from streamridge.kernels.threads import run_tasks
 from streamridge.kernels.tile import VECTORS, Left, Out, Right, full_tile
@@ -20,19 +35,22 @@ _WORK_PER_THREAD = 1 << 20
 _LEAST_TILED_WORK = 1 << 22  # less is not worth compiling the tile for
 
 
-def solve_rows(factor: Floats, rows: Floats, threads: int) -> None:
-    """Replace each padded row by its solution."""
-    work, groups = rows.size * len(factor), -(-len(rows) // _GROUP)
+def solutions(factor: Floats, rhs: Floats, threads: int) -> Floats:
+    """For right-hand sides of shape (p, any)."""
+    p, count = rhs.shape
+    rows = aligned_zeros(padded(count), len(factor))
+    rows[:count, :p] = rhs.T
+    work, groups = count * len(factor) ** 2, -(-count // _GROUP)
     tasks = -(-groups // (_MOST_GROUPS * threads)) * threads
 
     def in_groups(counter: Integers) -> None:
         strips = aligned_zeros(-(-groups // tasks), VECTORS, len(factor) + 1, LANES)  # odd, to spread over the cache
         _substitute_groups(factor, rows, strips, aligned_zeros(LANES, VECTORS, LANES), counter)
 
-    is_worth_tiling = len(rows) >= _GROUP // 2 and work >= _LEAST_TILED_WORK
-    run_tasks(
-        in_groups if is_worth_tiling else partial(_substitute_rows, factor, rows), work // _WORK_PER_THREAD, threads
-    )
+    is_worth_tiling = count >= _GROUP // 2 and work >= _LEAST_TILED_WORK
+    one_by_one = partial(_substitute_rows, factor, rows[:count])
+    run_tasks(in_groups if is_worth_tiling else one_by_one, work // _WORK_PER_THREAD, threads)
+    return rows[:count, :p].T
 
 
 @kernel
@@ -85,6 +103,12 @@ def _solve_triangle(factor: Floats, upwards: bool, strips: Floats, groups: int, 
                     _solve_corner(Left(at(factor, top, top), across, along), upwards, top, strips[group])
 
 
+@emitted(types.void)
+def _transpose_square(source: Any, source_step: Any, target: Any, target_step: Any) -> None:
+    for i, values in enumerate(transposed([load(source + source_step * i) for i in range(LANES)])):
+        store(values, target + target_step * i)
+
+
 @kernel
 def _substitute_groups(factor: Floats, rows: Floats, strips: Floats, products: Floats, counter: Integers) -> None:
     at_once = len(strips) * _GROUP
@@ -93,11 +117,13 @@ def _substitute_groups(factor: Floats, rows: Floats, strips: Floats, products: F
         if first >= len(rows):
             return
         count = smaller(at_once, len(rows) - first)
-        for row in range(count):
-            for j in range(len(factor)):
-                store(load_scalar(rows, first + row, j), strips, row // _GROUP, row % _GROUP // LANES, j, row % LANES)
+        for row in range(0, count, LANES):
+            strip = strips[row // _GROUP, row % _GROUP // LANES]
+            for j in range(0, len(factor), LANES):
+                _transpose_square(at(rows, first + row, j), rows.strides[0], at(strip, j), VECTOR_BYTES)
         for upwards in (True, False):
             _solve_triangle(factor, upwards, strips, -(-count // _GROUP), products)
-        for row in range(count):
-            for j in range(len(factor)):
-                store(load_scalar(strips, row // _GROUP, row % _GROUP // LANES, j, row % LANES), rows, first + row, j)
+        for row in range(0, count, LANES):
+            strip = strips[row // _GROUP, row % _GROUP // LANES]
+            for j in range(0, len(factor), LANES):
+                _transpose_square(at(strip, j), VECTOR_BYTES, at(rows, first + row, j), rows.strides[0])
