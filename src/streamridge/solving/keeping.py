@@ -27,9 +27,9 @@ from streamridge.kernels.solving.kept import (
     TALLY,
     VECTORS,
     Kept,
-    carry,
     probe_inverse,
 )
+from streamridge.kernels.solving.kept_answers import carry
 from streamridge.kernels.solving.kept_sd import predict_sd
 from streamridge.plugin import Factor
 from streamridge.solving.checking import squared_errors
@@ -51,7 +51,7 @@ class Keeper:
         self._kept = _new_room(state.store, state.objective, alpha)
 
     def carry(self, keys: Integers) -> int:
-        """See `kept.carry`."""
+        """See `kept_answers.carry`."""
         state = self._state
         return carry(self._kept, state.ledger.books, state.feeder.stage.block, self._answers, keys)
 

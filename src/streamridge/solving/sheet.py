@@ -27,7 +27,7 @@ from streamridge.kernels.predicting.predict import (
 from streamridge.kernels.record import padded
 from streamridge.kernels.solving.answers import Answers
 from streamridge.kernels.solving.equations import Objective
-from streamridge.kernels.solving.kept import ANSWERED, UNANSWERED
+from streamridge.kernels.solving.kept_answers import ANSWERED, UNANSWERED
 from streamridge.kernels.solving.stacks import Question
 from streamridge.kernels.solving.ties import MOST_TIES
 from streamridge.kernels.solving.verdict import INTERCEPT, OUTCOMES
