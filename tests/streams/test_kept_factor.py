@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from oracles import batch_fit, conditioned_rows, correct_digits, exact_fit, make_rows
-from streamridge import Decay, StreamingRidge, Window
+from streamridge import Decay, KeyedRidge, StreamingRidge, Window
+from streamridge.solving import keeping
 from streamridge_solvers.cholesky import Cholesky
 
 START, SECOND = 1_700_000_000.0, timedelta(seconds=1)
@@ -68,6 +69,36 @@ def run_loop(X, y, memory=None, weights=None, times=None, first=40, **options):
 )
 def test_most_events_need_no_solve(memory, options):
     assert run_loop(*make_rows(500, 24, offset=5), memory, **options) < 0.1
+
+
+@pytest.mark.parametrize("p", [1, 3])
+def test_a_narrow_models_factor_outlives_many_stages(p):
+    assert run_loop(*make_rows(600, p), Decay(2000)) < 0.03
+
+
+@pytest.mark.parametrize("most_bytes", [1, 30_000, keeping.MOST_BYTES])
+def test_keys_that_come_in_runs_share_whatever_room_there_is(monkeypatch, most_bytes):
+    monkeypatch.setattr(keeping, "MOST_BYTES", most_bytes)
+    (X, y), solver = make_rows(1500, 24), Counting()
+    keys = np.append(np.arange(300) % 6, np.arange(1200) // 100 % 6)
+    keyed = KeyedRidge(StreamingRidge(memory=Decay(500), solver=solver))
+    keyed.update(X[:300], y[:300], keys=keys[:300])
+    for row in range(300, 1500):
+        found, own = keyed.predict_one(X[row], key=keys[row]), np.flatnonzero(keys[:row] == keys[row])
+        if row % 7 == 0:
+            assert_predicts(found, X[own], y[own], X[row], weights=remembered(Decay(500), np.arange(len(own))))
+        keyed.update_one(X[row], y[row], key=keys[row])
+    assert solver.solves < 400
+
+
+def test_a_row_that_lacks_a_target_is_learned_for_the_others():
+    (X, y), ridge = make_rows(200, 20, k=2), StreamingRidge(on_invalid="skip")
+    y[120, 0] = np.nan
+    for row in range(200):
+        for target, found in enumerate(ridge.predict_one(X[row]) if row > 40 else ()):
+            own = np.flatnonzero(~np.isnan(y[:row, target]))
+            assert_predicts(found, X[own], y[own, target], X[row])
+        ridge.update_one(X[row], y[row])
 
 
 def test_several_targets_and_uneven_penalties():
