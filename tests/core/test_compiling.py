@@ -1,10 +1,16 @@
 """Compiling in awkward company: forks, signal handlers, closures, foreign functions, and no compiler at all."""
 
+import gc
+import itertools
 import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from numba import TypingError
+
+from streamridge.kernels.codegen.compiler import brief_kernel
 
 
 def run(folder, code, **variables):
@@ -90,3 +96,35 @@ ridge.update(np.eye(3), np.ones(3))
 ridge.solve()
 """
     assert run(tmp_path, code) == ["3"]
+
+
+def _loops_and_indices(values, start, stop, step):
+    digits, previous = 0, 7
+    for outer in range(start, stop, step):
+        for inner in range(outer):
+            if inner == 3:
+                break
+            digits, previous = (previous * 31 + inner) % 1_000_003, digits
+        values[outer % 2 - 2, -1] += digits
+    for index in range(start, stop):
+        digits += values[0, index % 3]
+    return digits, previous
+
+
+def test_a_kernel_loops_and_indexes_as_python_does():
+    compiled = brief_kernel(_loops_and_indices)
+    for bounds in itertools.product([-3, 0, 2, 9], [-4, 0, 2, 8], [-3, -1, 1, 2]):
+        ours, pythons = np.arange(6).reshape(2, 3), np.arange(6).reshape(2, 3)
+        assert compiled(ours, *bounds) == _loops_and_indices(pythons, *bounds)
+        assert (ours == pythons).all()
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_compiling_leaves_the_garbage_collector_as_it_was_even_if_it_fails(collects):
+    gc.enable() if collects else gc.disable()
+    try:
+        with pytest.raises(TypingError):
+            brief_kernel(lambda x: x.no_such_field)(1)
+        assert gc.isenabled() == collects
+    finally:
+        gc.enable()
