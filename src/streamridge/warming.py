@@ -25,21 +25,26 @@ _WEEK = Window(timedelta(days=7), timedelta(days=1))
 
 
 def _use_streams() -> None:
-    ridge = StreamingRidge(fit_intercept=False, memory=_WEEK, on_invalid="skip")
+    ridge = StreamingRidge(memory=_WEEK, on_invalid="skip")
     for _ in range(2):
         ridge.update(_X, _Y, time=_Y)
         ridge.predict(_X)
     ridge.update(_X[:2], _Y[:2], time=[-1e6, 9e9])  # one expired, and one not believed
     ridge.advance("log", 1)
-    later = ridge.blank()
-    later.update(_X, _Y, time=_Y + 1e6)
-    model = ridge.merge(later).solve()
-    repr((model.report, model.r2))
 
     with_terms = StreamingRidge(categorical=["a"])
     for _ in range(2):
         with_terms.update_one({"a": 0, "b": 1.0}, 1.0)
     with_terms.update({"a": [0], "b": [1.0]}, [1.0])
+
+
+def _use_merging_and_reports() -> None:
+    earlier = StreamingRidge(fit_intercept=False, memory=_WEEK)
+    later = earlier.blank()
+    earlier.update(_X, _Y, time=_Y)
+    later.update(_X, _Y, time=_Y + 1e6)
+    model = earlier.merge(later).solve()
+    repr((model.report, model.r2))
 
 
 def _use_weighing() -> None:
@@ -72,6 +77,9 @@ def _use_backtests() -> None:
     many = np.resize(_X, (400, 3))  # enough to be cut into stretches
     Backtest(KeyedRidge(StreamingRidge()), memories=[None, _WEEK]).run(many, many[:, 0], keys=0, time=np.arange(400))
     Backtest(StreamingRidge(solver="qr")).run(_X, _Y, statistics=True)
+
+
+def _use_robust_backtests() -> None:
     for solver in ("auto", "cd"):  # only the first can be called from a kernel
         Backtest(StreamingRidge(robust=True, solver=solver)).run(_X, _Y)
 
@@ -113,13 +121,15 @@ def _use_bulk_sums() -> None:
     write_weights(column_table([None, None], 2), 0, 1, Fading(0.0, 0.0, False), 0.0, np.empty(64))
 
 
-# Those at the two ends have the fewest kernels in common.
+# Two processes start from the two ends. Neighbours share helpers, which each process has to compile for itself.
 _USES = (
     _use_streams,
-    _use_weighing,
-    _use_keys,
     _use_the_live_loop,
     _use_backtests,
+    _use_robust_backtests,
+    _use_weighing,
+    _use_keys,
+    _use_merging_and_reports,
     _use_solvers,
     _use_wide_models,
     _use_bulk_sums,
