@@ -129,7 +129,7 @@ def json_rows():
 
 def our_command(stored):
     program = Path(sysconfig.get_path("scripts"), "streamridge")
-    return [program, "fit", stored.path, "--target", "y", "--out", stored.path.with_suffix(".state")]
+    return [program, "fit", stored.path, "--target", "y", "--out", stored.path.with_suffix(".state"), "--overwrite"]
 
 
 def pandas_command(stored):
@@ -142,7 +142,6 @@ def fit_file(stored):
     state = stored.path.with_suffix(".state")
 
     def run():
-        state.unlink(missing_ok=True)
         output_of(our_command(stored))
 
     def check():
