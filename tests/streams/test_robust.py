@@ -220,3 +220,14 @@ def test_another_model_may_be_the_judge():
     assert ridge.running_error.n_rows == 10
     with pytest.raises(InputError, match="judge is"):
         ridge.update(X, y, judge=KeyedRidge(StreamingRidge()))
+
+
+@pytest.mark.parametrize("borrow", [None, 0, 5])
+def test_a_robust_judge_lends_its_scales_for_a_first_row(borrow):
+    (X, y, _), guide = clean_rows(400, 1, 0), StreamingRidge(robust=True, categorical=["zone"])
+    guide = guide if borrow is None else KeyedRidge(guide, borrow)
+    keys, key = ({}, {}) if borrow is None else ({"keys": ["a", "b"] * 200}, {"key": "b"})
+    guide.update({"x": X[:, 0], "zone": ["far", "near", "near", "far"] * 100}, y, **keys)
+    event = {"x": X[1, 0], "zone": "near"}
+    for row, label, lost in [(event, y[1], 0), (event, y[1] + 15, 1), (event | {"x": STUCK}, y[1], 1)]:
+        assert guide.blank().update_one(row, label, judge=guide, **key).downweighted == lost

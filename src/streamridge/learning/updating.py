@@ -23,7 +23,7 @@ from streamridge.store import ledger as clocks
 from streamridge.store.admission import NO_INTEGERS, UNTRIED, Outcome, Reading, Tally, admit, learn_in_place
 from streamridge.store.positions import NEW_SOURCE, NO_SOURCE
 from streamridge.store.state import State
-from streamridge.store.weighing import Expectation, restart_spoiled_keys, weigh, weigh_in_place
+from streamridge.store.weighing import Expectation, Lender, restart_spoiled_keys, weigh, weigh_in_place
 
 # Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
 _GROUPED_PIECE_ROWS = 1 << 20
@@ -45,7 +45,7 @@ class Judge(Protocol):
 
 def update(learner: Judge, judge: Judge | None, given: tuple[Any, ...]) -> Receipt:
     """`given` are the `Arguments`, which are named only where that is not to slow every event."""
-    state, delivery, predictions = learner._state, None, None
+    state, delivery, predictions, lender = learner._state, None, None, None
     one_row, _, _, keys, _, time, source, offsets, fold = given
     if time is not None and not state.ledger.forgets:
         given, time = Arguments._make(given)._replace(time=None), None
@@ -55,7 +55,7 @@ def update(learner: Judge, judge: Judge | None, given: tuple[Any, ...]) -> Recei
             "expected a string such as 'orders/3' with one offset per row, or neither"
         )
     if judge is not None and state.weighs:
-        delivery, predictions = _ask_another(state, judge, given)
+        delivery, predictions, lender = _ask_another(state, judge, given)
 
     with state.changing():
         if judge is None and state.weighs:
@@ -65,7 +65,7 @@ def update(learner: Judge, judge: Judge | None, given: tuple[Any, ...]) -> Recei
             arguments = Arguments._make(given)
             delivery = delivery or arguments.delivery(state)
             offsets = arguments.read_offsets(delivery.X.length)
-            return _update_in_pieces(state, arguments, delivery, offsets, _expectation(state, judge, predictions))
+            return _update_in_pieces(state, arguments, delivery, offsets, _expectation(state, lender, predictions))
         _check_keywords(state, one_row or keys is not None, time, fold)
 
         # One call of a kernel is the whole change, unless it needs something of Python.
@@ -76,7 +76,7 @@ def update(learner: Judge, judge: Judge | None, given: tuple[Any, ...]) -> Recei
         outcome, downweighted = UNTRIED, 0
         if not state.weighs:
             outcome = admit_rows(books, cohort_of, block, first, length, seen, NO_INTEGERS, now, True)
-        elif predictions is not None and (one_row or length < rows_for_a_trial(state)):
+        elif predictions is not None and lender is None and (one_row or length < rows_for_a_trial(state)):
             outcome, (downweighted, any_is_spoiled) = admit_and_weigh(
                 books, cohort_of, block, first, seen, now, state.scales, predictions
             )
@@ -84,7 +84,7 @@ def update(learner: Judge, judge: Judge | None, given: tuple[Any, ...]) -> Recei
                 state.atomically(restart_spoiled_keys, state, block, first, outcome[1])
         need, learned, replayed, expired = outcome
         if need != NOTHING:
-            rows, expected = PlainRows(state, given, place), _expectation(state, judge, predictions)
+            rows, expected = PlainRows(state, given, place), _expectation(state, lender, predictions)
             tally, downweighted = state.atomically(_admit_and_weigh, state, rows, source, outcome, expected)
             learned, replayed, expired = tally
 
@@ -98,9 +98,10 @@ def update(learner: Judge, judge: Judge | None, given: tuple[Any, ...]) -> Recei
         return receipt
 
 
-def _expectation(state: State, judge: Judge | None, predictions: Floats | None) -> Expectation | None:
+def _expectation(state: State, lender: Lender | None, predictions: Floats | None) -> Expectation | None:
     """Another model's predictions stand, however many the rows."""
-    return Expectation(predictions, refit if judge is None or predictions is None else None) if state.weighs else None
+    trial = refit if lender is None or predictions is None else None
+    return Expectation(predictions, trial, lender) if state.weighs else None
 
 
 def _ask(state: State, judge: Judge, given: tuple[Any, ...]) -> tuple[Delivery | None, Floats | None]:
@@ -112,7 +113,7 @@ def _ask(state: State, judge: Judge, given: tuple[Any, ...]) -> tuple[Delivery |
     return delivery, judge._expect(False, delivery.X, delivery.vectors.get("keys"))
 
 
-def _ask_another(state: State, judge: Any, given: tuple[Any, ...]) -> tuple[Delivery | None, Floats | None]:
+def _ask_another(state: State, judge: Any, given: tuple[Any, ...]) -> tuple[Delivery | None, Floats | None, Lender]:
     """Before taking the learner's own lock, since no thread may wait for one while it holds another."""
     theirs = getattr(judge, "_state", None)
     if not isinstance(theirs, State) or (theirs.keys is None) != (state.keys is None):
@@ -121,7 +122,9 @@ def _ask_another(state: State, judge: Any, given: tuple[Any, ...]) -> tuple[Deli
         raise InputError("the judge has other targets; expected those of this model, in the same order")
     whole = judge._whole()
     with whole._state.lock:
-        return _ask(state, whole, given)
+        theirs = whole._state
+        lender = Lender(theirs.scales, theirs.schema, {} if theirs.keys is None else theirs.keys.numbers)
+        return *_ask(state, whole, given), lender
 
 
 def _check_keywords(state: State, has_keys: bool, time: Any, fold: Any) -> None:

@@ -20,9 +20,9 @@ def blank_scales(store: Store, keys: int) -> Scales:
     return Scales(sizes, np.full(keys, -np.inf), np.zeros(keys, np.int8), places, rate, store.borrow > 0)
 
 
-def refitted(old: Scales, store: Store, origins: tuple[Integers, Integers] | None = None) -> Scales:
+def refitted(old: Scales, store: Store, origins: tuple[Integers, Integers] | None = None, room: int = 0) -> Scales:
     """For a store that has more keys, or whose features and targets had these old numbers, negative if new."""
-    new, keys = blank_scales(store, len(store.ledger.accounts)), len(old.newest)
+    new, keys = blank_scales(store, room or len(store.ledger.accounts)), len(old.newest)
     if keys:
         old_k = (old.sizes.shape[2] - len(old.places)) // 2
         old_p = len(old.places) - old_k - 1

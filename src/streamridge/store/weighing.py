@@ -1,11 +1,12 @@
 """Python's part in weighing admitted rows, for `track_error` and `robust`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamridge.inputs.batch import Batch
+from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Suspect
 from streamridge.kernels import weighing as kernel
 from streamridge.kernels.admitting.block import ACCEPTED, Block
@@ -13,9 +14,21 @@ from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Floats, Integers, address_of
 from streamridge.kernels.record import shape_of
 from streamridge.kernels.stage import copy_rows
-from streamridge.store.scales import NO_SCALES, keep_scales
+from streamridge.kernels.weighing import Scales
+from streamridge.store.keys import NOBODY
+from streamridge.store.scales import NO_SCALES, keep_scales, refitted, scales_of
 from streamridge.store.stage import Stage
 from streamridge.store.state import State
+
+_LENT_ROWS = 20  # enough to judge by, and few enough that merged parts do not count their judge's many times over
+
+
+class Lender(NamedTuple):
+    """The scales of another model that judges some rows, with its names for their columns and keys."""
+
+    scales: Scales
+    schema: Schema
+    key_numbers: Mapping[Any, int]
 
 
 class Expectation(NamedTuple):
@@ -25,20 +38,23 @@ class Expectation(NamedTuple):
     """(rows, targets), with NaN wherever it could not predict; or None if there was no fit at all."""
     refit: Callable[[State, Block, int, Floats], Floats] | None = None
     """Given admitted rows from some place in a block on, and their predictions, it gives those to judge them by."""
+    lender: Lender | None = None
 
     def of(self, rows: Any) -> "Expectation":
-        return self if self.predictions is None else Expectation(self.predictions[rows], self.refit)
+        return self if self.predictions is None else self._replace(predictions=self.predictions[rows])
 
 
 def weigh(state: State, block: Block, first: int, learned: int, expected: Expectation) -> int:
     """A step for admitted rows that lie as on a stage. Returns how many were downweighted."""
-    scales, accounts, (predictions, refit) = state.scales, state.ledger.accounts, expected
+    scales, accounts, (predictions, refit, lender) = state.scales, state.ledger.accounts, expected
     if predictions is None:
         predictions = np.full((learned, block.targets), np.nan)
     if not state.options.robust:
         return kernel.weigh(scales, accounts, block, first, predictions)[0]
     keys = block.keys[first : first + learned * state.feeder.stage.copies]
     keep_scales(scales, keys, state.journal)
+    if lender is not None:
+        _lend_scales(lender, state, keys)
     judged_by = predictions if refit is None else refit(state, block, first, predictions)
     downweighted, any_is_spoiled = kernel.weigh(scales, accounts, block, first, judged_by)
     if judged_by is not predictions:  # the running error is still that of the fit before these rows
@@ -46,6 +62,25 @@ def weigh(state: State, block: Block, first: int, learned: int, expected: Expect
     if any_is_spoiled:
         restart_spoiled_keys(state, block, first, learned)
     return downweighted
+
+
+def _lend_scales(lender: Lender, state: State, keys: Integers) -> None:
+    """To those of these keys that have none yet, or a part of a stream would take its first rows on trust."""
+    ours = theirs = np.unique(keys[state.scales.newest[keys] == -np.inf])
+    if state.keys is not None:
+        labels = state.keys.labels
+        numbers = [POOL if key == POOL else lender.key_numbers.get(labels[key], NOBODY) for key in ours.tolist()]
+        theirs = np.array(numbers, np.int64)
+    is_known = theirs < len(lender.scales.newest)
+    if not is_known.any():
+        return
+    ours, lent, schema = ours[is_known], scales_of(lender.scales, theirs[is_known]), state.schema
+    places = {name: place for place, name in enumerate(lender.schema.features)}
+    origins = np.array([places.get(name, -1) for name in schema.features], np.int64), np.arange(schema.k)
+    sizes = refitted(lent, state.store, origins, len(ours)).sizes
+    sizes *= _LENT_ROWS / np.maximum(sizes[:, kernel.COUNT, schema.p], _LENT_ROWS)[:, None, None]
+    sizes[:, kernel.UNJUDGED] = 0
+    state.scales.sizes[ours] = sizes
 
 
 def restart_spoiled_keys(state: State, block: Block, first: int, learned: int) -> None:
