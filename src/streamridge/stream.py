@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import timedelta
 from typing import Any, Literal, Self
 
@@ -20,7 +20,7 @@ from streamridge.learning.receipt import Receipt
 from streamridge.learning.updating import update
 from streamridge.memory import Decay, Window
 from streamridge.model import RidgeModel
-from streamridge.options import Options
+from streamridge.options import Options, checked_alpha
 from streamridge.plugin import Solver
 from streamridge.predicting.predictor import Predictor
 from streamridge.solving.requests import Errors, fit_stream, is_clustered
@@ -235,10 +235,17 @@ class StreamingRidge(Learner):
             per_target: Choose an alpha for each target, rather than the one with the least mean error over them all.
             l1s: Candidates for l1, each tried with every alpha, or "auto" for a path of 100. It needs `folds`.
         """
-        copy = self._copy_with_rows()
-        state = copy._state
-        cohorts = state.store.cohorts(0, by_fold=True)
-        return tune(cohorts, state.schema, state.options, alphas, per_target, copy.solve, l1s)
+        whole = self._whole()
+        with whole._state.lock:
+            sheet, provenance = whole._flushed_sheet(), Provenance.of(whole._state)
+            schema, cohorts = sheet.schema, whole._state.store.cohorts(0, by_fold=True)
+
+        def solve(alpha: ArrayLike, l1: ArrayLike = _NO_L1) -> RidgeModel:
+            options = replace(sheet.options, alpha=checked_alpha(alpha))
+            fits = fit_stream(cohorts, schema, options, l1, False, None)
+            return RidgeModel(schema, options, fits)._with_provenance(provenance)
+
+        return tune(cohorts, schema, sheet.options, alphas, per_target, solve, l1s)
 
     def __repr__(self) -> str:
         return f"<StreamingRidge: alpha={self.options.alpha}, {len(self.features)} features, {self.n_rows:,} rows>"
