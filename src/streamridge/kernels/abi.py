@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.callconv import RETCODE_EXC
 
 from streamridge.errors import StreamridgeError
@@ -91,6 +92,22 @@ def new_result(function: Any, argument: Any) -> Any:
     with builder.if_then(builder.icmp_signed("==", result.ir, I64(0)), likely=False):
         builder.ret(RETCODE_EXC)
     return result
+
+
+@emitted(types.UniTuple(types.int64, 3))
+def next_entry(record: Any, cursor: Any) -> tuple[Any, ...]:
+    """Of a dict, from a cursor that starts at 0: the next cursor, the key and the value. Past the end the key is 0."""
+    builder = record.builder
+    cells = [cgutils.alloca_once_value(builder, start) for start in (cursor.ir, I64(0), I64(0))]
+    call_python(record, "PyDict_Next", record, *(record.new(builder.ptrtoint(cell, I64)) for cell in cells))
+    return tuple(record.new(builder.load(cell)) for cell in cells)
+
+
+@emitted(types.int64)
+def text_order(first: Any, second: Any) -> Any:
+    """0 if two strs are equal."""
+    builder, order = first.builder, call_python(first, "PyUnicode_Compare", first, second)
+    return first.new(builder.sext(builder.trunc(order.ir, I32), I64))  # it returns a C int
 
 
 @emitted(types.int64)

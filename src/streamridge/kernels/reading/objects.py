@@ -188,10 +188,15 @@ def read_integers(reader: int, given: int, count: int, repeat: bool, out: int) -
 @helper
 def _read_record(reader: int, record: int, out: tuple[int, int]) -> None:
     fields, is_read = abi.tuple_item(reader, _FIELDS), kind_of(reader, record) == DICT
-    count, place = abi.item_count(fields), 0
+    count, place, cursor = abi.item_count(fields), 0, 0
+    text = abi.tuple_item(abi.tuple_item(reader, _TYPES), TEXT)
     while is_read and place < count:
         field = abi.tuple_item(fields, place)
-        value = abi.dict_item(record, abi.tuple_item(field, _NAME))
+        name = abi.tuple_item(field, _NAME)
+        cursor, key, value = abi.next_entry(record, cursor)  # usually the one wanted, and quicker than a look-up
+        is_in_order = key == name or (key != 0 and abi.type_of(key) == text and abi.text_order(key, name) == 0)
+        if not is_in_order:
+            value = abi.dict_item(record, name)
         is_read = value != 0
         if is_read:
             _read_value(reader, field, value, out[0] + place * out[1])
