@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from streamridge.kernels import abi
 from streamridge.kernels.admitting.block import ACCEPTED, BY_ROW_NUMBER, Block
-from streamridge.kernels.codegen.compiler import PythonObject, direct_kernel
+from streamridge.kernels.codegen.compiler import PythonObject, direct_kernel, helper
 from streamridge.kernels.codegen.simd import at
 from streamridge.kernels.reading.objects import (
     INT,
@@ -32,6 +34,13 @@ class Readers(NamedTuple):
 _FEATURES, _TARGETS, _WEIGHTS, _TIMES = range(len(Readers._fields))
 
 
+@helper
+def _fill(values: np.ndarray, count: int, value: float) -> None:
+    """A loop over one array, from its start, compiles to vector instructions."""
+    for place in range(count):
+        values[place] = value
+
+
 @direct_kernel
 def read_arguments(
     readers: PythonObject,
@@ -50,8 +59,9 @@ def read_arguments(
     """Fill n rows from `first` on, or return False if some argument has another shape. Keys and folds are numbers."""
     of_features, of_targets = abi.tuple_item(at(readers), _FEATURES), abi.tuple_item(at(readers), _TARGETS)
     numbers, of_times = abi.tuple_item(at(readers), _WEIGHTS), abi.tuple_item(at(readers), _TIMES)
-    for row in range(first, first + n):
-        block.verdicts[row], block.weights[row], block.folds[row] = ACCEPTED, 1.0, BY_ROW_NUMBER
+    _fill(block.verdicts[first:], n, ACCEPTED)
+    _fill(block.weights[first:], n, 1.0)
+    _fill(block.folds[first:], n, BY_ROW_NUMBER)
 
     is_read = read_integers(numbers, at(keys), n, True, at(block.keys, first))
     if kind_of(numbers, at(weights)) != NONE:

@@ -129,7 +129,10 @@ def read_values(reader: int, given: int, count: int, repeat: bool, out: tuple[in
         if array.dimensions != 1 or array.rows != count:
             return False
         for place in range(count):
-            store(read_number(array.start + place * array.down, array.type_number) / unit, target + place * step)
+            store(read_number(array.start + place * array.down, array.type_number), target + place * step)
+        if unit != 1:
+            for place in range(count):
+                store(load_scalar(target + place * step) / unit, target + place * step)
         return True
     if kind in (LIST, TUPLE):
         return abi.item_count(given) == count and _read_items(reader, given, count, 0, out)
@@ -176,12 +179,17 @@ def read_integers(reader: int, given: int, count: int, repeat: bool, out: int) -
             return False
         for place in range(count):
             store(load_integer(array.start + place * array.down), out + 8 * place)
-    else:
-        is_listed = kind in (LIST, TUPLE)
-        if not (abi.item_count(given) == count if is_listed else repeat):
+    elif kind in (LIST, TUPLE):
+        if abi.item_count(given) != count:
             return False
         for place in range(count):
-            store(_read_count(reader, _item(reader, kind, given, place) if is_listed else given), out + 8 * place)
+            store(_read_count(reader, _item(reader, kind, given, place)), out + 8 * place)
+    else:
+        if not repeat:
+            return False
+        whole = _read_count(reader, given)
+        for place in range(count):
+            store(whole, out + 8 * place)
     return True
 
 
