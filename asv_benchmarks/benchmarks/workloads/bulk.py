@@ -152,7 +152,7 @@ VARIANTS = (
             "2,000 targets, 8,000 x 300",
             lambda: some_rows(scaled(8000, at_least=400), 300, k=scaled(2000, at_least=3)),
             fit,
-            (Rival(Side("scikit-learn Ridge", sklearn_fit), 3),),
+            (Rival(Side("scikit-learn Ridge", sklearn_fit), 2),),
         )
     ]
 )
