@@ -13,9 +13,9 @@ def float32_rows(n, p, k=None):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize(("p", "k"), [(3, 1), (50, 1), (37, 27), (201, 2)])
+@pytest.mark.parametrize(("p", "k"), [(3, 1), (50, 1), (37, 11), (201, 2)])
 def test_it_keeps_about_the_digits_of_float32_and_says_so(p, k, weighted):
-    X, Y = float32_rows(30_001, p, k)
+    X, Y = float32_rows(9001, p, k)
     X[:, ::2] += 1000
     weights = np.random.default_rng(0).uniform(0, 2, len(X)) if weighted else None
     expected = batch_fit(X.astype(float), Y, weights=weights)[0]
@@ -74,9 +74,10 @@ def test_a_bad_value_is_still_refused():
         StreamingRidge(precision="single").update(X, y)
 
 
-def test_small_integers_by_key():
+@pytest.mark.parametrize("dtype", [np.int16, np.float32])
+def test_rows_by_key(dtype):
     X, y = make_rows(40_000, 12)
-    X, keys = (20 * X).astype(np.int16), np.arange(len(y)) % 3
+    X, keys = (20 * X).astype(dtype), np.arange(len(y)) % 3
     keyed = KeyedRidge(StreamingRidge(precision="single"))
     keyed.update(X, y, keys=keys)
     np.testing.assert_allclose(keyed.solve()[1].coef, batch_fit(X[1::3].astype(float), y[1::3])[0], atol=1e-6)

@@ -164,3 +164,18 @@ def test_bfloat16_in_a_forward_pass(pytorch):
     ridge.update(rows[1500:], y[1500:])
     assert all(shape[0] < 500 for shape in pytorch.fetched)
     assert_fit(ridge.solve(), batch_fit(rows.double(), y))
+
+
+def test_what_is_no_dense_array_of_real_numbers_is_refused_as_on_the_host(pytorch):
+    X, y = make_rows(1000, 30)
+    for rows, message in ((pytorch.put(X).to_sparse(), "dense array"), (pytorch.put(X * 1j), "real numbers")):
+        with pytest.raises(InputError, match=message):
+            StreamingRidge().update(rows, y)
+
+
+def test_a_row_too_old_to_matter_and_a_pause(second):
+    (X, y), times = make_rows(4000, 30), 1.7e9 + np.arange(4000)
+    times[1500] -= 1e6
+    times[3000:] += 1e5
+    ridge = second.feed(StreamingRidge(memory=Decay(timedelta(seconds=700))), X, y, 500, time=times)
+    assert_fit(ridge.solve(), batch_fit(X, y, weights=0.5 ** ((times.max() - times) / 700)))

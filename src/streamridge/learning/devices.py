@@ -32,7 +32,8 @@ def _can_be_summed_there(table: Table) -> bool:
     tensor = table.tensor
     if tensor is None or not is_on_device(tensor) or (xp := namespace_of(tensor)) is None:
         return False
-    return xp.isdtype(tensor.dtype, ("bool", "integral", "real floating")) and has_float64(tensor)
+    is_dense = "sparse" not in str(getattr(tensor, "layout", ""))  # PyTorch's sparse arrays are of the same class
+    return is_dense and xp.isdtype(tensor.dtype, ("bool", "integral", "real floating")) and has_float64(tensor)
 
 
 def _needs_only_plain_sums(state: State, length: int) -> bool:
