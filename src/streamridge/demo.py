@@ -25,9 +25,9 @@ def main(batches: int = 200) -> None:
     truth = rng.uniform(-2, 2, FEATURES)
 
     print("Preparing the kernels (only the first run compiles them)...", flush=True)
-    rehearsal = StreamingRidge()
-    for _ in range(2):  # a first batch is stored, and later ones are merged with it
-        rehearsal.update(*_batch(rng, truth))
+    rehearsal, (X, y) = StreamingRidge(), _batch(rng, truth)
+    for _ in range(batches):  # a long stream needs kernels that a short one does not
+        rehearsal.update(X, y)
 
     ridge = StreamingRidge(alpha=1.0)
     learning_seconds = 0.0

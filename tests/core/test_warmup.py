@@ -108,3 +108,19 @@ def test_a_second_process_helps_only_while_there_is_compiling_to_do(tmp_path):
 @pytest.mark.parametrize(("cores", "program"), [(1, "sys.executable"), (2, "'/opt/frozen-app'"), (2, "None")])
 def test_no_process_is_started_on_one_core_or_from_another_program(tmp_path, cores, program):
     assert python(WATCH.format(cores=cores, program=program), NUMBA_CACHE_DIR=str(tmp_path)) == ["0 False"]
+
+
+def test_the_demo_times_no_compiling():
+    code = """
+import gc, sys, time, types
+from numba.core.dispatcher import Dispatcher
+from streamridge import demo
+kernels, counts = [f for f in gc.get_objects() if isinstance(f, Dispatcher)], set()
+def clock():
+    counts.add(sum(len(f.signatures) for f in kernels))
+    return time.perf_counter()
+demo.time, sys.stderr = types.SimpleNamespace(perf_counter=clock), sys.stdout
+demo.main(batches=50)
+print(len(counts))
+"""
+    assert python(code)[-1] == "1"
