@@ -66,6 +66,19 @@ def test_several_targets_share_a_weight(gaps):
     assert_as_live(template_of(rows, alpha=[0.1, 8], on_invalid="skip"), rows)
 
 
+def test_a_model_too_wide_for_lanes():
+    rows = dirty_rows(60, p=130)
+    assert_as_live(template_of(rows, memory=Decay(20)), rows)
+
+
+def test_statistics_are_those_of_the_live_model():
+    rows = dirty_rows(120)
+    live, steps = template_of(rows), Backtest(template_of(rows)).run(**rows, coef=True, statistics=True)
+    for row in np.flatnonzero(~np.isnan(rows["y"][:-1])):
+        live.update_one(rows["X"][row], rows["y"][row], weight=rows["weights"][row])
+    assert_close(steps.std_errors[-1], live.solve().std_errors)
+
+
 def test_levels_that_come_late():
     rows = dirty_rows(150)
     shops = np.array(["rome", "lyon", "oslo"])[np.arange(150) % (1 + np.arange(150) // 50)]

@@ -72,6 +72,7 @@ class Weighing(NamedTuple):
     books: Books
     """In which the rows with labels are counted. Its timeline, and all that follows, is one thread's own."""
     block: Block
+    """For the rows that are being weighed. Its `offsets` hold their numbers."""
     agenda: Integers
     predictions: Floats
     """(lanes, targets): for each NEXT_ROW."""
