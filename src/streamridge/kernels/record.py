@@ -94,11 +94,13 @@ def _dimensions(shape: Shape) -> Iterator[tuple[str, tuple[Any, ...]]]:
     yield "_end", ()
 
 
-def fields_of(shape: Shape) -> dict[str, Field]:
-    """Where each field lies, in entries. The shape may hold integers, or a kernel's values."""
-    fields, start = {}, shape.p * 0
+def fields_of(shape: Shape, last: str = "_end") -> dict[str, Field]:
+    """Where each field lies, in entries. The shape may hold a kernel's values, and then each field costs code."""
+    fields, start = {}, 0
     for name, lengths in _dimensions(shape):
         fields[name] = Field(start, lengths)
+        if name == last:
+            break
         start = start + math.prod(lengths)
     return fields
 
@@ -144,7 +146,7 @@ def _parts(builder: Any, record: Any) -> tuple[Value, Shape]:
 
 def _view(builder: Any, kind: RecordType, record: Any, name: str) -> Array:
     (address, shape), entry = _parts(builder, record), size_of(kind.element)
-    start, lengths = fields_of(shape)[name]
+    start, lengths = fields_of(shape, last=name)[name]
     steps: list[Any] = [math.prod(lengths[axis:]) * entry for axis in range(1, len(lengths))]
     return Array(kind.element, address + start * entry, steps)
 
