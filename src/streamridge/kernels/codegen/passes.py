@@ -19,7 +19,6 @@ from numba.core.ir import Assign
 from numba.core.ir_utils import build_definitions
 from numba.core.lowering import Lower
 from numba.core.ssa import reconstruct_ssa
-from numba.np.arrayobj import load_item, store_item
 
 from streamridge.kernels.codegen.emit import I64
 
@@ -155,7 +154,7 @@ class _Lower(Lower):  # type: ignore[misc]
         builder, kind, index_kind = self.builder, self.typeof(array.name), self.typeof(index.name)
         is_tuple = isinstance(index_kind, types.BaseTuple)
         axes = [types.unliteral(axis) for axis in (index_kind if is_tuple else [index_kind])]
-        if not isinstance(kind, types.Array) or axes != [types.int64] * kind.ndim:
+        if not isinstance(kind, types.Array) or not kind.aligned or axes != [types.int64] * kind.ndim:
             return None
         indices = cgutils.unpack_tuple(builder, self.loadvar(index.name)) if is_tuple else [self.loadvar(index.name)]
         field = partial(self.context.data_model_manager[kind].get, builder, self.loadvar(array.name))
@@ -168,14 +167,14 @@ class _Lower(Lower):  # type: ignore[misc]
     def lower_getitem(self, kind: Any, expression: Any, array: Any, index: Any, signature: Any) -> Any:
         if (entry := self._entry(array, index)) is None:
             return super().lower_getitem(kind, expression, array, index, signature)
-        value = load_item(self.context, self.builder, self.typeof(array.name), entry)
+        value = self.context.unpack_value(self.builder, self.typeof(array.name).dtype, entry)
         return self.context.cast(self.builder, value, signature.return_type, kind)
 
     def lower_setitem(self, array: Any, index: Any, value: Any, signature: Any) -> Any:
         if (entry := self._entry(array, index)) is None:
             return super().lower_setitem(array, index, value, signature)
-        kind = self.typeof(array.name)
-        return store_item(self.context, self.builder, kind, self._cast_var(value, kind.dtype), entry)
+        element = self.typeof(array.name).dtype
+        return self.context.pack_value(self.builder, element, self._cast_var(value, element), entry)
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
