@@ -156,6 +156,17 @@ def test_nearly_collinear_features_keep_the_promise(condition, residual):
             assert correct_digits(coef, exact_fit(X[: row + 1], y[: row + 1])[0], X) > 9
 
 
+@pytest.mark.parametrize("residual", [1e-6, 1e-8, 1e-10])
+@pytest.mark.parametrize("alpha", [0, 1e-6])
+def test_the_sd_of_a_nearly_exact_fit_keeps_its_digits(residual, alpha):
+    (X, y), ridge = conditioned_rows(80, 9, 10, seed=0, residual=residual), StreamingRidge(alpha, standardize=True)
+    ridge.update(X[:12], y[:12])
+    for x, target in zip(X[12:], y[12:], strict=True):
+        found = ridge.predict_one(x, return_sd=True)
+        assert_allclose(found, StreamingRidge.from_bytes(ridge.to_bytes()).solve().predict_one(x, return_sd=True), 1e-8)
+        ridge.update_one(x, target)
+
+
 def test_changes_that_pass_the_stage_by_are_not_missed():
     (X, y), ridge, row = make_rows(9000, 20), StreamingRidge(), 0
 

@@ -21,7 +21,9 @@ from streamridge.kernels.solving.cholesky import dot
 from streamridge.kernels.solving.kept import (
     COEF,
     HELD,
+    MOVES,
     PENALTY,
+    PULL,
     ROUNDOFF,
     ROW,
     SCALES,
@@ -87,6 +89,23 @@ def _shrinkage(tally: Tally, vectors: Floats, p: int) -> tuple[float, float]:
     return by_feature - gap * off_diagonal / fade, doubt + rounding
 
 
+@helper
+def _squared_error_doubt(kept: Kept, place: int, target: int) -> float:
+    """How far a target's tracked squared error may be off."""
+    tally, sums, penalty = kept.tallies[place], kept.sums[place, target], kept.vectors[place, PENALTY]
+    b, pull = kept.targets[place, target, COEF], kept.targets[place, target, PULL]
+    sizes, pulls, residuals = 0.0, 0.0, 0.0
+    for j in range(len(b)):
+        sizes, pulls = sizes + squared(b[j]), pulls + squared(pull[j])
+        residuals += squared(pull[j] - penalty[j] * b[j])
+    by_factor = ROUNDOFF * (sums[SQUARED_ERRORS] + sums[SQUARED_MISSES]) * tally.frobenius / tally.fade
+    # The pull knows nothing of the rounding of the coefficients themselves, which every step multiplies.
+    by_coefficients = ROUNDOFF * tally.growth * square_root(sizes * (1 + tally.rows) * sums[MOVES])
+    # A penalty keeps the squared error off its minimum, so the steps that were not taken would still have changed it.
+    by_stopping = square_root(pulls * residuals) * tally.inverse / tally.fade
+    return float(by_factor + by_coefficients + by_stopping)
+
+
 @direct_kernel
 def predict_sd(kept: Kept, key: int, x: Floats, out: Floats, accounts: np.ndarray) -> bool:
     """Write each target's SD at the features x. False unless the key's factor is sure of them, and up to date."""
@@ -105,8 +124,9 @@ def predict_sd(kept: Kept, key: int, x: Floats, out: Floats, accounts: np.ndarra
             noise += record.noise[j] * squared(kept.targets[place, target, COEF, j] * vectors[SCALES, j])
         judge_residuals(record, target, sums[SQUARED_ERRORS], noise, tally.terms - shrinkage, figures)
         out[target] = figures[UNIT] * square_root(variance)
-        cancellation = 1 + (sums[SQUARED_MISSES] / sums[SQUARED_ERRORS] if figures[UNIT] != 0 else 0.0)
-        error = doubt / (2 * figures[RESIDUAL_DF]) + ROUNDOFF * tally.frobenius / tally.fade * cancellation
+        error = doubt / (2 * figures[RESIDUAL_DF]) + ROUNDOFF * tally.frobenius / tally.fade
+        if figures[UNIT] != 0:
+            error += _squared_error_doubt(kept, place, target) / sums[SQUARED_ERRORS]
         if not (error < PROMISED_ERROR and variance < OPEN_VARIANCE and out[target] >= 0):
             return False
     return True
