@@ -128,3 +128,20 @@ def test_a_window_without_a_step_is_shown_one_that_works(size):
         Window(size)
     example = str(caught.value).split("as in ")[1].split(". Memory")[0].replace("datetime.", "")
     assert eval(example, {"Window": Window, "timedelta": timedelta}).size == size
+
+
+@pytest.mark.parametrize("options", [{}, {"categorical": ["shop id"]}, {"on_invalid": "skip"}], ids=str)
+def test_fields_that_pandas_renamed_stand_for_their_columns(options):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"unit price": rng.normal(size=30), "load": rng.normal(size=30), "shop id": np.arange(30) % 3})
+    y, rows = rng.normal(size=30), list(frame.assign(note="n").itertuples(index=False))
+    ridge, whole = StreamingRidge(**options), StreamingRidge(**options)
+    whole.update(frame, y)
+    ridge.update(frame[:10], y[:10])
+    assert ridge.update(rows[10:29], y[10:29]).learned == 19 and ridge.update_one(rows[29], y[29]).learned == 1
+    np.testing.assert_allclose(ridge.predict(rows), whole.predict(frame))
+    assert ridge.predict_one(rows[0]) == pytest.approx(whole.predict(frame)[0])
+
+    for unclear in (frame.itertuples(), frame[["load", "unit price", "shop id"]].itertuples(index=False)):
+        with pytest.raises(InputError, match="lack 'unit price', 'shop id'"):
+            ridge.update(list(unclear), y)

@@ -118,8 +118,11 @@ def test_a_table_tells_the_tensor_that_it_stands_for():
 
 
 def test_a_tensor_that_cannot_be_read_is_refused():
-    with pytest.raises(InputError, match="expected a dense array"):
-        StreamingRidge().update(in_torch("float32")(X).to_sparse(), Y)
+    rows = in_torch("float32")(X)
+    torch = sys.modules["torch"]
+    for tensor in (rows.to_sparse(), torch.nested.nested_tensor([rows[0], rows[1, 1:]], layout=torch.jagged)):
+        with pytest.raises(InputError, match="expected a dense array"):
+            StreamingRidge().update(tensor, Y)
 
 
 def test_no_array_library_is_imported():

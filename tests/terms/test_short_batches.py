@@ -98,3 +98,22 @@ def test_curves_are_right_to_rounding(rows):
     expected = design @ model.coef + model.intercept
     np.testing.assert_allclose(model.predict({"x": x[:rows]}), expected[:rows], rtol=0, atol=2e-14)
     assert model.predict_one({"x": x[rows - 1]}) == pytest.approx(expected[rows - 1], abs=2e-14)
+
+
+@pytest.mark.parametrize("form", [np.array, list, tuple])
+@pytest.mark.parametrize(
+    "options",
+    [{"categorical": [1]}, {"terms": ["a", Category("level"), "b"]}, {"terms": ["x0", "x2", Category("x1")]}],
+    ids=str,
+)
+def test_events_without_names_go_by_position(options, form):
+    ridge, rows = StreamingRidge(**options), np.column_stack([X[:, 0], CODES, X[:, 1]])[:40]
+    for row, target in zip(rows.tolist(), Y, strict=False):
+        ridge.update_one(form(row), target)
+    design = np.column_stack([X, np.eye(4)[CODES]])[:40]
+    coef, intercept = batch_fit(design, Y[:40])
+    np.testing.assert_allclose(ridge.predict_one(form(rows[5])), design[5] @ coef + intercept)
+    for bad, message in (([0.5, 1.0], "columns"), ([np.nan, 1.0, 0.5], "row 0: column")):
+        with pytest.raises(InputError, match=message):
+            ridge.update_one(form(bad), 1.0)
+    assert ridge.n_rows == 40

@@ -1,7 +1,8 @@
 """Records: dicts, and any other rows whose values have names."""
 
 import math
-from collections import Counter
+import re
+from collections import Counter, namedtuple
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
@@ -11,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from streamridge.errors import InputError
 from streamridge.inputs.paths import VectorColumn, field_of
 from streamridge.inputs.series import is_kind, objects
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import NUMBER, Vector, as_numbers
+from streamridge.inputs.vectors import NUMBER, Vector, as_numbers, listed
 from streamridge.kernels.reading.objects import InputField, Reader, read_into
 
 _TEXT = frozenset({str})
@@ -43,6 +45,29 @@ def as_record(row: Any) -> dict[Any, Any] | None:
     if isinstance(row, np.void):
         return row.dtype.names and dict(zip(row.dtype.names, row.tolist(), strict=True))  # type: ignore[return-value]
     return dict(row) if is_kind(kind, "sqlite3", "Row") else None
+
+
+def with_lost_names(row: Any, names: tuple[str, ...]) -> Any:
+    """The row, or a dict of it if it is a named tuple that has `_0` or the like for some of these names.
+
+    That is what pandas' `itertuples` calls a column whose name is no identifier.
+    """
+    if isinstance(row, tuple) and _has_lost(getattr(row, "_fields", ()), names):
+        return dict(zip(names, row, strict=False))
+    return row
+
+
+@lru_cache(maxsize=64)
+def _has_lost(fields: tuple[str, ...], names: tuple[str, ...]) -> bool:
+    lost = [name for name in names if name not in fields and re.split(r"[.\[]", name)[0] not in fields]
+    if not lost or not any(field == f"_{position}" for position, field in enumerate(fields)):
+        return False
+    if fields[: len(names)] != namedtuple("Row", names, rename=True)._fields:  # type: ignore[attr-defined]
+        raise InputError(
+            f"the named tuples lack {listed(lost)}, and their fields {listed(fields)} do not tell where that is; "
+            f"expected the order {listed(names)}, with no index before it, or pass the frame itself"
+        )
+    return True
 
 
 def has_records(rows: Sequence[Any]) -> bool:
@@ -114,6 +139,11 @@ class Dicts(Table):
     def usual_names(self) -> list[str]:
         """The keys that at least half of the records have."""
         return [name for name, count in self._key_counts.items() if 2 * count >= self.length]
+
+    def with_lost_names(self, names: tuple[str, ...]) -> "Dicts":
+        if not self.rows or with_lost_names(self.rows[0], names) is self.rows[0]:
+            return self
+        return Dicts([with_lost_names(row, names) for row in self.rows])
 
     def is_blank(self) -> bool:
         return not any(self.records)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
 
 from streamridge.errors import InputError
@@ -31,7 +32,7 @@ class ColumnView(Table):
 
     def __init__(self, table: Table, sources: Mapping[str, Origin]) -> None:
         self.names, self.length, self.width = list(sources), table.length, len(sources)
-        self._sources, self.is_ordered = sources, table.is_ordered
+        self._sources = sources
 
     def array(self, key: Key) -> Vector:
         table, own_key = self._sources[str(key)]
@@ -49,11 +50,6 @@ class ColumnView(Table):
         """The column of vectors that this is a part of, and where that is."""
         table, _ = self._sources[str(key)]
         return (table.vector, *table.source) if isinstance(table, _Parts) else None
-
-    def slice(self, start: int, stop: int) -> Table:
-        parts = {table: table.slice(start, stop) for table in {table for table, _ in self._sources.values()}}
-        sources = {name: (parts[table], key) for name, (table, key) in self._sources.items()}
-        return ColumnView(next(iter(parts.values())), sources)
 
 
 def by_name(table: Table, names: Sequence[str], vectors: Sequence[VectorColumn]) -> Table:
@@ -88,15 +84,22 @@ def _find(table: Table, name: str) -> Origin | None:
     return None
 
 
-def by_place(table: Table, names: Sequence[str]) -> Table:
-    """For terms. An array's columns are called x0, x1 and so on, and other names take them in order."""
+def by_place(table: Table, names: tuple[str, ...]) -> Table:
+    """A table without names, for terms that read these."""
     if isinstance(table, Sparse):
         raise InputError("sparse rows cannot have terms; pass a frame or records, or leave terms= out")
-    if all(_POSITION.fullmatch(name) and int(name[1:]) < table.width for name in names):
-        return ColumnView(table, {name: (table, int(name[1:])) for name in names})
-    if table.width != len(names) or all(map(_POSITION.fullmatch, names)):
+    positions = positions_for_terms(names, table.width)
+    return ColumnView(table, {name: (table, position) for name, position in zip(names, positions, strict=True)})
+
+
+@lru_cache(maxsize=64)
+def positions_for_terms(names: tuple[str, ...], width: int) -> Sequence[int]:
+    """An array's columns are called x0, x1 and so on, and other names take them in order."""
+    if all(_POSITION.fullmatch(name) and int(name[1:]) < width for name in names):
+        return [int(name[1:]) for name in names]
+    if width != len(names) or all(map(_POSITION.fullmatch, names)):
         raise InputError(
-            f"X has {table.width} columns without names, and the terms read {listed(names)}; expected a frame or "
+            f"X has {width} columns without names, and the terms read {listed(names)}; expected a frame or "
             "records, or an array of those columns"
         )
-    return ColumnView(table, {name: (table, position) for position, name in enumerate(names)})
+    return range(width)

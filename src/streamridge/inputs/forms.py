@@ -38,7 +38,7 @@ def table_or_vector(given: Any, what: str) -> Table | Vector:
         return Sparse.read(given)
     elif isinstance(given, Mapping):
         return _read_columns(given, what)
-    elif is_tensor(given) and given.ndim == 2:
+    elif is_tensor(given) and given.ndim == 2 and not getattr(given, "is_nested", False):  # PyTorch's ragged rows
         return TensorMatrix(given)
     else:
         array = _cells(given, what)

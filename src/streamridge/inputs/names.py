@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streamridge.errors import InputError
+from streamridge.inputs.dicts import Dicts, record_reader
 from streamridge.inputs.fields import by_name, by_place
 from streamridge.inputs.paths import VectorColumn, vector_columns
 from streamridge.inputs.tables import Key, Table
-from streamridge.inputs.vectors import listed
+from streamridge.inputs.vectors import NUMBER, listed
+from streamridge.kernels.reading.objects import Reader
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,19 @@ class Names:
         """The columns of vectors that some of the names may be parts of. Terms may pick parts of longer ones."""
         return vector_columns(self.names, not of_terms)
 
+    def number_reader(self) -> Reader:
+        """For rows in which all these columns are numbers."""
+        if not self.given:
+            return Reader((NUMBER,) * len(self.names))
+        return record_reader((NUMBER._replace(name=name) for name in self.names), self.vectors(), by_position=True)
+
     def match(self, table: Table, what: str, of_terms: bool = False) -> tuple[Table, Sequence[Key]]:
         """A view of the table, and how to ask it for each of these columns."""
         if table.is_named and self.given:
             if table.has_just(self.names):
                 return table, self.names
+            if isinstance(table, Dicts):
+                table = table.with_lost_names(self.names)
             view = by_name(table, self.names, self.vectors(of_terms))
             missing = view.lacks(self.names)
             if not missing:

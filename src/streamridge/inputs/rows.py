@@ -4,17 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from streamridge.inputs.dicts import as_record
+from streamridge.inputs.dicts import as_record, with_lost_names
 from streamridge.inputs.encoding import Features
+from streamridge.inputs.fields import positions_for_terms
 from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.forms import read_features
+from streamridge.inputs.names import Names
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Table
-from streamridge.kernels.columns import Floats
+from streamridge.inputs.vectors import as_array
+from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.reading.objects import read_into
 
-_PLAIN_ROWS = frozenset({dict, np.ndarray, list, tuple})
+_UNNAMED_ROWS = frozenset({np.ndarray, list, tuple})
+_PLAIN_ROWS = _UNNAMED_ROWS | {dict}
 
 
 def plain_length(X: Any) -> int:
@@ -27,9 +31,31 @@ def plain_or_table(X: Any) -> Any:
     return X if plain_length(X) else read_features(X)
 
 
-def plain_row(x: Any, by_name: bool) -> Any:
+def plain_row(x: Any, columns: Names) -> Any:
     """A row whose values have names as a dict, for a model that goes by them."""
-    return x if type(x) in _PLAIN_ROWS or not by_name else as_record(x) or x
+    return x if type(x) in _PLAIN_ROWS or not columns.given else as_record(with_lost_names(x, columns.names)) or x
+
+
+def _with_names(schema: Schema, x: Any) -> dict[str, Any] | None:
+    """A row whose values have no names, as a record. None if it has another shape, or values that are no objects."""
+    row, names = as_array(x, "x"), schema.columns.names
+    if row.ndim != 1 or row.dtype.kind not in "biufO":
+        return None
+    values = row.tolist()
+    if schema.terms:
+        values = [values[position] for position in positions_for_terms(names, len(values))]
+    return dict(zip(names, values, strict=True)) if len(values) == len(names) else None
+
+
+def write_terms(schema: Schema, X: Any, one_row: bool, out: Floats, columns: Integers | None = None) -> bool | None:
+    """Like `Program.run`, from one row or a list of records. None if that is not what is given."""
+    if one_row and type(X) in _UNNAMED_ROWS:
+        X = _with_names(schema, X)
+    elif not schema.columns.given:
+        return None
+    program = schema.expansion.whole
+    grid = np.empty(program.lines if one_row else (program.lines, len(out)))
+    return program.run(grid, out, columns) if read_into(schema.term_reader, X, grid) else None
 
 
 def read_features_into(schema: Schema, X: Any, one_row: bool, out: Floats) -> int:
@@ -38,7 +64,7 @@ def read_features_into(schema: Schema, X: Any, one_row: bool, out: Floats) -> in
     Returns the number of rows, or else minus that if `out` has no room for them or they are better sparse.
     """
     if one_row:
-        X, length = plain_row(X, schema.columns.given), 1
+        X, length = plain_row(X, schema.columns), 1
     else:
         X = plain_or_table(X)
         length = X.length if isinstance(X, Table) else len(X)
@@ -48,7 +74,7 @@ def read_features_into(schema: Schema, X: Any, one_row: bool, out: Floats) -> in
     if schema.is_plain:
         is_read = read_into(schema.feature_reader, X, rows[0] if one_row else rows.T)
     else:
-        is_read = schema.term_reader.write(X, one_row, rows) is not None
+        is_read = write_terms(schema, X, one_row, rows) is not None
     if not is_read and length:
         table = read_features(as_batch(X, "x") if one_row else X)
         if isinstance(table, Sparse):

@@ -12,7 +12,7 @@ import numpy as np
 from streamridge.errors import InputError, MergeError
 from streamridge.inputs.converters import Converter, converter_for
 from streamridge.inputs.declared import MOST_FEATURES, Declared, checked_terms, too_many_features
-from streamridge.inputs.events import TermReader, number_reader
+from streamridge.inputs.dicts import record_reader
 from streamridge.inputs.levels import LevelIndex
 from streamridge.inputs.names import Names
 from streamridge.inputs.paths import VectorColumn
@@ -134,19 +134,21 @@ class Schema:
         return {factor: converter_for(factor, self._indexes, self.time_unit) for factor in factors}
 
     @cached_property
-    def term_reader(self) -> TermReader:
-        return TermReader(self.columns, self.expansion.whole, self.converters, bool(self.terms))
+    def term_reader(self) -> Reader:
+        """From records to the inputs of `expansion.whole`."""
+        inputs = (self.converters[factor].field._replace(name=factor.name) for factor in self.expansion.whole.inputs)
+        return record_reader(inputs, self.columns.vectors(bool(self.terms)))
 
     @cached_property
     def feature_reader(self) -> Reader:
-        """For rows that hold the features themselves, as those of a plain schema do."""
-        return number_reader(self.columns if self.is_plain else Names(("",) * self.p, False))
+        """For the rows of a plain schema."""
+        return self.columns.number_reader()
 
     @cached_property
     def readers(self) -> Readers:
         """Of the arguments of an update."""
         features = self.feature_reader if self.is_plain else None
-        return Readers(features, number_reader(self.targets), Reader((NUMBER,)), Reader((time_field(self.time_unit),)))
+        return Readers(features, self.targets.number_reader(), Reader((NUMBER,)), Reader((time_field(self.time_unit),)))
 
     @cached_property
     def most_dense_rows(self) -> int:

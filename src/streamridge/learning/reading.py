@@ -19,7 +19,7 @@ from streamridge.inputs.forms import one_row as as_batch
 from streamridge.inputs.indexes import check_row_order
 from streamridge.inputs.keys import key_numbers
 from streamridge.inputs.labels import as_label
-from streamridge.inputs.rows import plain_length, plain_row
+from streamridge.inputs.rows import plain_length, plain_row, write_terms
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import LISTED_IN_ERRORS, Parsed
 from streamridge.inputs.tables import Matrix
@@ -86,9 +86,9 @@ def read_plain(state: State, given: tuple[Any, ...]) -> StagePlace:
     if one_row:
         length = 1
         if type(X) is not dict:
-            X = plain_row(X, schema.columns.given)
+            X = plain_row(X, schema.columns)
         if type(y) is not float:
-            y = plain_row(y, schema.targets.given)
+            y = plain_row(y, schema.targets)
     else:
         length = plain_length(X)
         if type(X) is list and str in (type(keys), type(weights), type(time), type(fold)):
@@ -112,7 +112,7 @@ def read_plain(state: State, given: tuple[Any, ...]) -> StagePlace:
     if schema.is_plain:
         write_columns(features[:, : schema.p].copy(), features, places)
         return place
-    has_new_level = schema.term_reader.write(X, one_row, features, places)
+    has_new_level = write_terms(schema, X, one_row, features, places)
     return place if has_new_level is False else NOT_READ
 
 
