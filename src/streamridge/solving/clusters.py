@@ -59,7 +59,7 @@ def _condensed(scores: Floats, means: Floats, records: Records, rows: float, uni
 
 
 def feature_products(records: Records) -> Floats:
-    """(records, p, p): each one's `Moments.xx`."""
+    """(records, p, p): the features' centred cross-products, rounded to float64."""
     p = records.shape.p
     products = np.tril(records.field("products")[:, HIGH, :p, :p], -1)
     products = products + products.mT

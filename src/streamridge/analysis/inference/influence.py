@@ -3,15 +3,13 @@
 In scaled units, G is the Gram matrix and A = G + alpha * diag(penalty) = L' L. Where A is singular, ties complete it.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from streamridge.kernels.columns import Floats, Integers
+from streamridge.kernels.columns import Floats
 from streamridge.kernels.solving.statistics import FEWEST_SPARE_ROWS
-from streamridge.solving.fit import Fit
 from streamridge.solving.inverse import Inverse, by_cholesky, by_square_root
 from streamridge.solving.system import System
 from streamridge.store.records import Moments
@@ -99,14 +97,8 @@ class Influence:
     def _whitened(self, centred: Floats) -> Floats:
         return (centred[..., 1:] * self.system.scales) @ self._whitening.T
 
-    def spreads(self, centred: Floats) -> Floats:
-        """The standard deviation of each form `about_means`, where the slopes have the covariance A^-1 G A^-1."""
-        whitened = self._whitened(centred)
-        by_slopes = np.abs(np.sum(whitened @ self._hat * whitened, axis=1))
-        spreads: Floats = np.sqrt(self.level_variance * centred[:, 0] ** 2 + by_slopes)
-        return spreads
-
     def covariance(self, centred: Floats) -> Floats:
+        """That of some forms `about_means`, where the slopes have the covariance A^-1 G A^-1."""
         whitened = self._whitened(centred)
         by_slopes = whitened @ self._hat @ whitened.T
         return self.level_variance * np.outer(centred[:, 0], centred[:, 0]) + (by_slopes + by_slopes.T) / 2
@@ -147,9 +139,3 @@ class Influence:
         constants = np.flatnonzero((system.scales == 0) & (penalty > 0))
         directions[constants, constants] = penalty[constants] ** -0.5
         return directions
-
-
-def influences(fit: Fit) -> Iterator[tuple[Integers, Influence]]:
-    """Each group of a fit's targets that share their equations. One is made at a time, as each takes p**2 memory."""
-    for targets, system, alpha in fit.groups():
-        yield targets, Influence(system, alpha)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamridge.analysis.inference.influence import Influence, influences, spare_rows, squared_error_noise
+from streamridge.analysis.inference.influence import Influence, spare_rows, squared_error_noise
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.solving.statistics import (
     INTERCEPT_ERROR,
@@ -82,7 +82,10 @@ class Uncertainty:
         """(targets, forms), and NaN for a form that the rows leave open or the clusters cannot judge."""
         influence, shifts = self.influence, self.cluster_shifts()
         centred = influence.about_means(forms)
-        spreads = influence.spreads(centred) if shifts is None else np.linalg.norm(shifts @ centred.T, axis=1)
+        if shifts is None:
+            spreads = np.sqrt(np.abs(influence.covariance(centred).diagonal()))
+        else:
+            spreads = np.linalg.norm(shifts @ centred.T, axis=1)
         return self.unit[:, None] * np.where(influence.leaves_open(forms) | self.misjudged(forms), np.nan, spreads)
 
     def covariances(self, forms: Floats) -> Floats:
@@ -99,4 +102,4 @@ class Uncertainty:
 
 def uncertainties(fit: Fit) -> Iterator[Uncertainty]:
     """One is made at a time, as each takes p**2 memory."""
-    return (Uncertainty(fit, targets, influence) for targets, influence in influences(fit))
+    return (Uncertainty(fit, targets, Influence(system, alpha)) for targets, system, alpha in fit.groups())

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.analysis.inference.influence import influences, spare_rows, squared_error_noise
+from streamridge.analysis.inference.influence import Influence, spare_rows, squared_error_noise
 from streamridge.analysis.tuning.search import Search
 from streamridge.analysis.tuning.spectrum import LARGEST_SCORED_BLUR, ROUNDOFF, MomentStack, Spectrum
 from streamridge.kernels.columns import Floats, Integers
+from streamridge.solving.clusters import feature_products
 from streamridge.solving.system import System
 from streamridge.store.records import Moments
 
@@ -35,13 +36,13 @@ class _Scores:
         self._trials, self._search = trials, search
         self._systems = [System(trial.training, search.objective) for trial in trials]
         self._rows = rows = MomentStack([trial.scored for trial in trials])
-        fitted, p, k = MomentStack([system.moments for system in self._systems]), self._systems[0].p, rows.xy.shape[1]
-        self._offset = offset = np.sqrt(rows.weight) * (
-            (rows.means - fitted.means) + (rows.low_means - fitted.low_means)
-        )
-        """From the point that every fit passes through to the scored rows' means, weighted."""
-        self._gram = rows.xx + offset[:, :p, None] * offset[:, None, :p]
-        self._cross, self._squares = rows.xy + offset[:, p:, None] * offset[:, None, :p], rows.squares + offset**2
+        fitted, k = MomentStack([system.moments for system in self._systems]), trials[0].scored.k
+        self._offset = np.sqrt(rows.weight) * ((rows.means - fitted.means) + (rows.low_means - fitted.low_means))
+        """From the point that every fit passes through to the scored rows' means, weighted.
+
+        A fit's squared error is that about those means, plus the square of its miss there.
+        """
+        self._xx, self._squares = feature_products(rows.records), rows.squares + self._offset**2
 
         self.squared_errors, self.effective_df = np.full((2, len(trials), len(search.alphas), k), np.nan)
         is_hopeless = np.zeros((len(trials), len(search.alphas)), bool)
@@ -63,32 +64,35 @@ class _Scores:
         return np.where(errors < noise, np.inf if self._search.is_single else noise, errors)
 
     def _score_spectrum(self, spectrum: Spectrum) -> None:
-        p, directions, noise = self._systems[0].p, spectrum.directions, self._rows.noise
+        p, directions, rows = self._systems[0].p, spectrum.directions, self._rows
         squares, trained_squares = self._squares, spectrum.fitted.squares
-        overlaps = directions @ self._gram @ directions.mT
+        overlaps, offset_along = directions @ self._xx @ directions.mT, np.vecdot(directions, self._offset[:, None, :p])
         fitted_squares, rounding = spectrum.quadratic_forms(overlaps)
-        errors = squares[:, None, p:] - 2 * spectrum.linear_forms(self._cross) + fitted_squares
+        misses = self._offset[:, None, p:] - spectrum.predictions(offset_along)
+        errors = rows.squares[:, None, p:] - 2 * spectrum.linear_forms(rows.xy) + fitted_squares + misses**2
 
-        reach = np.abs(overlaps.diagonal(axis1=1, axis2=2)) + ROUNDOFF * np.vecdot(directions**2, squares[:, None, :p])
+        reach = np.abs(overlaps.diagonal(axis1=1, axis2=2)) + offset_along**2
+        reach += ROUNDOFF * spectrum.squared_lengths(squares[:, :p])
         sizes = np.sqrt(trained_squares[:, None, p:]) + np.sqrt(spectrum.squared_sizes(trained_squares[:, :p]))
         cancelled = ROUNDOFF * (np.sqrt(squares[:, None, p:]) + np.sqrt(spectrum.squared_sizes(squares[:, :p]))) ** 2
         doubt = 2 * spectrum.prediction_drift(reach, sizes) * np.sqrt(np.abs(errors)) + cancelled + rounding
         is_reliable = spectrum.reliable
         if self._trials[0].scored is self._trials[0].training:  # the degrees of freedom then enter the score
-            rows = np.array([trial.scored.effective_rows for trial in self._trials])
-            spare = np.where(is_reliable, np.abs(rows[:, None] - spectrum.effective_df), 0)
+            counts = np.array([trial.scored.effective_rows for trial in self._trials])
+            spare = np.where(is_reliable, np.abs(counts[:, None] - spectrum.effective_df), 0)
             is_reliable = is_reliable & (spectrum.drift <= _TOLERANCE * np.maximum(spare, spare.mean(axis=0)))
         # Only the sum of the errors is wanted, so each is judged beside the least that their mean can be.
         least_errors = np.where(is_reliable[..., None], np.fmax(errors - doubt, 0), 0)
         settled = is_reliable[..., None] & (doubt <= _TOLERANCE * np.maximum(errors, least_errors.mean(axis=0)))
-        floor = noise[:, None, p:] + spectrum.squared_sizes(noise[:, :p])
+        floor = rows.noise[:, None, p:] + spectrum.squared_sizes(rows.noise[:, :p])
         self.squared_errors[:] = np.where(settled, self._above_noise(errors, floor), np.nan)
         self.effective_df[:] = spectrum.effective_df[..., None]
 
     def _score_path(self, trial: int, target: int) -> None:
-        scored, squares = self._trials[trial].scored, self._squares[trial]
+        scored, squares, offset = self._trials[trial].scored, self._squares[trial], self._offset[trial]
         p, coefs = scored.p, self._search.path(self._systems[trial], target)
-        errors = squares[p + target] - np.vecdot(coefs, 2 * self._cross[trial, target] - coefs @ self._gram[trial])
+        explained = np.vecdot(coefs, 2 * scored.xy[target] - coefs @ self._xx[trial])
+        errors = scored.squares[p + target] - explained + (offset[p + target] - coefs @ offset[:p]) ** 2
         cancelled = ROUNDOFF * (np.sqrt(squares[p + target]) + np.sqrt(coefs**2 @ squares[:p])) ** 2
         doubt = cancelled + squared_error_noise(scored, coefs, target)
         self.squared_errors[trial, :, target] = np.where(doubt <= _TOLERANCE * errors, errors, np.nan)
@@ -102,7 +106,8 @@ class _Scores:
             return
         errors = solved.squared_errors_on(scored) + (offset[scored.p + targets] - solved.coef @ offset[: scored.p]) ** 2
         errors = self._above_noise(errors, squared_error_noise(scored, solved.coef))
-        for some, influence in influences(solved):
+        for some, free, alpha in solved.groups():
+            influence = Influence(free, alpha)
             if influence.blur <= LARGEST_SCORED_BLUR:
                 self.squared_errors[trial, candidate, targets[some]] = errors[some]
                 self.effective_df[trial, candidate, targets[some]] = influence.effective_df

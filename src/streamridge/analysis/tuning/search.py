@@ -14,9 +14,11 @@ from streamridge.kernels.solving.equations import Objective
 from streamridge.options import LARGEST_PENALTY
 from streamridge.plugin import Problem, Solver
 from streamridge.solving.asking import ask, l1_solver
+from streamridge.solving.clusters import feature_products
 from streamridge.solving.fit import Fit, fit
 from streamridge.solving.optimality import Corner
 from streamridge.solving.system import System
+from streamridge.store.records import Records
 
 _MOST_STEPS = 200
 _L1_STEPS = 100
@@ -39,7 +41,8 @@ def _first_pulls(system: System, is_penalised: np.ndarray, solver: str | Solver)
     """(k, p): the l1, before its factor, at which each feature would enter the fit of the unpenalised ones alone."""
     moments = system.moments
     unpenalised = fit(System(system.centred, system.objective, np.flatnonzero(is_penalised)), [1.0] * moments.k, solver)
-    pulls = 2 * (moments.xy - unpenalised.coef @ moments.xx)
+    [products] = feature_products(Records(moments.shape, moments.values[None]))
+    pulls = 2 * (moments.xy - unpenalised.coef @ products)
     return pulls.clip(min=0) if unpenalised.corner else np.abs(pulls)
 
 

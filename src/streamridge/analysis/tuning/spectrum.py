@@ -34,12 +34,12 @@ class MomentStack:
 
     def __init__(self, parts: Sequence[Moments]) -> None:
         shape, values = parts[0]
-        records = Records(shape, values[None] if len(parts) == 1 else np.array([part.values for part in parts]))
-        field, columns = records.field, data_columns(shape)
+        self.records = Records(shape, values[None] if len(parts) == 1 else np.array([part.values for part in parts]))
+        field, columns = self.records.field, data_columns(shape)
         self.weight, self.noise = field("weight")[:, HIGH, None], field("noise")[:, columns]
         self.means, self.low_means = field("means")[:, HIGH, columns], field("means")[:, LOW, columns]
         self.squares = np.abs(field("squares")[:, HIGH, columns])
-        self.xx, self.xy = feature_products(records), field("products")[:, HIGH, shape.p + 1 : shape.columns, : shape.p]
+        self.xy = field("products")[:, HIGH, shape.p + 1 : shape.columns, : shape.p]
 
 
 def _whiten(systems: Sequence[System], matrices: Floats, alpha: float, most_inflation: float) -> tuple[Floats, Floats]:
@@ -52,7 +52,7 @@ def _whiten(systems: Sequence[System], matrices: Floats, alpha: float, most_infl
     except np.linalg.LinAlgError:
         whitenings = np.full(matrices.shape, np.inf)
     ties = np.zeros(len(systems))
-    for place in np.flatnonzero(~(np.sum(whitenings**2, axis=(1, 2)) <= most_inflation)).tolist():
+    for place in np.flatnonzero(~(np.vecdot(whitenings, whitenings).sum(axis=1) <= most_inflation)).tolist():
         try:
             inverse = by_square_root(systems[place], alpha)
         except PrecisionError:
@@ -60,6 +60,13 @@ def _whiten(systems: Sequence[System], matrices: Floats, alpha: float, most_infl
         else:
             whitenings[place], ties[place] = inverse_of_factor(inverse, systems[place].p), len(inverse.ties)
     return whitenings, ties
+
+
+def _diagonalise(whitenings: Floats, penalties: Floats) -> tuple[Floats, Floats]:
+    """The penalty's share in each direction, in rising order, and the directions as rows."""
+    half = whitenings * np.sqrt(penalties)[:, None]
+    shares, vectors = np.linalg.eigh(half @ half.mT)
+    return shares.clip(0, 1), vectors.mT @ whitenings
 
 
 class Spectrum:
@@ -81,29 +88,26 @@ class Spectrum:
         penalties = np.array([system.factors for system in systems]) * scales * scales
         if anchor is None:
             anchor = 1 / float(np.median(penalties[penalties > 0])) if penalties.any() else 1.0
-        matrices = self.fitted.xx * scales[:, None] * scales[:, :, None]
+        matrices = feature_products(self.fitted.records)
+        matrices *= scales[:, None]
+        matrices *= scales[:, :, None]
         matrices[:, np.arange(p), np.arange(p)] += anchor * penalties + (scales == 0)
         whitenings, ties = _whiten(systems, matrices, anchor, most_inflation)
-        half = whitenings * np.sqrt(anchor * penalties)[:, None]
-        shares, vectors = np.linalg.eigh(half @ half.mT)
-        directions = (vectors.mT @ whitenings) * (scales != 0)[:, None]
-
-        self._shares = shares = shares.clip(0, 1)
-        """The penalty's part in each direction at the anchor, in rising order."""
-        self.directions: Floats = directions * scales[:, None]
+        shares, directions = _diagonalise(whitenings, anchor * penalties)
+        self._shares, self._scaled_lengths = shares, np.vecdot(directions**2, (scales != 0)[:, None])
+        self.directions: Floats = np.multiply(directions, scales[:, None], out=directions)
         """One to a row, in the data's units."""
         self.projections: Floats = self.directions @ self.fitted.xy.mT
         """(systems, directions, targets): the coordinates of each target's coefficients at the anchor."""
         self._ratios = ratios = alphas / anchor if anchor else np.ones(len(alphas))
         self.compliance: Floats = 1 / np.maximum(1 - shares[:, None] + ratios[:, None] * shares[:, None], ROUNDOFF)
-        self._squared_lengths, self._squared_projections = np.vecdot(directions, directions), self.projections**2
+        self._squared_directions, self._squared_projections = directions**2, self.projections**2
 
-        slack = np.vecdot(self.compliance, self._squared_lengths[:, None])  # the trace of (G + alpha D)^-1
+        slack = np.vecdot(self.compliance, self._scaled_lengths[:, None])  # the trace of (G + alpha D)^-1
         self.drift_from_anchor: Floats = ROUNDOFF * np.abs(ratios - 1) * self.compliance.max(axis=2)
         self.drift: Floats = ROUNDOFF * slack + self.drift_from_anchor
         """How far rounding may have moved the equations, as a part of themselves."""
-        noise_by_direction = np.vecdot(self.directions**2, self.fitted.noise[:, None, :p])
-        blur = np.vecdot(self.compliance, noise_by_direction[:, None])
+        blur = np.vecdot(self.compliance, self.squared_lengths(self.fitted.noise[:, :p])[:, None])
         self.is_known: np.ndarray = ~np.isnan(ties)
         is_steady = (self.drift <= LARGEST_BLUR) & self.is_known[:, None]
         self.reliable: np.ndarray = is_steady & (blur <= LARGEST_SCORED_BLUR)
@@ -115,6 +119,10 @@ class Spectrum:
     def coefs(self, target: int) -> Floats:
         """(systems, alphas, p), in the data's units."""
         return (self.compliance * self.projections[:, None, :, target]) @ self.directions
+
+    def predictions(self, along: Floats) -> Floats:
+        """(systems, alphas, k): each target's coefficients times one row, given its product with each direction."""
+        return (self.compliance * along[:, None]) @ self.projections
 
     def linear_forms(self, rows: Floats) -> Floats:
         """(systems, alphas, k): each target's coefficients times its row of these, which are (systems, k, p)."""
@@ -131,18 +139,16 @@ class Spectrum:
         (s[i] c[i] - s[j] c[j]) / (s[i] - s[j]), so one product serves all the alphas for pairs whose shares are apart.
         """
         (count, alphas, p), k = self.compliance.shape, self.projections.shape[2]
-        lower, shares = np.tril(overlaps) + np.tril(overlaps, -1), self._shares
-        forms, by_fractions = np.zeros((count, alphas, k)), np.zeros(overlaps.shape)
+        forms, by_fractions, shares = np.zeros((count, alphas, k)), np.zeros(overlaps.shape), self._shares
         for first in range(0, p, _BLOCK):
             block = slice(first, min(first + _BLOCK, p))
             apart = int(np.count_nonzero(shares <= _APART * shares[:, block.stop - 1, None], axis=1).max())
-            self._add_forms_by_alpha(forms, lower, slice(first, apart), block)
-            by_fractions[:, apart:, block] = lower[:, apart:, block] / (
-                shares[:, apart:, None] - shares[:, None, block]
-            )
+            self._add_forms_by_alpha(forms, overlaps, slice(first, apart), block)
+            fractions = 2 * overlaps[:, apart:, block] / (shares[:, apart:, None] - shares[:, None, block])
+            by_fractions[:, apart:, block], by_fractions[:, block, apart:] = fractions, -fractions.mT
         if not by_fractions.any():
             return forms, np.zeros(1)
-        by_fractions = shares[..., None] * (by_fractions - by_fractions.mT)
+        by_fractions *= shares[..., None]
         forms += self._times_coordinates(by_fractions @ self.projections)
         squares = self.compliance**2 * np.vecdot(by_fractions, by_fractions)[:, None] @ self._squared_projections
         return forms, ROUNDOFF * np.sqrt(squares * self._squared_projections.max(axis=1, keepdims=True))
@@ -152,6 +158,7 @@ class Spectrum:
         (count, alphas, k), by_direction = forms.shape, self.compliance.mT
         terms = np.multiply(by_direction[:, rows, None], by_direction[:, None, columns], order="C")
         terms *= overlaps[:, rows, columns, None]
+        terms[:, _BLOCK:] *= 2  # for their mirror images above the diagonal
         stacked = terms.reshape(count, terms.shape[1], -1).mT
         step = max(_FEWEST_TARGETS_AT_A_TIME, _CACHED_CELLS // (count * alphas * _BLOCK))
         for start in range(0, k, step):
@@ -159,10 +166,14 @@ class Spectrum:
             halves = (stacked @ some[:, rows]).reshape(count, -1, alphas, some.shape[2])
             forms[..., start : start + step] += np.einsum("scak,sck->sak", halves, some[:, columns])
 
+    def squared_lengths(self, weights: Floats) -> Floats:
+        """(systems, directions): sum(weights * direction**2)."""
+        lengths: Floats = np.vecdot(self._squared_directions, weights[:, None])
+        return lengths
+
     def squared_sizes(self, weights: Floats) -> Floats:
         """(systems, alphas, k): about sum(weights * coef**2), but with no credit for directions that cancel."""
-        by_direction = np.vecdot(self.directions**2, weights[:, None])
-        sizes: Floats = self.compliance**2 * by_direction[:, None] @ self._squared_projections
+        sizes: Floats = self.compliance**2 * self.squared_lengths(weights)[:, None] @ self._squared_projections
         return sizes
 
     def prediction_drift(self, reach: Floats, sizes: Floats) -> Floats:
@@ -173,7 +184,7 @@ class Spectrum:
         """
         gains = self.compliance**2 * reach[:, None]
         coordinates = np.sqrt(self.compliance**2 @ self._squared_projections)
-        by_factoring = sizes * np.sqrt(gains @ self._squared_lengths[..., None])
+        by_factoring = sizes * np.sqrt(gains @ self._scaled_lengths[..., None])
         by_eigenvectors = coordinates * ((1 + self._ratios) * np.sqrt(gains.sum(axis=2)))[..., None]
         drift: Floats = ROUNDOFF * (by_factoring + by_eigenvectors)
         return drift
