@@ -96,7 +96,7 @@ def estimate(forms: Floats, found: Uncertainty, level: float) -> Contrast:
     if found.is_penalised:  # there are no tests, and so no need to import their distribution
         check_level(level)
         return Contrast(values, errors, *np.full((5, *values.shape), np.nan))
-    return Contrast.of(values, errors, found.test_df, level)
+    return Contrast.of(values, errors, found.interval_df, level)
 
 
 def _independent(forms: Floats) -> Floats:
@@ -133,4 +133,5 @@ def joint_test(forms: Floats, found: Uncertainty) -> JointTest:
                 )
             if variances[0] >= _SINGULAR:
                 f[target] = np.mean((values / errors @ axes) ** 2 / variances)
-    return JointTest(f, fdtrc(count, found.test_df, f), np.full(len(f), float(count)), np.full(len(f), found.test_df))
+    df = np.full(len(f), found.interval_df)
+    return JointTest(f, fdtrc(count, df, f), np.full(len(f), float(count)), df)

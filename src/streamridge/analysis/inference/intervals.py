@@ -101,7 +101,7 @@ def leverages(targets: Integers, found: Uncertainty) -> list[Leverage]:
 
 
 def _pieces(table: Table, schema: Schema) -> Iterator[tuple[slice, list[Block], Any]]:
-    """The table's features, a few rows at a time."""
+    """The table's features, a few rows at a time. They are cut once converted, as a frame is slow to slice."""
     step = max(1, _PIECE_CELLS // schema.p)
     for start, stop, features in features_in_pieces(table, schema):
         blocks, sparse = features.blocks(schema), features.sparse

@@ -31,7 +31,7 @@ class Statistics(NamedTuple):
     @classmethod
     def of(cls, found: Uncertainty) -> "Statistics":
         each, errors = np.ones(len(found.targets)), found.std_errors(np.eye(1 + found.fit.moments.p))
-        df = each * found.test_df
+        df = each * found.interval_df
         test_df = each * np.nan if found.is_penalised else df
         return cls(found.r2, each * found.effective_df, found.residual_sd, errors, df, test_df)
 

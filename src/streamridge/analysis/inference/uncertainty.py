@@ -51,7 +51,7 @@ class Uncertainty:
         figures = residual_figures(fit, targets, self.effective_df)
         self.r2, self.residual_sd, unit = figures[:, R2], figures[:, RESIDUAL_SD], figures[:, UNIT]
         residual_df = figures.item(0, RESIDUAL_DF)
-        self.test_df = clusters.number - 1.0 if clusters else residual_df
+        self.interval_df = clusters.number - 1.0 if clusters else residual_df
         reasons = {
             SELECTED: fit.l1[first] > 0,
             NO_SPARE_ROWS: np.isnan(residual_df),
@@ -63,7 +63,7 @@ class Uncertainty:
         """Why a target has no standard errors and no intervals, or an empty string if it has."""
         if clusters:  # as in Stata, intercepts that lie within the clusters count as one
             spare = spare_rows(clusters.rows, influence.effective_df)
-            unit = np.sqrt(clusters.number / self.test_df * (clusters.rows - 1) / spare) * (unit != 0)
+            unit = np.sqrt(clusters.number / self.interval_df * (clusters.rows - 1) / spare) * (unit != 0)
         self.unit: Floats = np.where(self.withheld == "", unit, np.nan)
         """What multiplies the spreads that `influence` finds."""
 
