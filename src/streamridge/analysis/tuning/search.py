@@ -42,7 +42,7 @@ def _first_pulls(system: System, is_penalised: np.ndarray, solver: str | Solver)
     moments = system.moments
     unpenalised = fit(System(system.centred, system.objective, np.flatnonzero(is_penalised)), [1.0] * moments.k, solver)
     [products] = feature_products(Records(moments.shape, moments.values[None]))
-    pulls = 2 * (moments.xy - unpenalised.coef @ products)
+    pulls: Floats = 2 * (moments.xy - unpenalised.coef @ products)
     return pulls.clip(min=0) if unpenalised.corner else np.abs(pulls)
 
 

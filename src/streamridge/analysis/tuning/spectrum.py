@@ -23,8 +23,6 @@ from streamridge.store.records import Moments, Records, data_columns
 ROUNDOFF = float(np.finfo(np.float64).eps)
 LARGEST_SCORED_BLUR = 0.03
 """About where `solve` gives up. A score bears more noise than a variance, and moves by a fiftieth of this at most."""
-_CACHED_CELLS = 1 << 16
-_FEWEST_TARGETS_AT_A_TIME = 256
 _BLOCK = 8
 _APART = 1.01  # two shares in this ratio lose two digits to their difference
 
@@ -143,28 +141,24 @@ class Spectrum:
         for first in range(0, p, _BLOCK):
             block = slice(first, min(first + _BLOCK, p))
             apart = int(np.count_nonzero(shares <= _APART * shares[:, block.stop - 1, None], axis=1).max())
-            self._add_forms_by_alpha(forms, overlaps, slice(first, apart), block)
+            forms += self._forms_by_alpha(overlaps, slice(first, apart), block)
             fractions = 2 * overlaps[:, apart:, block] / (shares[:, apart:, None] - shares[:, None, block])
             by_fractions[:, apart:, block], by_fractions[:, block, apart:] = fractions, -fractions.mT
-        if not by_fractions.any():
-            return forms, np.zeros(1)
         by_fractions *= shares[..., None]
         forms += self._times_coordinates(by_fractions @ self.projections)
         squares = self.compliance**2 * np.vecdot(by_fractions, by_fractions)[:, None] @ self._squared_projections
         return forms, ROUNDOFF * np.sqrt(squares * self._squared_projections.max(axis=1, keepdims=True))
 
-    def _add_forms_by_alpha(self, forms: Floats, overlaps: Floats, rows: slice, columns: slice) -> None:
-        """Add the terms of one block of the overlaps."""
-        (count, alphas, k), by_direction = forms.shape, self.compliance.mT
+    def _forms_by_alpha(self, overlaps: Floats, rows: slice, columns: slice) -> Floats:
+        """(systems, alphas, k): the terms of one block of the overlaps, which starts on their diagonal."""
+        (count, alphas, _), by_direction = self.compliance.shape, self.compliance.mT
         terms = np.multiply(by_direction[:, rows, None], by_direction[:, None, columns], order="C")
         terms *= overlaps[:, rows, columns, None]
         terms[:, _BLOCK:] *= 2  # for their mirror images above the diagonal
-        stacked = terms.reshape(count, terms.shape[1], -1).mT
-        step = max(_FEWEST_TARGETS_AT_A_TIME, _CACHED_CELLS // (count * alphas * _BLOCK))
-        for start in range(0, k, step):
-            some = self.projections[..., start : start + step]
-            halves = (stacked @ some[:, rows]).reshape(count, -1, alphas, some.shape[2])
-            forms[..., start : start + step] += np.einsum("scak,sck->sak", halves, some[:, columns])
+        halves = terms.reshape(count, terms.shape[1], -1).mT @ self.projections[:, rows]
+        by_column = halves.reshape(count, terms.shape[2], alphas, -1)
+        forms: Floats = np.einsum("scak,sck->sak", by_column, self.projections[:, columns])
+        return forms
 
     def squared_lengths(self, weights: Floats) -> Floats:
         """(systems, directions): sum(weights * direction**2)."""
