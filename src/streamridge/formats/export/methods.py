@@ -1,7 +1,6 @@
 """The methods that fitted models export through."""
 
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -23,13 +22,12 @@ class Exportable:
 
     _schema: Schema
     _provenance: Provenance
+    _lines: Lines
 
     def to_json(self) -> str:
         """The terms, levels and coefficients: all that a program in any language needs to predict."""
-        intercept, coef = _by_target(self, self._schema)
-        return write_document(
-            self._schema, self._provenance, {"intercept": _with_nulls(intercept), "coef": _with_nulls(coef)}
-        )
+        fit = {"intercept": _with_nulls(self._lines.intercepts[0]), "coef": _with_nulls(self._lines.coefs[0])}
+        return write_document(self._schema, self._provenance, fit)
 
     def to_sql(self, dialect: str, *, target: str | None = None, columns: Mapping[str, str] | None = None) -> str:
         """One SQL expression that predicts from a row of raw columns. It needs `streamridge[sql]`.
@@ -39,16 +37,15 @@ class Exportable:
             target: Which target, if there are several.
             columns: The SQL for any column that the table does not have under its own name, such as a struct's field.
         """
-        _require_sqlglot()
         from streamridge.formats.export.sql import Writer
         from streamridge.formats.export.syntax import NULL, Syntax
 
-        intercept, coef = _by_target(self, self._schema)
         number = _target_number(self._schema, target)
+        intercept, coef = self._lines.intercepts[0, number], self._lines.coefs[0, number]
         syntax = Syntax(dialect, self._schema.columns.names, columns or {})
-        if np.isnan(intercept[number]):  # a target that has no fit
+        if np.isnan(intercept):  # a target that has no fit
             return syntax.number(NULL)
-        return Writer(self._schema, syntax, is_used=coef[number] != 0).fixed_prediction(intercept[number], coef[number])
+        return Writer(self._schema, syntax, is_used=coef != 0).fixed_prediction(intercept, coef)
 
 
 class KeyedExportable:
@@ -99,7 +96,6 @@ class KeyedExportable:
             rows: The SQL name of the table to predict.
             table: The SQL name of the table that holds `to_table(target=target)`.
         """
-        _require_sqlglot()
         from streamridge.formats.export.keyed_sql import ROWS, keyed_query
         from streamridge.formats.export.sql import Writer
         from streamridge.formats.export.syntax import Syntax
@@ -116,20 +112,8 @@ class KeyedExportable:
         return keyed_query(writer, list(zip(names, parts, strict=True)), (intercepts[-1], coefs[-1]), rows, table)
 
 
-def _require_sqlglot() -> None:
-    try:
-        import_module("sqlglot")
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError("to_sql needs sqlglot; install streamridge[sql]", name=error.name) from error
-
-
 def _with_nulls(values: Any) -> Any:
     return np.where(np.isnan(values), np.array(None), values).tolist()
-
-
-def _by_target(model: Any, schema: Schema) -> tuple[Any, Any]:
-    """The intercept and the coefficients, with an axis of targets even if y was one-dimensional."""
-    return np.reshape(model.intercept, schema.k), np.reshape(model.coef, (schema.k, schema.p))
 
 
 def _target_number(schema: Schema, target: str | None) -> int:

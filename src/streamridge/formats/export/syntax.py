@@ -6,14 +6,18 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from sqlglot import Dialect, ErrorLevel, exp, parse_one
-from sqlglot.dialects import TSQL, ClickHouse, Databricks, DuckDB, Hive, MySQL, Oracle, Postgres, Spark, SQLite
-from sqlglot.errors import SqlglotError
 
 from streamridge.errors import InputError
 from streamridge.formats.export import dialects
 from streamridge.formats.export.dialects import Recipes
 from streamridge.inputs.vectors import listed
+
+try:
+    from sqlglot import Dialect, ErrorLevel, exp, parse_one
+    from sqlglot.dialects import TSQL, ClickHouse, Databricks, DuckDB, Hive, MySQL, Oracle, Postgres, Spark, SQLite
+    from sqlglot.errors import SqlglotError
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("to_sql needs sqlglot; install streamridge[sql]", name=error.name) from error
 
 Sql = str
 """An expression that binds at least as tightly as a product, or a condition."""
