@@ -2,6 +2,7 @@
 
 # mypy: allow-untyped-calls
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,13 +15,12 @@ from dask.delayed import delayed
 from streamridge import InputError
 from streamridge.distributed.partitioned import (
     Model,
+    Updates,
     check_mergeable,
     feature_columns,
-    judge_for_tasks,
     merged,
+    partition_learner,
     row_arguments,
-    summarise,
-    template_for_tasks,
 )
 
 FAN_IN = 8
@@ -76,7 +76,7 @@ def _summarise_array(ridge: Model, X: Any, arguments: dict[str, Any]) -> Any:
         if abs(array.shape[0] - length) > 0:  # an unknown length is NaN, and passes
             raise _wrong_shape(name, array, X)
         indexed += [array, "rp" if name == "X" else "rk"[: array.ndim]]
-    task = partial(_summarise, template_for_tasks(ridge), judge_for_tasks(ridge), list(arrays))
+    task = partial(_summarise, partition_learner(ridge), list(arrays))
     return da.blockwise(task, "r", *indexed, concatenate=True, adjust_chunks={"r": 1}, meta=np.empty(0, object))
 
 
@@ -107,7 +107,7 @@ def _summarise_frame(ridge: Model, frame: Any, arguments: dict[str, Any]) -> Any
             raise _misaligned(name)
         columns.append(value)
     X = frame[feature_columns(ridge, frame.columns, named)]
-    task = partial(_summarise_aligned, template_for_tasks(ridge), judge_for_tasks(ridge), ["X", *arguments])
+    task = partial(_summarise_aligned, partition_learner(ridge), ["X", *arguments])
     return dd.map_partitions(task, X, *columns, meta=pd.Series(dtype=object))
 
 
@@ -117,15 +117,15 @@ def _misaligned(name: str) -> InputError:
     )
 
 
-def _summarise(template: Model, judge: Model | None, names: list[str], *blocks: Any) -> Any:
-    return _boxed(summarise(template, judge, [dict(zip(names, blocks, strict=True))]))
+def _summarise(learn: Callable[[Updates], Model], names: list[str], *blocks: Any) -> Any:
+    return _boxed(learn([dict(zip(names, blocks, strict=True))]))
 
 
-def _summarise_aligned(template: Model, judge: Model | None, names: list[str], *parts: Any) -> Any:
+def _summarise_aligned(learn: Callable[[Updates], Model], names: list[str], *parts: Any) -> Any:
     for name, part in zip(names, parts, strict=True):
         if not part.index.equals(parts[0].index):
             raise _misaligned(name)
-    return pd.Series(_summarise(template, judge, names, *parts))
+    return pd.Series(_summarise(learn, names, *parts))
 
 
 def _merge(*boxes: Any) -> Any:

@@ -5,7 +5,7 @@ import os
 import pickle
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
@@ -33,15 +33,14 @@ from streamridge import (
 )
 from streamridge.distributed.partitioned import (
     Model,
+    Updates,
     check_keys,
     check_mergeable,
     columns_holding,
     feature_columns,
-    judge_for_tasks,
     merged,
+    partition_learner,
     row_arguments,
-    summarise,
-    template_for_tasks,
 )
 
 __all__ = ["Sink", "fit", "predict"]
@@ -119,16 +118,14 @@ def fit(
     if frame.isStreaming:
         raise InputError("the frame is a stream; expected one at rest, so use writeStream.foreachBatch(Sink(...))")
     check_mergeable(ridge)
-    template = template_for_tasks(ridge)
     named: list[str] = [column for value in arguments.values() for column in _as_list(value)]
     features: list[str] = feature_columns(ridge, frame.columns, named)
     _check_readable(frame, [*features, *named])
     packing = _Packing.of(frame, [*features, *named])
-    task = partial(
-        _summarise_partition, template, judge_for_tasks(ridge), packing, {"X": features} | arguments, ridge.n_rows
-    )
+    first_fold = ridge.n_rows if ridge.options.folds and fold is None else None
+    task = partial(_summarise_partition, partition_learner(ridge), packing, {"X": features} | arguments, first_fold)
     try:
-        summaries = _merge_in_a_tree(template, packing.pack(frame).mapInArrow(task, "place long, summary binary"))
+        summaries = _merge_in_a_tree(ridge.blank(), packing.pack(frame).mapInArrow(task, "place long, summary binary"))
     except (PythonException, Py4JJavaError) as error:
         if found := INPUT_ERROR_IN_TRACEBACK.search(str(error)):  # only its text comes back from an executor
             raise InputError(found[1]) from None
@@ -168,18 +165,17 @@ def _as_list(names: Names) -> list[str]:
 
 
 def _summarise_partition(
-    template: Model,
-    judge: Model | None,
+    learn: Callable[[Updates], Model],
     packing: _Packing,
     arguments: dict[str, Any],
-    rows_before: int,
+    first_fold: int | None,
     batches: Iterable[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     partition = TaskContext.get().partitionId()  # type: ignore[union-attr]
     updates: Iterable[dict[str, Any]] = (_update_arguments(packing.unpack(batch), arguments) for batch in batches)
-    if template.options.folds and "fold" not in arguments:
-        updates = _dealt_into_folds(updates, rows_before + partition)
-    yield pa.record_batch({"place": [partition], "summary": [pickle.dumps(summarise(template, judge, updates))]})
+    if first_fold is not None:
+        updates = _dealt_into_folds(updates, first_fold + partition)
+    yield pa.record_batch({"place": [partition], "summary": [pickle.dumps(learn(updates))]})
 
 
 def _selected(table: pa.Table, names: Names) -> pa.ChunkedArray | pa.Table:

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamridge import CheckpointError, KeyedRidge, MergeError, NoDataError, load
+from streamridge.distributed.outline import Outline
 from streamridge.distributed.partitioned import Stream, counts_rows
-from streamridge.distributed.shapes import Shape
 
 SEED = Path("seed", "model.ridge")
 CHECKPOINT_NAME = re.compile(r"(?P<position>[0-9]+)-(?P<assigned_at>[0-9]+)(-(?P<learned_at>[0-9]+))?\.ridge")
@@ -126,11 +126,11 @@ def seed_beside(states: list[Stream], seed: Stream) -> Stream:
     return seed
 
 
-def merge_partitions(states: Sequence[Stream], *preferred: Shape) -> Stream:
-    """One model of the widest shape: a partition that has been idle since a restart added a column still lacks it."""
+def merge_partitions(states: Sequence[Stream], *preferred: Outline) -> Stream:
+    """One model of the widest outline: a partition that has been idle since a restart added a column still lacks it."""
     _check_same_roles(states)
     check_keys_apart(states)
-    return max([*preferred, *map(Shape.of, states)], key=lambda shape: shape.n_names).merged(states)
+    return max([*preferred, *map(Outline.of, states)], key=lambda outline: outline.n_names).merged(states)
 
 
 def notes_of(state: Stream, source: str) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Learning the partitions of a data set apart, and merging them: what the command, Dask, Spark and Kafka share."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from copy import deepcopy
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -12,6 +13,8 @@ from streamridge import InputError, KeyedModel, KeyedRidge, StreamingRidge
 Model = TypeVar("Model", StreamingRidge, KeyedRidge)
 Stream = StreamingRidge | KeyedRidge
 AnyStream = TypeVar("AnyStream", bound=Stream)
+Updates = Iterable[Mapping[str, Any]]
+"""The arguments of each of some calls of `update`."""
 
 BEFORE_ANY_ROW = datetime(1700, 1, 1, tzinfo=UTC)
 
@@ -70,16 +73,6 @@ def blank_for_partition(ridge: AnyStream) -> AnyStream:
     return blank
 
 
-def template_for_tasks(ridge: Model) -> Model:
-    """A blank that keeps to its task's thread, as the scheduler already runs one task on each core."""
-    return blank_for_partition(ridge).configure(threads=1)
-
-
-def judge_for_tasks(ridge: Model) -> Model | None:
-    """Under `robust`, a task weighs its rows by the fit so far, as they may be too few for a fit of their own."""
-    return deepcopy(ridge).configure(threads=1) if ridge.options.robust and ridge.n_rows else None
-
-
 def row_arguments(ridge: Model, y: Any, **optional: Any) -> dict[str, Any]:
     """The arguments of `update`, apart from X, that were given."""
     check_keys(ridge, optional["keys"])
@@ -99,12 +92,21 @@ def check_mergeable(ridge: Model) -> None:
         )
 
 
-def summarise(template: Model, judge: Model | None, batches: Iterable[Mapping[str, Any]]) -> Model:
-    """A model of one partition. Each batch holds the arguments of an `update`."""
+def partition_learner(ridge: Model) -> Callable[[Updates], Model]:
+    """What each task calls to get a model of its partition, which can be merged into `ridge`.
+
+    It keeps to its task's thread, as the scheduler already runs one task on each core. Under `robust`, it weighs the
+    rows by the fit so far, as they may be too few for a fit of their own.
+    """
+    judge = deepcopy(ridge).configure(threads=1) if ridge.options.robust and ridge.n_rows else None
+    return partial(_learn_partition, blank_for_partition(ridge).configure(threads=1), judge)
+
+
+def _learn_partition(template: Model, judge: Model | None, updates: Updates) -> Model:
     summary = blank_for_partition(template)
-    for batch in batches:
+    for arguments in updates:
         try:
-            summary.update(**batch, judge=judge)
+            summary.update(**arguments, judge=judge)
         except InputError as error:
             raise InputError(f"in one of the partitions, {error}", error.refused) from error
     return summary

@@ -25,8 +25,8 @@ from streamridge.distributed.directory import (
     open_checkpoint,
     partition_folders,
 )
+from streamridge.distributed.outline import Outline
 from streamridge.distributed.partitioned import Stream
-from streamridge.distributed.shapes import Shape
 from streamridge.support.files import creating_folder, replace_file
 
 ABANDONED_AFTER_SECONDS = 3600
@@ -158,9 +158,9 @@ def _have_same_rows(template: Stream, planted: Stream) -> bool:
     """Up to rounding, since each runner may have run the backtest for itself."""
     if template.n_rows != planted.n_rows:
         return False
-    shape = Shape.of(template)
+    outline = Outline.of(template)
     try:
-        ours, theirs = (shape.merged([model]).configure(on_invalid="skip") for model in (template, planted))
+        ours, theirs = (outline.merged([model]).configure(on_invalid="skip") for model in (template, planted))
     except StreamridgeError:
         return False
     with suppress(StreamridgeError):  # with no fit to compare, the count must do

@@ -13,8 +13,8 @@ from confluent_kafka import Message
 
 from streamridge import CheckpointError, InputError, KeyedRidge, MergeError
 from streamridge.distributed.directory import NOTES_PREFIX, SEED_ROWS, roles_in, seed_beside
+from streamridge.distributed.outline import Outline
 from streamridge.distributed.partitioned import Stream, blank_for_partition, counts_rows, term_columns
-from streamridge.distributed.shapes import Shape
 from streamridge.kafka.records import Decoder, Fields, MessageRecord, learn_records
 
 PoisonHandler = Callable[[Message, Exception], object]
@@ -57,8 +57,8 @@ class LearningJob:
         return tuple(term_columns(self.template) or self.fields.features)
 
     @property
-    def shape(self) -> Shape:
-        return Shape(self.template, self.columns, self.fields.targets)
+    def outline(self) -> Outline:
+        return Outline(self.template, self.columns, self.fields.targets)
 
     @property
     def uses_timestamps(self) -> bool:
@@ -88,7 +88,7 @@ class LearningJob:
         predicts = options.robust or options.track_error or self.on_predictions is not None
         if self.seed is None or SEED_ROWS in state.metadata or not predicts:
             return None
-        return self.shape.merged([state, seed_beside([state], deepcopy(self.seed))]).configure(track_error=False)
+        return self.outline.merged([state, seed_beside([state], deepcopy(self.seed))]).configure(track_error=False)
 
     def adopt(self, saved: Stream, what: str) -> Stream:
         """A saved state under the template's options, and with the columns and targets that have been added since."""
@@ -97,7 +97,7 @@ class LearningJob:
             if roles != self.fields.roles:
                 raise CheckpointError(f"{what} has the fields {roles}; expected {self.fields.roles}. {advice}")
         try:
-            state = self.shape.merged([saved])
+            state = self.outline.merged([saved])
         except MergeError as error:
             raise CheckpointError(f"the template does not suit {what}: {error}. {advice}") from error
         if state.columns and not self._has_our_names(state):
@@ -110,7 +110,7 @@ class LearningJob:
     def as_seed(self, template: Stream) -> Stream:
         """A copy of a template's rows, with the columns and targets that the fields add to them."""
         try:
-            seed = self.shape.merged([template])
+            seed = self.outline.merged([template])
         except MergeError as error:
             raise InputError(f"the template's rows do not suit {self.fields!r}: {error}") from error
         if not self._has_our_names(seed):

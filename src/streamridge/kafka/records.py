@@ -26,14 +26,12 @@ def decode_json(message: Message) -> Any:
 
 
 def _column(records: Sequence[MessageRecord], name: str) -> np.ndarray[Any, Any]:
-    if "." in name:
-        return _vector([field_of(record, name) for record in records])
-    return _vector([record.get(name) for record in records])
+    return _vector([field_of(record, name) for record in records])
 
 
 def _vector(values: list[Any]) -> np.ndarray[Any, Any]:
-    """Any but floats stay objects, so that a list or a text in one record cannot change how the others are read."""
-    return np.fromiter(values, float if set(map(type, values)) == {float} else object, len(values))
+    """Of objects, so that a list or a text in one record cannot change how the others are read."""
+    return np.fromiter(values, object, len(values))
 
 
 @dataclass(frozen=True)
@@ -93,9 +91,7 @@ def _scalar(value: object) -> object:
 def learn_records(model: Stream, fields: Fields, records: Sequence[MessageRecord], **keywords: Any) -> Receipt:
     """One `update` with these fields of the records."""
     if isinstance(fields.target, str):
-        labels = _column(records, fields.target)
-        is_named = model.targets == fields.targets
-        y: object = labels if is_named else named_vector(labels, fields.target)  # a plain array is read quicker
+        y: object = named_vector(_column(records, fields.target), fields.target)
     else:
         y = {name: _column(records, name) for name in fields.target}
     optional = {"weights": fields.weight, "time": fields.time, "keys": fields.key}

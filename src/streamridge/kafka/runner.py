@@ -114,7 +114,7 @@ class Runner(Generic[Model]):
             each.tenure.folder: each.state for each in owned if each.tenure.folder.parent == home
         }
         states = with_seed([*live.values(), *load_partitions(home, except_for=live)], self._directory)
-        return cast(Model, merge_partitions(states, self._job.shape))
+        return cast(Model, merge_partitions(states, self._job.outline))
 
     def stats(self) -> dict[str, PartitionStats]:
         """How this runner's partitions stand, by "topic/partition"; after `run`, how they stood when it ended.

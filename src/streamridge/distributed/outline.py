@@ -8,7 +8,7 @@ from streamridge import InputError, MergeError
 from streamridge.distributed.partitioned import Stream
 
 
-class Shape(NamedTuple):
+class Outline(NamedTuple):
     """A model's options and names. A blank has the options alone, so the names are kept beside it."""
 
     model: Stream
@@ -24,7 +24,7 @@ class Shape(NamedTuple):
         return len(self.columns) + len(self.targets)
 
     def merged(self, states: Sequence[Stream]) -> Stream:
-        """A new model of this shape, with all the states' rows. They stay as they are."""
+        """A new model of this outline, with all the states' rows. They stay as they are."""
         total = self.model.blank()
         for state in states:
             try:
