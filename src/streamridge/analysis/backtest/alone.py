@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamridge.analysis.backtest.answers import named_details
 from streamridge.analysis.backtest.examples import Examples
+from streamridge.analysis.backtest.findings import named_details
 from streamridge.analysis.backtest.kernels.answering import Output
 from streamridge.analysis.backtest.learning import take_in
 from streamridge.analysis.backtest.schedule import Schedule

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamridge.analysis.backtest.answers import Findings, named_details
+from streamridge.analysis.backtest.findings import Findings, named_details
 from streamridge.analysis.backtest.progress import Progress
 from streamridge.analysis.backtest.schedule import Delay
 from streamridge.errors import InputError, NoDataError, Refusal
@@ -191,9 +191,10 @@ class Backtest(Generic[Model]):
             raise InputError(f"memory is {shown(memory)}; expected one of {listed(map(repr, self.memories))}")
         index = self.memories.index(memory)
         alpha = self.alphas[self._best_alpha_for(index)] if alpha is None else checked_alpha(alpha)
-        weighed_with = self.alphas.index(alpha) if alpha in self.alphas else 0
-        if alpha not in self.alphas and self._progress.is_robust:
-            weighed_with = self._best_alpha_for(index)
+        if alpha in self.alphas:
+            weighed_with = self.alphas.index(alpha)
+        else:
+            weighed_with = self._best_alpha_for(index) if self._progress.is_robust else 0
         learned = self._template._of(self._progress.final_state(index, weighed_with))
         return learned.configure(alpha=alpha, precision=self._template.options.precision)
 

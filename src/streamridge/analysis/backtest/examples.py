@@ -128,9 +128,10 @@ def _verdicts(parsed: Parsed, with_bad_values: list[int], states: Sequence[State
         judge(states[0].ledger, block)
     else:
         block = block._replace(positions=rows.times)
-        for ledger in [state.ledger for state in states if state.ledger.timed]:
+        timed = [state.ledger for state in states if state.ledger.timed]
+        for ledger in timed:
             judge(ledger, block)
-        if not any(state.ledger.timed for state in states):
+        if not timed:
             judge(Ledger(_ENDLESS, 1, 1), block, now=np.inf)
     return block.verdicts
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamridge.analysis.backtest.examples import Examples
-from streamridge.analysis.backtest.kernels.scoring import add_errors
+from streamridge.analysis.backtest.kernels.scoring import add_squared_errors
 from streamridge.kernels.columns import Floats, address_of
 
 PERIODS = 512
@@ -21,8 +21,8 @@ class History:
         self.squares = np.zeros((PERIODS, candidates))
         """Each period's weighted sum of squared errors, and `weights` the sum of their weights."""
         self.weights = np.zeros(PERIODS)
-        self.coefs: Floats | None = None
-        """(periods so far, candidates, targets, features): those that predicted each period's first row."""
+        self.fits: Floats | None = None
+        """(periods so far, candidates, targets, 1 + p): the details of those that predicted each period's first row."""
         self.times = np.empty(0)
         """Of those rows, or NaN."""
 
@@ -39,16 +39,16 @@ class History:
         while self.rows + rows > PERIODS * self.period:
             self.shift += 1
             self.squares, self.weights = (_padded(sums[::2] + sums[1::2]) for sums in (self.squares, self.weights))
-            self.coefs, self.times = None if self.coefs is None else self.coefs[::2], self.times[::2]
+            self.fits, self.times = None if self.fits is None else self.fits[::2], self.times[::2]
 
-    def add(self, examples: Examples, predictions: Floats, scored: np.ndarray, sampled_coefs: Floats) -> None:
+    def add(self, examples: Examples, predictions: Floats, scored: np.ndarray, sampled_fits: Floats) -> None:
         targets, weights = address_of(examples.targets), address_of(examples.weights)
-        add_errors(predictions, scored, targets, weights, self.rows, self.shift, self.squares, self.weights)
-        times = np.full(len(sampled_coefs), np.nan)
+        add_squared_errors(predictions, scored, targets, weights, self.rows, self.shift, self.squares, self.weights)
+        times = np.full(len(sampled_fits), np.nan)
         if examples.times is not None:
             times = examples.times[self.first_sample :: self.period]
         self.times = np.append(self.times, times)
-        self.coefs = sampled_coefs.copy() if self.coefs is None else np.concatenate([self.coefs, sampled_coefs])
+        self.fits = sampled_fits.copy() if self.fits is None else np.concatenate([self.fits, sampled_fits])
         self.rows += examples.length
 
     def mean_errors(self) -> Floats:

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from streamridge.analysis.backtest.findings import named_details
 from streamridge.analysis.backtest.progress import Progress
 from streamridge.analysis.tuning.legends import MOST_NAMED, add_legend, shortened
 from streamridge.memory import Decay, Window
@@ -43,14 +44,14 @@ def _draw_errors(axes: Axes, progress: Progress, moments: np.ndarray) -> None:
 
 def draw(progress: Progress, memory: int, alpha: int, target: int) -> Figure:
     history, schema, is_keyed = progress.history, progress.schema, progress.states[0].keys is not None
-    assert history.coefs is not None
+    assert history.fits is not None
     figure = Figure(figsize=(11, 6.5), layout="constrained")
     error_axes, coef_axes = figure.subplots(2, 1, sharex=True)
     is_timed = bool((np.diff(history.times) >= 0).all()) and not np.isnan(history.times[0])
     moments = (history.times * 1e6).astype("M8[us]") if is_timed else np.arange(len(history.times)) * history.period
     _draw_errors(error_axes, progress, moments)
 
-    coefs = history.coefs[:, memory * len(progress.alphas) + alpha, target]
+    coefs = named_details(history.fits, schema.p)["coef"][:, memory * len(progress.alphas) + alpha, target]
     settled = np.nan_to_num(coefs[int(_SETTLED * len(coefs)) :])
     largest = np.argsort(-np.abs(settled).mean(axis=0), kind="stable")[:MOST_NAMED]
     lines = coef_axes.plot(moments, coefs[:, largest], "." if is_keyed else "-", markersize=3, linewidth=1)

@@ -3,24 +3,24 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any
 
 import numpy as np
 
 from streamridge.analysis.backtest.alone import Unsolved
-from streamridge.analysis.backtest.answers import Findings, named_details
 from streamridge.analysis.backtest.examples import Examples, read_examples, widened
+from streamridge.analysis.backtest.findings import Findings, widened_details
 from streamridge.analysis.backtest.history import History
 from streamridge.analysis.backtest.kernels.answering import Output
 from streamridge.analysis.backtest.kernels.ordering import REFUSED
 from streamridge.analysis.backtest.learning import take_in
 from streamridge.analysis.backtest.robust import RobustTrack
-from streamridge.analysis.backtest.schedule import Delay, OutOfOrder, Schedule, rows_to_keep, schedule
+from streamridge.analysis.backtest.schedule import Delay, Schedule, rows_to_keep, schedule
 from streamridge.analysis.backtest.track import are_new_to, follow
 from streamridge.analysis.backtest.walking import reach_of
 from streamridge.analysis.backtest.warm_up import longest_warm_ups
-from streamridge.errors import InputError, Refusal
+from streamridge.errors import Refusal
 from streamridge.inputs.delivery import Delivery
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
@@ -77,8 +77,8 @@ class Progress:
         return self.history.mean_errors().reshape(-1, len(self.alphas))
 
     def copy(self) -> "Progress":
-        other = Progress.__new__(Progress)  # `copy.copy` would go the slow way, through `__getstate__`
-        vars(other).update(vars(self), states=[state.copy() for state in self.states], history=deepcopy(self.history))
+        other = copy(self)
+        other.states, other.history = [state.copy() for state in self.states], deepcopy(self.history)
         other.downweighted = self.downweighted.copy()
         return other
 
@@ -121,11 +121,10 @@ class Progress:
                 examples, refusals = read_examples(piece, start, self.states)
                 if old is not None and old.p != self.schema.p:
                     self._widen(old)
+                    found = found and found._replace(details=widened_details(found.details, old, self.schema))
                 if found is None:
                     sizes = self.candidates, self.schema.p, self.schema.k
                     found = Findings.empty(n, n if wants_details else 0, *sizes, wants_statistics)
-                else:
-                    found = found.widened(old, self.schema)
                 self._take(examples, start, Findings(*(array[start : start + examples.length] for array in found)))
                 refused += refusals
                 advance(examples.length)
@@ -151,9 +150,8 @@ class Progress:
     def _widen(self, old: Schema) -> None:
         if self.kept is not None:
             self.kept = self.kept._replace(features=widened(self.kept.features, old, self.schema))
-        if self.history.coefs is not None:
-            has_no_fit = np.isnan(self.history.coefs).any(axis=-1, keepdims=True)
-            self.history.coefs = np.where(has_no_fit, np.nan, widened(self.history.coefs, old, self.schema))
+        if self.history.fits is not None:
+            self.history.fits = widened_details(self.history.fits, old, self.schema)
 
     def _follow(self, examples: Examples, plan: Schedule, reach: int, out: Output) -> None:
         is_plausible = np.full(out.scored.shape, not self.is_robust)
@@ -179,21 +177,12 @@ class Progress:
 
         examples = new if self.kept is None or self.kept.length == 0 else self.kept.followed_by(new)
         first_row, reach = examples.length - new.length, max(map(reach_of, self.states))
-        borrows = self.states[0].borrow > 0
         try:
             if not is_refused.all():
-                plan = schedule(examples, first_row, self.delay, borrows)
+                plan = schedule(examples, first_row, start, self.delay, self.states[0].borrow > 0)
                 out = Output(first_row, predictions, details, first_sample, shift, scored, 0.0, self.min_rows, 0)
                 self._follow(examples, plan, reach, out)
                 self.kept = rows_to_keep(examples, plan, reach)
-        except OutOfOrder as late:
-            among = "" if borrows or examples.keys is None else " of its key"
-            refusal = Refusal(
-                int(start + late.args[0] - first_row),
-                f"its time is before that of an earlier row{among}, whose label it must not see; "
-                "expected rows in order of time, so sort them by it",
-            )
-            raise InputError(f"row {refusal.row}: {refusal.reason}", [refusal]) from None
         except Unsolved as unsolved:
             row, error = unsolved.args
             error.args = (
@@ -201,4 +190,4 @@ class Progress:
                 "template on_invalid='skip'",
             )
             raise error from None
-        history.add(new, predictions, scored, named_details(details[samples], self.schema.p)["coef"])
+        history.add(new, predictions, scored, details[samples, ..., : 1 + self.schema.p])

@@ -15,7 +15,7 @@ from streamridge.analysis.backtest.kernels.ordering import (
     group_rows,
     wait_until_due,
 )
-from streamridge.errors import InputError
+from streamridge.errors import InputError, Refusal
 from streamridge.inputs.vectors import shown
 from streamridge.kernels.columns import Integers
 
@@ -88,12 +88,8 @@ def _are_before(cuts: Integers, bounds: Integers) -> np.ndarray:
     return np.asarray(np.arange(bounds[-1]) < np.repeat(cuts, np.diff(bounds)))
 
 
-class OutOfOrder(Exception):
-    """The row in its argument goes back in time."""
-
-
-def schedule(examples: Examples, first_row: int, delay: Delay, borrows: bool) -> Schedule:
-    """Rows before `first_row` were kept from earlier, and have been predicted."""
+def schedule(examples: Examples, first_row: int, start: int, delay: Delay, borrows: bool) -> Schedule:
+    """Rows before `first_row` were kept from earlier, and have been predicted. That one is row `start` of its run."""
     by_key, keys, key_bounds = _grouped(examples)
     n = len(by_key)
     order, bounds = (np.sort(by_key), np.array([0, n])) if borrows else (by_key, key_bounds)
@@ -112,7 +108,13 @@ def schedule(examples: Examples, first_row: int, delay: Delay, borrows: bool) ->
     if examples.times is not None:
         late = wait_until_due(examples.times[order], bounds, delay.seconds - _HALF_A_TICK, last_blind)
         if late != IN_ORDER:
-            raise OutOfOrder(order[late])
+            among = "" if borrows or examples.keys is None else " of its key"
+            refusal = Refusal(
+                int(start + order[late] - first_row),
+                f"its time is before that of an earlier row{among}, whose label it must not see; "
+                "expected rows in order of time, so sort them by it",
+            )
+            raise InputError(f"row {refusal.row}: {refusal.reason}", [refusal])
     was_released = np.flatnonzero(examples.kinds[order] == RELEASED)
     last_blind[was_released] = was_released
 

@@ -104,9 +104,8 @@ class Walk(NamedTuple):
         shares = np.linspace(0, len(plan.predicted), _STRETCHES + 1)
         groups = np.unique(np.searchsorted(plan.predicted_bounds, shares))
         tasks = np.zeros(len(groups) - 1, STRETCH)
-        tasks["first_predicted"], tasks["stop_predicted"] = (
-            plan.predicted_bounds[g] for g in (groups[:-1], groups[1:])
-        )
+        tasks["first_predicted"] = plan.predicted_bounds[groups[:-1]]
+        tasks["stop_predicted"] = plan.predicted_bounds[groups[1:]]
         tasks["first_learned"] = plan.released_bounds[groups[:-1]]
         self._run(tasks[:, None], None)
 

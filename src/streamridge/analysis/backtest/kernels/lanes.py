@@ -7,7 +7,6 @@ window's pane, so the lanes share one bank of bundles, in which a row's position
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
 from streamridge.analysis.backtest.kernels.answering import (
     AHEAD,
@@ -22,10 +21,8 @@ from streamridge.analysis.backtest.kernels.answering import (
 )
 from streamridge.kernels.admitting.ledger import Books
 from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
-from streamridge.kernels.codegen.emit import I32, VECTOR, emitted, vector
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import (
-    Number,
     View,
     at,
     if_below,
@@ -59,16 +56,6 @@ STRETCH = np.dtype(
 _PLANNED_STEPS = 32
 _ROW, _WEIGHT, _POSITION = range(3)
 AGENDA_LENGTH = LANES * 4 * (_PLANNED_STEPS + AHEAD + 1)
-
-
-@emitted(vector)
-def _pick(rows: Any, step: Any, column: Any) -> Number:
-    """A column's value in each of the listed rows."""
-    values = ir.Constant(VECTOR, ir.Undefined)
-    for lane in range(LANES):
-        value = load_scalar(column + load_integer(rows + 8 * lane) * step)
-        values = rows.builder.insert_element(values, value.ir, I32(lane))
-    return rows.new(values)
 
 
 @helper
@@ -105,8 +92,10 @@ def _hold_rows(row: Record, feed: Feed, agenda: View, step: int, desk: Desk) -> 
     for j in range(row.p):
         row.means[HIGH, j] = if_below(0.0, weight, desk.x[j], 0.0)
     for target in range(row.k):
-        labels = _pick(rows, feed.target_step, feed.targets + 8 * target)
-        row.means[HIGH, row.p + 1 + target] = if_below(0.0, weight, labels, 0.0)
+        for lane in range(LANES):
+            label = load_scalar(feed.targets + load_integer(rows + 8 * lane) * feed.target_step + 8 * target)
+            store(label, at(desk.x) + 8 * lane)
+        row.means[HIGH, row.p + 1 + target] = if_below(0.0, weight, desk.x[0], 0.0)
     hold_one_row(row, weight, agenda[step, _POSITION])
 
 

@@ -8,7 +8,7 @@ from streamridge.kernels.columns import Floats
 
 
 @kernel
-def add_errors(
+def add_squared_errors(
     predictions: Floats,
     scored: np.ndarray,
     targets: int,

@@ -31,6 +31,17 @@ def named_details(details: Floats, p: int) -> dict[str, Floats]:
     return named
 
 
+def widened_details(details: Floats, old: Schema, new: Schema) -> Floats:
+    """For a schema that has more levels. Those have no standard errors until they are learned."""
+    wider = np.empty((*details.shape[:-1], details_width(new.p, details.shape[-1] > 1 + old.p)))
+    before, after = named_details(details, old.p), named_details(wider, new.p)
+    for name, values in before.items():
+        absent = {"coef": 0.0, "std_errors": np.nan}.get(name)
+        after[name][:] = values if absent is None else widened(values, old, new, absent)
+    np.copyto(after["coef"], np.nan, where=np.isnan(after["intercept"])[..., None])
+    return wider
+
+
 class Findings(NamedTuple):
     predictions: Floats
     """(rows, candidates, targets)"""
@@ -43,15 +54,3 @@ class Findings(NamedTuple):
     def empty(cls, rows: int, detailed_rows: int, candidates: int, p: int, k: int, has_statistics: bool) -> "Findings":
         details = np.empty((detailed_rows, candidates, k, details_width(p, has_statistics)))
         return cls(np.empty((rows, candidates, k)), details, np.ones((rows, k), bool))
-
-    def widened(self, old: Schema, new: Schema) -> "Findings":
-        """For a schema that has more levels. Those have no standard errors until they are learned."""
-        if old.p == new.p:
-            return self
-        wider = np.empty((*self.details.shape[:-1], details_width(new.p, self.details.shape[-1] > 1 + old.p)))
-        before, after = named_details(self.details, old.p), named_details(wider, new.p)
-        for name, values in before.items():
-            absent = {"coef": 0.0, "std_errors": np.nan}.get(name)
-            after[name][:] = values if absent is None else widened(values, old, new, absent)
-        np.copyto(after["coef"], np.nan, where=np.isnan(after["intercept"])[..., None])
-        return self._replace(details=wider)
