@@ -12,7 +12,7 @@ from streamridge.kernels.merge import centre, clear, copy, fetch, hold_one_row, 
 from streamridge.kernels.record import Record, record_at
 from streamridge.kernels.stage import COUNT, GAPS, WEIGHTED
 from streamridge.kernels.storing.slots import Slots, open_slot
-from streamridge.kernels.summing.gram import Workspace, sum_cached
+from streamridge.kernels.summing.gram import Workspace, sum_whole
 from streamridge.kernels.summing.precision import AUTO, DOUBLE, EXTENDED, Policy, is_doubtful, slot_starts_extended
 from streamridge.kernels.summing.weights import Fading
 
@@ -135,7 +135,7 @@ def add_staged(
                 extended = slot_starts_extended(slots.shape, stored.rows + (stop - start), stored.plain_from)
             _describe_stage(stage, p, targets, table)
             clear(new)
-            sum_cached(new, table, rows, EXTENDED if extended else DOUBLE, Fading(timeline.rate, 0.0, False), space)
+            sum_whole(new, table, rows, EXTENDED if extended else DOUBLE, Fading(timeline.rate, 0.0, False), space)
             centre(new)
             merge(new, stored, timeline.rate)
             if is_auto and not extended and is_doubtful(new, policy, policy.penalty[:0]):

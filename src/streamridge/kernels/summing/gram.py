@@ -4,8 +4,7 @@ A task covers some rows and a patch of the output. Block by block, it packs the 
 Z = [features, 1, targets] - shift into strips, and tiles the lower triangle of Z' W Z. Each output cell is summed in an
 order that the patch does not affect, so patches can follow the number of threads without changing a bit.
 
-There are three loops over blocks, so that a first fit compiles only the one it needs: `sum_cached` for a few rows that
-are in cache, `sum_dense` for many that are not, and `unpacked.sum_unpacked`.
+`sum_dense` shares many rows among threads, and `sum_whole` takes a few that are bound for one slot.
 """
 
 from typing import Any, NamedTuple
@@ -197,23 +196,22 @@ def open_block(job: Job, blocks: Blocks, done: int, block_length: int) -> tuple[
 
 
 @helper
-def _add_block(
-    job: Job, blocks: Blocks, block: tuple[int, int, int], strips: int, to_pack: Any, lines: int, line_count: int
-) -> None:
-    """Pack a block from its first `strips` on, and add its products. The rest is as for `add_products`."""
+def _add_block(job: Job, blocks: Blocks, block: tuple[int, int, int], strips: int, lines: int, line_count: int) -> None:
+    """Pack a block, but for the first `strips`, which the tiles pack, and add its products."""
     band, table, extended, depth = _band_of(job.record, job.patch), job.table, job.precision == EXTENDED, block[2]
     rest, out = strips * LANES, (blocks.right + strips * blocks.strip_step, VECTOR_BYTES, blocks.strip_step)
     shift = blocks.zeros if extended else blocks.shift + 8 * rest
     pack(table[rest:], (len(table) - 2 - rest, band.stop - rest), block, shift, out)
-    passes = 1
+    step = table[0, STEP]
+    to_pack, passes = ToPack(strips, table[0, ADDRESS] + block[1] * step, step, blocks.shift), 1
     if extended:
         passes = 3 if split(blocks, band.stop, depth) else 1 + (blocks.weights != 0)
     elif blocks.weights != 0:
         weigh(blocks, band.start, band.stop, depth)
-    for step in range(passes):  # high by high, then the two products with a low part
-        left, right = blocks.left_low if step == 1 else blocks.left, blocks.right_low if step == 2 else blocks.right
-        factors = Factors(left, right, blocks.strip_step, depth, blocks.reach if extended and step == 0 else 0)
-        add_products(band, factors, to_pack, lines, line_count if step == 0 else 1)
+    for turn in range(passes):  # high by high, then the two products with a low part
+        left, right = blocks.left_low if turn == 1 else blocks.left, blocks.right_low if turn == 2 else blocks.right
+        factors = Factors(left, right, blocks.strip_step, depth, blocks.reach if extended and turn == 0 else 0)
+        add_products(band, factors, to_pack, lines, line_count if turn == 0 else 1)
 
 
 @helper
@@ -222,24 +220,6 @@ def _add_single_block(job: Job, blocks: Blocks, block: tuple[int, int, int], lin
     strip_step = (depth + 1) * VECTOR_BYTES
     pack_singles(job.table, (band.start, band.stop), block, blocks, strip_step)
     add_products(band, Factors(blocks.left, blocks.right, strip_step, depth, 0), None, lines, line_count, True)
-
-
-@helper
-def sum_cached(
-    record: Record,
-    table: Integers,
-    rows: tuple[int, int, int],
-    precision: int,
-    fading: Fading,
-    space: Workspace,
-) -> None:
-    """Sum a few rows into an empty record. `rows` is (order, first, length); `table` has weights and times too."""
-    patch = Patch(0, record.columns, 0, shared_width(record))
-    job = Job(record, table, rows, patch, precision, False, fading, newest_time(table, rows, fading))
-    blocks = open_sums(job, space.block_length, space)
-    for done in range(0, rows[2], space.block_length):
-        _add_block(job, blocks, open_block(job, blocks, done, space.block_length), 0, None, at(space.lines), 1)
-    close_sums(record, patch, precision)
 
 
 @helper
@@ -257,6 +237,32 @@ def _strips_for_tiles(job: Job, band: Band, blocks: Blocks) -> int:
     return int(smaller(adjacent // LANES, panel_strips(blocks.strip_step)) * (is_plain & (band.start == 0)))
 
 
+@helper
+def _sum_job(job: Job, space: Workspace, prefetches: bool, in_single: bool | None) -> None:
+    """It `prefetches` rows that are not in cache. `in_single` is True or None, which compile only their own tiles."""
+    (order, _, length), blocks = job.rows, open_sums(job, space.block_length, space)
+    strips = _strips_for_tiles(job, _band_of(job.record, job.patch), blocks)
+    for done in range(0, length, space.block_length):
+        block = _, first, depth = open_block(job, blocks, done, space.block_length)
+        upcoming = (order, first + depth, smaller(depth, length - done - depth) if prefetches else 0)
+        line_count = list_lines(job.table, len(job.table), upcoming, space.lines)
+        if in_single is None:
+            _add_block(job, blocks, block, strips, at(space.lines), line_count)
+        else:
+            _add_single_block(job, blocks, block, at(space.lines), line_count)
+    close_sums(job.record, job.patch, job.precision)
+
+
+@helper
+def sum_whole(
+    record: Record, table: Integers, rows: tuple[int, int, int], precision: int, fading: Fading, space: Workspace
+) -> None:
+    """Sum rows into all of an empty record. `rows` is (order, first, length); `table` has weights and times too."""
+    patch = Patch(0, record.columns, 0, shared_width(record))
+    job = Job(record, table, rows, patch, precision, False, fading, newest_time(table, rows, fading))
+    _sum_job(job, space, False, None)
+
+
 @kernel
 def sum_dense(
     counter: Integers,
@@ -269,7 +275,7 @@ def sum_dense(
     space: Workspace,
     in_single: bool | None,
 ) -> None:
-    """Claim TASKs until none is left. `in_single` is True or None, each of which compiles only its own tiles."""
+    """Claim TASKs until none is left. `in_single` is True or None."""
     while True:
         index = claim(counter)
         if index >= len(tasks):
@@ -278,19 +284,7 @@ def sum_dense(
         band = _band_of(record_at(shape, records, task.record), Patch(task.top, task.bottom, task.left, task.right))
         columns = space.patch_table[: band.stop + 2]
         _patch_table(table, task, band, columns)
-        job = job_of(task, shape, records, columns, order, fading)
-        blocks, length, step = open_sums(job, space.block_length, space), job.rows[2], columns[0, STEP]
-        strips = _strips_for_tiles(job, band, blocks)
-        for done in range(0, length, space.block_length):
-            block = _, first, depth = open_block(job, blocks, done, space.block_length)
-            upcoming = (order, first + depth, smaller(depth, length - done - depth))
-            line_count = list_lines(columns, len(columns), upcoming, space.lines)
-            if in_single is None:
-                to_pack = ToPack(strips, columns[0, ADDRESS] + first * step, step, blocks.shift)
-                _add_block(job, blocks, block, strips, to_pack, at(space.lines), line_count)
-            else:
-                _add_single_block(job, blocks, block, at(space.lines), line_count)
-        close_sums(job.record, job.patch, job.precision)
+        _sum_job(job_of(task, shape, records, columns, order, fading), space, True, in_single)
 
 
 @direct_kernel
