@@ -37,7 +37,6 @@ from streamridge.kernels.codegen.simd import (
 VECTORS = 3
 COMPENSATED_HEIGHT = max(2, LANES // 2)
 _MOST_COMPENSATED_SUMS = 12 if LANES == 8 else 4
-_FEWEST_BUSY_SUMS = 7  # two units, each with up to four additions under way
 AHEAD_SHIFT = 16
 TWO_SINGLES_A_LANE = ir.VectorType(ir.FloatType(), 2 * LANES)
 
@@ -103,27 +102,6 @@ class PlainSum:
 
     def finish(self) -> None:
         store(load(self.out) + self.value(), self.out)
-
-
-class _AlternatingSum(PlainSum):
-    """Two sums that take turns, for a tile with too few to hide how long each addition takes."""
-
-    def __init__(self, out: Value) -> None:
-        super().__init__(out)
-        self.resting = Variable(self.sum.get())
-
-    def add(self, x: Value, y: Value) -> None:
-        rested = self.resting.get()
-        self.resting.set(multiply_add(x, y, self.sum.get()))
-        self.sum.set(rested)
-
-    def value(self) -> Value:
-        return self.sum.get() + self.resting.get()
-
-
-def sum_for(count: int) -> type[PlainSum]:
-    """For a tile of so many sums, which must not depend on how threads share its output."""
-    return _AlternatingSum if count < _FEWEST_BUSY_SUMS else PlainSum
 
 
 def add_halves(singles: Value) -> Value:

@@ -42,7 +42,7 @@ from streamridge.kernels.record import Record, Shape
 from streamridge.kernels.summing.blocks import Blocks
 from streamridge.kernels.summing.gram import Workspace, close_sums, job_of, open_block, open_sums, square_column
 from streamridge.kernels.summing.weights import Fading, as_contiguous
-from streamridge.kernels.tile import PlainSum, Term, run_steps, sum_for
+from streamridge.kernels.tile import PlainSum, Term, run_steps
 
 _MOST_FEATURES = 4 * LANES
 _BLOCK_LENGTH = 128  # for rows of several strips, which should stay in the first-level cache from tile to tile
@@ -91,9 +91,8 @@ def _add_square(diagonals: list[Value], rows: list[Value], strip: Value) -> None
 def _emit_tile(products: Any, p: Value, rows: _Rows, tile: _Tile, partners: int, weighted: bool) -> None:
     has_own, first = partners < _PARTNERS, tile.strip * LANES
     squares = [[PlainSum(p) for _ in range(LANES)] for _ in range(partners)]
-    kind = sum_for(partners * LANES + has_own * (LANES // 2 + 3))
-    own_square = [kind(p) for _ in range(LANES // 2 + 1)] if has_own else []
-    ones, target = kind(at(products, p, first)), kind(at(products, p + 1, first))
+    own_square = [PlainSum(p) for _ in range(LANES // 2 + 1)] if has_own else []
+    ones, target = PlainSum(at(products, p, first)), PlainSum(at(products, p + 1, first))
     offsets = [(tile.first_partner + j) * VECTOR_BYTES for j in range(partners)]
 
     def terms(step: Value) -> Iterator[Term]:
@@ -144,7 +143,7 @@ def _emit_sums_down(products: Any, p: Value, target_square: Value, rows: _Rows, 
     columns = [*range(features), p, p + 1]
     cells = {(i, j): at(products, columns[i], columns[j]) for i in range(len(columns)) for j in range(i + 1)}
     cells[max(cells)] = at(products, p + 1, target_square)
-    sums = {cell: sum_for(len(cells))(address) for cell, address in cells.items()}
+    sums = {cell: PlainSum(address) for cell, address in cells.items()}
     shifts = [load_scalar(rows.shift + column * 8) for column in columns]
 
     def terms(step: Value) -> Iterator[Term]:
