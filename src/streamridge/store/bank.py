@@ -15,9 +15,9 @@ from streamridge.kernels.summing.precision import AUTO, DOUBLE, EXTENDED, SINGLE
 from streamridge.store.journal import Journal
 from streamridge.store.ledger import Ledger, facts_of
 from streamridge.store.placement import ONLY_SLOT, Placement
-from streamridge.store.precision import first_precisions, leaves_room, too_coarse
+from streamridge.store.precision import Precisions, first_precisions, leaves_room, too_coarse
 from streamridge.store.records import Records
-from streamridge.store.summers import Sums, WaitingSums, can_resume, can_wait, new_sums, precision_for
+from streamridge.store.summarise import Sums, can_resume, can_wait, new_sums, precision_for, summarise
 
 NARROW_COLUMNS = 128
 """Up to this many columns, the live loop's kernels work on records in place, and on several side by side."""
@@ -37,7 +37,7 @@ class Bank:
         self.targets: Integers = np.arange(shape.k) if targets is None else np.array(targets)
         """Which of the model's it has."""
         self.slots = _new_slots(records or self._empty_records(), ledger)
-        self.waiting: WaitingSums | None = None
+        self.waiting: Sums | None = None
         """Sums of some rows that are not yet in the records."""
 
     @property
@@ -69,64 +69,59 @@ class Bank:
         journal.set(self, slots=self._copied())
 
     def learn(
-        self,
-        batch: Batch,
-        placement: Placement,
-        policy: Policy,
-        threads: int,
-        screened: bool,
-        journal: Journal,
-        may_wait: bool = False,
+        self, batch: Batch, placement: Placement, policy: Policy, threads: int, screened: bool, journal: Journal
     ) -> None:
-        """Add rows. Unless they were `screened`, an invalid value raises `Suspect`.
+        """Add rows. Unless they were `screened`, an invalid value raises `Suspect`, and their sums may be left waiting.
 
-        Their sums `may_wait`, if the caller sees to it that they `settle`.
+        Only the complete bank is given rows that were not, so no other has to `settle`.
         """
         if len(placement.slots) == 0:
             return
         precision = precision_for(batch, placement, self.shape, policy.precision)
         precisions = first_precisions(self.records, placement) if precision == AUTO else precision
-        waits = may_wait and self._lets_sums_wait() and can_wait(batch, placement, precisions)
+        waits = not screened and self._lets_sums_wait() and can_wait(batch, placement, precisions)
         if waits and self.waiting is not None and not can_resume(self.waiting, batch):
             self.settle(journal)
-        earlier = self.waiting
-        sums = new_sums(batch, placement, precisions, self.shape, threads, earlier if waits else None)
-        if waits:
-            noise = sums.noise(not policy.fit_intercept, self.records.moments(0).newest)
-            journal.set(self, waiting=sums if leaves_room(self.records, noise, policy) else None)
-            if self.waiting is not None:
-                return
+        earlier, live = self.waiting, slice(placement.expired_groups, None)
 
-        def summed_again(precision: int) -> tuple[Records, bool]:
+        def summed_alone(precisions: Precisions) -> tuple[Records, bool]:
             journal.set(self, waiting=earlier)
-            return self._with_stored(new_sums(batch, placement, precision, self.shape, threads), placement)
+            return summarise(batch, placement, precisions, self.shape, threads)
 
-        records, plausible = self._with_stored(sums, placement)
+        if waits:
+            sums = new_sums(batch, placement, precisions, self.shape, threads, earlier)
+            if leaves_room(self.records, sums.noise(not policy.fit_intercept, self.records.moments(0).newest), policy):
+                journal.set(self, waiting=sums)
+                return
+            journal.set(self, waiting=None)
+            records, plausible = sums.records()
+        else:
+            records, plausible = summed_alone(precisions)
         if not plausible and precision == SINGLE:  # valid values may be out of float32's range
-            records, plausible = summed_again(DOUBLE)
+            records, plausible = summed_alone(DOUBLE)
         if not plausible and not screened:
             raise Suspect
-        live = slice(placement.expired_groups, None)
-        if precision == AUTO and len(coarse := too_coarse(records, precisions, live.start, policy, threads)):
-            records, _ = summed_again(EXTENDED)
+
+        slots, records, tried = placement.slots[live], records[live], np.full(len(records), precisions)[live]
+        self._add_stored(slots, records)
+        if precision == AUTO and len(coarse := too_coarse(records, tried, policy, threads)):
+            records = summed_alone(EXTENDED)[0][live]
+            self._add_stored(slots, records)
             records.field("plain_from")[coarse] = 2 * records.field("rows")[coarse]
-        self._put(placement.slots[live], records[live], journal)
+        self._put(slots, records, journal)
 
     def _lets_sums_wait(self) -> bool:
         """Sums wait only beside rows that have been checked, and never in a window, whose slots change hands."""
         return len(self.slots.records) == 1 and not self._ledger.step and self.records.moments(0).rows > 0
 
-    def _with_stored(self, sums: Sums, placement: Placement) -> tuple[Records, bool]:
-        """The records of some sums, each merged with what its slot holds."""
-        (records, plausible), first = sums.records(), placement.expired_groups
-        add_stored(self.slots, self._ledger.books, placement.slots[first:], records.values[first:])
-        return records, plausible
+    def _add_stored(self, slots: Integers, records: Records) -> None:
+        add_stored(self.slots, self._ledger.books, slots, records.values)
 
     def settle(self, journal: Journal) -> None:
         """Merge in the sums that are waiting, as must be done before the records are read."""
         if self.waiting is not None:
             records, _ = self.waiting.copy().records()
-            add_stored(self.slots, self._ledger.books, ONLY_SLOT, records.values)
+            self._add_stored(ONLY_SLOT, records)
             self._put(ONLY_SLOT, records, journal)
             journal.set(self, waiting=None)
 
@@ -135,7 +130,7 @@ class Bank:
         if not (live := self._are_live(slots, records.field("newest"))).all():
             slots, records = slots[live], records[live]
         records.field("allowance")[:] = 0  # it holds only under the penalty that earned it
-        add_stored(self.slots, self._ledger.books, slots, records.values)
+        self._add_stored(slots, records)
         self._put(slots, records, journal)
 
     def clear(self, slots: Integers, journal: Journal) -> None:

@@ -1,7 +1,6 @@
 """The summer of rows that have coded features: the dense ones as usual, and then all the rest by `terms.sums`."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +9,10 @@ from streamridge.kernels.columns import Integers, address_of
 from streamridge.kernels.record import Shape, shape_of
 from streamridge.kernels.summing.gram import centre_all
 from streamridge.kernels.threads import run_tasks
+from streamridge.store.column_sums import sum_columns
 from streamridge.store.placement import Placement
 from streamridge.store.precision import Precisions
 from streamridge.store.records import Records
-from streamridge.store.summarise import summarise
 from streamridge.terms import sums
 from streamridge.terms.coding import Coded
 
@@ -29,17 +28,9 @@ def is_dearer_to_prove(batch: Batch, placement: Placement, shape: Shape) -> bool
     return bool(placement.bounds.item(-1) * dense * (dense + 2 * shape.k) < len(placement.slots) * shape.p**3)
 
 
-class CodedSums(NamedTuple):
-    """They are centred as they are made, so they never wait."""
-
-    centred: Records
-    plausible: bool
-
-    def records(self) -> tuple[Records, bool]:
-        return self.centred, self.plausible
-
-
-def sum_coded(batch: Batch, placement: Placement, precisions: Precisions, shape: Shape, threads: int) -> CodedSums:
+def sum_coded(
+    batch: Batch, placement: Placement, precisions: Precisions, shape: Shape, threads: int
+) -> tuple[Records, bool]:
     """Only the products of two dense columns are ever summed plainly."""
     coding, order, bounds, fading = batch.coding, placement.order, placement.bounds, placement.fading
     assert coding is not None
@@ -50,7 +41,7 @@ def sum_coded(batch: Batch, placement: Placement, precisions: Precisions, shape:
         sums.decay_weights(table, address_of(order), bounds, fading, np.empty(_WEIGHT_SCRATCH), weights)
         dense = dense._replace(rows=replace(batch.rows, weights=weights))
     unfaded = placement._replace(fading=fading._replace(rate=0.0))
-    narrow_records, plausible = summarise(dense, unfaded, precisions, narrow, threads)
+    narrow_records, plausible = sum_columns(dense, unfaded, precisions, narrow, threads).records()
 
     places = np.arange(shape.p) if batch.places is None else batch.places
     dense_places = np.concatenate([places[coding.dense], np.arange(shape.p, shape.columns)])
@@ -67,7 +58,7 @@ def sum_coded(batch: Batch, placement: Placement, precisions: Precisions, shape:
     run_tasks(work, len(tasks), threads)
     plausible &= centre_all(shape, records.values)
     sums.insert_dense(shape, records.values, design)
-    return CodedSums(records, plausible)
+    return records, plausible
 
 
 def _entries(terms: list[Coded]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The summer of rows on a device, written in the array API. `summers` has its contract.
+"""The summer of rows on a device, written in the array API. `summarise` has its contract.
 
 With Z = [features, 1, targets] - shift, it multiplies out the lower triangle of Z' W Z in float64, a band at a time:
 
@@ -67,7 +67,7 @@ def copied_over(batch: Batch) -> Batch:
 
 
 class DeviceSums(NamedTuple):
-    """The sums of one group, which never change."""
+    """The sums of one group, which never change. They have the methods of `RawSums`."""
 
     head: Records
     """A record that is not yet centred, cut off before its products."""

@@ -63,7 +63,7 @@ class Feeder:
     def add(self, batch: Batch, has_gaps: bool, screened: bool, journal: Journal) -> None:
         """Learn admitted rows, in the store's columns. Unless they are `screened`, a bad value raises `Suspect`."""
         if batch.sparse is None or batch.rows.folds is None or not self.could_stage(batch):
-            self.store.learn(batch, has_gaps, self.policy, self.threads, screened, journal, may_wait=True)
+            self.store.learn(batch, has_gaps, self.policy, self.threads, screened, journal)
             return
         stage = self._sparse_stage
         assert stage is not None

@@ -41,9 +41,9 @@ def leaves_room(stored: Records, noise: Floats | None, policy: Policy) -> bool:
     return not find_doubtful(stored.shape, stored.values, np.zeros(1, np.int64), policy, noise)
 
 
-def too_coarse(records: Records, precisions: Precisions, first: int, policy: Policy, threads: int) -> Integers:
-    """The records, from `first` on, whose plain sums are not proved precise enough. After one fails, none is tried."""
-    plain = first + np.flatnonzero(np.broadcast_to(precisions, len(records))[first:] == DOUBLE)
+def too_coarse(records: Records, precisions: Integers, policy: Policy, threads: int) -> Integers:
+    """The records whose plain sums are not proved precise enough. After one fails, none is tried."""
+    plain = np.flatnonzero(precisions == DOUBLE)
     doubtful = plain[: find_doubtful(records.shape, records.values, plain, policy, _NOTHING_WAITING)]
     for proved, index in enumerate(doubtful.tolist()):
         if not _earns_allowance(records, index, policy, threads):

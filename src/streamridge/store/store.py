@@ -154,19 +154,12 @@ class Store:
         return self.errors[target,]
 
     def learn(
-        self,
-        batch: Batch,
-        has_gaps: bool,
-        policy: Policy,
-        threads: int,
-        screened: bool,
-        journal: Journal,
-        may_wait: bool = False,
+        self, batch: Batch, has_gaps: bool, policy: Policy, threads: int, screened: bool, journal: Journal
     ) -> None:
         """Add rows that the ledger has counted: by row, if they lack some targets. The rest is as for `Bank.learn`."""
         placement = place(batch.rows, self.ledger)
         if not has_gaps:
-            self.complete.learn(batch, placement, policy, threads, screened, journal, may_wait)
+            self.complete.learn(batch, placement, policy, threads, screened, journal)
             return
         present = batch.present_targets()
         self.make_room_for_gaps(batch.rows.picked(present), journal)

@@ -1,160 +1,82 @@
-"""The narrow, tiled and sparse summers, which share their work among threads alike. `summers` has their contract.
+"""From rows to records with their noise, by the summer that suits the batch. All summers keep one contract:
 
-How a group is split into stretches of rows depends on the data's shape alone, and stretches are merged in order. Only
-the patches of the output follow the number of threads, so that number changes no bit of the result.
+- It sums each group of the placement, none of which is empty, with the rows' weights times their decay.
+- It sums at least as precisely as asked, and notes in each record's `noise` what that left. It never judges its own
+  digits, and never sums twice: `store.precision` decides that, for all summers alike.
+- It need not check values, since a bad one must show in its sums. Those are then not plausible.
+- It changes nothing but its result, which does not point into the batch, and whose bits do not depend on `threads`.
+
+The tiled summer takes any dense rows, and the narrow one a few float64 features where they lie. Both are in
+`column_sums`, with the sparse one. The coded one is in `coded`, and that of rows on a device in `device_sums`.
+
+A summer may also resume: given `earlier` sums of its own, it returns new ones of those rows and these. Such sums wait
+in the bank until the model is read, for as long as the precision check leaves room for their noise. A batch then costs
+no centring and no merge, and moves no matrix from its device.
 """
 
-import math
-from enum import Enum
-from functools import lru_cache
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streamridge.inputs.batch import Batch
-from streamridge.kernels.columns import Floats, Integers, address_of, column_table
-from streamridge.kernels.merge import merge_all
-from streamridge.kernels.predicting.csr import matrix_table
-from streamridge.kernels.record import Shape, padded, record_size
-from streamridge.kernels.summing import gram, sparse, unpacked
-from streamridge.kernels.summing.precision import DOUBLE, SINGLE
-from streamridge.kernels.summing.triangle import Patch, bands, patches
-from streamridge.kernels.threads import run_tasks
+from streamridge.kernels.columns import OneHot
+from streamridge.kernels.record import Shape
+from streamridge.kernels.summing.precision import DOUBLE, EXTENDED, SINGLE
+from streamridge.store.coded import is_dearer_to_prove, sum_coded
+from streamridge.store.column_sums import RawSums, sum_columns
+from streamridge.store.device_sums import DeviceSums, copied_over, has_device_rows, lie_together, sum_on_device
 from streamridge.store.placement import Placement
 from streamridge.store.precision import Precisions
 from streamridge.store.records import Records
 
-_WORK_PER_THREAD = 3 << 20
-"""In multiply-adds of the whole square, padding included: several times the cost of waking one."""
+_MOST_WAITING_BATCH = 1 << 14  # rows: beside the sums of more, a merge costs nothing
 
-_WORK_PER_STRETCH = 1 << 22
-_WORK_PER_SPARSE_PAIR = 64
-_ROWS_PER_STRETCH = 2048  # clearing, centring and merging a stretch costs as much as a few hundred rows
-_MOST_STRETCHES = 64
-_STRETCHES_BYTES = 4 << 20
+Sums = RawSums | DeviceSums
+"""They are not yet centred, and so can be resumed."""
 
 
-class _Method(Enum):
-    TILED, NARROW, SPARSE = range(3)
+def precision_for(batch: Batch, placement: Placement, shape: Shape, wanted: int) -> int:
+    """The model's precision, unless the batch's summer knows better."""
+    if batch.sparse is not None or is_dearer_to_prove(batch, placement, shape):
+        return EXTENDED
+    if wanted == SINGLE and (batch.coding is not None or not all(map(_fits_float32, batch.dense))):
+        return DOUBLE
+    return wanted
 
 
-class _Schedule(NamedTuple):
-    tasks: np.ndarray
-    records: int
-    groups_of_extras: Integers
-    """For each record past the groups' own, the group it is a stretch of."""
-    threads: int
-    packed_columns: int
-    """The most that any task packs."""
+def _fits_float32(block: np.ndarray | OneHot) -> bool:
+    return isinstance(block, OneHot) or (isinstance(block, np.ndarray) and np.can_cast(block.dtype, np.float32))
 
 
-def _patches_of(shape: Shape, method: _Method, threads: int) -> list[Patch]:
-    """How so many threads share one record."""
-    width = padded(shape.p + 1)
-    if method is _Method.SPARSE:
-        cuts = bands(shape.columns, min(threads, 1 + shape.columns // 32), width).tolist()
-        return [Patch(top, bottom, 0, width) for top, bottom in pairwise(cuts)][::-1]
-    return patches(shape.columns, width, threads if method is _Method.TILED else 1)
+def can_wait(batch: Batch, placement: Placement, precisions: Precisions) -> bool:
+    """Whether `new_sums` can sum these rows of a bank's only slot, and they gain by waiting."""
+    if placement.expired_groups or batch.coding is not None or precisions == EXTENDED:
+        return False
+    return has_device_rows(batch) or (not placement.fading.rate and placement.bounds.item(-1) <= _MOST_WAITING_BATCH)
 
 
-def _schedule(
-    bounds: Integers, precisions: Precisions, resumed: int, shape: Shape, row_work: int, method: _Method, threads: int
-) -> _Schedule:
-    sizes, total = np.diff(bounds), int(bounds[-1] - bounds[0])
-    affordable = _STRETCHES_BYTES // (8 * record_size(shape))
-    worthwhile = min(total // _ROWS_PER_STRETCH, total * row_work // _WORK_PER_STRETCH)
-    stretches = 1 << max(1, min(_MOST_STRETCHES, affordable, worthwhile)).bit_length() - 1
-    counts = -(-sizes * stretches // total)
-    group = np.repeat(np.arange(len(sizes)), counts)
-    stretch = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
-
-    threads = max(1, min(threads, total * row_work // _WORK_PER_THREAD))
-    sharing = threads // math.gcd(threads, len(group)) if len(group) < 2 * threads else 1
-    parts = _patches_of(shape, method, sharing)
-
-    tasks = np.empty((len(parts), len(group)), gram.TASK)
-    tasks["first"] = bounds[group] + sizes[group] * stretch // counts[group]
-    tasks["stop"] = bounds[group] + sizes[group] * (stretch + 1) // counts[group]
-    tasks["record"] = np.where(stretch == 0, group, len(sizes) - 1 + np.cumsum(stretch > 0))
-    tasks["precision"], tasks["resumes"] = np.broadcast_to(precisions, len(sizes))[group], tasks["record"] < resumed
-    for name, edges in zip(Patch._fields, np.transpose(parts), strict=True):
-        tasks[name] = edges[:, None]
-    packed = max(patch.columns for patch in parts)
-    return _Schedule(tasks.ravel(), len(group), group[stretch > 0], min(threads, tasks.size), packed)
+def can_resume(earlier: Sums, batch: Batch) -> bool:
+    """For a batch whose sums `can_wait`."""
+    if isinstance(earlier, DeviceSums):
+        return lie_together(earlier.sample, batch.dense[0])
+    return not has_device_rows(batch)
 
 
-@lru_cache(maxsize=256)
-def _schedule_of_one_group(rows: int, *others: Any) -> _Schedule:
-    return _schedule(np.array([0, rows]), *others)
-
-
-class RawSums(NamedTuple):
-    """Sums about some shifts, not yet centred: a record for each group, then one for each further stretch."""
-
-    stretches: Records
-    groups_of_extras: Integers
-    rate: float
-
-    def noise(self, about_zero: bool, clock: float) -> Floats | None:
-        shape, noise = self.stretches.shape, np.zeros(self.stretches.shape.span)
-        return noise if gram.measure_noise(shape, self.stretches.values, about_zero, noise) else None
-
-    def copy(self) -> "RawSums":
-        return self._replace(stretches=self.stretches.copy())
-
-    def records(self) -> tuple[Records, bool]:
-        records, shape = self.stretches, self.stretches.shape
-        plausible, groups = gram.centre_all(shape, records.values), len(records) - len(self.groups_of_extras)
-        if groups < len(records):
-            merge_all(shape, records.values, self.groups_of_extras, records.values[groups:], self.rate)
-            records = records[:groups].copy()
-        return records, plausible
-
-
-def sum_columns(
+def new_sums(
     batch: Batch, placement: Placement, precisions: Precisions, shape: Shape, threads: int, earlier: Any = None
-) -> RawSums:
-    """The summer of dense and of sparse rows. It resumes the `RawSums` of dense ones that do not decay."""
-    matrix, fading, is_uniform = batch.sparse, placement.fading, isinstance(precisions, int)
-    weights_and_times, in_single = [batch.rows.weights, batch.rows.times], is_uniform and precisions == SINGLE
-    if matrix is None:
-        row_work = (shape.p + 9) * (shape.p + 7 + 2 * shape.k)
-        table = batch.column_table(shape.p, shape.k, weights_and_times)
-        as_they_lie = is_uniform and precisions == DOUBLE and placement.order is None
-        method = _Method.NARROW if as_they_lie and unpacked.can_sum_unpacked(shape, table) else _Method.TILED
-    else:
-        method, entries = _Method.SPARSE, matrix.nnz // matrix.shape[0] + 2
-        row_work = _WORK_PER_SPARSE_PAIR * entries * (entries // 2 + shape.k)
-        table = column_table([*batch.targets, *weights_and_times], shape.k + 2)
-    resumed = 0 if earlier is None else len(earlier.stretches)
-    details = resumed, shape, row_work, method, threads
-    if len(placement.slots) == 1 and isinstance(precisions, int):
-        schedule = _schedule_of_one_group(placement.bounds.item(1), precisions, *details)
-    else:
-        schedule = _schedule(placement.bounds, precisions, *details)
-    if earlier is not None and resumed >= schedule.records:
-        sums: RawSums = earlier.copy()
-    else:
-        sums = RawSums(Records.empty(shape, schedule.records), schedule.groups_of_extras, fading.rate)
-        if earlier is not None:
-            sums.stretches.values[:resumed] = earlier.stretches.values
-
-    def work(counter: Integers) -> None:
-        common = (counter, schedule.tasks, shape, sums.stretches.values, table, address_of(placement.order), fading)
-        if batch.sparse is not None:  # naming the batch keeps its memory alive
-            sparse.sum_sparse(*common, matrix_table(matrix), sparse.new_sparse_workspace(shape))
-        elif method is _Method.NARROW:
-            unpacked.sum_unpacked(*common, gram.new_workspace(shape, schedule.packed_columns))
-        else:
-            gram.sum_dense(*common, gram.new_workspace(shape, schedule.packed_columns, in_single), in_single or None)
-
-    run_tasks(work, schedule.threads, threads)
-    return sums
+) -> Sums:
+    """Those of a batch that is not coded, together with the `earlier` ones, which it `can_resume`."""
+    if has_device_rows(batch):
+        if len(placement.slots) == 1 and precisions == DOUBLE:
+            return sum_on_device(batch, placement, shape, earlier)
+        batch = copied_over(batch)
+    return sum_columns(batch, placement, precisions, shape, threads, earlier)
 
 
 def summarise(
     batch: Batch, placement: Placement, precisions: Precisions, shape: Shape, threads: int
 ) -> tuple[Records, bool]:
-    """For a caller that wants the records at once."""
-    return sum_columns(batch, placement, precisions, shape, threads).records()
+    """A centred record for each group, and whether all are plausible."""
+    if batch.coding is not None:
+        return sum_coded(batch, placement, precisions, shape, threads)
+    return new_sums(batch, placement, precisions, shape, threads).records()
