@@ -11,12 +11,11 @@ from numba import types
 
 from streamridge.kernels.codegen.compiler import LINE_BYTES, helper, kernel
 from streamridge.kernels.codegen.emit import Value, cases, emitted, loop
-from streamridge.kernels.codegen.pairs import HIGH, LOW, Pair, exact_sum, scale
+from streamridge.kernels.codegen.pairs import HIGH, LOW, Pair, accumulate, exact_sum, scale
 from streamridge.kernels.codegen.simd import (
     at,
     biased_exponent,
     claim,
-    fma,
     if_below,
     larger,
     load_integer,
@@ -138,16 +137,6 @@ def _sort_visits(entries: int, used: int, band: tuple[int, int], buckets: Intege
         start += length + 1
 
 
-def _add_product(cell: Value, plane_step: Value, left: Pair, value: Value, low: Value | None) -> None:
-    """`exact_sum` and `scale` in one, which needs two additions fewer."""
-    old = load_scalar(cell)
-    new = old + left[0] * value
-    taken = new - old
-    lost = fma(left[1], value, old - (new - taken)) + fma(left[0], value, -taken)
-    store(new, cell)
-    store(load_scalar(cell + plane_step) + (lost if low is None else fma(left[0], low, lost)), cell + plane_step)
-
-
 @emitted(types.void)
 def _add_visit(out: _OutputRow, left: Pair, entries: Any, lows: Any, first: Any, stop: Any, own: Any) -> None:
     """Add `left` times some entries to their columns' cells, and times its `own` entry to its square."""
@@ -155,7 +144,10 @@ def _add_visit(out: _OutputRow, left: Pair, entries: Any, lows: Any, first: Any,
 
         def add(cell: Value, entry: Value, has_lows: int = has_lows) -> None:
             value = load_scalar(entries + entry * _ENTRY_BYTES + 8)
-            _add_product(cell, out.plane_step, left, value, load_scalar(lows + entry * 8) if has_lows else None)
+            right = value, load_scalar(lows + entry * 8) if has_lows else 0.0
+            high, low = accumulate((load_scalar(cell), load_scalar(cell + out.plane_step)), left, right)
+            store(high, cell)
+            store(low, cell + out.plane_step)
 
         with loop(stop - first) as number:
             add(out.highs + load_integer(entries + (first + number) * _ENTRY_BYTES) * 8, first + number)
