@@ -149,7 +149,9 @@ class Bank:
         self._put(slots, self.records[slots].copy(), journal)
 
     def _put(self, slots: Integers, records: Records, journal: Journal) -> None:
-        if len(self.slots.records) == len(slots) == 1:  # replaced, so that a model may go on using the old record
+        count = len(self.slots.records)
+        if len(slots) == count and not self._ledger.step and np.array_equal(slots, np.arange(count)):
+            # Replaced, so that nothing is copied and a model may go on using the old record.
             journal.set(self, slots=self.slots._replace(records=records.values))
         else:
             journal.keep(self.slots.records, slots)

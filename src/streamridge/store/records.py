@@ -193,12 +193,6 @@ class Moments(NamedTuple):
         return self._by_column("exponents")
 
     @property
-    def xx(self) -> Floats:
-        """(p, p): the features' centred cross-products, rounded to float64."""
-        lower = np.tril(_field(self.shape, self.values, "products")[HIGH, : self.p, : self.p], -1)
-        return mirrored(lower + np.diag(self.squares[: self.p]))
-
-    @property
     def xy(self) -> Floats:
         """(k, p): each target's centred cross-products with the features, rounded to float64."""
         return _field(self.shape, self.values, "products")[HIGH, self.p + 1 : self.shape.columns, : self.p]
