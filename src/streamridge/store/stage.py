@@ -29,7 +29,7 @@ def usual_capacity(shape: Shape, folds: int, keyed: bool) -> int:
 
 def shared_capacity(shape: Shape) -> int:
     """The rows of an overflow stage, which a narrow model takes for one batch. More are quicker summed in place."""
-    return 0 if shape.columns > NARROW_COLUMNS else min(_SHARED_BYTES // (8 * shape.span), _MOST_SHARED_ROWS)
+    return min(_SHARED_BYTES // (8 * shape.span), _MOST_SHARED_ROWS)
 
 
 @lru_cache(maxsize=4)
@@ -99,9 +99,8 @@ class SparseStage(Stage):
         self._indices, self._entries = np.empty(nonzeros, np.int32), np.empty(nonzeros)
 
     def has_room_for(self, batch: Batch) -> bool:
-        return self.count + batch.rows.count <= self.capacity and self._pointers[self.count] + batch.sparse.nnz <= len(
-            self._entries
-        )
+        rows, nonzeros = self.count + batch.rows.count, self._pointers[self.count] + batch.sparse.nnz
+        return bool(rows <= self.capacity and nonzeros <= len(self._entries))
 
     def could_hold(self, batch: Batch) -> bool:
         """Whether it suits the batch once it is empty. A batch that all but fills it gains nothing by waiting."""
