@@ -204,3 +204,9 @@ def test_a_state_is_not_put_where_it_would_be_read_as_data(cli, sales):
     assert "choose another folder" in cli.error("fit days --target y --resume --out days/state")
     for learned in (600, 0):
         assert cli.json("fit days --target y --resume --out days/_state")["learned"] == learned
+
+
+def test_a_json_array_below_a_banner_loses_no_new_item(cli, sales):
+    for count, learned in [(10, 10), (13, 3)]:
+        Path("a.json").write_text("// exported\n// today\n" + sales[:count].to_json(orient="records"))
+        assert cli.json("fit a.json --target y --lines 3- --resume --out state")["learned"] == learned

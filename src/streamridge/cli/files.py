@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import fields
 
 from streamridge.cli.omissions import Omissions
-from streamridge.cli.progress import progress_bar
+from streamridge.cli.progress import with_progress_bar
 from streamridge.cli.reading.containers import files_at
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.fingerprints import Fingerprint
@@ -26,10 +26,10 @@ class Files:
     ) -> Iterator[FileReader]:
         """If the file `may_grow`, a last line with no line end is left for a later run."""
         with (
-            open_table(path, self.conventions, fingerprint, may_grow=may_grow) as table,
-            progress_bar(table.name, wanted=self._shows_progress) as advance,
+            open_table(path, self.conventions, fingerprint, may_grow=may_grow) as opened,
+            with_progress_bar(opened, wanted=self._shows_progress) as table,
         ):
-            reader = FileReader(table, self.conventions, on_block=advance)
+            reader = FileReader(table, self.conventions)
             yield reader
             self._omissions.notes += [f"{table.name} has no rows"] if reader.is_empty else reader.notes
 

@@ -40,8 +40,7 @@ def open_delimited(lines: TextSource, conventions: Conventions) -> FileTable:
     layout = find_layout(lines.name, sample, dialect["delimiter"], conventions)
     if layout.header_line > first.lines[0]:  # a title may change with each export of the same rows
         table_top = as_written.where(as_written.lines >= layout.header_line)
-        lines.fingerprint.restart(blank_lines=layout.header_line - 1)
-        lines.fingerprint.add_lines(table_top.content, len(table_top.lines))
+        lines.fingerprint.restart(b"\n" * (layout.header_line - 1) + table_top.content)
     runs = chain([first.where(first.lines > layout.header_line)], runs)
     second_tables = SecondTables(lines.name, layout, dialect, conventions)
     bare_numbers: set[str] = set()
@@ -85,7 +84,7 @@ def _block(run: Run, layout: CsvLayout, dialect: Dialect, bare_numbers: set[str]
     else:
         columns, flaws = _parse_ragged(run.records(), layout, dialect)
     flaws[EMPTY] = _all_blank(columns)
-    return run, CellBlock(dict(zip(layout.names, columns, strict=False)), run.lines, run.fraction_read, flaws)
+    return run, CellBlock(dict(zip(layout.names, columns, strict=False)), run.lines, flaws)
 
 
 def _with_remarks_apart(

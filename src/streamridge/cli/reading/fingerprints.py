@@ -44,20 +44,17 @@ class Fingerprint:
                 return self._digest_of([hashed])
         return None
 
-    def restart(self, blank_lines: int) -> None:
-        """As if only that many blank lines had been read."""
+    def restart(self, content: bytes) -> None:
+        """As if only these lines had been read."""
         self.length = 0
         for collected in (self.digests, self._hashes, self._recent):
             collected.clear()
-        self.add_lines(b"\n" * blank_lines, blank_lines)
+        self.add_lines(content)
 
-    def add_lines(self, content: bytes, count: int) -> None:
+    def add_lines(self, content: bytes) -> None:
         self._recent.append(_Piece(self.length, self._hashes[0].copy(), content))
-        if self._is_passing_a_length(count):
-            starts = _line_starts(content)
-            self._add(count, lambda start, stop: [memoryview(content)[starts[start] : starts[stop]]])
-        else:
-            self._add(count, lambda start, stop: [content])
+        starts = _line_starts(content)
+        self._add(len(starts) - 1, lambda start, stop: [memoryview(content)[starts[start] : starts[stop]]])
 
     def add_rows(self, columns: list[pa.Array], count: int) -> None:
         self._add(count, lambda start, stop: [part for cells in columns for part in content_of(cells[start:stop])])
@@ -65,9 +62,6 @@ class Fingerprint:
     def _digest_of(self, hashes: Iterable[Any]) -> str:
         parts = [self.context.encode(), *(part.digest() for part in hashes)]
         return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
-
-    def _is_passing_a_length(self, count: int) -> bool:
-        return bisect_right(self._lengths, self.length) < bisect_right(self._lengths, self.length + count)
 
     def _add(self, count: int, buffers: Callable[[int, int], Buffers]) -> None:
         before, after = self.length, self.length + count

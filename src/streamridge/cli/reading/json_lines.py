@@ -60,7 +60,7 @@ def _block(run: Run, dates: set[str]) -> CellBlock | None:
             return None
         return _block(filled, dates) if len(filled.lines) < len(run.lines) else _text_block(run)
     as_text = cache(lambda: _text_block(run))
-    return CellBlock(columns, run.lines, run.fraction_read, nested=fields_within(columns), as_text=as_text)
+    return CellBlock(columns, run.lines, nested=fields_within(columns), as_text=as_text)
 
 
 def _typed_columns(run: Run, dates: set[str]) -> dict[str, pa.Array] | None:
@@ -88,7 +88,7 @@ def _text_block(run: Run) -> CellBlock:
     objects = [record or {} for record in parsed]
     flaws = {"the line is not a JSON object": np.array([record is None for record in parsed])}
     nested = _columns([dict(_fields_within(record)) for record in objects])
-    return CellBlock(_columns(objects), run.lines, run.fraction_read, flaws, nested=nested)
+    return CellBlock(_columns(objects), run.lines, flaws, nested=nested)
 
 
 def _object(line: str) -> dict[str, Any] | None:

@@ -32,14 +32,13 @@ class Run:
 
     content: bytes  # UTF-8, with a line feed after each record
     lines: NDArray[np.int64]
-    fraction_read: float | None
 
     def records(self) -> list[str]:
         return self.content.decode().split("\n")[:-1]
 
     def where(self, chosen: NDArray[np.bool_]) -> "Run":
         records = compress(self.content.splitlines(keepends=True), chosen.tolist())
-        return Run(b"".join(records), self.lines[chosen], self.fraction_read)
+        return Run(b"".join(records), self.lines[chosen])
 
     def without_blank_lines(self) -> "Run":
         return self.where(np.array([bool(record.strip()) for record in self.records()], dtype=bool))
@@ -53,26 +52,18 @@ class TextSource:
     """A text stream, read once. Its `opening`, and then its longer `head`, can be looked at until `runs` starts."""
 
     def __init__(
-        self,
-        name: str,
-        text: TextIO,
-        chosen: LineRange,
-        fingerprint: Fingerprint,
-        fraction_read: Callable[[], float | None] = lambda: None,
-        *,
-        may_grow: bool = False,
+        self, name: str, text: TextIO, chosen: LineRange, fingerprint: Fingerprint, *, may_grow: bool = False
     ) -> None:
         """If it `may_grow`, a last line with no line end is left out."""
         self.name = name
         self.fingerprint = fingerprint
         self._text = text
-        self._fraction_read = fraction_read
         self._may_grow = may_grow
         self._ends_mid_line = False
-        self._next_line = chosen.first
         self._lines_left = None if chosen.last is None else chosen.last - chosen.first + 1
-        for _ in islice(text, chosen.first - 1):
-            fingerprint.add_lines(b"\n", 1)
+        skipped = islice(text, chosen.first - 1)
+        while some := list(islice(skipped, USUAL_RUN_LINES)):
+            fingerprint.add_lines(b"\n" * len(some))
         self.opening = self._unread = text.read(RUN_CHARACTERS)
 
     @cached_property
@@ -86,6 +77,11 @@ class TextSource:
     def is_long(self) -> bool:
         return len(self.head) >= RUN_CHARACTERS
 
+    @property
+    def _next_line(self) -> int:
+        """The fingerprint does the counting, so that the length of a learned file is in the same lines as its rows."""
+        return self.fingerprint.length + 1
+
     def waiting_line(self) -> int | None:
         """The line that was left out, once all runs have been read."""
         return self._next_line if self._may_grow and self._ends_mid_line else None
@@ -98,10 +94,8 @@ class TextSource:
             if dialect and '"' in text:
                 text = "\n".join(self._join_quoted(iter(text.split("\n")[:-1]), first, dialect)) + "\n"
             content = text.encode()
-            count = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))  # far quicker than bytes.count
-            self._next_line += count
-            self.fingerprint.add_lines(content, count)
-            yield Run(content, np.arange(first, first + count), self._fraction_read())
+            self.fingerprint.add_lines(content)
+            yield Run(content, np.arange(first, self._next_line))
             text = self._read(self._run_characters)
 
     def pieces(self) -> Iterator[str]:

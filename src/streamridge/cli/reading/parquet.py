@@ -43,6 +43,7 @@ def open_parquet(name: str, content: IO[bytes], fingerprint: Fingerprint, conven
         notes=tuple(f"{column!r} in {name} holds durations, which are read as seconds" for column in durations),
         decimal=POINT,
         unit="row",
+        fraction_read=lambda row: row / file.metadata.num_rows,
         unparsed=blocks,
     )
 
@@ -70,7 +71,7 @@ def _blocks(
                 nested[column] = cells.pop(column)
                 cells |= zip(parts, parts_of_vectors(nested[column], len(parts)), strict=True)
             fingerprint.add_rows([cells[column] for column in sorted(cells)], batch.num_rows)
-            yield CellBlock(cells, rows, done / file.metadata.num_rows, nested=nested)
+            yield CellBlock(cells, rows, nested=nested)
 
 
 def _in_seconds(cells: pa.Array) -> pa.Array:

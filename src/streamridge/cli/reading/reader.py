@@ -1,7 +1,7 @@
 """A table's cells as numbers, labels and times, with the reason for each cell that is unusable."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -68,7 +68,6 @@ class ParsedRows:
     """A block as it was read. Unusable numbers and times are NaN, and unusable labels None."""
 
     lines: NDArray[np.int64]
-    fraction_read: float | None
     numbers: dict[str, Floats] = field(default_factory=dict)
     labels: dict[str, Texts] = field(default_factory=dict)
     times: dict[str, Floats] = field(default_factory=dict)  # seconds since 1970
@@ -89,10 +88,8 @@ class ParsedRows:
 class FileReader:
     """Reads a table once. What its columns hold is judged by the first block."""
 
-    def __init__(
-        self, table: FileTable, conventions: Conventions, on_block: Callable[[ParsedRows], None] = lambda rows: None
-    ) -> None:
-        self.table, self._on_block = table, on_block
+    def __init__(self, table: FileTable, conventions: Conventions) -> None:
+        self.table = table
         self.notes = list(table.notes)
         self.numbers_seen: Counter[str] = Counter()  # in the watched columns
         self._conventions = conventions
@@ -135,7 +132,6 @@ class FileReader:
                 usable &= ~np.isnan([rows.numbers[name] for name in targets]).all(axis=0)
             rows.blame("the row is a total", totals.among(block, list(rows.numbers.values()), usable))
             yield rows
-            self._on_block(rows)
         self.notes += totals.finish()
 
     def _label_columns(self, numbers: set[str]) -> set[str]:
@@ -150,7 +146,7 @@ class FileReader:
 
     def _read_block(self, block: CellBlock) -> ParsedRows:
         request, columns = self._request, self._columns
-        rows, sound = ParsedRows(block.lines, block.fraction_read), np.ones(len(block.lines), dtype=bool)
+        rows, sound = ParsedRows(block.lines), np.ones(len(block.lines), dtype=bool)
         for reason, flawed in self._flaws(block).items():
             rows.blame(reason, sound & flawed)
             sound &= ~flawed

@@ -46,9 +46,6 @@ def open_table(
         def seekable() -> Bytes:
             return raw if content is raw and size else containers.temporary_copy(content, opened)
 
-        def fraction_read() -> float | None:
-            return raw.tell() / size if size else None
-
         is_workbook = _starts_with(content, _OLD_WORKBOOK)
         if _starts_with(content, _ZIP):
             content = seekable()
@@ -72,8 +69,10 @@ def open_table(
             text = io.TextIOWrapper(content, conventions.encoding or json.detect_encoding(content.peek(4)[:4]))
             opened.callback(text.detach)  # standard input is not ours to close
             may_grow &= content is raw and size > 0
-            lines = TextSource(name, text, conventions.lines, fingerprint, fraction_read, may_grow=may_grow)
+            lines = TextSource(name, text, conventions.lines, fingerprint, may_grow=may_grow)
             table = _open_text(lines, conventions, opened)
+            if size and table.unit == "line":  # an array's items are read from a copy
+                table = replace(table, fraction_read=lambda line: raw.tell() / size)
         yield table.with_constants(constants)
 
 

@@ -25,13 +25,10 @@ class CellBlock:
 
     columns: dict[str, pa.Array]
     lines: NDArray[np.int64]  # where each row starts in the file, from 1
-    fraction_read: float | None  # unknown for a pipe
     flaws: dict[str, Mask] = field(default_factory=dict)  # why whole rows are unusable -> which
     remarked: Mask | None = None  # the rows, if any, that are whole and go on with words, such as Provisional
     nested: dict[str, pa.Array] = field(default_factory=dict)  # fields within the columns, such as item.price
-    as_text: Callable[[], "CellBlock"] | None = (
-        None  # the same rows, where parsing has lost how their cells were spelled
-    )
+    as_text: Callable[[], "CellBlock"] | None = None  # the same rows, where parsing has lost their spelling
 
     def cells(self, column: str) -> pa.Array:
         found = self.columns.get(column, self.nested.get(column))
@@ -65,6 +62,7 @@ class FileTable:
     more_columns_may_come: bool = False  # as keys can in JSON Lines; the reader adds them to `columns`
     bare_numbers: set[str] = field(default_factory=set)  # a hint from the reader: columns that need no text
     unit: str = "line"
+    fraction_read: Callable[[int], float] | None = None  # once that line has been read; unknown for a pipe
     waiting_line: Callable[[], int | None] = lambda: None  # a last line that was left out, as it may be half written
     unparsed: Iterable[object] = ()  # in place of `blocks`, to read on only for the sake of the fingerprint
 
