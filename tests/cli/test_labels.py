@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from streamridge import KeyedRidge, StreamingRidge, load
+from streamridge.terms import Category, Cross
 
 FIT = "--target y --features load"
 DAYS = pd.Series(pd.to_datetime(["2025-05-13", "2025-05-14", "2025-06-02"]))
@@ -81,6 +82,16 @@ def test_a_model_that_was_given_text_keeps_its_spelling(cli, own, other):
     assert "never saw" not in cli("predict plain a.csv").err
     assert cli.json("fit a.csv --resume --out plain")["features"] == ["x", f"g={own}", "g=b"]
     assert [entry["key"] for entry in cli.json("fit a.csv --key g --resume --out keyed")["keys"]] == [own]
+
+
+@pytest.mark.parametrize("own", ["TRUE", "13/05/2025 10:00"])
+@pytest.mark.parametrize("cross", [Cross(Category("g"), "x"), Cross("x", Category("g"))], ids=["first", "last"])
+def test_a_category_within_a_cross_keeps_its_spelling_too(cli, own, cross):
+    ridge = StreamingRidge(terms=[cross])
+    ridge.update({"x": [1.0, 5.0], "g": [own, "b"]}, {"y": [2.0, 3.0]})
+    ridge.save("state")
+    result = cli.json("fit - --resume --out state", stdin=f"g,x,y\n{own},2,4\n".encode())
+    assert (result["learned"], result["features"]) == (1, list(ridge.features))
 
 
 def test_a_date_with_two_readings_needs_its_format(cli):

@@ -1,6 +1,7 @@
 """Feeding files to a backtest."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,14 +12,12 @@ from numpy.typing import NDArray
 from streamridge import Backtest, InputError, Steps
 from streamridge.cli.errors import CommandError
 from streamridge.cli.fixed_options import is_by_age, memories_of
-from streamridge.cli.learning import FileLearner, named
+from streamridge.cli.learning import FileLearner, NamedArrays, UpdateArguments, named
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.reading.reader import ParsedRows, Request
 from streamridge.cli.reading.table import FileTable, Floats, Mask, Texts
 from streamridge.cli.selection import ColumnRoles
 from streamridge.cli.writing import RowWriter
-
-NamedArrays = dict[str, NDArray[Any]]
 
 # Each run of a backtest copies its models and starts its threads, so blocks are gathered until they hold this much.
 RUN_VALUES = 1 << 21
@@ -26,15 +25,13 @@ RUN_VALUES = 1 << 21
 
 @dataclass(frozen=True)
 class _Part:
-    """A block that waits for its run. Its features, targets and vectors have only the usable rows."""
+    """A block that waits for its run. Its arguments have only the usable rows."""
 
     table: FileTable
     lines: NDArray[np.int64]
     usable: Mask
     kept: list[Texts]
-    features: NamedArrays
-    targets: NamedArrays
-    vectors: NamedArrays
+    arguments: UpdateArguments
 
 
 class Backtester(FileLearner):
@@ -67,16 +64,16 @@ class Backtester(FileLearner):
         usable = is_new & ~rows.faulty(except_in=selection.targets)
         values_per_row = len(selection.request.names) + self._candidates * len(selection.targets)
         longest = max(RUN_VALUES // values_per_row, 1)
-        for among in np.split(np.flatnonzero(is_new), range(longest, int(is_new.sum()), longest)):
+        new_rows = np.flatnonzero(is_new)
+        for start in range(0, len(new_rows), longest):
+            among = new_rows[start : start + longest]
             chosen = among[usable[among]]
             kept = [cells[among] for cells in rows.verbatim]
-            features, vectors = selection.inputs.columns(rows, chosen), self._vectors(rows, chosen, selection)
-            targets = {name: rows.numbers[name][chosen] for name in selection.targets}
-            self._waiting.append(_Part(table, rows.lines[among], usable[among], kept, features, targets, vectors))
+            arguments = self._arguments(rows, chosen, selection)
+            self._waiting.append(_Part(table, rows.lines[among], usable[among], kept, arguments))
             self._waiting_values += len(among) * values_per_row
             if self._waiting_values + values_per_row > RUN_VALUES and (self.learned or len(chosen)):
                 self._run()
-        self._omissions.rows += int((is_new & ~usable).sum())
         return usable
 
     def _finish(self) -> None:
@@ -96,8 +93,7 @@ class Backtester(FileLearner):
 
     def _run(self) -> None:
         parts, self._waiting, self._waiting_values = self._waiting, [], 0
-        features, vectors = _joined([part.features for part in parts]), _joined([part.vectors for part in parts])
-        targets = _joined([part.targets for part in parts])
+        features, targets, vectors = map(_joined, zip(*(part.arguments for part in parts), strict=True))
         try:
             coef, statistics = self._options.coef, self._options.statistics
             steps = self.test.run(features, named(targets), coef=coef, statistics=statistics, **vectors)
@@ -141,7 +137,7 @@ class Backtester(FileLearner):
             done += count
 
 
-def _joined(parts: list[NamedArrays]) -> NamedArrays:
+def _joined(parts: Sequence[NamedArrays]) -> NamedArrays:
     return {name: np.concatenate([columns[name] for columns in parts]) for name in parts[0]}
 
 

@@ -22,12 +22,9 @@ class Inputs:
     request: Request
 
     @classmethod
-    def of_columns(cls, names: Sequence[str], categorical: Sequence[str]) -> Self:
-        return cls.of_terms(Category(name, nulls=False) if name in categorical else Number(name) for name in names)
-
-    @classmethod
-    def of_terms(cls, terms: Iterable[Term]) -> Self:
-        """A column that several terms use is read once, as a time or a number if any needs that."""
+    def of(cls, terms: Sequence[Term], columns: Sequence[str], categorical: Sequence[str]) -> Self:
+        """Of the terms, or else the columns. One that several terms use is read as a time or number if any needs it."""
+        terms = terms or [Category(name, nulls=False) if name in categorical else Number(name) for name in columns]
         uses: dict[str, set[str]] = {}
         for factor in (factor for term in terms for factor in term.factors):
             uses.setdefault(factor.name, set()).add(factor.reads)
@@ -42,7 +39,7 @@ class Inputs:
         spellings = {name: OwnSpellings.of(of_column) for name, of_column in levels.items()}
         return replace(self, request=replace(self.request, own_spellings=spellings))
 
-    def columns(self, rows: ParsedRows, chosen: NDArray[Any] | slice) -> dict[str, NDArray[Any]]:
+    def columns(self, rows: ParsedRows, chosen: NDArray[Any]) -> dict[str, NDArray[Any]]:
         read: dict[str, NDArray[Any]] = rows.numbers | {name: rows.labels[name] for name in self.request.labels}
         read |= {name: as_datetimes(rows.times[name]) for name in self.request.times}
         return {name: read[name][chosen] for name in self.names}

@@ -23,14 +23,12 @@ class KeyColumns:
         spellings = dict(zip(columns, map(OwnSpellings.of, zip(*by_cells, strict=False)), strict=False))
         self.request = Request(labels=columns, own_spellings=spellings)
 
-    def of(self, rows: ParsedRows, chosen: NDArray[Any] | slice) -> Texts:
-        """None for a row that lacks a part of its key."""
+    def of(self, rows: ParsedRows, chosen: NDArray[Any]) -> Texts:
         columns = [rows.labels[column][chosen].tolist() for column in self._columns]
         cells = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
         for new in set(cells).difference(self._by_cells):
             texts = (new,) if len(columns) == 1 else new
-            parts = tuple(cell and meaning(cell) for cell in texts)
-            self._by_cells[new] = None if None in parts else _alone_or_together(parts)
+            self._by_cells[new] = _alone_or_together(tuple(map(meaning, texts)))
         return np.fromiter(map(self._by_cells.__getitem__, cells), object, len(cells))
 
 
@@ -40,7 +38,7 @@ def _alone_or_together(parts: tuple[Any, ...]) -> Any:
 
 def fold_labels(clusters: Texts) -> Texts:
     """A whole number names its fold. Any other label is hashed by its text, which the cell already is."""
-    by_cell = {cell: meaning(cell) if cell and isinstance(meaning(cell), int) else cell for cell in set(clusters)}
+    by_cell = {cell: meaning(cell) if isinstance(meaning(cell), int) else cell for cell in set(clusters)}
     return np.fromiter(map(by_cell.__getitem__, clusters), object, len(clusters))
 
 

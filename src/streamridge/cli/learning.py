@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +27,15 @@ from streamridge.cli.solving import solving_changes
 from streamridge.distributed.partitioned import Stream, named_vector
 from streamridge.plugin import find_solver
 
+NamedArrays = dict[str, NDArray[Any]]
+
 _CLUSTER_FOLDS = 101  # a prime, so that round IDs spread over all of them
+
+
+class UpdateArguments(NamedTuple):
+    features: NamedArrays
+    targets: NamedArrays
+    vectors: NamedArrays  # the keyword arguments that have a value for each row
 
 
 class FileLearner:
@@ -98,7 +106,8 @@ class FileLearner:
             is_new = ~file_pass.known(rows)
             self.replayed += len(is_new) - int(is_new.sum())
             self._omissions.add_faults(table, rows, among=is_new)
-            is_learned = self._learn_rows(rows, is_new, selection, table) if is_new.any() else is_new
+            is_learned = self._learn_rows(rows, is_new, selection, table)
+            self._omissions.rows += int((is_new & ~is_learned).sum())
             file_pass.counted(rows, is_learned | ~is_new)
         for column in unused_columns(table, selection, self._options):
             if reader.numbers_seen[column] or column not in self._omissions.columns:  # numbers are news that matters
@@ -106,28 +115,22 @@ class FileLearner:
 
     def _learn_rows(self, rows: ParsedRows, is_new: Mask, selection: ColumnRoles, table: FileTable) -> Mask:
         """Returns which were learned."""
-        chosen = slice(None) if is_new.all() else is_new
-        unusable = rows.faulty(except_in=selection.targets)  # without a target, the model refuses them
-        targets = {name: np.where(unusable, np.nan, rows.numbers[name])[chosen] for name in selection.targets}
-        features = selection.inputs.columns(rows, chosen)
-        if self.ridge.options.precision == "single":
-            features = {name: _narrowed(values) for name, values in features.items()}
-        receipt = self.ridge.update(features, named(targets), **self._vectors(rows, chosen, selection))
-        self.learned += receipt.learned
-        self.expired += receipt.expired
-        self.downweighted += receipt.downweighted
-        self._omissions.rows += len(receipt.refused)
-        is_learned, is_explained, new_rows = is_new.copy(), rows.faulty(), np.flatnonzero(is_new)
-        for index, reason in receipt.refused:
-            row = new_rows[index]
-            is_learned[row] = False
-            if not is_explained[row]:
-                self._omissions.add_refusals(1, table.place(rows.lines[row]), reason)
+        is_learned = is_new & rows.usable(selection.targets)
+        if len(chosen := np.flatnonzero(is_learned)):
+            features, targets, vectors = self._arguments(rows, chosen, selection)
+            if self.ridge.options.precision == "single":
+                features = {name: _narrowed(values) for name, values in features.items()}
+            receipt = self.ridge.update(features, named(targets), **vectors)
+            self.learned += receipt.learned
+            self.expired += receipt.expired
+            self.downweighted += receipt.downweighted
+            for index, reason in receipt.refused:
+                is_learned[chosen[index]] = False
+                self._omissions.add_refusals(1, table.place(rows.lines[chosen[index]]), reason)
         return is_learned
 
-    def _vectors(self, rows: ParsedRows, chosen: NDArray[Any] | slice, selection: ColumnRoles) -> dict[str, Any]:
-        """The keyword arguments of `update` that have a value for each row."""
-        vectors: dict[str, Any] = {}
+    def _arguments(self, rows: ParsedRows, chosen: NDArray[np.intp], selection: ColumnRoles) -> UpdateArguments:
+        vectors: NamedArrays = {}
         if selection.weights:
             vectors["weights"] = rows.numbers[selection.weights][chosen]
         if selection.time:
@@ -136,7 +139,8 @@ class FileLearner:
             vectors["fold"] = fold_labels(rows.labels[selection.cluster][chosen])
         if self._keys:
             vectors["keys"] = self._keys.of(rows, chosen)
-        return vectors
+        targets = {name: rows.numbers[name][chosen] for name in selection.targets}
+        return UpdateArguments(selection.inputs.columns(rows, chosen), targets, vectors)
 
     def _select(self, reader: FileReader) -> ColumnRoles:
         ridge = self.ridge

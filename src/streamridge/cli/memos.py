@@ -44,13 +44,12 @@ def remember_options(ridge: Stream, options: argparse.Namespace) -> None:
 
 def restore_options(ridge: Stream, options: argparse.Namespace) -> None:
     """Add the state's markers to --missing, and fill in those of this command's options that were not given."""
-    if "missing" in options:
-        options.missing = [*options.missing, *recall(ridge, "missing")]
+    options.missing = [*options.missing, *recall(ridge, "missing")]
     for name in _SINGLE_OPTIONS:
         if name in options and not getattr(options, name) and (saved := recall(ridge, name)):
             if len(saved) > 1:
                 flag = f"--{name.replace('_', '-')}"
                 raise CommandError(f"the state was fitted with {flag} {' and '.join(map(repr, saved))}; give {flag}")
             setattr(options, name, saved[0])
-    if "time_unit" in options and ridge.options.time_unit != "s":
+    if ridge.options.time_unit != "s":
         options.time_unit = options.time_unit or ridge.options.time_unit

@@ -18,7 +18,6 @@ from streamridge.cli.reading.table import FileTable, Floats, Mask, Texts
 from streamridge.cli.selection import named_columns
 from streamridge.cli.solving import fitted, open_for_solving
 from streamridge.distributed.partitioned import Stream
-from streamridge.terms import Term, read_term, write_term
 
 _NO_BOUNDS = "some predictions have no bounds; those need classical errors, so enough rows and no --l1"
 
@@ -36,7 +35,7 @@ class FilePredictor:
             raise CommandError("--interval needs a state or a table with statistics, of keys that share no slopes")
         self.targets = model.targets
         description = json.loads((model[_key_with_a_fit(model)] if isinstance(model, KeyedModel) else model).to_json())
-        self._inputs = Inputs.of_terms(map(_term, description["terms"])).with_levels(description["levels"])
+        self._inputs = Inputs.of(model.terms, model.columns, model.categorical).with_levels(description["levels"])
         labels = self._inputs.request.labels
         self._levels = {name: set(levels) for name, levels in description["levels"].items() if name in labels}
         self._keys = KeyColumns((), ())
@@ -104,9 +103,3 @@ def _key_with_a_fit(model: KeyedModel) -> Any:
     if not (has_fit := have_fits(model)).any():
         raise NoDataError("no data: no key has a fit")
     return model.keys[has_fit.argmax()]
-
-
-def _term(described: dict[str, Any]) -> Term:
-    """An export has the terms even of a model that was given none. Its splines also have their polynomials."""
-    parts = {"terms": [write_term(_term(part)) for part in described["terms"]]} if "terms" in described else {}
-    return read_term({key: value for key, value in described.items() if key != "cubics"} | parts)

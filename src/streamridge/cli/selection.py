@@ -1,6 +1,7 @@
 """Which columns of the files a fit uses, and why it leaves out the others."""
 
 import argparse
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -69,7 +70,7 @@ def select_columns(reader: FileReader, options: argparse.Namespace, terms: Seque
     ]
     features = [column for column in dict.fromkeys([*candidates, *categorical]) if column not in excluded]
     categorical = tuple(name for name in categorical if name in features)
-    inputs = Inputs.of_terms(terms) if terms else Inputs.of_columns(features, categorical)
+    inputs = Inputs.of(terms, features, categorical)
     selection = ColumnRoles(inputs, categorical, targets, weights, time, key, cluster, bool(terms))
     _check(selection, reader)
     return selection
@@ -112,8 +113,7 @@ def _categorical(ridge: Stream) -> tuple[str, ...]:
 
 
 def _saved_inputs(ridge: Stream) -> Inputs:
-    terms = ridge.options.terms
-    return Inputs.of_terms(terms) if terms else Inputs.of_columns(ridge.columns, _categorical(ridge))
+    return Inputs.of(ridge.options.terms, ridge.columns, _categorical(ridge))
 
 
 def levels_of(ridge: Stream) -> dict[str, list[str]]:
@@ -122,7 +122,9 @@ def levels_of(ridge: Stream) -> dict[str, list[str]]:
 
 
 def _levels(ridge: Stream, column: str) -> list[str]:
-    return [feature.removeprefix(f"{column}=") for feature in ridge.features if feature.startswith(f"{column}=")]
+    """A cross has colons between its parts, as in `region=north:price`. One before a digit is within a time of day."""
+    level = re.compile(rf"(?:^|:){re.escape(column)}=(.*?)(?::(?!\d)|$)")
+    return [found[1] for found in map(level.search, ridge.features) if found]
 
 
 def _check(selection: ColumnRoles, reader: FileReader) -> None:

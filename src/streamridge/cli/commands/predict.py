@@ -34,6 +34,6 @@ def _write_predictions(
     writer.start(names)
     for rows in blocks:
         omissions.add_faults(table, rows)
-        predictions = predictor.predict(rows, ~rows.faulty(), table)
+        predictions = predictor.predict(rows, rows.usable(), table)
         omissions.rows += int(np.isnan(predictions).all(axis=1).sum())
         writer.write(rows.verbatim, predictions)

@@ -84,6 +84,11 @@ class ParsedRows:
             found[fault.rows] |= fault.name not in except_in
         return found
 
+    def usable(self, targets: Collection[str] = ()) -> Mask:
+        """The rows that have no fault, except that they may lack all but one of the `targets`."""
+        has_a_target = ~np.isnan([self.numbers[name] for name in targets]).all(axis=0) if targets else True
+        return ~self.faulty(except_in=targets) & has_a_target
+
 
 class FileReader:
     """Reads a table once. What its columns hold is judged by the first block."""
@@ -124,12 +129,9 @@ class FileReader:
         return self._read_blocks(Totals(self.table, self._label_columns(numeric), self._conventions))
 
     def _read_blocks(self, totals: Totals) -> Iterator[ParsedRows]:
-        targets = self._request.targets
         for block in chain(filter(None, [self._first]), self.table.blocks):
             rows = self._read_block(block)
-            usable = ~rows.faulty(except_in=targets)
-            if targets:
-                usable &= ~np.isnan([rows.numbers[name] for name in targets]).all(axis=0)
+            usable = rows.usable(self._request.targets)
             rows.blame("the row is a total", totals.among(block, list(rows.numbers.values()), usable))
             yield rows
         self.notes += totals.finish()
