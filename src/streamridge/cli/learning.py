@@ -21,7 +21,8 @@ from streamridge.cli.memos import remember_options
 from streamridge.cli.omissions import Omissions, counted
 from streamridge.cli.reading.reader import FileReader, ParsedRows, Request
 from streamridge.cli.reading.table import FileTable, Floats, Mask
-from streamridge.cli.resuming.replays import FilePass, Replays
+from streamridge.cli.resuming.known_files import FilePass
+from streamridge.cli.resuming.replays import Replays
 from streamridge.cli.selection import ColumnRoles, resumed_columns, select_columns, unused_columns, why_unused
 from streamridge.cli.solving import solving_changes
 from streamridge.distributed.partitioned import Stream, named_vector
@@ -35,7 +36,7 @@ _CLUSTER_FOLDS = 101  # a prime, so that round IDs spread over all of them
 class UpdateArguments(NamedTuple):
     features: NamedArrays
     targets: NamedArrays
-    vectors: NamedArrays  # the keyword arguments that have a value for each row
+    vectors: dict[str, Any]  # the keyword arguments that have a value for each row
 
 
 class FileLearner:
@@ -130,7 +131,7 @@ class FileLearner:
         return is_learned
 
     def _arguments(self, rows: ParsedRows, chosen: NDArray[np.intp], selection: ColumnRoles) -> UpdateArguments:
-        vectors: NamedArrays = {}
+        vectors: dict[str, Any] = {}
         if selection.weights:
             vectors["weights"] = rows.numbers[selection.weights][chosen]
         if selection.time:

@@ -42,9 +42,8 @@ class Omissions:
     def add_faults(self, table: FileTable, rows: ParsedRows, among: Mask | None = None) -> None:
         """Count a block's faults, in all its rows or some."""
         faults = [(fault.rows if among is None else fault.rows[among[fault.rows]], fault) for fault in rows.faults]
-        for found, fault in sorted(
-            ((found, fault) for found, fault in faults if len(found)), key=lambda pair: pair[0][0]
-        ):
+        faults = [(found, fault) for found, fault in faults if len(found)]
+        for found, fault in sorted(faults, key=lambda pair: pair[0][0]):  # --strict names the earliest
             cell = "" if fault.cells is None else f", {quoted(fault.cells[found[0]])}"
             self.add_rows(fault.reason, len(found), table.place(rows.lines[found[0]]) + cell)
 

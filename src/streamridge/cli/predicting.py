@@ -43,9 +43,8 @@ class FilePredictor:
             options.time_unit = options.time_unit or description["time_unit"]
 
     def request(self, table: FileTable) -> Request:
-        if not isinstance(self._model, KeyedModel):
-            return self._inputs.request
-        self._keys = KeyColumns(named_columns(table, self._options.key), self._model.keys)
+        if isinstance(self._model, KeyedModel):
+            self._keys = KeyColumns(named_columns(table, self._options.key), self._model.keys)
         return self._inputs.request + self._keys.request
 
     def predict(self, rows: ParsedRows, usable: Mask, table: FileTable) -> Floats:

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from streamridge import KeyedRidge, RidgeModel, SharedModel
+from streamridge import KeyedRidge
 from streamridge.cli import values
 from streamridge.cli.errors import CommandError
 from streamridge.cli.memos import recall, replace_memos
@@ -64,13 +64,6 @@ class FitQuestion:
 
     def save_in(self, ridge: Stream) -> None:
         replace_memos(ridge, _MEMO, {"last": {"errors": self.errors, "l1": self.l1, "shared": self.shared}})
-
-    def answer(self, ridge: Stream) -> RidgeModel | SharedModel:
-        """For a keyed state, the shared slopes."""
-        if not isinstance(ridge, KeyedRidge):
-            l1: dict[str, Any] = {"l1": self.l1} if any(self.l1) else {}
-            return ridge.solve(features=self.features or None, errors=self.errors, **l1)
-        return ridge.solve_shared(errors=self.errors)
 
 
 def _features(ridge: Stream, lists: list[str]) -> list[str]:

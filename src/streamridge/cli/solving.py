@@ -75,9 +75,13 @@ def _extent(candidates: Floats) -> str:
 
 
 def _result(ridge: Stream, question: FitQuestion) -> Result:
-    if isinstance(ridge, KeyedRidge) and not question.shared:
+    if not isinstance(ridge, KeyedRidge):
+        l1: dict[str, Any] = {"l1": question.l1} if any(question.l1) else {}
+        model: Model = ridge.solve(features=question.features or None, errors=question.errors, **l1)
+    elif question.shared:
+        model = ridge.solve_shared(errors=question.errors)
+    else:
         return _result_by_key(ridge, question)
-    model = question.answer(ridge)
     columns = recall(ridge, "cluster") if question.errors == "cluster" else []
     return Result(model, clusters=ClusterColumn(columns[0], ridge.options.folds) if columns else None)
 

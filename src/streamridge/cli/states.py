@@ -66,14 +66,12 @@ def _alone_with(path: str) -> Iterator[None]:
     state = Path(path).resolve()
     lock = FileLock(state.with_name(f".{state.name[:50]}.lock"))  # the state itself is replaced, and its lock with it
     try:
-        lock.acquire(blocking=False)
+        held = lock.acquire(blocking=False)
     except Timeout:
         print(f"Waiting for another run to finish with {path}.", file=sys.stderr, flush=True)
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager

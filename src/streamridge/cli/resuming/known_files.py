@@ -15,7 +15,9 @@ from streamridge.cli.memos import recall, replace_memos
 from streamridge.cli.reading.containers import is_file
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.fingerprints import Fingerprint
+from streamridge.cli.reading.reader import FileReader, ParsedRows, Request
 from streamridge.cli.reading.source import open_table
+from streamridge.cli.reading.table import Mask
 from streamridge.distributed.partitioned import Stream
 
 OPENING = 100  # lines. Their hash rules out most files without reading on
@@ -141,6 +143,38 @@ class KnownFiles:
                     break
         files = [self._by_digest[digest] for digest in fingerprint.digests.values() if digest in self._by_digest]
         return files, fingerprint.length
+
+
+class FilePass:
+    """One reading of a file, whose known rows are those of the learned file that it starts with."""
+
+    def __init__(self, path: str, known_files: KnownFiles, start: LearnedFile | None) -> None:
+        self._path, self._known_files, self._start = path, known_files, start
+        self.fingerprint = Fingerprint(sorted({OPENING, start.length if start else OPENING}))
+        self.known_length = start.length if start else 0
+        self._last_row = 0  # the last line that the state has a row from
+        self._has_left_out_rows = False
+
+    def request(self, reader: FileReader) -> Request:
+        """The columns that must be read for `known`."""
+        return Request()
+
+    def known(self, rows: ParsedRows) -> Mask:
+        return rows.lines <= self.known_length
+
+    def counted(self, rows: ParsedRows, is_counted: Mask) -> None:
+        """Hear which rows the state has, now that it has been offered the new ones."""
+        self._last_row = int(rows.lines[is_counted].max(initial=self._last_row))
+        self._has_left_out_rows |= not is_counted.all()
+
+    def finish(self, reader: FileReader) -> None:
+        if self._start and not self._start.was_named(self._path):
+            reader.notes.append(f"{self._path} was learned before as {self._start.name}; only later lines count")
+        # If no new row could be used, an option may be lacking, and the next run must not take those rows for learned.
+        was_read_in_vain = self._has_left_out_rows and self._last_row <= self.known_length
+        if is_file(self._path) and not was_read_in_vain:
+            self._known_files.note(self._path, self.fingerprint, self._start)
+            self._known_files.note_rows_above_footer(self.fingerprint, self._last_row)
 
 
 def in_any_folder(path: str) -> str:
