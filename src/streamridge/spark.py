@@ -39,6 +39,7 @@ from streamridge.distributed.partitioned import (
     columns_holding,
     feature_columns,
     merged,
+    named_vector,
     partition_learner,
     row_arguments,
 )
@@ -185,7 +186,7 @@ def _selected(table: pa.Table, names: Names) -> pa.ChunkedArray | pa.Table:
 def _update_arguments(table: pa.Table, arguments: dict[str, Any]) -> dict[str, Any]:
     update = {name: _selected(table, value) for name, value in arguments.items()}
     if isinstance(target := arguments["y"], str):
-        update["y"] = table[target].to_pandas().rename(target)  # an Arrow column has no name to give the target
+        update["y"] = named_vector(table[target].to_numpy(), target)  # an Arrow column has no name to give the target
     return update
 
 
