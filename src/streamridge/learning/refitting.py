@@ -6,11 +6,11 @@ import numpy as np
 
 from streamridge.inputs.batch import Batch, Rows, stable_groups
 from streamridge.inputs.vectors import invalid
-from streamridge.kernels import weighing as kernel
 from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.admitting.ledger import ROWS_PER_FEATURE, SPARE_ROWS
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predicting.predict import SOLVED
+from streamridge.kernels.weighing import weigh as kernel
 from streamridge.predicting.columns import run_plans
 from streamridge.solving.sheet import Sheet
 from streamridge.store.admission import learn_judged
@@ -27,13 +27,15 @@ def rows_for_a_trial(state: State) -> int:
 
 
 def refit(state: State, block: Block, first: int, predictions: Floats) -> Floats:
-    """The same predictions, but for keys whose rows here are more than they had, and enough for a fit."""
+    """The same predictions, but for keys whose rows here are enough for a fit, and outweigh theirs or had none."""
     learned, enough = len(predictions), rows_for_a_trial(state)
     if learned < enough:
         return predictions
     keys = block.keys[first : first + learned]
     counts = np.bincount(keys)
-    outweighs = (counts >= enough) & (2 * counts > state.ledger.accounts["rows"][: len(counts)])
+    outweighs = 2 * counts > state.ledger.accounts["rows"][: len(counts)]
+    outweighs[keys[np.isnan(predictions[:, 0])]] = True  # as in the later pieces of a first batch
+    outweighs &= counts >= enough
     if not outweighs.any():
         return predictions
     rows, own_keys = np.flatnonzero(outweighs[keys]), np.flatnonzero(outweighs)
@@ -58,17 +60,17 @@ def _trial_predictions(state: State, block: Block, keys: Integers) -> Floats:
             scales_of(state.scales, keys)._replace(lends=False), state.ledger.accounts[keys], weighed, 0, predictions
         )
         if fit == 0:
-            weighed.weights[_are_far_out(features, weighed.weights > 0.5 * block.weights)] = 0
+            weighed.weights[_are_far_out(features, state.scales.harmless, weighed.weights > 0.5 * block.weights)] = 0
         predictions = _fitted(state, weighed, features, len(keys))
     return predictions
 
 
-def _are_far_out(features: Floats, are_plausible: np.ndarray) -> np.ndarray:
-    """By the means and SDs of an even sample of the plausible rows. An indicator is never far out, however rare."""
+def _are_far_out(features: Floats, harmless: Floats, are_plausible: np.ndarray) -> np.ndarray:
+    """By the means and SDs of an even sample of the plausible rows."""
     sample = features[np.flatnonzero(are_plausible)[:: 1 + len(features) // 10_000]]
     if not len(sample):
         return np.zeros(len(features), bool)
-    means, reach = sample.mean(axis=0), np.maximum(_FAR_SDS * sample.std(axis=0), 1)
+    means, reach = sample.mean(axis=0), np.maximum(_FAR_SDS * sample.std(axis=0), harmless)
     return np.asarray(((features < means - reach) | (features > means + reach)).any(axis=1))
 
 

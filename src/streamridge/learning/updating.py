@@ -15,7 +15,7 @@ from streamridge.kernels.admitting.admit import NOTHING
 from streamridge.kernels.admitting.admit import admit as admit_rows
 from streamridge.kernels.admitting.block import ACCEPTED, REPLAYED, SAME_MESSAGE
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.weighing import admit_and_weigh
+from streamridge.kernels.weighing.weigh import admit_and_weigh
 from streamridge.learning.reading import Arguments, ConvertedRows, PlainRows, read_plain
 from streamridge.learning.receipt import Receipt
 from streamridge.learning.refitting import refit, rows_for_a_trial
@@ -23,7 +23,7 @@ from streamridge.store import ledger as clocks
 from streamridge.store.admission import NO_INTEGERS, UNTRIED, Outcome, Reading, Tally, admit, learn_in_place
 from streamridge.store.positions import NEW_SOURCE, NO_SOURCE
 from streamridge.store.state import State
-from streamridge.store.weighing import Expectation, Lender, restart_spoiled_keys, weigh, weigh_in_place
+from streamridge.store.weighing import Expectation, Lender, give_up_spoiled_rows, weigh, weigh_in_place
 
 # Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
 _GROUPED_PIECE_ROWS = 1 << 20
@@ -81,7 +81,7 @@ def update(learner: Judge, judge: Judge | None, given: tuple[Any, ...]) -> Recei
                 books, cohort_of, block, first, seen, now, state.scales, predictions
             )
             if any_is_spoiled:
-                state.atomically(restart_spoiled_keys, state, block, first, outcome[1])
+                state.atomically(give_up_spoiled_rows, state, block, first)
         need, learned, replayed, expired = outcome
         if need != NOTHING:
             rows, expected = PlainRows(state, given, place), _expectation(state, lender, predictions)

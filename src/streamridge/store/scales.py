@@ -1,33 +1,39 @@
-"""The scales by which `robust` judges each key's rows. `kernels.weighing` has their layout and their rules."""
+"""The scales by which `robust` judges each key's rows. `kernels.weighing` has their layout and the rules."""
 
 import numpy as np
 
+from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.weighing import PLANES, Scales, add_scales
+from streamridge.kernels.weighing.scales import PARTS, PLANES, Scales, add_scales
 from streamridge.store.journal import Journal
 from streamridge.store.store import Store
 
 _HALF_LIVES_PER_WINDOW = 4
 
-NO_SCALES = Scales(np.empty((0, PLANES, 0)), np.empty(0), np.empty(0, np.int8), np.empty(0, np.int64), 0.0, False)
+NO_SCALES = Scales(
+    np.empty((0, PLANES, 0)), np.empty(0), np.empty(0, np.int8), np.empty(0, np.int64), np.empty(0), 0.0, False
+)
 
 
-def blank_scales(store: Store, keys: int) -> Scales:
+def _blank_scales(schema: Schema, store: Store, keys: int) -> Scales:
     ledger, first_of_rest = store.ledger, store.complete.shape.p
     places = np.append(store.features, first_of_rest + np.arange(1 + store.k))
+    harmless = np.isin(schema.features, schema.numeric, invert=True).astype(np.float64)
     rate = _HALF_LIVES_PER_WINDOW / ledger.horizon if ledger.step else ledger.rate
-    sizes = np.zeros((keys, PLANES, len(places) + 2 * store.k))
-    return Scales(sizes, np.full(keys, -np.inf), np.zeros(keys, np.int8), places, rate, store.borrow > 0)
+    sizes = np.zeros((keys, PLANES, store.p + 1 + PARTS * store.k))
+    return Scales(sizes, np.full(keys, -np.inf), np.zeros(keys, np.int8), places, harmless, rate, store.borrow > 0)
 
 
-def refitted(old: Scales, store: Store, origins: tuple[Integers, Integers] | None = None, room: int = 0) -> Scales:
+def refitted(
+    old: Scales, schema: Schema, store: Store, origins: tuple[Integers, Integers] | None = None, room: int = 0
+) -> Scales:
     """For a store that has more keys, or whose features and targets had these old numbers, negative if new."""
-    new, keys = blank_scales(store, room or len(store.ledger.accounts)), len(old.newest)
+    new, keys = _blank_scales(schema, store, room or len(store.ledger.accounts)), len(old.newest)
     if keys:
-        old_k = (old.sizes.shape[2] - len(old.places)) // 2
-        old_p = len(old.places) - old_k - 1
+        old_p = len(old.harmless)
+        old_k = len(old.places) - old_p - 1
         features, targets = origins or (np.arange(old_p), np.arange(old_k))
-        by_target = (np.where(targets < 0, -1, old_p + 1 + part * old_k + targets) for part in range(3))
+        by_target = (np.where(targets < 0, -1, old_p + 1 + part * old_k + targets) for part in range(PARTS))
         columns = np.concatenate([features, [old_p], *by_target])
         new.sizes[:keys, :, columns >= 0], new.newest[:keys] = old.sizes[:, :, columns[columns >= 0]], old.newest
     return new

@@ -199,7 +199,7 @@ class State:
         penalty[slice(None) if store.places is None else store.places] = share * objective.factors
         policy = Policy(PRECISIONS[options.precision], penalty, options.standardize, options.fit_intercept)
         self.journal.set(self, schema=schema, options=options, objective=objective)
-        self.journal.set(self, scales=refitted(self.scales, store, origins) if options.robust else NO_SCALES)
+        self.journal.set(self, scales=refitted(self.scales, schema, store, origins) if options.robust else NO_SCALES)
         if options.track_error:
             store.track_errors(self.journal)
         if new_stage:
@@ -215,7 +215,7 @@ class State:
         if self.keys.add(labels, self.journal):
             self.store.make_room(len(self.keys.numbers), len(self.keys.labels), self.journal)
             if self.options.robust and len(self.scales.newest) < len(self.ledger.accounts):
-                self.journal.set(self, scales=refitted(self.scales, self.store))
+                self.journal.set(self, scales=refitted(self.scales, self.schema, self.store))
 
     def drop_keys(self, labels: set[Label | None]) -> None:
         """Nothing may be staged."""

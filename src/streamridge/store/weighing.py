@@ -8,13 +8,13 @@ import numpy as np
 from streamridge.inputs.batch import Batch
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Suspect
-from streamridge.kernels import weighing as kernel
 from streamridge.kernels.admitting.block import ACCEPTED, Block
 from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Floats, Integers, address_of
 from streamridge.kernels.record import shape_of
 from streamridge.kernels.stage import copy_rows
-from streamridge.kernels.weighing import Scales
+from streamridge.kernels.weighing import weigh as kernel
+from streamridge.kernels.weighing.scales import COUNT, NOTED, Scales
 from streamridge.store.keys import NOBODY
 from streamridge.store.scales import NO_SCALES, keep_scales, refitted, scales_of
 from streamridge.store.stage import Stage
@@ -60,7 +60,7 @@ def weigh(state: State, block: Block, first: int, learned: int, expected: Expect
     if judged_by is not predictions:  # the running error is still that of the fit before these rows
         kernel.weigh(NO_SCALES, accounts, block, first, predictions)
     if any_is_spoiled:
-        restart_spoiled_keys(state, block, first, learned)
+        give_up_spoiled_rows(state, block, first)
     return downweighted
 
 
@@ -77,25 +77,18 @@ def _lend_scales(lender: Lender, state: State, keys: Integers) -> None:
     ours, lent, schema = ours[is_known], scales_of(lender.scales, theirs[is_known]), state.schema
     places = {name: place for place, name in enumerate(lender.schema.features)}
     origins = np.array([places.get(name, -1) for name in schema.features], np.int64), np.arange(schema.k)
-    sizes = refitted(lent, state.store, origins, len(ours)).sizes
-    sizes *= _LENT_ROWS / np.maximum(sizes[:, kernel.COUNT, schema.p], _LENT_ROWS)[:, None, None]
-    sizes[:, kernel.UNJUDGED] = 0
+    sizes = refitted(lent, schema, state.store, origins, len(ours)).sizes
+    sizes *= _LENT_ROWS / np.maximum(sizes[:, COUNT, schema.p], _LENT_ROWS)[:, None, None]
+    sizes[:, NOTED] = 0
     state.scales.sizes[ours] = sizes
 
 
-def restart_spoiled_keys(state: State, block: Block, first: int, learned: int) -> None:
-    """A step for after `weigh`, which leaves those keys only the rows in hand."""
-    spoiled, keys = np.flatnonzero(state.scales.is_spoiled), block.keys[first:][: learned * state.feeder.stage.copies]
-    give_up_spoiled_rows(state, spoiled, np.bincount(keys, minlength=spoiled[-1] + 1)[spoiled], block, first)
-
-
-def give_up_spoiled_rows(state: State, keys: Integers, in_hand: Integers | int, block: Block, first: int) -> None:
-    """Those that some keys had before so many in hand. They stay counted, as forgotten rows do."""
-    journal = state.journal
+def give_up_spoiled_rows(state: State, block: Block, first: int, among: Integers | None = None) -> None:
+    """A step that leaves spoiled keys only a block's rows from `first` on. The rest stay counted, as if forgotten."""
+    is_spoiled, journal = state.scales.is_spoiled, state.journal
+    keys = np.flatnonzero(is_spoiled) if among is None else among
     keep_scales(state.scales, keys, journal)
-    state.scales.is_spoiled[keys] = False
-    earlier_rows = state.ledger.accounts["rows"][keys] - in_hand
-    keys = keys[earlier_rows <= kernel.PROBATION_ROWS]
+    is_spoiled[keys] = False
     state.ledger.touch(keys, journal)
     state.feeder.void(keys, block, first, journal)
     for bank in state.store.banks:

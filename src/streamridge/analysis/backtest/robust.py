@@ -105,7 +105,7 @@ class RobustTrack:
                 weigh_agenda(weighing, feed, _NO_OUTPUT)
             if len(spoiled := keys[state.scales.is_spoiled[keys] != 0]):
                 self._sheet.flush()
-                state.atomically(give_up_spoiled_rows, state, spoiled, 0, state.feeder.stage.block, 0)
+                state.atomically(give_up_spoiled_rows, state, state.feeder.stage.block, 0, spoiled)
                 any_gave_up = True
             take_in(state, examples, np.array([row]))
         return any_gave_up

@@ -50,7 +50,8 @@ from streamridge.kernels.codegen.simd import (
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import record_at
 from streamridge.kernels.solving.stacks import gather
-from streamridge.kernels.weighing import DOWNWEIGHTED, Scales, share_by_error, weigh_robustly
+from streamridge.kernels.weighing.robust import DOWNWEIGHTED, loss_by_error, weigh_robustly
+from streamridge.kernels.weighing.scales import Scales
 
 NO_ROW = -1
 
@@ -92,8 +93,8 @@ def weigh_agenda(weighing: Weighing, feed: Feed, out: Output) -> None:
             for target in range(block.targets):
                 label = load_scalar(feed.targets + row * feed.target_step + 8 * target)
                 prediction = out.predictions[row - out.first_row, out.first_candidate, target]
-                share = share_by_error(weighing.scales, key_of(feed, row), target, label, prediction)
-                weighing.is_plausible[row - out.first_row, target] |= share >= DOWNWEIGHTED
+                loss = loss_by_error(weighing.scales, key_of(feed, row), target, label, prediction)
+                weighing.is_plausible[row - out.first_row, target] |= loss <= DOWNWEIGHTED
         row = agenda[NEXT_ROW, lane]
         if row != NO_ROW and weighing.kinds[row] != UNLABELLED:
             block.offsets[count] = row

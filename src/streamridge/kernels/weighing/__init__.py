@@ -1,0 +1,1 @@
+"""Weighing admitted rows by the fit so far."""
