@@ -128,3 +128,18 @@ def test_compiling_leaves_the_garbage_collector_as_it_was_even_if_it_fails(colle
         assert gc.isenabled() == collects
     finally:
         gc.enable()
+
+
+def test_the_first_update_of_a_process_may_have_read_only_weights_and_times():
+    """As those of pandas, Polars and Arrow are. That first call fixes the types of some kernels."""
+    code = """
+import datetime, numpy as np
+from streamridge import Decay, StreamingRidge
+x, weights, times = np.arange(20_000.0), np.ones(20_000), np.zeros(20_000)
+weights.flags.writeable = times.flags.writeable = False
+ridge = StreamingRidge(alpha=0, memory=Decay(datetime.timedelta(days=1)))
+ridge.update(x[:, None], 2 * x, weights=weights, time=times)
+print(round(ridge.solve().coef[0], 9))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == ["2.0"], done.stderr

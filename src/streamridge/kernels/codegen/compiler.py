@@ -128,6 +128,13 @@ def compiled(function: Function) -> Function:
     return cast(Function, _dispatcher(function, nogil=True, _nrt=True, pipeline_class=_PluginCompiler))
 
 
+def _writable(kind: Any) -> Any:
+    """A user's array may be read-only in one call and not in the next, so that is no part of its type."""
+    if isinstance(kind, numba.types.BaseTuple):
+        return kind.from_types(tuple(map(_writable, kind)), getattr(kind, "instance_class", None))
+    return kind.copy(readonly=False) if isinstance(kind, numba.types.Array) else kind
+
+
 def direct_kernel(function: Function) -> Function:
     """A brief kernel for the live loop, where looking up its arguments' types would take longer than its work.
 
@@ -142,7 +149,7 @@ def direct_kernel(function: Function) -> Function:
     def first_call(*arguments: Any) -> Any:
         pairs = zip(parameters, arguments, strict=True)
         kinds = (python_object if each.annotation is PythonObject else numba.typeof(given) for each, given in pairs)
-        entry_point = dispatcher.compile(tuple(kinds))
+        entry_point = dispatcher.compile(tuple(map(_writable, kinds)))
         caller.__setstate__((entry_point, (), None, vars(caller)))
         return entry_point(*arguments)
 
