@@ -22,6 +22,7 @@ from streamridge.inputs.labels import as_label
 from streamridge.inputs.rows import plain_length, plain_row, write_terms
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import LISTED_IN_ERRORS, Parsed
+from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Matrix
 from streamridge.inputs.vectors import NUMBER
 from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE, NEW_KEY, NEW_LEVEL, Block
@@ -116,11 +117,38 @@ def read_plain(state: State, given: tuple[Any, ...]) -> StagePlace:
     return place if has_new_level is False else NOT_READ
 
 
-class PlainRows(Reading):
-    """What `read_plain` has left on a stage."""
+def read_converted(state: State, delivery: Delivery, offsets: Integers | None) -> StagePlace:
+    """Copy dense rows of any other form onto a stage, unless they are many or have new names or a new level."""
+    schema = state.schema
+    if schema is None or state.schema_for(delivery) is not schema or stays_on_device(state, delivery):
+        return NOT_READ
+    stage, first, _ = place = NOT_READ if isinstance(delivery.X, Sparse) else _room_for(state, delivery.X.length)
+    if stage is None:
+        return NOT_READ
+    has_new_level = _copy_to_stage(state, Parsed(delivery, schema, state.options.time_unit), offsets, stage, first)
+    return NOT_READ if has_new_level else place
 
-    def __init__(self, state: State, given: tuple[Any, ...], place: StagePlace) -> None:
-        self._state, self._given = state, Arguments._make(given)
+
+def _copy_to_stage(state: State, parsed: Parsed, offsets: Integers | None, stage: Stage, first: int) -> bool:
+    """Returns whether some row has a level that the state lacks."""
+    rows, block, p = parsed.rows, stage.block, stage.shape.p
+    keys = _key_numbers(state, parsed)
+    vectors = 0 if keys is None else keys, rows.weights, rows.times, rows.folds, offsets
+    read_arguments(_OF_PARSED_VECTORS, block, first, rows.length, False, None, None, *vectors)
+    values = block.values[first : first + rows.length]
+    values[:, p + 1 : p + 1 + block.targets] = parsed.targets.matrix()
+    return parsed.features.write(state.schema, values[:, :p], state.store.places)
+
+
+def _key_numbers(state: State, parsed: Parsed) -> Integers | None:
+    return None if parsed.keys is None or state.keys is None else parsed.keys.recoded(state.keys.numbers, NEW_KEY)
+
+
+class StagedRows(Reading):
+    """What `read_plain` has left on a stage, or `read_converted` from a delivery."""
+
+    def __init__(self, state: State, given: tuple[Any, ...], delivery: Delivery | None, place: StagePlace) -> None:
+        self._state, self._given, self._delivery = state, Arguments._make(given), delivery
         stage, self.first, self.length = place
         assert stage is not None
         self.block = stage.block
@@ -129,6 +157,8 @@ class PlainRows(Reading):
         state, keys, places = self._state, self._given.keys, range(self.length) if rows is None else rows.tolist()
         assert state.keys is not None
         is_one_key = self._given.one_row or isinstance(keys, str | int)
+        if self._delivery is not None:
+            keys, is_one_key = self._delivery.vectors["keys"], False
         new = [row for row in places if self.block.keys.item(self.first + row) == NEW_KEY]
         labels: list[Any] = [as_label(keys if is_one_key else keys[row]) for row in new]
         state.add_keys(labels)
@@ -137,7 +167,7 @@ class PlainRows(Reading):
 
     def reasons(self, rows: Integers) -> Iterable[Fault]:
         state, start = self._state, rows.item(0)
-        piece = self._given.delivery(state).slice(start, rows.item(-1) + 1)
+        piece = (self._delivery or self._given.delivery(state)).slice(start, rows.item(-1) + 1)
         parsed, allows_gaps = Parsed(piece, state.schema, state.options.time_unit), state.options.on_invalid == "skip"
         return [(start + row, why) for row, why in parsed.reasons(rows - start, self.verdicts[rows], allows_gaps)]
 
@@ -160,7 +190,7 @@ class ConvertedRows(Reading):
             self._schema = Schema.of(piece.X, piece.y, piece.flat, Declared(), True)
         else:
             self._schema = state.schema_for(piece)
-        if piece.X.tensor is not None and not screened and stays_on_device(state, piece):
+        if not screened and stays_on_device(state, piece):
             piece, self._may_stage = left_on_device(piece), False
         self._parsed = Parsed(piece, self._schema, state.options.time_unit)
 
@@ -201,20 +231,14 @@ class ConvertedRows(Reading):
 
     def _fill_block(self, has_room: bool) -> None:
         state, parsed = self._state, self._parsed
-        if parsed.keys is not None and state.keys is not None:
-            parsed.rows.keys = parsed.keys.recoded(state.keys.numbers, NEW_KEY)
         may_stage = has_room and self._may_stage and parsed.features.sparse is None
         stage, self.first, _ = _room_for(state, self.length) if may_stage else NOT_READ
-        self.block = self._in_place(has_room) if stage is None else self._copied_to(stage)
-
-    def _copied_to(self, stage: Stage) -> Block:
-        state, parsed, block, p = self._state, self._parsed, stage.block, stage.shape.p
-        rows, values = parsed.rows, block.values[self.first : self.first + self.length]
-        vectors = 0 if rows.keys is None else rows.keys, rows.weights, rows.times, rows.folds, self._offsets
-        read_arguments(_OF_PARSED_VECTORS, block, self.first, self.length, False, None, None, *vectors)
-        values[:, p + 1 : p + 1 + block.targets] = parsed.targets.matrix()
-        parsed.features.write(state.schema, values[:, :p], state.store.places)
-        return block
+        if stage is None:
+            parsed.rows.keys = _key_numbers(state, parsed)
+            self.block = self._in_place(has_room)
+        else:
+            _copy_to_stage(state, parsed, self._offsets, stage, self.first)
+            self.block = stage.block
 
     def _in_place(self, has_room: bool) -> Block:
         state, parsed, by_row = self._state, self._parsed, self.screened or self._state.weighs

@@ -1,5 +1,6 @@
 """One `update`, from its arguments to its receipt: read, admit, weigh, sum."""
 
+from contextlib import suppress
 from functools import lru_cache, reduce
 from operator import add
 from typing import Any, Protocol
@@ -16,7 +17,7 @@ from streamridge.kernels.admitting.admit import admit as admit_rows
 from streamridge.kernels.admitting.block import ACCEPTED, REPLAYED, SAME_MESSAGE
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.weighing.weigh import admit_and_weigh
-from streamridge.learning.reading import Arguments, ConvertedRows, PlainRows, read_plain
+from streamridge.learning.reading import Arguments, ConvertedRows, StagedRows, read_converted, read_plain
 from streamridge.learning.receipt import Receipt
 from streamridge.learning.refitting import refit, rows_for_a_trial
 from streamridge.store import ledger as clocks
@@ -65,7 +66,9 @@ def update(learner: Judge, judge: Judge | None, given: tuple[Any, ...]) -> Recei
             arguments = Arguments._make(given)
             delivery = delivery or arguments.delivery(state)
             offsets = arguments.read_offsets(delivery.X.length)
-            return _update_in_pieces(state, arguments, delivery, offsets, _expectation(state, lender, predictions))
+            stage, first, length = place = read_converted(state, delivery, offsets)
+            if stage is None:
+                return _update_in_pieces(state, arguments, delivery, offsets, _expectation(state, lender, predictions))
         _check_keywords(state, one_row or keys is not None, time, fold)
 
         # One call of a kernel is the whole change, unless it needs something of Python.
@@ -84,14 +87,14 @@ def update(learner: Judge, judge: Judge | None, given: tuple[Any, ...]) -> Recei
                 state.atomically(give_up_spoiled_rows, state, block, first)
         need, learned, replayed, expired = outcome
         if need != NOTHING:
-            rows, expected = PlainRows(state, given, place), _expectation(state, lender, predictions)
+            rows, expected = StagedRows(state, given, delivery, place), _expectation(state, lender, predictions)
             tally, downweighted = state.atomically(_admit_and_weigh, state, rows, source, outcome, expected)
             learned, replayed, expired = tally
 
         if learned + replayed == length:
             receipt = _shared_receipt(learned, (), replayed, expired, downweighted)
         else:
-            refused = tuple(PlainRows(state, given, place).refusals())
+            refused = tuple(StagedRows(state, given, delivery, place).refusals())
             receipt = Receipt(learned, refused, replayed, expired, downweighted)
         if first + (learned + length) * stage.copies > stage.capacity or state.feeder.overflow is not None:
             state.flush()
@@ -159,10 +162,8 @@ def _update_in_pieces(
     if length == 0:
         return Receipt()
     _check_keywords(state, "keys" in delivery.vectors, given.time, given.fold)
-    try:  # noqa: SIM105, as `suppress` would take a microsecond
+    with suppress(Suspect):
         receipt = state.atomically(_learn_pieces, state, delivery, given.source, offsets, expected, False)
-    except Suspect:
-        pass
     if receipt is None:
         receipt = state.atomically(_learn_pieces, state, delivery, given.source, offsets, expected, True)
     if state.has_columns and state.feeder.is_full_after(length):
