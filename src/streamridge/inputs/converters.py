@@ -19,7 +19,7 @@ from streamridge.kernels.admitting.ledger import LATEST_TIME
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.reading.objects import InputField, converted
 from streamridge.support.missing import MISSING_MARKERS
-from streamridge.terms.base import Level, TermFactor
+from streamridge.terms.base import TermFactor
 from streamridge.terms.categories import UNREADABLE, UNSEEN, Category, Hashed
 from streamridge.terms.cyclic import Cyclic
 
@@ -84,10 +84,6 @@ class _Times(Converter):
         return seconds if is_valid.all() else np.where(is_valid, seconds, np.nan)
 
 
-def _level_of(value: object) -> Level:
-    return None if (label := as_label(value)) is None else level_text(label)
-
-
 class LabelConverter(Converter):
     """Gives the number of a label's level or bucket, or UNSEEN, or UNREADABLE."""
 
@@ -99,8 +95,8 @@ class LabelConverter(Converter):
         self.field = InputField(self._convert, known=self._known)
 
     def _convert(self, value: Any) -> float:
-        kind = type(value)
-        level = str(value) if kind is str or kind is int else _level_of(value)
+        kind, label = type(value), as_label(value)
+        level = None if label is None else level_text(label)
         if level is None and not (self._takes_nulls and is_null(value)):
             return float(UNREADABLE)
         found = self._number_of(level)

@@ -61,8 +61,7 @@ class Delivery(NamedTuple):
 
     def slice(self, start: int, stop: int) -> "Delivery":
         vectors = {what: vector[start:stop] for what, vector in self.vectors.items()}
-        X, y = self.X.slice(start, stop), self.y.slice(start, stop)
-        return Delivery(X, y, self.flat, self.target_name, vectors, self.key_columns)
+        return self._replace(X=self.X.slice(start, stop), y=self.y.slice(start, stop), vectors=vectors)
 
     def pieces(
         self, longest: int | None, schema_for: Callable[["Delivery"], Schema] | None = None

@@ -1,7 +1,6 @@
 """A table's features in a schema's order, and why a row of them is not valid."""
 
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from streamridge.inputs.batch import Batch, Rows
 from streamridge.inputs.dicts import Dicts
 from streamridge.inputs.fields import ColumnView
-from streamridge.inputs.labels import VALID_LABEL, labels_in
+from streamridge.inputs.labels import VALID_LABEL, labels_in, level_text
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Key, Table
@@ -24,7 +23,6 @@ Fault = tuple[int, str]
 """A row, and what is wrong with it."""
 
 _SCANNED_CELLS = 1 << 16
-_DIMENSIONS = attrgetter("ndim")
 
 
 def fault(subject: str, value: object, expected: str) -> str:
@@ -90,10 +88,9 @@ class Numbers:
 
     def matrix(self) -> Vector:
         """All of them side by side. There must be some."""
-        blocks = self.blocks
-        if len(blocks) == 1:
-            return blocks[0] if blocks[0].ndim == 2 else blocks[0][:, None]
-        return np.array(blocks if set(map(_DIMENSIONS, blocks)) == {1} else self.columns()).T
+        if len(self.blocks) > 1:
+            return np.array(self.columns()).T
+        return self.blocks[0].reshape(self.table.length, len(self.keys))
 
 
 class Features:
@@ -101,8 +98,6 @@ class Features:
 
     sparse: Any = None
     """Compressed rows, or None if the features are dense. For a schema that is not plain, `blocks` sets it."""
-    _least_label = 0
-    """Of the numbers of its labels, as they were first read."""
 
     def __init__(self, table: Table, schema: Schema) -> None:
         self._given, self._schema = table, schema
@@ -116,20 +111,20 @@ class Features:
             for factor in schema.layout.derived:
                 converter = schema.converters[factor]
                 self._fetched[factor] = fetched = converter.fetch(table, self._keys[factor.name])
-                self._inputs[factor] = inputs = converter.finish(fetched)
-                if isinstance(factor, Indicators):
-                    self._least_label = inputs.min(initial=self._least_label)
+                self._inputs[factor] = converter.finish(fetched)
         elif isinstance(table, Sparse):
             self.sparse, keys = table.matrix, ()
         self._numbers = Numbers(table, keys, "column")
 
     def lacks_labels(self) -> bool:
         """Whether some row has a fault that would not show in its features."""
-        return self._least_label == UNREADABLE or bool(self._non_records())
+        return self._has_label(UNREADABLE) or bool(self._non_records())
 
     def has_new_levels(self) -> bool:
-        labels = (numbers for factor, numbers in self._inputs.items() if isinstance(factor, Indicators))
-        return self._least_label <= UNSEEN and any(UNSEEN in numbers for numbers in labels)
+        return self._has_label(UNSEEN)
+
+    def _has_label(self, number: int) -> bool:
+        return any(number in numbers for factor, numbers in self._inputs.items() if isinstance(factor, Indicators))
 
     def _non_records(self) -> list[int]:
         """They only need a check of their own where a null may be valid."""
@@ -141,9 +136,9 @@ class Features:
         rows = None if rows is None or len(rows) == self._table.length else rows
         for factor, numbers in self._inputs.items():
             if isinstance(factor, Category) and UNSEEN in numbers:
-                labels = labels_in(self._fetched[factor]).as_text()
+                labels = labels_in(self._fetched[factor])
                 has_nulls = (labels.codes if rows is None else labels.codes[rows]).min(initial=0) < 0
-                found: list[Any] = labels.used(rows)
+                found: list[Level] = list(map(level_text, labels.used(rows)))
                 levels[factor.name] = [*found, None] if has_nulls else found
         return levels
 

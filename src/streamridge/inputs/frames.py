@@ -18,6 +18,7 @@ from streamridge.kernels.columns import is_readable
 _PIECE_ROWS = 1 << 16
 _COPIED_CELLS = 1 << 14
 _COPIED_PANDAS_CELLS = 1 << 18  # it takes ten times as long as the others to hand over a column
+_COPIED_POLARS_ROWS = 1 << 10
 _BOXED_CELLS_PER_COLUMN = 256  # where pandas makes an object of each value
 _FEW_COLUMNS = 3  # are handed over quicker than they are selected
 _PLAIN_POLARS_TYPES = frozenset({"Float64", "Int64", "Int32", "Boolean"})  # which it widens without loss
@@ -148,11 +149,12 @@ class _PolarsFrame(Frame):
         return list(self.frame.to_series(0).chunk_lengths())
 
     def _copied(self, keys: Sequence[Key]) -> Vector | None:
-        if self.length * len(keys) > _COPIED_CELLS:
+        if self.length * len(keys) > _COPIED_CELLS or self.length > _COPIED_POLARS_ROWS:
             return None
         frame = self.frame if self.has_just(keys) else self.frame[list(keys)]
         is_lossless = all(kind.__name__ in _PLAIN_POLARS_TYPES for kind in set(map(type, frame.dtypes)))
-        return as_numbers(frame.to_numpy(), "the frame") if is_lossless else None
+        # In the other order it starts its threads, which takes longer than the copy.
+        return as_numbers(frame.to_numpy(order="c"), "the frame") if is_lossless else None
 
     def struct(self, key: Key) -> Table | None:
         series = self._series(key)

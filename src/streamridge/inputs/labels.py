@@ -37,12 +37,6 @@ class Labels(NamedTuple):
         """The number of each row's label, or NO_LABEL if it has none."""
         return np.array([*map(numbers.get, self.values, repeat(unknown)), NO_LABEL], np.int64)[self.codes]
 
-    def as_text(self) -> "Labels":
-        kinds = set(map(type, self.values))
-        if kinds == {str}:
-            return self
-        return self._replace(values=list(map(level_text if datetime in kinds else str, self.values)))
-
 
 def as_label(value: Any) -> Label | None:
     """A plain Python value, or None for a null or anything else that cannot be a label.

@@ -12,7 +12,6 @@ from streamridge.inputs.forms import read_features
 from streamridge.inputs.names import Names
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
-from streamridge.inputs.tables import Table
 from streamridge.inputs.vectors import as_array
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.reading.objects import read_into
@@ -58,26 +57,19 @@ def write_terms(schema: Schema, X: Any, one_row: bool, out: Floats, columns: Int
     return program.run(grid, out, columns) if read_into(schema.term_reader, X, grid) else None
 
 
-def read_features_into(schema: Schema, X: Any, one_row: bool, out: Floats) -> int:
-    """Write the first rows and columns of `out`, with NaN in a row that is invalid, and zeros for an unseen level.
-
-    Returns the number of rows, or else minus that if `out` has no room for them or they are better sparse.
-    """
+def read_features_into(schema: Schema, X: Any, one_row: bool, out: Floats) -> bool:
+    """Fill `out`, with NaN in a row that is invalid, and zeros for an unseen level. False if they are better sparse."""
+    if len(out) > schema.most_dense_rows:
+        return False
     if one_row:
-        X, length = plain_row(X, schema.columns), 1
-    else:
-        X = plain_or_table(X)
-        length = X.length if isinstance(X, Table) else len(X)
-    if length > len(out) or length > schema.most_dense_rows or isinstance(X, Sparse):
-        return -length
-    rows = out[:length, : schema.p]
+        X = plain_row(X, schema.columns)
     if schema.is_plain:
-        is_read = read_into(schema.feature_reader, X, rows[0] if one_row else rows.T)
+        is_read = read_into(schema.feature_reader, X, out[0] if one_row else out.T)
     else:
-        is_read = write_terms(schema, X, one_row, rows) is not None
-    if not is_read and length:
+        is_read = write_terms(schema, X, one_row, out) is not None
+    if not is_read:
         table = read_features(as_batch(X, "x") if one_row else X)
         if isinstance(table, Sparse):
-            return -table.length
-        Features(table, schema).write(schema, rows)
-    return length
+            return False
+        Features(table, schema).write(schema, out)
+    return True

@@ -94,7 +94,7 @@ class Learner(Storable):
         sheet = self._own_sheet()
         self._state.changes += 1  # it may solve again
         row = np.empty((1, sheet.schema.p))
-        deviations = sheet.sd(number, row[0]) if read_features_into(sheet.schema, x, True, row) == 1 else None
+        deviations = sheet.sd(number, row[0]) if read_features_into(sheet.schema, x, True, row) else None
         return deviations.item() if deviations is not None and sheet.schema.flat else deviations
 
     def _flushed_sheet(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> Sheet:
