@@ -40,8 +40,9 @@ class Table:
     def array(self, key: Key) -> Vector:
         """One column as it came. One of equally long vectors may be a matrix."""
 
-    @abstractmethod
-    def slice(self, start: int, stop: int) -> "Table": ...
+    def slice(self, start: int, stop: int) -> "Table":
+        """Some of its rows. A view of other tables needs none, as it is made of pieces that are already cut."""
+        raise NotImplementedError
 
     def column(self, key: Key) -> Vector:
         """One column, with a value for each row."""
