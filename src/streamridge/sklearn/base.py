@@ -12,6 +12,8 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
 from streamridge import InputError, RidgeModel, StreamingRidge
+from streamridge.inputs.declared import MOST_FEATURES
+from streamridge.inputs.schema import MOST_TARGETS
 from streamridge.plugin import Floats, Solver
 from streamridge.sklearn.tensors import as_numpy, empty_like_rows, moved_beside, predicted_beside, stand_in
 
@@ -22,8 +24,6 @@ _SKLEARN_SOLVERS = {"svd": "qr"} | dict.fromkeys(
 )
 # Rows of any other type, such as numbers written as text, are converted to the first.
 _TYPES_READ_IN_PLACE = [np.float64, np.float32, np.bool_, *map(np.dtype, np.typecodes["AllInteger"])]
-_MOST_FEATURES_IN_STREAM = 10_000
-_MOST_TARGETS_IN_STREAM = 200_000
 
 
 class CheckedRows(NamedTuple):
@@ -41,7 +41,7 @@ class CheckedRows(NamedTuple):
     @property
     def too_wide_to_stream(self) -> bool:
         n_targets = 1 if self.targets.ndim == 1 else self.targets.shape[1]
-        return bool(self.X.shape[1] > _MOST_FEATURES_IN_STREAM or n_targets > _MOST_TARGETS_IN_STREAM)
+        return bool(self.X.shape[1] > MOST_FEATURES or n_targets > MOST_TARGETS)
 
 
 class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
@@ -104,7 +104,7 @@ class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             self._validate_params()
             if partial and "n_features_in_" in before and not self._has_stream():
                 raise InputError(
-                    f"fit was given more than {_MOST_FEATURES_IN_STREAM:,} features or {_MOST_TARGETS_IN_STREAM:,} "
+                    f"fit was given more than {MOST_FEATURES:,} features or {MOST_TARGETS:,} "
                     "targets, so it kept no summary for partial_fit to add to; call fit with all the rows"
                 )
             self._drop(*self._SOLVED, "cv_results_")
