@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from streamridge import KeyedModel, SharedModel
 from streamridge.cli.errors import CommandError
-from streamridge.cli.reading.labels import OwnSpellings, meaning, spelling
+from streamridge.cli.reading.labels import OwnSpellings, meaning
 from streamridge.cli.reading.reader import ParsedRows, Request
 from streamridge.cli.reading.table import Mask, Texts
+from streamridge.inputs.labels import level_text
 
 
 class KeyColumns:
@@ -43,7 +44,7 @@ def fold_labels(clusters: Texts) -> Texts:
 
 
 def cells_of(key: Any) -> tuple[str, ...]:
-    return tuple(map(spelling, key if isinstance(key, tuple) else [key]))
+    return tuple(map(level_text, key if isinstance(key, tuple) else [key]))
 
 
 def have_fits(model: KeyedModel) -> Mask:

@@ -10,8 +10,8 @@ import numpy as np
 from streamridge import KeyedModel, RidgeModel, SharedModel
 from streamridge.cli.keys import cells_of, has_key_statistics
 from streamridge.cli.omissions import counted
-from streamridge.cli.reading.labels import spelling
 from streamridge.cli.states import Model
+from streamridge.inputs.labels import level_text
 
 _STATISTICS = ("r2", "residual_sd", "effective_df", "std_errors")
 _BY_FEATURE = ("coef", "std_errors", "p_values")
@@ -124,4 +124,4 @@ def plain(values: Any) -> Any:
         return list(map(plain, values))
     if isinstance(values, float):
         return values if math.isfinite(values) else None
-    return values if isinstance(values, int | None) else spelling(values)
+    return values if isinstance(values, int | None) else level_text(values)

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, time, timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 import numpy as np
@@ -18,6 +18,7 @@ from streamridge.cli.reading.cells import BOOLEANS
 from streamridge.cli.reading.conventions import Conventions
 from streamridge.cli.reading.table import Texts
 from streamridge.cli.reading.times import TimeColumn, possible_seconds
+from streamridge.inputs.labels import Label, as_label, level_text
 
 _UNSEEN = str.maketrans("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}", "  ", "\0\N{ZERO WIDTH SPACE}")
 _NEEDS_NO_TIDYING = r"^[\w-]+$"  # to Arrow, ASCII alone
@@ -58,7 +59,7 @@ class OwnSpellings:
         {'True': 'TRUE', 'TRUE': 'TRUE'}
         """
         varying = [label for label in labels if label and _HAS_SEVERAL_SPELLINGS.match(label)]
-        by_label = {spelling(meaning(label)): label for label in varying} | {label: label for label in varying}
+        by_label = {level_text(meaning(label)): label for label in varying} | {label: label for label in varying}
         return cls(by_label, not any(map(_ISO_TIME.fullmatch, varying)) and any(map(_possible_dates, varying)))
 
 
@@ -93,7 +94,7 @@ class LabelColumn:
         for place, seconds in zip(dates, self._times.of_texts(labels[dates], lines[dates]), strict=True):
             if math.isfinite(seconds):
                 values[place] = _moment(seconds)
-        return [self._own_spellings.get(label, label) for label in map(spelling, values)]
+        return [self._own_spellings.get(label, label) for label in map(level_text, values)]
 
     def _is_new_date(self, value: object) -> bool:
         return isinstance(value, str) and value not in self._own_spellings and bool(_DATE.fullmatch(value))
@@ -115,7 +116,7 @@ def spelled_two_ways(ours: Collection[str], theirs: Collection[str]) -> tuple[st
 
 
 def _usual_spellings(label: str) -> list[str]:
-    return list(map(spelling, _possible_dates(label))) or [spelling(meaning(label))]
+    return list(map(level_text, _possible_dates(label))) or [level_text(meaning(label))]
 
 
 def _possible_dates(label: str) -> list[datetime]:
@@ -129,7 +130,7 @@ def _moment(seconds: float) -> datetime:
 
 
 @lru_cache(maxsize=1 << 15)  # most labels come again in each block
-def meaning(label: str) -> bool | int | datetime | str:
+def meaning(label: str) -> Label | None:
     """A boolean, a whole number or an ISO 8601 time as Python has it for a key.
 
     >>> meaning("2025-05-13") == meaning("2025-05-13 00:00:00.000000") == meaning("2025-05-13T02:00+02:00")
@@ -143,11 +144,5 @@ def meaning(label: str) -> bool | int | datetime | str:
         return whole_second[1]
     if _ISO_TIME.fullmatch(label):
         with suppress(ValueError, OverflowError):
-            moment = datetime.fromisoformat(label)
-            return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+            return as_label(datetime.fromisoformat(label))
     return BOOLEANS.get(label.lower(), label)
-
-
-def spelling(value: object) -> str:
-    """That of a midnight is its date."""
-    return str(value.date() if isinstance(value, datetime) and value.time() == time() else value)
