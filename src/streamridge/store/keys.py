@@ -1,6 +1,6 @@
 """The number of each key, by which the ledger and the store know it."""
 
-from itertools import filterfalse
+from itertools import count, filterfalse
 from typing import Any
 
 import numpy as np
@@ -42,17 +42,25 @@ class Keys:
         new = list(dict.fromkeys(filterfalse(self.numbers.__contains__, labels)))
         if not new:
             return False
-        reused, end = slice(max(0, len(self._free) - len(new)), None), slice(len(self.labels), None)
+        if self._free:
+            new = self._reuse_numbers(new, journal)
+        end = len(self.labels)
+        journal.keep(self.labels, slice(end, None))
+        self.labels += new
+        journal.insert(self.numbers, dict(zip(new, count(end))))
+        return True
+
+    def _reuse_numbers(self, new: list[Label], journal: Journal) -> list[Label]:
+        """Give the first of these the numbers of dropped keys, and return the rest."""
+        reused = slice(max(0, len(self._free) - len(new)), None)
         numbers = self._free[reused]
         journal.keep(self._free, reused)
         del self._free[reused]
         for number, label in zip(numbers, new, strict=False):
             journal.keep(self.labels, number)
             self.labels[number] = label
-        journal.keep(self.labels, end)
-        self.labels += new[len(numbers) :]
-        journal.insert(self.numbers, dict(zip(new, [*numbers, *range(end.start, len(self.labels))], strict=True)))
-        return True
+        journal.insert(self.numbers, dict(zip(new, numbers, strict=False)))
+        return new[len(numbers) :]
 
     def remove(self, labels: set[Label | None], journal: Journal) -> Integers:
         """Returns the numbers that those among these had."""
