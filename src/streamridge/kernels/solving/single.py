@@ -1,13 +1,14 @@
 """The kernels that measure and refine the answers to one system, by the core's own factor of it."""
 
 from streamridge.kernels.codegen.compiler import LANES, helper, kernel
-from streamridge.kernels.codegen.pairs import HIGH, add, load_pair_run, multiply, pair_at, subtract, total_pair
+from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import at, claim, load, load_first, magnitude, splat, square_root, squared, total
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import Shape, record_at
 from streamridge.kernels.solving.cholesky import dot
 from streamridge.kernels.solving.flags import is_positive, where
-from streamridge.kernels.solving.refine import Equations, gradient, refiner, survey
+from streamridge.kernels.solving.refine import Equations, refiner, survey
+from streamridge.kernels.solving.statistics import squared_error
 from streamridge.kernels.solving.triangles import substitute
 from streamridge.kernels.solving.verdict import SIZE
 
@@ -68,12 +69,7 @@ def find_squared_errors(
         target = claim(counter)
         if target >= record.k:
             return
-        p, y, b, explained = record.p, record.p + 1 + target, pairs[target], (splat(0.0), splat(0.0))
-        gradient(record, y, b, work)
-        for j in range(0, p, LANES):
-            pulls = add(load_pair_run(p - j, record.products, y, j), load_pair_run(p - j, work, j))
-            explained = add(explained, multiply(load_pair_run(p - j, b, j), pulls))
-        out[target] = subtract(pair_at(record.squares, y), total_pair(explained))[0]
+        out[target], _ = squared_error(record, target, pairs[target], work)
 
 
 @kernel
