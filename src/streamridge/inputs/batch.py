@@ -9,7 +9,7 @@ import numpy as np
 from streamridge.inputs.vectors import Vector, invalid
 from streamridge.kernels.columns import (
     ADJACENT,
-    Block,
+    ColumnBlock,
     Floats,
     Integers,
     address_of,
@@ -56,7 +56,7 @@ class Rows:
 class Batch(NamedTuple):
     """Views of a user's data. The features are `dense` blocks, or else `sparse` compressed rows."""
 
-    dense: list[Block]
+    dense: list[ColumnBlock]
     sparse: Any
     targets: list[Vector]
     rows: Rows

@@ -13,7 +13,7 @@ from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Key, Table
 from streamridge.inputs.vectors import ABSENT, VALID_NUMBER, Vector, invalid, shown
-from streamridge.kernels.columns import Block, Floats, Integers
+from streamridge.kernels.columns import ColumnBlock, Floats, Integers
 from streamridge.terms.base import Level, TermFactor
 from streamridge.terms.categories import UNREADABLE, UNSEEN, Category, Indicators
 from streamridge.terms.costs import is_better_coded, is_better_sparse
@@ -152,7 +152,7 @@ class Features:
             return self._inputs
         return dict(zip(schema.layout.numbers, self._numbers.columns(), strict=True)) | self._inputs
 
-    def blocks(self, schema: Schema, threads: int = 1) -> list[Block]:
+    def blocks(self, schema: Schema, threads: int = 1) -> list[ColumnBlock]:
         """The dense features, or none if they are `sparse`. A level that the schema lacks is all zeros."""
         if schema.is_plain:
             return [*self._numbers.blocks]

@@ -127,17 +127,17 @@ class OneHot(NamedTuple):
     width: int
 
 
-Block = NDArray[Any] | OneHot
+ColumnBlock = NDArray[Any] | OneHot
 """Columns side by side: one (a 1-D array) or several."""
 
 
-def width_of(block: Block) -> int:
+def width_of(block: ColumnBlock) -> int:
     if isinstance(block, OneHot):
         return block.width
     return int(block.shape[1]) if block.ndim == 2 else 1
 
 
-def column_table(blocks: Sequence[Block | None], columns: int) -> Integers:
+def column_table(blocks: Sequence[ColumnBlock | None], columns: int) -> Integers:
     """Describe `columns` columns in all; None is one absent column. The caller keeps the blocks alive."""
     table, first = np.zeros((columns, FIELDS), np.int64), 0
     for block in blocks:

@@ -44,6 +44,6 @@ def _needs_only_plain_sums(state: State, length: int) -> bool:
         return False
     if not state.has_columns:
         return True
-    stored, precision = state.store.complete.records.moments(0), state.feeder.policy.precision
+    stored, precision = state.store.complete.records.moments(0), state.staging.policy.precision
     is_too_early = precision == AUTO and first_precision(stored, length) == EXTENDED
     return state.schema.is_plain and state.store.places is None and precision != EXTENDED and not is_too_early

@@ -72,11 +72,11 @@ class Arguments(NamedTuple):
 def _room_for(state: State, length: int) -> StagePlace:
     if not 0 < length <= state.schema.most_dense_rows:
         return NOT_READ
-    stage = state.feeder.stage
+    stage = state.staging.stage
     first = stage.block.status.item(COUNT)
     if first + length * stage.copies <= stage.capacity:
         return stage, first, length
-    return state.feeder.overflow_for(length), 0, length
+    return state.staging.overflow_for(length), 0, length
 
 
 def read_plain(state: State, given: tuple[Any, ...]) -> StagePlace:
@@ -247,7 +247,7 @@ class ConvertedRows(Reading):
             may_code = not state.options.robust  # which looks at each feature
             batch = parsed.features.batch(state.schema, parsed.targets.blocks, parsed.rows, keys, threads, may_code)
             self.batch = batch.placed(state.store.places, state.store.complete.shape.p)
-            by_row = by_row or (batch.sparse is not None and state.feeder.could_stage(self.batch))
+            by_row = by_row or (batch.sparse is not None and state.staging.could_stage(self.batch))
         block = block_in_place(state, parsed.rows, by_row, self._offsets)
         if not self.screened:
             return block

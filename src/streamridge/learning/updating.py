@@ -96,7 +96,7 @@ def update(learner: Judge, judge: Judge | None, given: tuple[Any, ...]) -> Recei
         else:
             refused = tuple(StagedRows(state, given, delivery, place).refusals())
             receipt = Receipt(learned, refused, replayed, expired, downweighted)
-        if first + (learned + length) * stage.copies > stage.capacity or state.feeder.overflow is not None:
+        if first + (learned + length) * stage.copies > stage.capacity or state.staging.overflow is not None:
             state.flush()
         return receipt
 
@@ -166,7 +166,7 @@ def _update_in_pieces(
         receipt = state.atomically(_learn_pieces, state, delivery, given.source, offsets, expected, False)
     if receipt is None:
         receipt = state.atomically(_learn_pieces, state, delivery, given.source, offsets, expected, True)
-    if state.has_columns and state.feeder.is_full_after(length):
+    if state.has_columns and state.staging.is_full_after(length):
         state.flush()
     return receipt
 

@@ -53,7 +53,7 @@ class Keeper:
     def carry(self, keys: Integers) -> int:
         """See `kept_answers.carry`."""
         state = self._state
-        return carry(self._kept, state.ledger.books, state.feeder.stage.block, self._answers, keys)
+        return carry(self._kept, state.ledger.books, state.staging.stage.block, self._answers, keys)
 
     def rewind(self) -> None:
         """Call this once the stage has been emptied. Any sooner, an interrupt would have rows seen twice."""

@@ -142,11 +142,11 @@ def learn_in_place(
     rows.first_number = state.ledger.accounts["rows"].item(0) - learned
     if rows.folds is None and rows.times is not None and not rows.times_rise():
         rows.folds = np.zeros(n, np.int64)  # they do not come in runs, so each must be placed by itself
-    state.feeder.add(batch._replace(rows=rows), has_gaps, screened, journal)
+    state.staging.add(batch._replace(rows=rows), has_gaps, screened, journal)
     if state.borrow:
         pooled = replace(rows, keys=np.full(n, POOL), times=block.pool_positions)
         pooled.weights = rows.weights if pool_weights is None else pool_weights
-        state.feeder.add(batch._replace(rows=pooled), has_gaps, screened, journal)
+        state.staging.add(batch._replace(rows=pooled), has_gaps, screened, journal)
     if len(block.errors):
         state.store.learn_errors(rows, block.errors, journal)
 

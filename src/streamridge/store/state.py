@@ -20,7 +20,7 @@ from streamridge.kernels.columns import Integers
 from streamridge.kernels.solving.equations import Objective
 from streamridge.kernels.summing.precision import PRECISIONS, Policy
 from streamridge.options import Options
-from streamridge.store.feeder import Feeder
+from streamridge.store.staging import Staging
 from streamridge.store.journal import Journal
 from streamridge.store.keys import FIRST_KEY, Keys
 from streamridge.store.ledger import Ledger
@@ -41,7 +41,7 @@ class State:
 
     schema: Schema
     store: Store
-    feeder: Feeder
+    staging: Staging
     objective: Objective
 
     def __init__(self, options: Options, keyed: bool = False, borrow: float = 0.0) -> None:
@@ -53,7 +53,7 @@ class State:
         self.scales = NO_SCALES
         """They have room for every key while the model is `robust` and has columns."""
         self.metadata: dict[str, Any] = {}
-        vars(self).update(schema=None, store=None, feeder=None, objective=None)
+        vars(self).update(schema=None, store=None, staging=None, objective=None)
         self.journal = Journal()
         self.weighs = False
         """Whether rows are predicted before they are learned."""
@@ -127,15 +127,15 @@ class State:
 
     def flush(self) -> None:
         """Move all staged rows into the store, as a change of its own."""
-        if self.feeder is not None and not self.feeder.flush_in_place():
-            self.atomically(lambda: self.feeder.flush(self.journal))
+        if self.staging is not None and not self.staging.flush_in_place():
+            self.atomically(lambda: self.staging.flush(self.journal))
 
     def as_if_flushed(self, read: Callable[[], None]) -> None:
         """Read with nothing staged, and then put it all back, so that the reading changes no later bit."""
         try:
             try:
                 if self.has_columns:
-                    self.feeder.flush(self.journal)
+                    self.staging.flush(self.journal)
                 read()
             finally:
                 self._undo()
@@ -171,7 +171,7 @@ class State:
         moves = not np.array_equal(origins, np.arange(self.schema.p + self.schema.k))
         rearranges = moves and not self.store.take_spare_columns(features, targets, self.journal)
         if rearranges:
-            self.feeder.flush(self.journal)
+            self.staging.flush(self.journal)
             self.store.rearrange(features, targets, past, self.journal)
         self._adopt(schema, new_stage=rearranges, origins=(features, targets))
 
@@ -204,10 +204,10 @@ class State:
             store.track_errors(self.journal)
         if new_stage:
             self.journal.set(
-                self, feeder=Feeder(store, self.keys is not None, policy, objective.threads, options.track_error)
+                self, staging=Staging(store, self.keys is not None, policy, objective.threads, options.track_error)
             )
         else:
-            self.journal.set(self.feeder, policy=policy, threads=objective.threads)
+            self.journal.set(self.staging, policy=policy, threads=objective.threads)
         self.ledger.touch(ONLY_KEY, self.journal)
 
     def add_keys(self, labels: list[Label]) -> None:

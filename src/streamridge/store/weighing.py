@@ -51,7 +51,7 @@ def weigh(state: State, block: Block, first: int, learned: int, expected: Expect
         predictions = np.full((learned, block.targets), np.nan)
     if not state.options.robust:
         return kernel.weigh(scales, accounts, block, first, predictions)[0]
-    keys = block.keys[first : first + learned * state.feeder.stage.copies]
+    keys = block.keys[first : first + learned * state.staging.stage.copies]
     keep_scales(scales, keys, state.journal)
     if lender is not None:
         _lend_scales(lender, state, keys)
@@ -90,7 +90,7 @@ def give_up_spoiled_rows(state: State, block: Block, first: int, among: Integers
     keep_scales(state.scales, keys, journal)
     is_spoiled[keys] = False
     state.ledger.touch(keys, journal)
-    state.feeder.void(keys, block, first, journal)
+    state.staging.void(keys, block, first, journal)
     for bank in state.store.banks:
         bank.clear(state.ledger.slots_of(keys), journal)
 
@@ -117,7 +117,7 @@ def weigh_in_place(
 
 def _as_on_a_stage(state: State, batch: Batch, block: Block, chosen: np.ndarray) -> tuple[Block, bool]:
     """Returns too whether all the values are valid. Only `robust` looks at the features."""
-    shape, learned, copies = state.store.complete.shape, len(chosen), state.feeder.stage.copies
+    shape, learned, copies = state.store.complete.shape, len(chosen), state.staging.stage.copies
     if not state.options.robust:
         shape, batch = shape_of(0, shape.k), Batch([], None, batch.targets, batch.rows)
     elif batch.sparse is not None:

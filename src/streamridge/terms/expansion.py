@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamridge.kernels.columns import Block, Floats, Integers, OneHot
+from streamridge.kernels.columns import ColumnBlock, Floats, Integers, OneHot
 from streamridge.kernels.threads import run_tasks
 from streamridge.terms.base import Number, Term, TermFactor
 from streamridge.terms.categories import Indicators
@@ -38,7 +38,7 @@ class Expansion:
         """The input line in `whole` of each of the layout's `numbers`."""
         return np.array([self.whole.line_of[factor] for factor in self.layout.numbers], np.int64)
 
-    def dense(self, places: Sequence[Place], inputs: Inputs, length: int, threads: int) -> list[Block]:
+    def dense(self, places: Sequence[Place], inputs: Inputs, length: int, threads: int) -> list[ColumnBlock]:
         """A block for each term. Kernels read numbers and the codes of labels where they lie."""
         written = [place for place in places if not isinstance(place.term, Number | Indicators)]
         if written:
@@ -51,7 +51,7 @@ class Expansion:
 
             self._run(written, inputs, length, threads, store)
 
-        def block_of(place: Place) -> Block:
+        def block_of(place: Place) -> ColumnBlock:
             if isinstance(place.term, Number):
                 return inputs[place.term]
             if isinstance(place.term, Indicators):
@@ -76,7 +76,7 @@ class Expansion:
         pointers = np.arange(length + 1, dtype=np.int32) * len(entries)
         return csr_array((data.reshape(-1), indices.reshape(-1), pointers), shape=(length, self.layout.width))
 
-    def coded(self, inputs: Inputs, length: int, threads: int) -> tuple[list[Block], Coding]:
+    def coded(self, inputs: Inputs, length: int, threads: int) -> tuple[list[ColumnBlock], Coding]:
         """Narrow terms as dense blocks, and wide ones by a code in each row."""
         narrow = [place for place in self.layout.places if not is_coded(place)]
         terms = [

@@ -17,7 +17,7 @@ from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import LISTED_IN_ERRORS, Parsed, refusals
 from streamridge.inputs.vectors import VALID_NUMBER, invalid
 from streamridge.kernels.admitting.block import ACCEPTED, BAD_VALUE
-from streamridge.kernels.columns import LARGEST_VALUE, Block, Floats, Integers, OneHot, column_table
+from streamridge.kernels.columns import LARGEST_VALUE, ColumnBlock, Floats, Integers, OneHot, column_table
 from streamridge.kernels.record import padded
 from streamridge.kernels.stage import copy_rows
 from streamridge.memory import Decay
@@ -142,7 +142,7 @@ def _features(parsed: Parsed, schema: Schema, length: int) -> Floats:
     return _joined(blocks if sparse is None else [sparse.toarray()], schema.p, length)
 
 
-def _joined(blocks: Sequence[Block], width: int, length: int) -> Floats:
+def _joined(blocks: Sequence[ColumnBlock], width: int, length: int) -> Floats:
     """Blocks side by side. One that is already laid out so is not copied."""
     only = blocks[0] if len(blocks) == 1 else None
     if only is not None and not isinstance(only, OneHot) and only.dtype == np.float64 and only.flags.c_contiguous:

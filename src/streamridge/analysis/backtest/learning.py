@@ -33,7 +33,7 @@ def take_in(state: State, examples: Examples, rows: Integers) -> None:
 
 def learn(state: State, examples: Examples, rows: Integers) -> None:
     """Learn some labelled rows, in this order. As in an update, few wait on the stage and many are summed at once."""
-    stage, lacks_some = state.feeder.stage, has_gaps(examples, rows)
+    stage, lacks_some = state.staging.stage, has_gaps(examples, rows)
     if lacks_some or stage.count + len(rows) * stage.copies > stage.capacity:
         taken = examples.taken(rows)
         state.atomically(learn_judged, state, taken.batch(None, state.ledger.timed), lacks_some, taken.pool_weights)

@@ -41,7 +41,7 @@ class RobustTrack:
 
     def __init__(self, state: State, examples: Examples, is_plausible: np.ndarray) -> None:
         (p, k), is_unlabelled = (state.schema.p, state.schema.k), examples.kinds == UNLABELLED
-        weights = np.empty((state.feeder.stage.copies, examples.length))
+        weights = np.empty((state.staging.stage.copies, examples.length))
         weights[:] = np.where(is_unlabelled, 0.0, 1.0 if examples.weights is None else examples.weights)
         if is_unlabelled.any():
             examples = examples._replace(targets=np.where(is_unlabelled[:, None], 0.0, examples.targets))
@@ -105,7 +105,7 @@ class RobustTrack:
                 weigh_agenda(weighing, feed, _NO_OUTPUT)
             if len(spoiled := keys[state.scales.is_spoiled[keys] != 0]):
                 self._sheet.flush()
-                state.atomically(give_up_spoiled_rows, state, state.feeder.stage.block, 0, spoiled)
+                state.atomically(give_up_spoiled_rows, state, state.staging.stage.block, 0, spoiled)
                 any_gave_up = True
             take_in(state, examples, np.array([row]))
         return any_gave_up

@@ -19,6 +19,7 @@ from streamridge.kernels.merge import merge_all
 from streamridge.kernels.record import record_size, shape_of
 from streamridge.kernels.solving.ties import MOST_TIES
 from streamridge.kernels.storing.slots import ALL_FOLDS, QUEUE, Slots
+from streamridge.kernels.summing.precision import EXTENDED
 from streamridge.kernels.summing.weights import Fading
 from streamridge.kernels.threads import run_tasks
 from streamridge.memory import Window
@@ -178,7 +179,7 @@ class Walk(NamedTuple):
         rows, starts = self.plan.released[bounds[0] : bounds[-1]], bounds - bounds[0]
         placement = Placement(rows, starts, starts[:-1], Fading(self.ledger.rate, float(origin + bounds[0]), True))
         batch = self.examples.batch(rows, self.ledger.timed)
-        return summarise(batch, placement, True, self.bank.shape, self.asked.question.objective.threads)[0]
+        return summarise(batch, placement, EXTENDED, self.bank.shape, self.asked.question.objective.threads)[0]
 
     def _run(self, tasks: Any, lane_records: Floats | None) -> None:
         def work(counter: Integers) -> None:

@@ -16,7 +16,7 @@ from streamridge.inputs.schema import Schema
 from streamridge.inputs.tables import Table
 from streamridge.inputs.tensors import beside
 from streamridge.inputs.vectors import as_floats, as_vector, shown
-from streamridge.kernels.columns import Block, Floats, Integers, OneHot
+from streamridge.kernels.columns import ColumnBlock, Floats, Integers, OneHot
 from streamridge.kernels.predicting.predict import make_plans
 from streamridge.kernels.solving.statistics import OPEN_VARIANCE
 from streamridge.predicting.columns import run_plans
@@ -62,7 +62,7 @@ class Leverage:
         return make_plans(self.spreads.centres, forms[..., 0], forms[..., 1:])
 
     def of(
-        self, dense: list[Block], sparse: Any, rows: int, threads: int | None, models: Integers | None = None
+        self, dense: list[ColumnBlock], sparse: Any, rows: int, threads: int | None, models: Integers | None = None
     ) -> Floats:
         """(rows, targets): the variances by the first model or by each row's own, and NaN where that is silent."""
         spreads, bounds = self.spreads, np.cumsum([forms.shape[1] for forms in self._groups])
@@ -100,7 +100,7 @@ def leverages(targets: Integers, found: Uncertainty) -> list[Leverage]:
     ]
 
 
-def _pieces(table: Table, schema: Schema) -> Iterator[tuple[slice, list[Block], Any]]:
+def _pieces(table: Table, schema: Schema) -> Iterator[tuple[slice, list[ColumnBlock], Any]]:
     """The table's features, a few rows at a time. They are cut once converted, as a frame is slow to slice."""
     step = max(1, _PIECE_CELLS // schema.p)
     for start, stop, features in features_in_pieces(table, schema):

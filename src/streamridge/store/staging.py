@@ -23,7 +23,7 @@ _LONG_STAGE = 8192  # rows that take long enough to add for other threads to be 
 _FEW_WIDE_ROWS, _MOST_COLUMNS_IN_PLACE = 3, 512  # within these, merging wide rows one by one beats summarising them
 
 
-class Feeder:
+class Staging:
     """Staged rows are already in the ledger. Their order does not matter, so they need not be flushed before others.
 
     Stages are flushed after an update that fills them, never before one, so that a refused update changes no bit.
