@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from oracles import assert_fit, batch_fit, conditioned_rows, correct_digits, exact_fit, exact_products, feed, make_rows
 from streamridge import Decay, KeyedRidge, StreamingRidge
 from streamridge.inputs.batch import Batch, Rows
-from streamridge.kernels.codegen.compiler import LANES
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.record import shape_of
 from streamridge.store.ledger import Ledger
 from streamridge.store.placement import place

@@ -14,9 +14,10 @@ from numba import types
 from numpy.typing import NDArray
 
 from streamridge.kernels import abi
-from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, brief_kernel, helper
+from streamridge.kernels.codegen.compiler import brief_kernel, helper
 from streamridge.kernels.codegen.emit import F64, I64, VECTOR, Variable, cases, emitted
 from streamridge.kernels.codegen.simd import Number, magnitude, smaller
+from streamridge.kernels.codegen.target import LANES, LINE_BYTES
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

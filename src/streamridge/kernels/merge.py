@@ -5,7 +5,7 @@ The helpers work on bundles too, so they choose by `if_below` where other code w
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
+from streamridge.kernels.codegen.compiler import helper, kernel
 from streamridge.kernels.codegen.pairs import (
     HIGH,
     LOW,
@@ -37,6 +37,7 @@ from streamridge.kernels.codegen.simd import (
     splat,
     store,
 )
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers
 from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, SINGLE_ROUNDOFF, Record, Shape, record_at
 

@@ -32,9 +32,9 @@ from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import lower_getattr_generic, lower_setattr_generic, models, register_model
 
-from streamridge.kernels.codegen.compiler import LANES
 from streamridge.kernels.codegen.emit import I64, Array, Value, ViewType, emitted, size_of, unwrap, vector
 from streamridge.kernels.codegen.simd import at
+from streamridge.kernels.codegen.target import LANES
 
 Record = Any
 """A record or a bundle, as kernels see it. Beside its fields it has `p`, `k`, `columns`, `width`, `size` and `step`."""

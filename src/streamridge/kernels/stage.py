@@ -1,7 +1,8 @@
 """The stage, where small updates wait: summing has a cost per slot, which many rows should share."""
 
-from streamridge.kernels.codegen.compiler import VECTOR_BYTES, brief_kernel, helper
+from streamridge.kernels.codegen.compiler import brief_kernel, helper
 from streamridge.kernels.codegen.simd import at, load
+from streamridge.kernels.codegen.target import VECTOR_BYTES
 from streamridge.kernels.columns import Floats, Integers, invalid_lanes
 from streamridge.kernels.reading.pack import pack
 

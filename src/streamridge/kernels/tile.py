@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba import types
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES
 from streamridge.kernels.codegen.emit import F64, I64, VECTOR, Value, Variable, cases, emitted, loop
 from streamridge.kernels.codegen.pairs import exact_sum
 from streamridge.kernels.codegen.simd import (
@@ -33,6 +32,7 @@ from streamridge.kernels.codegen.simd import (
     prefetch,
     store,
 )
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 
 VECTORS = 3
 COMPENSATED_HEIGHT = max(2, LANES // 2)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import LANES
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import ColumnBlock, Floats, Integers, address_of, column_table
 from streamridge.kernels.predicting import predict as kernels
 from streamridge.kernels.predicting.csr import matrix_table, predict_sparse
@@ -18,7 +18,13 @@ Grouping = tuple[Integers, Integers, Integers]
 
 
 def run_plans(
-    dense: list[ColumnBlock], sparse: Any, p: int, plans: Floats, out: Floats, threads: int | None, grouping: Grouping | None
+    dense: list[ColumnBlock],
+    sparse: Any,
+    p: int,
+    plans: Floats,
+    out: Floats,
+    threads: int | None,
+    grouping: Grouping | None,
 ) -> bool:
     """Fill `out`, and return whether every prediction is a number in range."""
     (n, k), valid = out.shape, []

@@ -7,13 +7,13 @@ import numpy as np
 from streamridge.inputs.batch import Batch
 from streamridge.kernels.columns import Integers, address_of
 from streamridge.kernels.record import Shape, shape_of
+from streamridge.kernels.summing import coded as kernels
 from streamridge.kernels.summing.gram import centre_all
 from streamridge.kernels.threads import run_tasks
 from streamridge.store.column_sums import sum_columns
 from streamridge.store.placement import Placement
 from streamridge.store.precision import Precisions
 from streamridge.store.records import Records
-from streamridge.kernels.summing import coded as kernels
 from streamridge.terms.coding import Coded
 
 _ENTRIES_PER_THREAD = 1 << 17
@@ -53,7 +53,9 @@ def sum_coded(
     def work(counter: Integers) -> None:
         _ = batch  # naming it keeps its memory alive
         space = kernels.new_workspace(shape, design)
-        kernels.sum_coded(counter, tasks, bounds, shape, records.values, table, address_of(order), fading, design, space)
+        kernels.sum_coded(
+            counter, tasks, bounds, shape, records.values, table, address_of(order), fading, design, space
+        )
 
     run_tasks(work, len(tasks), threads)
     plausible &= centre_all(shape, records.values)

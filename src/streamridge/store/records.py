@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import LINE_BYTES
 from streamridge.kernels.codegen.pairs import HIGH, LOW
+from streamridge.kernels.codegen.target import LINE_BYTES
 from streamridge.kernels.columns import Floats, Integers, address_of, aligned_zeros
 from streamridge.kernels.merge import borrow_all, merge_all, rearrange_all, uncentre_all
 from streamridge.kernels.record import Shape, fields_of, record_size, shape_of

@@ -20,7 +20,6 @@ from streamridge.kernels.columns import Integers
 from streamridge.kernels.solving.equations import Objective
 from streamridge.kernels.summing.precision import PRECISIONS, Policy
 from streamridge.options import Options
-from streamridge.store.staging import Staging
 from streamridge.store.journal import Journal
 from streamridge.store.keys import FIRST_KEY, Keys
 from streamridge.store.ledger import Ledger
@@ -28,6 +27,7 @@ from streamridge.store.locks import Lock, new_lock
 from streamridge.store.positions import Positions
 from streamridge.store.resetting import give_up_later_rows
 from streamridge.store.scales import NO_SCALES, clear_scales, move_scales_back, refitted
+from streamridge.store.staging import Staging
 from streamridge.store.store import Store
 
 Result = TypeVar("Result")

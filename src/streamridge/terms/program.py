@@ -23,7 +23,7 @@ from numba import types
 from numba.core import cgutils
 
 from streamridge.kernels import abi
-from streamridge.kernels.codegen.compiler import LANES, PythonObject, direct_kernel, helper
+from streamridge.kernels.codegen.compiler import PythonObject, direct_kernel, helper
 from streamridge.kernels.codegen.emit import emitted, vector
 from streamridge.kernels.codegen.simd import (
     Number,
@@ -40,6 +40,7 @@ from streamridge.kernels.codegen.simd import (
     store,
     store_first,
 )
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import LARGEST_VALUE, Floats, Integers, layout
 from streamridge.terms.base import DEGREE, Piecewise, Term, TermFactor
 from streamridge.terms.base import Number as PlainNumber

@@ -23,7 +23,7 @@ from streamridge.analysis.backtest.schedule import Schedule
 from streamridge.analysis.backtest.track import are_new_to, catch_up
 from streamridge.analysis.backtest.walking import Walk, feed_of
 from streamridge.kernels.admitting.ledger import POOL
-from streamridge.kernels.codegen.compiler import LANES
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.record import shape_of
 from streamridge.solving.sheet import question_for

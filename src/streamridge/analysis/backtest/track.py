@@ -15,7 +15,7 @@ from streamridge.analysis.backtest.kernels.ordering import LABELLED, RELEASED, U
 from streamridge.analysis.backtest.learning import has_gaps, take_in
 from streamridge.analysis.backtest.schedule import Schedule
 from streamridge.analysis.backtest.walking import Walk, reach_of
-from streamridge.kernels.codegen.compiler import LANES
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.record import record_size, shape_of
 from streamridge.options import Alpha

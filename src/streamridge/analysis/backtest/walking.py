@@ -13,7 +13,7 @@ from streamridge.analysis.backtest.kernels.robust import Weighing, blank_agenda,
 from streamridge.analysis.backtest.kernels.walk import SPARE_RECORDS, Walker, walk
 from streamridge.analysis.backtest.schedule import Schedule
 from streamridge.kernels.admitting.ledger import POOL
-from streamridge.kernels.codegen.compiler import LANES
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Floats, Integers, address_of, aligned_zeros
 from streamridge.kernels.merge import merge_all
 from streamridge.kernels.record import record_size, shape_of

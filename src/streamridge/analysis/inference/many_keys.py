@@ -10,8 +10,8 @@ from streamridge.analysis.inference.intervals import Spreads, leverages
 from streamridge.analysis.inference.statistics import Statistics
 from streamridge.analysis.inference.uncertainty import uncertainties
 from streamridge.inputs.schema import Schema
-from streamridge.kernels.codegen.compiler import LANES
 from streamridge.kernels.codegen.pairs import HIGH, LOW
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import uncentre_all
 from streamridge.kernels.record import record_size, shape_of

@@ -34,8 +34,9 @@ from streamridge.kernels.admitting.ledger import (
     is_believed,
 )
 from streamridge.kernels.admitting.offsets import FORGOTTEN_BELOW, IN_USE, Source, cover, has_seen
-from streamridge.kernels.codegen.compiler import LANES, direct_kernel, helper
+from streamridge.kernels.codegen.compiler import direct_kernel, helper
 from streamridge.kernels.codegen.simd import at, larger, load, magnitude, store
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Integers, invalid_lanes
 from streamridge.kernels.stage import COUNT, GAPS, WEIGHTED, are_valid
 from streamridge.kernels.summing.weights import survey

@@ -18,9 +18,6 @@ from streamridge.kernels.codegen.cache import KernelCache
 from streamridge.kernels.codegen.emit import Function
 from streamridge.kernels.codegen.linking import HelperLibrary, KernelLibrary
 from streamridge.kernels.codegen.passes import kernel_passes
-from streamridge.kernels.codegen.target import LANES as LANES
-from streamridge.kernels.codegen.target import LINE_BYTES as LINE_BYTES
-from streamridge.kernels.codegen.target import VECTOR_BYTES as VECTOR_BYTES
 from streamridge.kernels.codegen.unboxing import InlineUnboxing, python_object
 
 PythonObject = Annotated[Any, "by address"]

@@ -12,7 +12,6 @@ from llvmlite import ir
 from numba import types
 
 from streamridge.kernels.abi import call_python
-from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES
 from streamridge.kernels.codegen.emit import (
     F64,
     I32,
@@ -26,6 +25,7 @@ from streamridge.kernels.codegen.emit import (
     vector,
     widest,
 )
+from streamridge.kernels.codegen.target import LANES, LINE_BYTES, VECTOR_BYTES
 
 Number = Any
 """A float64 or a vector of them."""

@@ -8,10 +8,11 @@ from typing import Any
 
 from numba import types
 
-from streamridge.kernels.codegen.compiler import LANES, kernel
+from streamridge.kernels.codegen.compiler import kernel
 from streamridge.kernels.codegen.emit import I32, I64, Variable, cases, emitted
 from streamridge.kernels.codegen.pairs import add, exact_product, subtract
 from streamridge.kernels.codegen.simd import at, claim, load_integer, load_scalar
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import ADDRESS, STEP, TYPE, Floats, Integers, column_table, invalid_lanes, read_number
 from streamridge.kernels.predicting.predict import FIRST, PLAN, STOP, coef_address, parts_of
 from streamridge.kernels.reading.pack import row_at

@@ -11,15 +11,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from streamridge.kernels.codegen.compiler import (
-    LANES,
-    LINE_BYTES,
-    VECTOR_BYTES,
-    PythonObject,
-    direct_kernel,
-    helper,
-    kernel,
-)
+from streamridge.kernels.codegen.compiler import PythonObject, direct_kernel, helper, kernel
 from streamridge.kernels.codegen.emit import I64, emitted
 from streamridge.kernels.codegen.simd import (
     at,
@@ -37,6 +29,7 @@ from streamridge.kernels.codegen.simd import (
     store_first,
     total,
 )
+from streamridge.kernels.codegen.target import LANES, LINE_BYTES, VECTOR_BYTES
 from streamridge.kernels.columns import (
     ADDRESS,
     ADJACENT,

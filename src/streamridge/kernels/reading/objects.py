@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.kernels import abi
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, PythonObject, direct_kernel, helper
+from streamridge.kernels.codegen.compiler import PythonObject, direct_kernel, helper
 from streamridge.kernels.codegen.simd import at, load, load_first, load_integer, load_scalar, store, store_first
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import FLOAT64, Floats, layout, read_number
 
 _PLAIN_TYPES = (float, np.float64, int, type(None), dict, np.ndarray, list, tuple, str, np.int64, range)

@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.codegen.emit import F64, I64, VECTOR, Value, Variable, cases, emitted, loop
 from streamridge.kernels.codegen.simd import (
     at,
@@ -27,6 +27,7 @@ from streamridge.kernels.codegen.simd import (
     store,
     transposed,
 )
+from streamridge.kernels.codegen.target import LANES, LINE_BYTES, VECTOR_BYTES
 from streamridge.kernels.columns import (
     ADDRESS,
     ADJACENT,

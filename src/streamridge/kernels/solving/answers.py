@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamridge.kernels.admitting.ledger import MANY_EXPIRED, POOL, ROWS_PER_FEATURE, SPARE_ROWS, Account, Books
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, direct_kernel, helper
+from streamridge.kernels.codegen.compiler import direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import (
     View,
@@ -20,6 +20,7 @@ from streamridge.kernels.codegen.simd import (
     store,
     vectors_at,
 )
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import borrow_from, clear, copy, fetch, merge, rearrange
 from streamridge.kernels.predicting.predict import DEFERRED, NO_DATA, SOLVED, coef_address, parts_of

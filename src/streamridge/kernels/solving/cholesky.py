@@ -8,7 +8,7 @@ A matrix is the lower triangle of an array from `new_matrix`, whose extra rows a
 
 from functools import partial
 
-from streamridge.kernels.codegen.compiler import LANES, helper, kernel
+from streamridge.kernels.codegen.compiler import helper, kernel
 from streamridge.kernels.codegen.simd import (
     at,
     claim,
@@ -21,6 +21,7 @@ from streamridge.kernels.codegen.simd import (
     store,
     total,
 )
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
 from streamridge.kernels.record import padded, row_length
 from streamridge.kernels.summing.triangle import Band, Factors, add_products, bands

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from streamridge.kernels.codegen.compiler import LANES, brief_kernel, helper, kernel
+from streamridge.kernels.codegen.compiler import brief_kernel, helper, kernel
 from streamridge.kernels.codegen.pairs import (
     HIGH,
     LOW,
@@ -39,6 +39,7 @@ from streamridge.kernels.codegen.simd import (
     store_first,
     total,
 )
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import product_of
 from streamridge.kernels.record import Record, Shape, record_at

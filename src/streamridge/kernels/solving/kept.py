@@ -17,7 +17,7 @@ import numpy as np
 
 from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.admitting.ledger import Timeline, first_pane, pane_of
-from streamridge.kernels.codegen.compiler import LANES, helper, kernel
+from streamridge.kernels.codegen.compiler import helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH, LOW, add, load_pair, store_pair
 from streamridge.kernels.codegen.simd import (
     Number,
@@ -33,6 +33,7 @@ from streamridge.kernels.codegen.simd import (
     store,
     total,
 )
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import Record, Shape, record_at
 from streamridge.kernels.solving.cholesky import dot

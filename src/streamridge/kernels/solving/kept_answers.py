@@ -4,7 +4,7 @@ from typing import Any
 
 from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.admitting.ledger import Books
-from streamridge.kernels.codegen.compiler import LANES, direct_kernel, helper
+from streamridge.kernels.codegen.compiler import direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.codegen.simd import (
     at,
@@ -19,6 +19,7 @@ from streamridge.kernels.codegen.simd import (
     store_first,
     total,
 )
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.predicting.predict import SOLVED, coef_address, parts_of
 from streamridge.kernels.record import record_at

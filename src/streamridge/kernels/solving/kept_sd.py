@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import LANES, direct_kernel, helper
+from streamridge.kernels.codegen.compiler import direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import (
     at,
@@ -15,6 +15,7 @@ from streamridge.kernels.codegen.simd import (
     squared,
     store,
 )
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.record import record_at
 from streamridge.kernels.solving.cholesky import dot

@@ -1,8 +1,9 @@
 """The kernels that measure and refine the answers to one system, by the core's own factor of it."""
 
-from streamridge.kernels.codegen.compiler import LANES, helper, kernel
+from streamridge.kernels.codegen.compiler import helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import at, claim, load, load_first, magnitude, splat, square_root, squared, total
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import Shape, record_at
 from streamridge.kernels.solving.cholesky import dot

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.codegen.emit import call_compiled
 from streamridge.kernels.codegen.pairs import HIGH, LOW, store_pair
 from streamridge.kernels.codegen.simd import (
@@ -25,6 +25,7 @@ from streamridge.kernels.codegen.simd import (
     square_root,
     vectors_at,
 )
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.merge import copy, uncentre
 from streamridge.kernels.record import Record, Shape, record_size

@@ -9,7 +9,7 @@ from typing import Any
 
 from numba import types
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
+from streamridge.kernels.codegen.compiler import helper, kernel
 from streamridge.kernels.codegen.emit import emitted
 from streamridge.kernels.codegen.simd import (
     at,
@@ -22,6 +22,7 @@ from streamridge.kernels.codegen.simd import (
     store,
     transposed,
 )
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import Floats, Integers, aligned_zeros
 from streamridge.kernels.record import padded
 from streamridge.kernels.solving.triangles import substitute

@@ -9,9 +9,10 @@ from typing import Any
 
 from numba import types
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.codegen.emit import F64, I64, Value, Variable, emitted, loop
 from streamridge.kernels.codegen.simd import at, load, multiply_add, square_root, store, total
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import Floats
 
 BLOCK = 8

@@ -4,9 +4,10 @@ import numpy as np
 
 from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.admitting.ledger import EXPIRED, Books, has_one_slot, slot_of
-from streamridge.kernels.codegen.compiler import LANES, direct_kernel, helper
+from streamridge.kernels.codegen.compiler import direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import at, load_first, regain_gil, release_gil, store
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, LEVEL, STEP, TYPE, Integers, invalid_lanes
 from streamridge.kernels.merge import centre, clear, copy, fetch, hold_one_row, merge
 from streamridge.kernels.record import Record, record_at

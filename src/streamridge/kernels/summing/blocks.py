@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.codegen.emit import emitted, vector
 from streamridge.kernels.codegen.pairs import exact_sum, scale
 from streamridge.kernels.codegen.simd import (
@@ -21,6 +21,7 @@ from streamridge.kernels.codegen.simd import (
     store,
     total,
 )
+from streamridge.kernels.codegen.target import LANES, LINE_BYTES, VECTOR_BYTES
 from streamridge.kernels.columns import ADDRESS, STEP, Floats, Integers
 from streamridge.kernels.reading.pack import row_at
 from streamridge.kernels.record import padded

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
+from streamridge.kernels.codegen.compiler import helper, kernel
 from streamridge.kernels.codegen.pairs import (
     HIGH,
     accumulate,
@@ -36,6 +36,7 @@ from streamridge.kernels.codegen.simd import (
     splat,
     store,
 )
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import ADDRESS, Floats, Integers, aligned_zeros
 from streamridge.kernels.reading.pack import list_lines, pack, row_at
 from streamridge.kernels.record import EXTENDED_ROUNDOFF, Record, Shape, record_at

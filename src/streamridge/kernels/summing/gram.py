@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, direct_kernel, helper, kernel
+from streamridge.kernels.codegen.compiler import direct_kernel, helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH, LOW, exact_sum, load_pair, pair_at, store_pair
 from streamridge.kernels.codegen.simd import (
     at,
@@ -21,6 +21,7 @@ from streamridge.kernels.codegen.simd import (
     smaller,
     store,
 )
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import ADDRESS, ADJACENT, FIELDS, FLOAT64, LARGEST_VALUE, STEP, TYPE, Floats, Integers
 from streamridge.kernels.merge import centre
 from streamridge.kernels.reading.pack import list_lines, pack

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.codegen.emit import VECTOR, Value, Variable, emitted, loop, vector
 from streamridge.kernels.codegen.simd import (
     Number,
@@ -22,6 +22,7 @@ from streamridge.kernels.codegen.simd import (
     splat,
     store,
 )
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT32, STEP, TYPE, Integers
 from streamridge.kernels.reading.pack import pack, row_at
 from streamridge.kernels.summing.blocks import Blocks

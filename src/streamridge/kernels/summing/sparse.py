@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from streamridge.kernels.codegen.compiler import LINE_BYTES, helper, kernel
+from streamridge.kernels.codegen.compiler import helper, kernel
 from streamridge.kernels.codegen.emit import Value, cases, emitted, loop
 from streamridge.kernels.codegen.pairs import HIGH, LOW, Pair, accumulate, exact_sum, scale
 from streamridge.kernels.codegen.simd import (
@@ -25,6 +25,7 @@ from streamridge.kernels.codegen.simd import (
     smaller,
     store,
 )
+from streamridge.kernels.codegen.target import LINE_BYTES
 from streamridge.kernels.columns import ADDRESS, Floats, Integers
 from streamridge.kernels.predicting.csr import INDICES, POINTERS, VALUES, index_at, value_at
 from streamridge.kernels.reading.pack import row_at

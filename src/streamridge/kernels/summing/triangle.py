@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.codegen.simd import larger, prefetch, smaller
+from streamridge.kernels.codegen.target import LANES, LINE_BYTES, VECTOR_BYTES
 from streamridge.kernels.columns import Integers
 from streamridge.kernels.tile import (
     AHEAD_SHIFT,

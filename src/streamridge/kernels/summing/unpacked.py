@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper, kernel
+from streamridge.kernels.codegen.compiler import helper, kernel
 from streamridge.kernels.codegen.emit import F64, I64, Value, cases, emitted
 from streamridge.kernels.codegen.pairs import LOW
 from streamridge.kernels.codegen.simd import (
@@ -37,6 +37,7 @@ from streamridge.kernels.codegen.simd import (
     store,
     total,
 )
+from streamridge.kernels.codegen.target import LANES, LINE_BYTES, VECTOR_BYTES
 from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT64, STEP, TYPE, Floats, Integers
 from streamridge.kernels.record import Record, Shape
 from streamridge.kernels.summing.blocks import Blocks

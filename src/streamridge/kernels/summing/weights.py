@@ -6,7 +6,7 @@ are then 1, and a row's time is its place among the rows plus `fading.origin`.
 
 from typing import NamedTuple
 
-from streamridge.kernels.codegen.compiler import LANES, brief_kernel, helper
+from streamridge.kernels.codegen.compiler import brief_kernel, helper
 from streamridge.kernels.codegen.simd import (
     at,
     decayed,
@@ -24,6 +24,7 @@ from streamridge.kernels.codegen.simd import (
     store,
     total,
 )
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import ADDRESS, STEP, Floats, Integers
 from streamridge.kernels.reading.pack import row_at
 

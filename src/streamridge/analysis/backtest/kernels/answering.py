@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from streamridge.kernels.admitting.ledger import ROWS_PER_FEATURE, SPARE_ROWS
-from streamridge.kernels.codegen.compiler import LANES, LINE_BYTES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.codegen.emit import emitted
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import (
@@ -27,6 +27,7 @@ from streamridge.kernels.codegen.simd import (
     transposed,
     vectors_at,
 )
+from streamridge.kernels.codegen.target import LANES, LINE_BYTES, VECTOR_BYTES
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import Record, Shape, bundle_at, record_size
 from streamridge.kernels.solving import statistics

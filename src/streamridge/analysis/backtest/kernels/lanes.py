@@ -20,7 +20,7 @@ from streamridge.analysis.backtest.kernels.answering import (
     read_across,
 )
 from streamridge.kernels.admitting.ledger import Books
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper
+from streamridge.kernels.codegen.compiler import helper
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import (
     View,
@@ -34,6 +34,7 @@ from streamridge.kernels.codegen.simd import (
     store,
     vectors_at,
 )
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.merge import hold_one_row, merge
 from streamridge.kernels.record import Record

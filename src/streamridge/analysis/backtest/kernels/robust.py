@@ -34,7 +34,7 @@ from streamridge.analysis.backtest.kernels.walk import (
 )
 from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.admitting.ledger import POOL, Books, count_row
-from streamridge.kernels.codegen.compiler import LANES, brief_kernel, helper, kernel
+from streamridge.kernels.codegen.compiler import brief_kernel, helper, kernel
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import (
     at,
@@ -47,6 +47,7 @@ from streamridge.kernels.codegen.simd import (
     smaller,
     store,
 )
+from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import record_at
 from streamridge.kernels.solving.stacks import gather

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from streamridge.analysis.backtest.kernels.answering import Asked, Desk, Feed, Output, answer, desk_at
 from streamridge.analysis.backtest.kernels.lanes import walk_in_lanes
 from streamridge.kernels.admitting.ledger import POOL, Books, count_row
-from streamridge.kernels.codegen.compiler import LANES, VECTOR_BYTES, helper, kernel
+from streamridge.kernels.codegen.compiler import helper, kernel
 from streamridge.kernels.codegen.simd import at, claim, load_integer, load_scalar, smaller, store
+from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import borrow_from, copy, hold_one_row
 from streamridge.kernels.record import Record, record_at
