@@ -31,9 +31,9 @@ test: $(VENV)/.has-test
 
 # For trying another Python, which compiles every kernel anew and may lack builds of the other libraries.
 # These are the tests of fits, of threads, and of the kernels that read Python's own structs.
-CORE_TESTS = $(addprefix tests/core/test_,arguments.py fit.py merge_laws.py separate_models.py embedding.py) \
+CORE_TESTS = $(addprefix tests/core/test_,arguments.py fit.py merge_laws.py separate_models.py embedding.py compiling.py) \
 	tests/inputs/test_abi.py tests/inputs/test_arrays.py tests/streams/test_live_loop.py \
-	-k "not warmup and not nothing_is_writable"
+	-k "not nothing_is_writable"
 
 test-core: $(VENV)/.has-test-core
 	$(BIN)/python -m pytest $(CORE_TESTS) $(ARGS)

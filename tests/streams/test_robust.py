@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from oracles import batch_fit
 from streamridge import Decay, InputError, KeyedRidge, Receipt, StreamingRidge, Window
+from streams.ledger import remembered
 
 STUCK = 65535.0
 START = 1_700_000_000.0
@@ -132,6 +133,54 @@ def test_a_new_level_with_a_large_effect_is_learned():
         ridge.update_one({"x": x, "zone": "far" if far else "near"}, label)
     near, far = ridge.predict({"x": [0, 0], "zone": ["near", "far"]})
     assert far - near == pytest.approx(20, abs=0.5)
+
+
+@pytest.mark.parametrize("effect", [200, 1000])
+@pytest.mark.parametrize("memory", [Decay(2000), Window(5000, 500)], ids=str)
+def test_a_shift_in_one_rare_level_is_followed(memory, effect):
+    (X, y, _), row = clean_rows(30_000, 1, 0), np.arange(30_000)
+    X, is_stuck = np.column_stack([X, row % 20 == 0]), row % 100 == 7
+    y[2000::20] += effect
+    learn(ridge := StreamingRidge(robust=True, memory=memory), X, np.where(is_stuck, STUCK, y), 100)
+    coef, intercept = batch_fit(X, y, weights=remembered(memory, row) * ~is_stuck)
+    np.testing.assert_allclose(ridge.predict([[0, 0], [0, 1]]), [intercept, intercept + coef[1]], rtol=0.01)
+
+
+@pytest.mark.parametrize("size", [1, 40, 4000])
+@pytest.mark.parametrize("labels", ["clicks", "mostly ones", "mostly zeros"])
+def test_labels_that_mostly_repeat_keep_their_weight(labels, size):
+    rng, X = np.random.default_rng(5), clean_rows(4000, 2, 0)[0]
+    is_rare = rng.random(4000) < 1 / (1 + np.exp(3 - X[:, 0]))
+    y = {"clicks": 1.0 * is_rare, "mostly ones": 1.0 - is_rare, "mostly zeros": is_rare * rng.uniform(5, 15, 4000)}
+    dirty, bad = spoiled(X, y[labels], "stuck labels", 0)[1:]
+    learn(ridge := StreamingRidge(robust=True), X, dirty, size)
+    coef, _ = batch_fit(np.delete(X, bad, 0), np.delete(y[labels], bad))
+    assert ridge.solve().coef[0] == pytest.approx(coef[0], rel=0.1)
+
+
+@pytest.mark.parametrize(("stuck", "size"), [(4, 5), (12, 1), (30, 40), (50, 10)])
+def test_a_start_of_stuck_labels_is_given_up(stuck, size):
+    X, y, truth = clean_rows(5000, 2, 0)
+    y[:stuck] = STUCK
+    learn(ridge := StreamingRidge(robust=True), X, y, size)
+    np.testing.assert_allclose(np.append(ridge.solve().coef, ridge.solve().intercept), truth, atol=0.06)
+
+
+@pytest.mark.parametrize("size", [1, 40, 3000])
+def test_a_small_feature_can_be_absurd_too(size):
+    X, y, truth = clean_rows(3000, 2, 0)
+    X[:, 0] /= 100
+    X[5::100, 0] = -1
+    learn(ridge := StreamingRidge(0, robust=True), X, y, size)
+    assert ridge.solve().coef[0] / 100 == pytest.approx(truth[0], abs=0.06)
+
+
+def test_the_later_pieces_of_a_first_batch_are_judged_by_their_errors_too():
+    X, y, truth = clean_rows(30_000, 1, 0)
+    y[::100] += 50
+    ridge = StreamingRidge(robust=True, categorical=["zone"])
+    assert ridge.update({"x": X[:, 0], "zone": ["far", "near"] * 15_000}, y).downweighted >= 300
+    assert ridge.predict_one({"x": 0, "zone": "far"}) == pytest.approx(truth[-1], abs=0.03)
 
 
 @pytest.mark.parametrize("size", [1, 40, 6000])

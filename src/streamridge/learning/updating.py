@@ -29,6 +29,7 @@ from streamridge.store.weighing import Expectation, Lender, give_up_spoiled_rows
 # Keys and folds need a few numbers per row, so long batches are taken in pieces. That also keeps gathers in cache.
 _GROUPED_PIECE_ROWS = 1 << 20
 _WEIGHED_PIECE_VALUES = 1 << 22  # `robust` copies each piece
+_WEIGHED_PIECE_ROWS = 1 << 12  # where the width is not known until its levels have been seen
 
 _shared_receipt = lru_cache(maxsize=1024)(Receipt)  # making one takes longer than admitting a row
 
@@ -180,11 +181,7 @@ def _learn_pieces(
     screened: bool,
 ) -> Receipt:
     options, receipts, open_message = state.options, [], None
-    longest = _GROUPED_PIECE_ROWS if state.keys is not None or options.folds is not None else None
-    if options.robust:
-        longest = max(
-            1, _WEIGHED_PIECE_VALUES // (max(state.schema.p if state.has_columns else 0, delivery.X.width) + 2)
-        )
+    longest = _longest_piece(state, delivery)
     for start, piece in delivery.pieces(longest, state.schema_for if options.terms or options.categorical else None):
         part = slice(start, start + piece.X.length)
         own_offsets = None if offsets is None else _continuing(offsets[part], open_message)
@@ -193,6 +190,15 @@ def _learn_pieces(
         if offsets is not None:
             open_message = None if rows.verdicts[-1] == REPLAYED else offsets[part][-1]
     return reduce(_joined, receipts)
+
+
+def _longest_piece(state: State, delivery: Delivery) -> int | None:
+    options = state.options
+    if options.robust:
+        width = max(state.schema.p if state.has_columns else 0, delivery.X.width)
+        longest = max(1, _WEIGHED_PIECE_VALUES // (width + 2))
+        return min(longest, _WEIGHED_PIECE_ROWS) if options.terms or options.categorical else longest
+    return _GROUPED_PIECE_ROWS if state.keys is not None or options.folds is not None else None
 
 
 def _joined(earlier: Receipt, later: Receipt) -> Receipt:
