@@ -80,9 +80,9 @@ def _fitted(state: State, block: Block, features: Floats, keys: int) -> Floats:
     trial, numbers = State(options, keyed=True), FIRST_KEY + block.keys
     labels = block.values[:, block.first_target :][:, : block.targets]
     rows = Rows(len(numbers), block.weights, block.positions if trial.ledger.timed else None, keys=numbers)
-    trial.reshape(state.schema)
-    trial.add_keys(list(range(keys)))
-    learn_judged(trial, Batch([features], None, [labels], rows), has_gaps=bool(invalid(labels).any()))
+    trial.atomically(trial.reshape, state.schema)
+    trial.atomically(trial.add_keys, list(range(keys)))
+    trial.atomically(learn_judged, trial, Batch([features], None, [labels], rows), bool(invalid(labels).any()))
     sheet, predictions = Sheet(trial, options), np.empty(labels.shape)
     trial.flush()
     sheet.refresh(FIRST_KEY + np.arange(keys))
