@@ -155,9 +155,10 @@ def _solve_exactly(target: _Target, coef: Floats, pull: Floats, negligible: floa
                 is_downhill = to_zero > 0 if done == count else to_zero * slope > -negligible * abs(to_zero)
                 if is_downhill and abs(to_zero) < abs(length):
                     length, blocker = to_zero, i
-        for i in range(count if length < np.inf else 0):
-            if direction[i] != 0:
-                coef[features[i]] = 0.0 if i == blocker else coef[features[i]] + length * direction[i]
+        if length < np.inf:
+            for i in range(count):
+                if direction[i] != 0:
+                    coef[features[i]] = 0.0 if i == blocker else coef[features[i]] + length * direction[i]
         _find_pull(target, coef, pull)
         if blocker < 0:
             return

@@ -69,6 +69,9 @@ class _Case(NamedTuple):
         """(k, p)"""
         return np.outer(np.broadcast_to(self.alpha, self.y.shape[1]), np.broadcast_to(self.factors, self.X.shape[1]))
 
+    def blank(self, solver: Solver) -> StreamingRidge:
+        return StreamingRidge(self.alpha, penalty_factor=np.broadcast_to(self.factors, self.X.shape[1]), solver=solver)
+
 
 def _cases() -> Iterator[_Case]:
     random = np.random.default_rng(0)
@@ -131,7 +134,7 @@ class _Watched:
 
 
 def _check_case(case: _Case, solver: _Watched) -> None:
-    ridge = StreamingRidge(case.alpha, penalty_factor=np.broadcast_to(case.factors, case.X.shape[1]), solver=solver)
+    ridge = case.blank(solver)
     ridge.update(case.X, case.y)
     if case.earlier_alpha is not None:
         ridge.solve(alpha=case.earlier_alpha)
@@ -151,7 +154,7 @@ def _compare(found: Floats, case: _Case, nonnegative: bool) -> None:
 def _l1_faults(solver: Solver) -> Iterator[str]:
     """The core checks the optimality conditions, so an answer that it takes is right."""
     for case in (case for case in _cases() if not case.singular):
-        ridge = StreamingRidge(case.alpha, penalty_factor=np.broadcast_to(case.factors, case.X.shape[1]), solver=solver)
+        ridge = case.blank(solver)
         ridge.update(case.X, case.y)
         try:
             for l1 in (1.0, 100.0):
@@ -178,8 +181,7 @@ def _stack_faults(solver: Solver, nonnegative: bool) -> Iterator[str]:
         yield f"its stack_method is {method!r}; expected a StackMethod(factorise, substitute)"
         return
     for case in (case for case in _cases() if not case.singular):
-        factors = np.broadcast_to(case.factors, case.X.shape[1])
-        keyed = KeyedRidge(StreamingRidge(case.alpha, penalty_factor=factors, solver=_StackAlone(method)))
+        keyed = KeyedRidge(case.blank(_StackAlone(method)))
         lanes = [case._replace(X=case.X * (1 + key), y=case.y * (1 - key)) for key in range(_KEYS)]
         for key, own in enumerate(lanes):
             keyed.update(own.X, own.y, keys=key)

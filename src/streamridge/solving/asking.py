@@ -9,20 +9,23 @@ from streamridge.inputs.vectors import listed
 from streamridge.plugin import Problem, Solution, Solver, find_solver, installed_solvers
 
 
+def first_solver(solver: str | Solver, auto: str = "cholesky") -> Solver:
+    """The solver that a `solver=` argument tries first."""
+    return find_solver(auto if solver == "auto" else solver) if isinstance(solver, str) else solver
+
+
 def _takes_l1(solver: Solver) -> bool:
     return bool(getattr(solver, "takes_l1", False))
 
 
 def is_bounded(solver: str | Solver) -> bool:
     """Whether its answers may differ from the plain ridge fit. One that does not say may, unless it has stacks."""
-    if isinstance(solver, str):
-        return solver != "auto" and is_bounded(find_solver(solver))
+    solver = first_solver(solver)
     return bool(getattr(solver, "nonnegative", not hasattr(solver, "stack_method")))
 
 
 def l1_solver(solver: str | Solver) -> Solver:
-    if isinstance(solver, str):
-        solver = find_solver("cd" if solver == "auto" else solver)
+    solver = first_solver(solver, auto="cd")
     if not _takes_l1(solver):
         able = sorted(name for name, other in installed_solvers().items() if _takes_l1(other))
         raise SolverError(f"solver {solver.name!r} does not take l1; use one of {listed(['auto', *able])}")

@@ -79,7 +79,7 @@ def fit_cohorts(
     def fit_of(targets: list[int], moments: Moments) -> CohortFit:
         if not moments.weight > 0:
             raise NoDataError(ALL_FORGOTTEN, remedy=Remedy.MORE_ROWS)
-        start = last_coef if last_coef is None or len(targets) == schema.k else last_coef[targets]
+        start = None if last_coef is None else last_coef[targets]
         own_alphas, own_l1 = [alphas[t] for t in targets], [l1[t] for t in targets] if l1 else ()
         return CohortFit(targets, fit(System(moments, objective), own_alphas, options.solver, start, own_l1))
 

@@ -13,7 +13,7 @@ from streamridge.kernels.record import padded
 from streamridge.kernels.solving.equations import Objective, find_vanished
 from streamridge.kernels.solving.verdict import OUTCOMES, SAFETY
 from streamridge.plugin import Problem, Solver, find_solver
-from streamridge.solving.asking import ask, l1_solver
+from streamridge.solving.asking import ask, first_solver, l1_solver
 from streamridge.solving.checking import Check, judged, squared_errors
 from streamridge.solving.clusters import Clusters
 from streamridge.solving.inverse import by_cholesky, invert
@@ -117,14 +117,11 @@ def fit(
     problem = Problem(system, alpha, last_coef, l1)
     if any(l1):
         return _checked_fit(system, alpha, l1, problem, l1_solver(solver))
-    if solver != "auto":
-        return _checked_fit(system, alpha, l1, problem, find_solver(solver) if isinstance(solver, str) else solver)
     try:
-        return _checked_fit(system, alpha, l1, problem, find_solver("cholesky"))
-    except PrecisionError:
-        raise
-    except SolverError:
-        pass
+        return _checked_fit(system, alpha, l1, problem, first_solver(solver))
+    except SolverError as error:
+        if solver != "auto" or isinstance(error, PrecisionError):
+            raise
     return _checked_fit(system, alpha, l1, problem, find_solver("qr"))
 
 

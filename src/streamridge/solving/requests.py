@@ -53,7 +53,9 @@ def fit_stream(
     if any(l1):
         l1_solver(options.solver)  # so that its refusal is not taken for the failure of a target
     fits = fit_cohorts(cohorts, schema, options.objective(schema), options, last_coef, l1)
-    for solved in fits if clustered else ():
+    if not clustered:
+        return fits
+    for solved in fits:
         (number, places), fit = places_among(cohorts, solved), solved.fit
         folds = [fold.of_targets(places) for fold in cohorts[number].folds]
         fit.clusters = clusters.of_folds(folds, fit.system.moments, fit.pairs, options.fit_intercept)

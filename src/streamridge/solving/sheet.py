@@ -32,8 +32,8 @@ from streamridge.kernels.solving.stacks import Question
 from streamridge.kernels.solving.ties import MOST_TIES
 from streamridge.kernels.solving.verdict import INTERCEPT, OUTCOMES
 from streamridge.options import Options
-from streamridge.plugin import Solver, StackMethod, find_solver
-from streamridge.solving.asking import is_bounded
+from streamridge.plugin import StackMethod
+from streamridge.solving.asking import first_solver, is_bounded
 from streamridge.solving.cohorts import ALL_FORGOTTEN, CohortFit, Lines, fit_cohorts
 from streamridge.solving.fit import Fit
 from streamridge.solving.inverse import probes
@@ -50,14 +50,14 @@ _NO_KEYS: Integers = np.empty(0, np.int64)
 @cache
 def _addresses(method: StackMethod) -> tuple[int, int]:
     matrix, column = ViewType(vector, 2), ViewType(vector, 1)
-    return address_of_compiled(method.factorise, matrix, int64), address_of_compiled(
-        method.substitute, matrix, column, int64
-    )
+    factorise = address_of_compiled(method.factorise, matrix, int64)
+    substitute = address_of_compiled(method.substitute, matrix, column, int64)
+    return factorise, substitute
 
 
 def question_for(schema: Schema, options: Options, objective: Objective, borrow: float) -> Question | None:
     """None unless the problems can be solved side by side."""
-    solver = first_solver(options)
+    solver = first_solver(options.solver)
     method = getattr(solver, "stack_method", None)
     if not isinstance(method, StackMethod) or schema.p + 1 + schema.k > NARROW_COLUMNS:
         return None
@@ -73,11 +73,6 @@ def question_for(schema: Schema, options: Options, objective: Objective, borrow:
     return Question(objective, alphas, *addresses, probes(schema.p)[0], float(borrow), np.empty((0, schema.p)))
 
 
-def first_solver(options: Options) -> Solver:
-    solver = options.solver
-    return find_solver("cholesky" if solver == "auto" else solver) if isinstance(solver, str) else solver
-
-
 class WarmStart:
     """A stream's last coefficients, whichever solver and alpha gave them."""
 
@@ -90,8 +85,6 @@ class WarmStart:
         """(k, p), unless the features have changed since."""
         if not self._fits or self._fits[0][1].shape[1] != schema.p:
             return None
-        if len(self._fits[0][0]) == schema.k:
-            return self._fits[0][1]
         coef = np.zeros((schema.k, schema.p))
         for targets, own in self._fits:
             coef[targets] = own
@@ -111,7 +104,7 @@ class Sheet:
     def __init__(self, state: State, options: Options, warm_start: WarmStart | None = None) -> None:
         schema, objective, store = state.schema, state.objective, state.store
         self.schema, self.options, self.objective, self._state, self._store = schema, options, objective, state, store
-        self._solver, self._alphas = first_solver(options), schema.alphas(options.alpha)
+        self._solver, self._alphas = first_solver(options.solver), schema.alphas(options.alpha)
         self._is_keyed, self.warm_start = state.keys is not None, warm_start or WarmStart()
         self._stacks: Stacks | None = None
         question = question_for(schema, options, objective, store.borrow)

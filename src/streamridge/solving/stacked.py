@@ -43,7 +43,8 @@ class Stacks:
         for number, (targets, partial) in enumerate(cohorts):
             own_bank, shape = store.partial[partial[0]] if partial else store.complete, shape_of(store.p, len(targets))
             origins = [] if store.is_simple else [column_origins(store.complete.shape, store.features, targets)]
-            origins += [column_origins(own_bank.shape, store.features, range(shape.k))] if partial else []
+            if partial:
+                origins.append(column_origins(own_bank.shape, store.features, range(shape.k)))
             recipe = Recipe(
                 shape,
                 np.array(origins, np.int64).reshape(-1, shape.columns),

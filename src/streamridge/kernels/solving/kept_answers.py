@@ -172,7 +172,9 @@ def carry(kept: Kept, books: Books, stage: Block, answers: Answers, keys: Intege
     if len(answers.stamps) < len(books.accounts):
         return UNANSWERED
     count, places = stage.status[COUNT], len(kept.tallies)
-    for r in range(kept.cursor[0] if kept.cursor[0] <= count else 0, count):
+    if kept.cursor[0] > count:  # the stage was emptied without a word to the factors
+        kept.cursor[0] = 0
+    for r in range(kept.cursor[0], count):
         key = stage.keys[r]
         tally = kept.tallies[key % places]
         if tally.key == key and tally.version != DROPPED:

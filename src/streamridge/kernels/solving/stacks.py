@@ -170,5 +170,7 @@ def gather(bundle: Record, addresses: int) -> None:
         interleave(addresses, 8 * entry, bundle.address + entry * VECTOR_BYTES)
     for plane in (HIGH, LOW):
         for i in range(bundle.columns):
-            for j in range(0, smaller(i, bundle.p) if i != bundle.p else 0, LANES):
+            if i == bundle.p:  # the column of ones
+                continue
+            for j in range(0, smaller(i, bundle.p), LANES):
                 interleave(addresses, (at(products, plane, i, j) - bundle.address) // LANES, at(products, plane, i, j))

@@ -78,10 +78,11 @@ def _subtract_known(left: Left, first: int, depth: int, top: int, strips: Floats
 def _solve_corner(corner: Left, upwards: bool, top: int, strips: Floats) -> None:
     for turn in range(LANES):
         i = LANES - 1 - turn if upwards else turn
+        first_known = i + 1 if upwards else 0
         row = corner.address + i * corner.height_step
         for strip in range(VECTORS):
             rest = load(strips, strip, top + i)
-            for j in range(i + 1 if upwards else 0, LANES if upwards else i):
+            for j in range(first_known, first_known + turn):
                 rest = multiply_add(load(strips, strip, top + j), -load_scalar(row + j * corner.depth_step), rest)
             store(rest / load_scalar(row + i * corner.depth_step), strips, strip, top + i)
 
@@ -94,9 +95,10 @@ def _solve_triangle(factor: Floats, upwards: bool, strips: Floats, groups: int, 
     for start in range(0, turns, _PANEL_TURNS):
         for turn in range(start, turns):
             stop = smaller(turn, start + _PANEL_TURNS)
-            top, first = (
-                ((turns - 1 - turn) * LANES, (turns - stop) * LANES) if upwards else (turn * LANES, start * LANES)
-            )
+            if upwards:
+                top, first = (turns - 1 - turn) * LANES, (turns - stop) * LANES
+            else:
+                top, first = turn * LANES, start * LANES
             left = Left(at(factor) + top * across + first * along, across, along)
             for group in range(groups):
                 _subtract_known(left, first, (stop - start) * LANES, top, strips[group], products)
