@@ -3,7 +3,6 @@
 import numpy as np
 
 from streamridge.plugin import (
-    Floats,
     Problem,
     Remedy,
     Solution,
@@ -81,23 +80,15 @@ class Cholesky:
     stack_method = StackMethod(_factorise, _substitute)
 
     def solve(self, problem: Problem) -> Solution:
-        alphas = set(problem.alpha.tolist())
-        if len(alphas) == 1:
-            return Solution(_solve(problem, alphas.pop(), problem.cross))
         coef = np.empty_like(problem.cross)
-        for alpha in alphas:
-            targets = problem.alpha == alpha
-            coef[:, targets] = _solve(problem, alpha, problem.cross[:, targets])
+        for alpha in set(problem.alpha.tolist()):
+            factor, targets = problem.cholesky(alpha), problem.alpha == alpha
+            if factor is None:
+                raise SolverError(
+                    f"the equations are singular to float64 at an alpha of {alpha:g}", remedy=Remedy.QR_OR_PENALTY
+                )
+            coef[:, targets] = factor.solve(problem.cross[:, targets])
         return Solution(coef)
-
-
-def _solve(problem: Problem, alpha: float, cross: Floats) -> Floats:
-    factor = problem.cholesky(alpha)
-    if factor is None:
-        raise SolverError(
-            f"the equations are singular to float64 at an alpha of {alpha:g}", remedy=Remedy.QR_OR_PENALTY
-        )
-    return factor.solve(cross)
 
 
 @hookimpl

@@ -31,7 +31,6 @@ _LARGEST_OFFSET_RATIO = 1e5
 # A column's ordinary values must stand this far above the rounding of its squares to show whether it is collinear.
 _VISIBLE_SQUARES = 1e4
 _UNFELT_PENALTY = 1e-6
-_PLAINLY_CLEAR = 1e6  # a pivot this many times the rounding of all the columns needs no second look
 _CELLS_PER_BAND = 600_000  # not by the number of threads, which must change no bit
 
 
@@ -212,9 +211,12 @@ def _clear_of_rounding(triangle: Floats, limits: Floats) -> int:
     The kernel passes rounding on only from one step to the next, which misses most of it where hundreds of columns
     cancel together, as a category's levels do.
     """
-    if np.all(triangle.diagonal() ** 2 > _PLAINLY_CLEAR * limits.sum()):
-        return len(triangle)
-    is_clear = limits @ np.linalg.inv(np.triu(triangle)) ** 2 < 1
+    from scipy.linalg.lapack import dtrtri
+
+    if not len(triangle):
+        return 0
+    inverse, _ = dtrtri(np.triu(triangle))
+    is_clear = limits @ inverse**2 < 1
     return len(triangle) if is_clear.all() else int(is_clear.argmin())
 
 
