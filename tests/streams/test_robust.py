@@ -166,6 +166,14 @@ def test_a_start_of_stuck_labels_is_given_up(stuck, size):
     np.testing.assert_allclose(np.append(ridge.solve().coef, ridge.solve().intercept), truth, atol=0.06)
 
 
+@pytest.mark.parametrize("stuck", [1, 30])
+def test_a_stuck_start_is_given_up_for_a_batch_that_outweighs_it(stuck):
+    (X, y, truth), ridge = clean_rows(3000, 2, 0), StreamingRidge(robust=True)
+    ridge.update(X[:stuck], np.full(stuck, STUCK))
+    ridge.update(X, y)
+    np.testing.assert_allclose(np.append(ridge.solve().coef, ridge.solve().intercept), truth, atol=0.06)
+
+
 @pytest.mark.parametrize("size", [1, 40, 3000])
 def test_a_small_feature_can_be_absurd_too(size):
     X, y, truth = clean_rows(3000, 2, 0)
@@ -218,12 +226,14 @@ def test_the_scale_goes_on_with_the_model(passed_on):
     assert [model.update_one(event, label, **key).downweighted for label in (10.5, 25.0, 9.0)] == [0, 1, 0]
 
 
-def test_turned_on_late_it_gives_up_nothing_and_takes_nothing_on_trust():
+@pytest.mark.parametrize("merged", [False, True])
+def test_turned_on_late_it_gives_up_nothing_and_takes_nothing_on_trust(merged):
     X, y, truth = clean_rows(1000, 3, 0)
     ridge = StreamingRidge()
     ridge.update(X[:900], y[:900])
     y[900] = STUCK
-    learn(ridge.configure(robust=True), X[900:], y[900:], 1)
+    ridge = StreamingRidge(robust=True).merge(ridge) if merged else ridge.configure(robust=True)
+    learn(ridge, X[900:], y[900:], 1)
     assert ridge.solve().n_rows > 990
     assert ridge.solve().intercept == pytest.approx(truth[-1], abs=0.1)
 
@@ -280,3 +290,15 @@ def test_a_robust_judge_lends_its_scales_for_a_first_row(borrow):
     event = {"x": X[1, 0], "zone": "near"}
     for row, label, lost in [(event, y[1], 0), (event, y[1] + 15, 1), (event | {"x": STUCK}, y[1], 1)]:
         assert guide.blank().update_one(row, label, judge=guide, **key).downweighted == lost
+
+
+@pytest.mark.parametrize("was_robust", [True, False])
+@pytest.mark.parametrize(("stuck", "size"), [(1, 1), (1000, 500)])
+def test_a_part_that_starts_stuck_is_held_to_its_judge(stuck, size, was_robust):
+    (X, y, truth), guide = clean_rows(12_000, 2, 0), StreamingRidge(robust=was_robust)
+    guide.update(X[:10_000], y[:10_000])
+    part = guide.configure(robust=True).blank()
+    y[10_000 : 10_000 + stuck] = STUCK
+    for start in range(10_000, 12_000, size):
+        part.update(X[start : start + size], y[start : start + size], judge=guide)
+    np.testing.assert_allclose(np.append(part.solve().coef, part.solve().intercept), truth, atol=0.1)

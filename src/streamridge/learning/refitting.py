@@ -40,7 +40,8 @@ def refit(state: State, block: Block, first: int, predictions: Floats) -> Floats
         return predictions
     rows, own_keys = np.flatnonzero(outweighs[keys]), np.flatnonzero(outweighs)
     predictions = predictions.copy()
-    predictions[rows] = _trial_predictions(state, _rows_of(block, first + rows, outweighs.cumsum() - 1), own_keys)
+    in_hand = _rows_of(block, first + rows, outweighs.cumsum() - 1)
+    predictions[rows] = _trial_predictions(state, in_hand, own_keys, predictions[rows])
     return predictions
 
 
@@ -50,17 +51,16 @@ def _rows_of(block: Block, rows: Integers, numbers: Integers) -> Block:
     return block._replace(keys=numbers[block.keys[rows]], errors=np.empty((0, 0)), **vectors)
 
 
-def _trial_predictions(state: State, block: Block, keys: Integers) -> Floats:
+def _trial_predictions(state: State, block: Block, keys: Integers, predictions: Floats) -> Floats:
     """The first fit leaves out what is absurd by its size or far from the rest, and the next what that one misses."""
-    store, predictions = state.store, np.full((len(block.keys), block.targets), np.nan)
+    store = state.store
     features = block.values[:, : store.p] if store.places is None else block.values[:, store.places]
     for fit in range(_FITS):
-        weighed = block._replace(weights=block.weights.copy())
-        kernel.weigh(
-            scales_of(state.scales, keys)._replace(lends=False), state.ledger.accounts[keys], weighed, 0, predictions
-        )
+        weighed, scales = block._replace(weights=block.weights.copy()), scales_of(state.scales, keys)
+        kernel.weigh(scales._replace(lends=False), weighed, 0, predictions)
         if fit == 0:
-            weighed.weights[_are_far_out(features, state.scales.harmless, weighed.weights > 0.5 * block.weights)] = 0
+            state.scales.is_spoiled[keys] = scales.is_spoiled  # only the old fit's errors can show that it is useless
+            weighed.weights[_are_far_out(features, scales.harmless, weighed.weights > 0.5 * block.weights)] = 0
         predictions = _fitted(state, weighed, features, len(keys))
     return predictions
 

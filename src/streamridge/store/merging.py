@@ -7,7 +7,7 @@ from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Integers
 from streamridge.options import STRUCTURAL
 from streamridge.store.ledger import as_datetime
-from streamridge.store.scales import absorb_scales, scales_of
+from streamridge.store.scales import absorb_scales, scales_of, start_from_summaries
 from streamridge.store.state import ONLY_KEY, State
 
 
@@ -51,6 +51,8 @@ def _absorb(state: State, ours: Integers, other: State, theirs: Integers, clock:
         absorb_scales(state.scales, ours, scales_of(other.scales, theirs), state.journal)
     for holding in other.store.holdings(theirs):
         state.store.absorb(holding.renumbered(theirs, ours, state.ledger.slots_per_key), state.journal)
+    if state.options.robust:
+        start_from_summaries(state.scales, state.store, ours, state.journal)
 
 
 def _check_merge(state: State, other: State) -> None:

@@ -4,7 +4,8 @@ import numpy as np
 
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Integers
-from streamridge.kernels.weighing.scales import PARTS, PLANES, Scales, add_scales
+from streamridge.kernels.storing.slots import ALL_FOLDS
+from streamridge.kernels.weighing.scales import COUNT, JUDGED, PARTS, PLANES, TOTAL, Scales, add_scales
 from streamridge.store.journal import Journal
 from streamridge.store.store import Store
 
@@ -37,6 +38,19 @@ def refitted(
         columns = np.concatenate([features, [old_p], *by_target])
         new.sizes[:keys, :, columns >= 0], new.newest[:keys] = old.sizes[:, :, columns[columns >= 0]], old.newest
     return new
+
+
+def start_from_summaries(scales: Scales, store: Store, keys: Integers, journal: Journal) -> None:
+    """Give sizes to those of these keys that learned their rows without `robust`, or they would trust the next."""
+    keys = keys[scales.sizes[keys, COUNT, store.p] == 0]
+    keep_scales(scales, keys, journal)
+    for targets, records in store.own_totals(keys, ALL_FOLDS) if len(keys) else ():
+        columns = np.append(np.arange(store.p + 1), store.p + 1 + np.array(targets))
+        exponents, rows = records.field("exponents")[:, : len(columns)], records.field("decay_sum")
+        counts = rows[:, None] * (exponents > 0)
+        scales.sizes[keys[:, None], COUNT, columns] = scales.sizes[keys[:, None], JUDGED, columns] = counts
+        scales.sizes[keys[:, None], TOTAL, columns] = counts * exponents
+        scales.sizes[keys, COUNT, store.p] = rows
 
 
 def scales_of(scales: Scales, keys: Integers) -> Scales:

@@ -26,7 +26,7 @@ from streamridge.store.ledger import Ledger
 from streamridge.store.locks import Lock, new_lock
 from streamridge.store.positions import Positions
 from streamridge.store.resetting import give_up_later_rows
-from streamridge.store.scales import NO_SCALES, clear_scales, move_scales_back, refitted
+from streamridge.store.scales import NO_SCALES, clear_scales, move_scales_back, refitted, start_from_summaries
 from streamridge.store.staging import Staging
 from streamridge.store.store import Store
 
@@ -152,6 +152,8 @@ class State:
             for bank in self.store.banks:
                 bank.revoke_allowances()
             self._adopt(replace(self.schema, time_unit=options.time_unit), new_stage=True)
+            if options.robust:
+                start_from_summaries(self.scales, self.store, self.key_numbers(), self.journal)
 
     def _set_rules(self) -> None:
         options = self.options

@@ -1,6 +1,7 @@
 """Python's part in weighing admitted rows, for `track_error` and `robust`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +15,11 @@ from streamridge.kernels.columns import Floats, Integers, address_of
 from streamridge.kernels.record import shape_of
 from streamridge.kernels.stage import copy_rows
 from streamridge.kernels.weighing import weigh as kernel
-from streamridge.kernels.weighing.scales import COUNT, NOTED, Scales
+from streamridge.kernels.weighing.scales import COUNT, FEWEST_REMEMBERED_ROWS, NOTED, Scales
 from streamridge.store.keys import NOBODY
 from streamridge.store.scales import NO_SCALES, keep_scales, refitted, scales_of
 from streamridge.store.stage import Stage
 from streamridge.store.state import State
-
-_LENT_ROWS = 20  # enough to judge by, and few enough that merged parts do not count their judge's many times over
 
 
 class Lender(NamedTuple):
@@ -46,41 +45,44 @@ class Expectation(NamedTuple):
 
 def weigh(state: State, block: Block, first: int, learned: int, expected: Expectation) -> int:
     """A step for admitted rows that lie as on a stage. Returns how many were downweighted."""
-    scales, accounts, (predictions, refit, lender) = state.scales, state.ledger.accounts, expected
+    scales, (predictions, refit, lender) = state.scales, expected
     if predictions is None:
         predictions = np.full((learned, block.targets), np.nan)
     if not state.options.robust:
-        return kernel.weigh(scales, accounts, block, first, predictions)[0]
+        return kernel.weigh(scales, block, first, predictions)[0]
     keys = block.keys[first : first + learned * state.staging.stage.copies]
     keep_scales(scales, keys, state.journal)
-    if lender is not None:
-        _lend_scales(lender, state, keys)
-    judged_by = predictions if refit is None else refit(state, block, first, predictions)
-    downweighted, any_is_spoiled = kernel.weigh(scales, accounts, block, first, judged_by)
+    with nullcontext() if lender is None else _lending(lender, state, np.unique(keys)):
+        judged_by = predictions if refit is None else refit(state, block, first, predictions)
+        downweighted, any_is_spoiled = kernel.weigh(scales, block, first, judged_by)
     if judged_by is not predictions:  # the running error is still that of the fit before these rows
-        kernel.weigh(NO_SCALES, accounts, block, first, predictions)
+        kernel.weigh(NO_SCALES, block, first, predictions)
     if any_is_spoiled:
         give_up_spoiled_rows(state, block, first)
     return downweighted
 
 
-def _lend_scales(lender: Lender, state: State, keys: Integers) -> None:
-    """To those of these keys that have none yet, or a part of a stream would take its first rows on trust."""
-    ours = theirs = np.unique(keys[state.scales.newest[keys] == -np.inf])
+@contextmanager
+def _lending(lender: Lender, state: State, ours: Integers) -> Iterator[None]:
+    """Add a judge's scales to those of some keys. Afterwards the sum counts only for as many rows as were their own."""
+    schema, sizes, theirs = state.schema, state.scales.sizes, ours
     if state.keys is not None:
         labels = state.keys.labels
         numbers = [POOL if key == POOL else lender.key_numbers.get(labels[key], NOBODY) for key in ours.tolist()]
         theirs = np.array(numbers, np.int64)
     is_known = theirs < len(lender.scales.newest)
     if not is_known.any():
+        yield
         return
-    ours, lent, schema = ours[is_known], scales_of(lender.scales, theirs[is_known]), state.schema
     places = {name: place for place, name in enumerate(lender.schema.features)}
     origins = np.array([places.get(name, -1) for name in schema.features], np.int64), np.arange(schema.k)
-    sizes = refitted(lent, schema, state.store, origins, len(ours)).sizes
-    sizes *= _LENT_ROWS / np.maximum(sizes[:, COUNT, schema.p], _LENT_ROWS)[:, None, None]
-    sizes[:, NOTED] = 0
-    state.scales.sizes[ours] = sizes
+    ours = ours[is_known]
+    lent = refitted(scales_of(lender.scales, theirs[is_known]), schema, state.store, origins, len(ours)).sizes
+    sizes[ours, :NOTED] += lent[:, :NOTED]
+    yield
+    rows = sizes[ours, COUNT, schema.p]
+    own_rows = np.maximum(rows - lent[:, COUNT, schema.p], FEWEST_REMEMBERED_ROWS)
+    sizes[ours, :NOTED] *= (own_rows / np.maximum(rows, own_rows))[:, None, None]
 
 
 def give_up_spoiled_rows(state: State, block: Block, first: int, among: Integers | None = None) -> None:

@@ -41,7 +41,7 @@ _ABSURD_DOUBLINGS, _ABSURD_POWER = 5, 8
 _FREE_SDS = 3.0
 _SDS_PER_TYPICAL_ERROR = 1 / 0.53  # the geometric mean of a standard normal's size
 _LARGEST_SURPRISE = 32.0  # of a loss beyond the usual one, so that one row of 1e100 does not excuse the others
-_PROBATION_ROWS, _PROBATION_LABELS = 16, 1000  # in which a key may find its first features, or labels, absurd
+_PROBATION_ROWS, _PROBATION_LABELS = 16, 1000  # in which a key may find its first rows absurd, or its fit useless
 _USELESS_ERROR = 4.0  # in typical labels
 
 
@@ -79,11 +79,11 @@ def _is_useless(scales: Scales, key: int, target: int) -> bool:
 
 
 @helper
-def _review_first_rows(scales: Scales, key: int, targets: int, earlier_rows: int) -> None:
+def _review_first_rows(scales: Scales, key: int, targets: int) -> None:
     """A key whose fit is spoiled starts again, and so does all that was measured by that fit."""
-    sizes, ones = scales.sizes, ones_column(scales)
-    if sizes[key, COUNT, ones] <= _PROBATION_ROWS and earlier_rows <= _PROBATION_ROWS:
-        for column in range(ones):
+    sizes = scales.sizes
+    if sizes[key, COUNT, ones_column(scales)] <= _PROBATION_ROWS:
+        for column in range(len(scales.places)):
             scales.is_spoiled[key] |= _has_let_in_the_absurd(scales, key, column)
     for target in range(targets):
         label = column_of(scales, LABEL, target)
@@ -104,8 +104,8 @@ def _judge_of(scales: Scales, key: int, column: int) -> int:
 
 
 @helper
-def _loss_by_size(scales: Scales, key: int, block: Block, row: int, is_young: bool) -> float:
-    """It notes what it lets pass: any label, and a young key's features."""
+def _loss_by_size(scales: Scales, key: int, block: Block, row: int) -> float:
+    """It notes the largest value that it lets pass."""
     sizes, ones, loss = scales.sizes, ones_column(scales), 0.0
     for column in range(len(scales.places)):
         size = magnitude(block.values[row, scales.places[column]])
@@ -116,7 +116,7 @@ def _loss_by_size(scales: Scales, key: int, block: Block, row: int, is_young: bo
             if count >= FEWEST_VALUES and excess > (_ABSURD_DOUBLINGS - 1) * (count - 1):
                 limit = size_at(typical_beside(scales, judge, column, exponent) + _ABSURD_DOUBLINGS)
                 loss = larger(loss, _ABSURD_POWER * np.log2(size / limit))
-            elif is_young or column > ones:
+            else:
                 sizes[key, NOTED, column] = larger(sizes[key, NOTED, column], exponent)
     return loss
 
@@ -171,9 +171,7 @@ def _add_to_centres(scales: Scales, key: int, block: Block, row: int, share: flo
 
 
 @helper
-def weigh_robustly(
-    scales: Scales, accounts: np.ndarray, block: Block, first: int, predictions: Floats
-) -> tuple[int, bool]:
+def weigh_robustly(scales: Scales, block: Block, first: int, predictions: Floats) -> tuple[int, bool]:
     """The scales first see all the rows, so that a batch helps to judge itself."""
     n, copies, downweighted, any_is_spoiled = len(predictions), 2 if scales.lends else 1, 0, False
     for place in range(n):
@@ -181,7 +179,7 @@ def weigh_robustly(
             for row in range(first + place, first + copies * n, n):
                 key = block.keys[row]
                 _observe_row(scales, key, block, row, predictions, place)
-                _review_first_rows(scales, key, block.targets, accounts[key].rows - n)
+                _review_first_rows(scales, key, block.targets)
                 any_is_spoiled |= scales.is_spoiled[key] != 0
     for place in range(n):
         own_row = first + place
@@ -190,13 +188,9 @@ def weigh_robustly(
             for target in range(block.targets):
                 label = block.values[own_row, block.first_target + target]
                 loss = larger(loss, loss_by_error(scales, key, target, label, predictions[place, target]))
-            # Where `robust` was turned on late, a key has too much to give up, so it takes no row on trust.
-            is_unjudged = scales.sizes[key, COUNT, ones_column(scales)] < FEWEST_VALUES
-            is_distrusted = is_unjudged and accounts[key].rows > _PROBATION_ROWS
             for row in range(own_row, first + copies * n, n):  # a key may be absurd throughout, so the pool looks again
                 key = block.keys[row]
-                by_size = _loss_by_size(scales, key, block, row, accounts[key].rows <= _PROBATION_ROWS)
-                loss = np.inf if is_distrusted else _excused(scales, key, block, row, larger(loss, by_size))
+                loss = _excused(scales, key, block, row, larger(loss, _loss_by_size(scales, key, block, row)))
                 downweighted += row == own_row and loss > DOWNWEIGHTED
                 share = np.exp2(-loss) if loss > 0 else 1.0
                 block.weights[row] *= share

@@ -29,7 +29,8 @@ LABEL, ERROR, STEP, CENTRE = range(PARTS)
 FEWEST_VALUES = 4
 """By which to judge one of them."""
 
-_FEWEST_REMEMBERED_ROWS = 20  # or a short memory could never judge
+FEWEST_REMEMBERED_ROWS = 20
+"""Or a short memory could never judge."""
 
 
 class Scales(NamedTuple):
@@ -61,8 +62,8 @@ def column_of(scales: Scales, part: int, target: int) -> int:
 @helper
 def age(scales: Scales, key: int, position: float) -> None:
     sizes, rows = scales.sizes, scales.sizes[key, COUNT, ones_column(scales)]
-    if scales.rate != 0 and position > scales.newest[key] and rows > _FEWEST_REMEMBERED_ROWS:
-        left = larger(np.exp2((scales.newest[key] - position) * scales.rate), _FEWEST_REMEMBERED_ROWS / rows)
+    if scales.rate != 0 and position > scales.newest[key] and rows > FEWEST_REMEMBERED_ROWS:
+        left = larger(np.exp2((scales.newest[key] - position) * scales.rate), FEWEST_REMEMBERED_ROWS / rows)
         for plane in range(NOTED):
             for column in range(sizes.shape[2]):
                 sizes[key, plane, column] *= left

@@ -1,7 +1,5 @@
 """The one step that weighs rows: it writes each one's errors, and under `robust` lessens its weight."""
 
-import numpy as np
-
 from streamridge.kernels.admitting.admit import NOTHING, admit_rows
 from streamridge.kernels.admitting.block import ACCEPTED, Block
 from streamridge.kernels.admitting.ledger import Books
@@ -15,7 +13,7 @@ from streamridge.kernels.weighing.scales import Scales
 
 
 @helper
-def _weigh(scales: Scales, accounts: np.ndarray, block: Block, first: int, predictions: Floats) -> tuple[int, bool]:
+def _weigh(scales: Scales, block: Block, first: int, predictions: Floats) -> tuple[int, bool]:
     """Weigh admitted rows from `first` on, one for each row of predictions. The pool's copies follow them.
 
     It writes their errors if the block has room, and lessens their weights unless the scales are empty. Returns how
@@ -28,7 +26,7 @@ def _weigh(scales: Scales, accounts: np.ndarray, block: Block, first: int, predi
     if len(scales.newest) == 0:
         return 0, False
     block.status[WEIGHTED] = True
-    return weigh_robustly(scales, accounts, block, first, predictions)
+    return weigh_robustly(scales, block, first, predictions)
 
 
 weigh = direct_kernel(_weigh)
@@ -55,4 +53,4 @@ def admit_and_weigh(
             for target in range(block.targets):
                 predictions[learned, target] = predictions[row, target]
             learned += 1
-    return outcome, _weigh(scales, books.accounts, block, first, predictions[:learned])
+    return outcome, _weigh(scales, block, first, predictions[:learned])

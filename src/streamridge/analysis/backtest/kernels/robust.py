@@ -111,7 +111,7 @@ def weigh_agenda(weighing: Weighing, feed: Feed, out: Output) -> None:
             read_row(feed, row, block.first_target - 1, block.targets, at(block.values, place))
             block.positions[place] = count_row(books.timeline[0], books.accounts[key], time_of(feed, row))[0]
             block.weights[place] = weighing.weights[copy, row]
-    downweighted, _ = weigh_robustly(weighing.scales, books.accounts, block, 0, weighing.predictions[:count])
+    downweighted, _ = weigh_robustly(weighing.scales, block, 0, weighing.predictions[:count])
     if downweighted:
         weighing.downweighted[block.keys[0]] += downweighted
     for copy in range(copies):
