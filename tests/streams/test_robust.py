@@ -302,3 +302,18 @@ def test_a_part_that_starts_stuck_is_held_to_its_judge(stuck, size, was_robust):
     for start in range(10_000, 12_000, size):
         part.update(X[start : start + size], y[start : start + size], judge=guide)
     np.testing.assert_allclose(np.append(part.solve().coef, part.solve().intercept), truth, atol=0.1)
+
+
+@pytest.mark.parametrize("option", ["robust", "track_error"])
+@pytest.mark.parametrize("targets", ["ba", "a", "abc"])
+@pytest.mark.parametrize("n", [40, 20_000])
+def test_a_judge_with_other_targets_is_refused_from_the_first_batch(option, targets, n):
+    X = np.random.default_rng(0).normal(size=(n, 3))
+    columns = dict(zip("abc", X.T, strict=True))
+    judge = StreamingRidge(**{option: True})
+    judge.update(X, {name: columns[name] for name in "ab"})
+    part = judge.blank()
+    with pytest.raises(InputError, match="the judge has other targets"):
+        part.update(X, {name: columns[name] for name in targets}, judge=judge)
+    assert (part.n_rows, part.targets) == (0, ())
+    assert part.update(X, X[:, :2], judge=judge).learned == n

@@ -122,8 +122,6 @@ def _ask_another(state: State, judge: Any, given: tuple[Any, ...]) -> tuple[Deli
     theirs = getattr(judge, "_state", None)
     if not isinstance(theirs, State) or (theirs.keys is None) != (state.keys is None):
         raise InputError(f"judge is {shown(judge)}; expected a model of the same class as this one")
-    if state.has_columns and theirs.has_columns and theirs.schema.targets.names != state.schema.targets.names:
-        raise InputError("the judge has other targets; expected those of this model, in the same order")
     whole = judge._whole()
     with whole._state.lock:
         theirs = whole._state

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamridge.errors import InputError
 from streamridge.inputs.batch import Batch
+from streamridge.inputs.names import Names
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Suspect
+from streamridge.inputs.vectors import listed
 from streamridge.kernels.admitting.block import ACCEPTED, Block
 from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Floats, Integers, address_of
@@ -27,6 +30,7 @@ class Lender(NamedTuple):
 
     scales: Scales
     schema: Schema
+    """None if it has no columns yet."""
     key_numbers: Mapping[Any, int]
 
 
@@ -46,6 +50,8 @@ class Expectation(NamedTuple):
 def weigh(state: State, block: Block, first: int, learned: int, expected: Expectation) -> int:
     """A step for admitted rows that lie as on a stage. Returns how many were downweighted."""
     scales, (predictions, refit, lender) = state.scales, expected
+    if lender is not None and lender.schema is not None:  # only now, as a first batch has just set the targets
+        _check_targets(state.schema.targets, lender.schema.targets)
     if predictions is None:
         predictions = np.full((learned, block.targets), np.nan)
     if not state.options.robust:
@@ -60,6 +66,14 @@ def weigh(state: State, block: Block, first: int, learned: int, expected: Expect
     if any_is_spoiled:
         give_up_spoiled_rows(state, block, first)
     return downweighted
+
+
+def _check_targets(ours: Names, theirs: Names) -> None:
+    """Targets without names match by position."""
+    if len(ours.names) != len(theirs.names) or (ours.given and theirs.given and ours.names != theirs.names):
+        raise InputError(
+            f"the judge has other targets, {listed(theirs.names)}; expected {listed(ours.names)}, in that order"
+        )
 
 
 @contextmanager
