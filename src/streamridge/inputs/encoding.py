@@ -56,8 +56,10 @@ class Numbers:
 
     def _invalid_cells(self) -> Iterator[tuple[int, int]]:
         """The first invalid (row, column) of each row."""
-        rows = _SCANNED_CELLS // max(1, len(self.keys)) + 1
-        for start in range(0, self.table.length if self.blocks else 0, rows):
+        if not self.blocks:
+            return
+        rows = _SCANNED_CELLS // len(self.keys) + 1
+        for start in range(0, self.table.length, rows):
             parts = [block[start : start + rows] for block in self.blocks]
             bad = invalid(parts[0].reshape(len(parts[0]), -1) if len(parts) == 1 else np.column_stack(parts))
             last_row = -1
@@ -210,7 +212,9 @@ class Features:
 
     def _overflows(self) -> Iterator[Fault]:
         """Rows whose valid values have a product that is too large."""
-        for place in self._schema.layout.places if self._schema.terms else ():
+        if not self._schema.terms:
+            return
+        for place in self._schema.layout.places:
             if len(unbounded := place.unbounded) > 1:
                 with np.errstate(over="ignore", invalid="ignore"):
                     columns = [np.nan_to_num(self._inputs[factor], nan=1) for factor in unbounded]

@@ -95,8 +95,9 @@ class Staging:
         """Move the staged rows' errors to their banks. It changes nothing that can be read, and may be done again."""
         books, spare = self.store.ledger.books, thread_scratch().address
         for stage in filter(None, (self.stage, self.overflow)):
-            for (target,), bank in self.store.errors.items() if len(stage.block.errors) else ():
-                add_errors(bank.slots, books, stage.block, target, spare)
+            if len(stage.block.errors):
+                for (target,), bank in self.store.errors.items():
+                    add_errors(bank.slots, books, stage.block, target, spare)
 
     def flush(self, journal: Journal) -> None:
         """Leave all that waits in the records, with the very bits that `flush_in_place` would."""

@@ -198,7 +198,7 @@ class State:
         objective = options.objective(schema)
         penalty = np.zeros(store.complete.shape.p)
         share = min(schema.alphas(options.alpha)) / self.ledger.slots_per_key
-        penalty[slice(None) if store.places is None else store.places] = share * objective.factors
+        penalty[store.features] = share * objective.factors
         policy = Policy(PRECISIONS[options.precision], penalty, options.standardize, options.fit_intercept)
         self.journal.set(self, schema=schema, options=options, objective=objective)
         self.journal.set(self, scales=refitted(self.scales, schema, store, origins) if options.robust else NO_SCALES)

@@ -245,9 +245,12 @@ def _spread(entries: np.ndarray, grid: _Grid, dense: int, columns: int) -> None:
     """`columns` is the address of each feature's column, or 0."""
     out = layout(dense)
     start, row_step, column_step = out.start, out.down, out.across
-    is_by_row = column_step == 8
-    for line in range(grid.rows if is_by_row else out.columns):
-        _clear(start + line * (row_step if is_by_row else column_step), out.columns if is_by_row else grid.rows)
+    if column_step == 8:
+        for r in range(grid.rows):
+            _clear(start + r * row_step, out.columns)
+    else:
+        for column in range(out.columns):
+            _clear(start + column * column_step, grid.rows)
     for number in range(len(entries)):
         group, line, feature_of_zero = entries[number].group, entries[number].line, entries[number].feature
         for r in range(grid.rows):

@@ -143,7 +143,9 @@ def pack(table: Integers, columns: tuple[int, int], rows: tuple[int, int, int], 
                     adjacent = 0
                 _copy_vectors(table, leader, adjacent, chunk, shifts, (strip, row_step))
                 filled = (1 << adjacent) - 1
-            for lane in range(adjacent if filled & 1 else 0, count):
+            if adjacent == count and filled & 1:  # one copy took them all
+                continue
+            for lane in range(count):
                 column = start + lane
                 if not filled >> lane & 1 and table[column, ADDRESS] != 0:
                     copy_column(table, column, chunk, load_scalar(shift + 8 * column), (strip + 8 * lane, row_step))

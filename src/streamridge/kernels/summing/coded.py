@@ -131,7 +131,8 @@ def _choose_parts(record: Record, design: Design, task: Any, space: CodedWorkspa
                 record.exponents[column] = biased_exponent(value)
         if is_own and shifted != _NONE:
             record.means[HIGH, shifted] = shift
-        for is_shifted in range(1 if shifted == _NONE else 2):
+        parts = 1 if shifted == _NONE else 2  # a shifted column is a part of its own
+        for is_shifted in range(parts):
             part = space.parts[count]
             part.entry, part.shifted, part.shift, part.is_shifted = number, shifted, shift, is_shifted
             count += 1
@@ -190,9 +191,10 @@ def _add_coded(record: Record, design: Design, own: Any, length: int, weighted: 
     products, squares, columns, values = record.products, record.squares, space.columns, space.values
     for a in range(own[0], own[1]):
         is_indicator = design.entries[space.parts[a].entry].values == 0
-        for r in range(0 if is_indicator else length):
-            i, square = load_integer(columns, a, r), multiply(pair_at(space.weighted, a, r), pair_at(values, a, r))
-            store_pair(add(pair_at(squares, i), square), squares, i)
+        if not is_indicator:
+            for r in range(length):
+                i, square = load_integer(columns, a, r), multiply(pair_at(space.weighted, a, r), pair_at(values, a, r))
+                store_pair(add(pair_at(squares, i), square), squares, i)
         for b in range(a):
             is_count = is_indicator and design.entries[space.parts[b].entry].values == 0 and not weighted
             for r in range(length):
@@ -274,8 +276,9 @@ def sum_coded(
 
         for number in range(task.first_entry, task.stop_entry):
             entry = design.entries[number]
-            for feature in range(entry.start, entry.stop if entry.first == entry.start else entry.start):
-                _close_column(record, design.places[feature], entry.values == 0, design.dense_places, space.sums)
+            if entry.first == entry.start:  # entries that share their features close them once
+                for feature in range(entry.start, entry.stop):
+                    _close_column(record, design.places[feature], entry.values == 0, design.dense_places, space.sums)
         if task.first_entry != 0:
             for j in range(width):
                 store_pair((0.0, 0.0), space.sums, shape.p, j)
