@@ -225,3 +225,19 @@ def test_weights_that_hide_the_other_rows_are_an_error():
     ridge.update(X, y, weights=np.where(np.arange(40) < 2, 1e39, 1.0))
     with pytest.raises(PrecisionError, match="extreme values or weight"):
         ridge.solve()
+
+
+@pytest.mark.parametrize("options", [{"alpha": 0}, {"standardize": True}], ids=str)
+@pytest.mark.parametrize("p", [2, 140])
+def test_a_rate_that_differs_only_in_its_last_bit_is_constant(p, options):
+    rng = np.random.default_rng(0)
+    X, y, amounts = rng.normal(size=(400, p)), rng.normal(size=400), rng.uniform(1, 100, 400)
+    rounded, exact = StreamingRidge(**options), StreamingRidge(**options)
+    probe = np.full(p, 0.2)
+    for row, (x, label, amount) in enumerate(zip(X, y, amounts, strict=True)):
+        rounded.update_one([0.19 * amount / amount, *x[1:]], label)
+        exact.update_one([0.19, *x[1:]], label)
+        if row > 350:
+            assert rounded.predict_one(probe) == pytest.approx(exact.predict_one(probe), abs=1e-9)
+    assert rounded.solve().coef[0] == 0
+    np.testing.assert_allclose(rounded.solve().std_errors, exact.solve().std_errors, rtol=1e-9)

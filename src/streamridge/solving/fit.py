@@ -126,7 +126,7 @@ def fit(
 
 
 def _refuse_underflow(system: System, alpha: float) -> None:
-    if (feature := find_vanished(*system.moments, system.scales, alpha * system.factors)) >= 0:
+    if (feature := find_vanished(*system.moments, alpha * system.factors)) >= 0:
         raise PrecisionError(
             f"feature {feature} is too small, as weighted, to be squared in float64 (it varies by under about 1e-135); "
             "rescale it or the weights, or give it a penalty",

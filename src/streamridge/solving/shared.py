@@ -11,6 +11,7 @@ from streamridge.inputs.vectors import shown
 from streamridge.kernels.codegen.pairs import HIGH, LOW
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import merge_all
+from streamridge.kernels.solving.equations import RECOMPUTED_ROUNDOFF
 from streamridge.kernels.solving.ties import VALUE_ROUNDOFF
 from streamridge.options import Options
 from streamridge.solving import clusters
@@ -19,8 +20,6 @@ from streamridge.solving.fit import Fit
 from streamridge.solving.requests import places_among
 from streamridge.store.records import Cohort, Moments, Records, data_columns
 from streamridge.store.store import Store
-
-_RECOMPUTED_ROUNDOFF = (32 * 2.0**-53) ** 2  # what a few operations, done in another order, leave in a value
 
 
 def folds_of_keys(store: Store, numbers: Integers, labels: Sequence[Label], were_given: bool) -> Integers | None:
@@ -50,7 +49,7 @@ def _take_means(records: Records) -> Floats:
     records.field("means")[:] = 0
     weights, means = records.field("weight")[:, HIGH, None], own_means[:, HIGH, :p]
     squares, products, noise = records.field("squares"), records.field("products"), records.field("noise")[:, :p]
-    is_rounding = squares[:, HIGH, :p] <= _RECOMPUTED_ROUNDOFF * weights * means**2
+    is_rounding = squares[:, HIGH, :p] <= RECOMPUTED_ROUNDOFF * weights * means**2
     keys, features = np.nonzero(is_rounding & (squares[:, HIGH, :p] != 0))
     squares[keys, :, features] = products[keys, :, features] = products[keys, :, :, features] = 0
     # A feature that is another plus a constant of each key has the rounding of that constant, which centring hides.

@@ -23,7 +23,6 @@ from streamridge.kernels.codegen.simd import (
     at,
     biased_exponent,
     claim,
-    if_below,
     larger,
     load,
     load_first,
@@ -43,10 +42,13 @@ from streamridge.kernels.codegen.target import LANES
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.merge import product_of
 from streamridge.kernels.record import Record, Shape, record_at
-from streamridge.kernels.solving.flags import Flag, both, is_below, is_positive, on_numbers, opposite, where
+from streamridge.kernels.solving.flags import Flag, both, is_below, is_positive, opposite, where
 
 SMALLEST_SQUARES = 1e-270
 """A column whose squares sum to less counts as constant: its low parts would have underflowed."""
+
+RECOMPUTED_ROUNDOFF = (32 * 2.0**-53) ** 2
+"""The square of what a few operations in another order leave in a value. A column that varies less is constant."""
 
 _LEAST_PRODUCT = 1e-250
 _FADED_ROW = 2.0**-10  # what ten half-lives leave
@@ -65,12 +67,19 @@ class Objective(NamedTuple):
 
 
 @helper
+def varies(record: Record, j: int) -> Flag:
+    mean = record.means[HIGH, j]
+    rounding = RECOMPUTED_ROUNDOFF * record.weight[HIGH] * mean * mean
+    return opposite(is_below(record.squares[HIGH, j], larger(rounding, SMALLEST_SQUARES)))
+
+
+@helper
 def find_factors(centred: Record, objective: Objective, out: View) -> None:
     """The penalty on each squared coefficient, in the data's units, at alpha 1."""
     for j in range(centred.p):
         out[j] = objective.factors[j]
         if objective.standardize:
-            variance = centred.squares[HIGH, j] / centred.weight[HIGH]
+            variance = varies(centred, j) * centred.squares[HIGH, j] / centred.weight[HIGH]
             if objective.decays:
                 # As a level fades so does its variance. If its penalty did too, it would never be forgotten.
                 # A column of zeros and ones, known by its variance, therefore counts as if one faded row differed.
@@ -88,14 +97,14 @@ def find_scales(record: Record, out: View) -> None:
     for j in range(record.p):
         squares = record.squares[HIGH, j]
         half_exponent = rounded_down((biased_exponent(squares) - (EXPONENT_BIAS - 1.0)) * 0.5)
-        out[j] = if_below(squares, SMALLEST_SQUARES, 0.0, power_of_two(-half_exponent))
+        out[j] = where(varies(record, j), power_of_two(-half_exponent), 0.0)
 
 
-@on_numbers
-def has_vanished(product: Number, weight: Number, scale: Number, penalty: Number) -> Flag:
+@helper
+def has_vanished(record: Record, y: int, j: int, penalty: Number) -> Flag:
     """Of an unpenalised feature whose squares underflowed. Unlike one that has faded, it has a product with y."""
-    is_free_constant = opposite(is_positive(scale + penalty))
-    return both(is_free_constant, is_below(weight * _LEAST_PRODUCT, magnitude(product)))
+    has_underflowed = both(is_below(record.squares[HIGH, j], SMALLEST_SQUARES), opposite(is_positive(penalty)))
+    return both(has_underflowed, is_below(record.weight[HIGH] * _LEAST_PRODUCT, magnitude(record.products[HIGH, y, j])))
 
 
 @brief_kernel
@@ -107,12 +116,12 @@ def scale_equations(
 
 
 @brief_kernel
-def find_vanished(shape: Shape, values: Floats, scales: Floats, penalties: Floats) -> int:
+def find_vanished(shape: Shape, values: Floats, penalties: Floats) -> int:
     """The first feature that `has_vanished`, or -1."""
     record = record_at(shape, values)
     for y in range(record.p + 1, record.columns):
         for j in range(record.p):
-            if has_vanished(record.products[HIGH, y, j], record.weight[HIGH], scales[j], penalties[j]) > 0:
+            if has_vanished(record, y, j, penalties[j]) > 0:
                 return j
     return -1
 

@@ -145,10 +145,8 @@ def solve_bundle(centred: Record, spare: Record, question: Question, pairs: View
         if target == 0 or alpha != question.alphas[target - 1]:
             inverse = _factorise(bundle, question, equations, x)
         for j in range(p):
-            product = bundle.products[HIGH, y, j]
-            x[j] = product * scales[j]
-            is_lost = has_vanished(product, bundle.weight[HIGH], scales[j], alpha * factors[j])
-            accepted = both(accepted, opposite(is_lost))
+            x[j] = bundle.products[HIGH, y, j] * scales[j]
+            accepted = both(accepted, opposite(has_vanished(bundle, y, j, alpha * factors[j])))
         _substitute_by_plugin(factorised, x, p)
         for j in range(p):
             store_pair((x[j] * scales[j], 0.0), b, j)

@@ -22,7 +22,7 @@ from streamridge.kernels.codegen.simd import (
 )
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.record import Record, Shape, bundle_at, padded, record_at
-from streamridge.kernels.solving.equations import SMALLEST_SQUARES, Objective, find_factors
+from streamridge.kernels.solving.equations import Objective, find_factors, varies
 from streamridge.kernels.solving.refine import gradient
 
 RESIDUAL_SD, R2, RESIDUAL_DF, UNIT, INTERCEPT_ERROR, STD_ERRORS = range(6)
@@ -57,23 +57,18 @@ def room_shape(p: int) -> tuple[int, int]:
 
 
 @helper
-def _varies(fitted: Record, j: int) -> Number:
-    return if_below(fitted.squares[HIGH, j], SMALLEST_SQUARES, 0.0, 1.0)
-
-
-@helper
 def _write_whitening(fitted: Record, room: View) -> None:
     """Factorise row by row, with reciprocals on the diagonal, and invert the triangle where it lies."""
     for i in range(fitted.p):
-        row, varies = room[WHITENING + i], _varies(fitted, i)
-        pivot = fitted.squares[HIGH, i] * varies + room[_PENALTY, i]
+        row, is_varied = room[WHITENING + i], varies(fitted, i)
+        pivot = fitted.squares[HIGH, i] * is_varied + room[_PENALTY, i]
         for j in range(i):
-            entry = fitted.products[HIGH, i, j] * varies * _varies(fitted, j)
+            entry = fitted.products[HIGH, i, j] * is_varied * varies(fitted, j)
             for q in range(j):
                 entry = multiply_add(-row[q], room[WHITENING + j, q], entry)
             row[j] = entry * room[WHITENING + j, j]
             pivot = pivot - squared(row[j])
-        row[i] = 1.0 / square_root(if_below(0.0, varies, pivot, larger(pivot, _OPEN_PIVOT)))
+        row[i] = 1.0 / square_root(if_below(0.0, is_varied, pivot, larger(pivot, _OPEN_PIVOT)))
     for i in range(fitted.p):
         row = room[WHITENING + i]
         for j in range(i):
@@ -91,7 +86,7 @@ def _sampling_variance(fitted: Record, room: View) -> tuple[Number, Number]:
         entry, coupling = fitted.rows * 0.0, fitted.rows * 0.0
         for q in range(i, fitted.p):
             entry = multiply_add(room[WHITENING + q, i], room[_WHITENED, q], entry)
-        response[i] = entry * _varies(fitted, i)
+        response[i] = entry * varies(fitted, i)
         for j in range(i):
             coupling = multiply_add(fitted.products[HIGH, i, j], response[j], coupling)
         own = fitted.squares[HIGH, i] * response[i] * response[i]
@@ -135,18 +130,18 @@ def whiten(centred: Record, fitted: Record, objective: Objective, alpha: float, 
     intercept_spread = if_below(leverage, OPEN_VARIANCE, square_root(level_variance + variance), np.nan)
 
     for j in range(p):
-        varies, diagonal = _varies(fitted, j), zero
+        is_varied, diagonal = varies(fitted, j), zero
         for i in range(p):
-            room[_WHITENED, i] = room[WHITENING + i, j] * varies if i >= j else zero
+            room[_WHITENED, i] = room[WHITENING + i, j] * is_varied if i >= j else zero
             diagonal = diagonal + squared(room[_WHITENED, i])
-        effective_df = effective_df + varies - room[_PENALTY, j] * diagonal
+        effective_df = effective_df + is_varied - room[_PENALTY, j] * diagonal
         inflation = inflation + fitted.squares[HIGH, j] * diagonal
         blur = blur + fitted.noise[j] * diagonal
         variance = diagonal
         if alpha > 0:
             variance, terms = _sampling_variance(fitted, room)
             sure = if_below(_LARGEST_INFLATION * variance, terms, 0.0, sure)
-        room[_SPREADS, j] = if_below(0.0, varies, square_root(variance), np.nan)
+        room[_SPREADS, j] = if_below(0.0, is_varied, square_root(variance), np.nan)
 
     room[SHARED, EFFECTIVE_DF], room[SHARED, LEVEL_VARIANCE] = effective_df, level_variance
     room[SHARED, _INTERCEPT_SPREAD] = intercept_spread if objective.fit_intercept else zero + np.nan
