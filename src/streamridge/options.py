@@ -12,6 +12,7 @@ from streamridge.errors import InputError
 from streamridge.inputs.declared import Declared, checked_terms
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import UNITS_PER_SECOND
+from streamridge.inputs.vectors import as_array
 from streamridge.kernels.solving.equations import Objective
 from streamridge.kernels.threads import available_cores
 from streamridge.memory import Decay, Window
@@ -27,7 +28,7 @@ MOST_THREADS = 1024
 def checked_penalties(name: str, given: Any) -> Any:
     """A float or a tuple of them."""
     try:
-        values = np.asarray(given)
+        values = np.asarray(as_array(given, name).tolist())  # by way of Python's floats, as NumPy lacks bfloat16
         valid = values.dtype.kind in "biuf" and values.ndim <= 1 and values.size > 0
     except ValueError:
         valid = False

@@ -56,6 +56,19 @@ def test_every_argument_may_be_a_tensor(tensor):
         assert model.predict_one(tensor(X[0])) == pytest.approx(X[0] @ coef + intercept)
 
 
+def test_penalties_may_be_tensors(tensor):
+    ridge = StreamingRidge(tensor(2.0), penalty_factor=tensor([1.0, 2.0, 4.0]), folds=3)
+    ridge.update(X, Y)
+    assert_fit(ridge.solve(), batch_fit(X, Y, 2, factors=[1, 2, 4]))
+    assert_fit(ridge.solve(tensor(8.0)), batch_fit(X, Y, 8, factors=[1, 2, 4]))
+    np.testing.assert_array_equal(ridge.solve(l1=tensor(4.0)).coef, ridge.solve(l1=4).coef)
+    tuning = ridge.tune(tensor([1.0, 8.0]), l1s=tensor([0.5, 4.0]))
+    np.testing.assert_array_equal(tuning.errors, ridge.tune([1, 8], l1s=[0.5, 4]).errors)
+    assert StreamingRidge(penalty_factor={"a": tensor(2.0)}).options.penalty_factor == {"a": 2}
+    with pytest.raises(InputError, match="expected numbers from 0"):
+        StreamingRidge(tensor(-1.0))
+
+
 def test_keys_and_several_targets(tensor):
     keyed, targets = KeyedRidge(StreamingRidge()), np.column_stack([Y, -Y])
     keyed.update(tensor(X[:40]), tensor(targets[:40]), keys=tensor(np.arange(40.0) % 2))
@@ -175,3 +188,29 @@ def test_a_series_of_vectors_is_a_matrix(series):
     ridge = StreamingRidge()
     ridge.update(series(X[:, :2].tolist()), Y)
     assert_fit(ridge.solve(), batch_fit(X[:, :2], Y))
+
+
+@pytest.mark.parametrize("form", VECTORS)
+def test_the_name_of_a_column_of_vectors_stands_for_its_features(form):
+    ridge, rows = StreamingRidge(2, penalty_factor={"v": 10, "v[1]": 3}), VECTORS[form](X[:, 0], X[:, 1:].tolist())
+    ridge.update(rows, Y)
+    assert_fit(ridge.solve(), batch_fit(X, Y, 2, factors=[1, 10, 3]))
+    model, (coef, intercept) = ridge.solve(features=["v"]), batch_fit(X[:, 1:], Y, 2, factors=[10, 3])
+    np.testing.assert_allclose(model.predict(rows), X[:, 1:] @ coef + intercept)
+
+
+def test_a_column_keeps_its_name_beside_those_named_like_its_parts():
+    ridge = StreamingRidge(2, penalty_factor={"v": 10})
+    ridge.update(pd.DataFrame(X, columns=["v", "v[0]", "v[1]"]), Y)
+    assert_fit(ridge.solve(), batch_fit(X, Y, 2, factors=[10, 1, 1]))
+    assert ridge.solve(features=["v"]).features == ("v",)
+
+
+@pytest.mark.parametrize("form", VECTORS)
+def test_a_term_of_a_whole_vector_is_told_its_parts(form):
+    ridge, rows = StreamingRidge(terms=["v", "a"], on_invalid="skip"), VECTORS[form](X[:, 0], X[:, 1:].tolist())
+    with pytest.raises(InputError, match=r"'v\[0\]' to 'v\[1\]'"):
+        ridge.update(rows, Y)
+    ridge = StreamingRidge(terms=["a", "v[0]", "v[1]"])
+    ridge.update(rows, Y)
+    assert_fit(ridge.solve(), batch_fit(X, Y))

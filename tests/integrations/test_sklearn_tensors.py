@@ -1,6 +1,7 @@
 """Tensors in the estimators without array API dispatch. scikit-learn's own suite tests them with it."""
 
 import array_api_strict as strict
+import ml_dtypes
 import numpy as np
 import pytest
 from array_api_compat import device
@@ -74,3 +75,27 @@ def test_scikit_learns_scorers_take_predictions_that_are_tensors():
     rows, scoring = pytest.importorskip("torch").tensor(X), "neg_mean_absolute_error"
     expected = cross_val_score(linear_model.Ridge(), X, y, scoring=scoring)
     assert_allclose(cross_val_score(Ridge(), rows, y, scoring=scoring), expected)
+
+
+@pytest.mark.parametrize("kind", [Ridge, RidgeCV, RidgeClassifier, RidgeClassifierCV])
+def test_numpys_bfloat16_is_read_as_float32(kind):
+    rows, target, weights = (values.astype(ml_dtypes.bfloat16) for values in (X, LABELS, WEIGHTS))
+    expected = getattr(linear_model, kind.__name__)().fit(X, LABELS, WEIGHTS)
+    fitted = kind().fit(rows, target, weights)
+    assert fitted.coef_.dtype == np.float32
+    assert_allclose(fitted.predict(rows), expected.predict(X), atol=1e-5)
+    assert fitted.score(rows, target) == pytest.approx(expected.score(X, LABELS))
+
+
+@pytest.mark.parametrize("kind", [Ridge, RidgeClassifierCV])
+def test_three_dimensions_are_told_the_reshapes(kind):
+    with pytest.raises(ValueError, match=r"shape \(6, 10, 4\).*X.reshape\(-1, 4\).*X.reshape\(6, -1\)"):
+        kind().fit(elsewhere(X.reshape(6, 10, 4)), LABELS[:6])
+
+
+def test_a_class_that_comes_later_can_be_weighted():
+    classifier, labels = RidgeClassifier(class_weight={2: 3}), np.where(np.arange(60) < 30, LABELS % 2, LABELS)
+    classifier.partial_fit(X[:30], labels[:30], classes=[0, 1]).partial_fit(X[30:], labels[30:], classes=[0, 1, 2])
+    assert_allclose(classifier.coef_, linear_model.RidgeClassifier(class_weight={2: 3}).fit(X, labels).coef_)
+    with pytest.raises(ValueError, match="class_weight"):
+        classifier.fit(X[:30], labels[:30])

@@ -97,3 +97,9 @@ def vector_columns(names: tuple[str, ...], are_whole: bool) -> list[VectorColumn
         VectorColumn(name, parts, lengths[name], are_whole and len(parts) == lengths[name])
         for name, parts in positions.items()
     ]
+
+
+def vectors_by_part(columns: tuple[str, ...]) -> dict[str, str]:
+    """The name that stands for each part together with the rest of its vector, unless a column has that name."""
+    vectors = (vector for vector in vector_columns(columns, False) if vector.name not in columns)
+    return {part: vector.name for vector in vectors for part in vector.positions}

@@ -5,20 +5,23 @@ from collections.abc import Mapping
 import numpy as np
 
 from streamridge.errors import InputError
+from streamridge.inputs.paths import vectors_by_part
 from streamridge.inputs.vectors import listed
 from streamridge.kernels.columns import Floats
 from streamridge.terms.base import TermFactor
 from streamridge.terms.layout import Layout
 
 
-def factors_by_feature(given: Mapping[str, float], layout: Layout) -> Floats:
-    """A feature takes the factor under its own name, or else its term's, or else, unless crossed, its column's."""
+def factors_by_feature(given: Mapping[str, float], layout: Layout, columns: tuple[str, ...]) -> Floats:
+    """A feature takes its own factor, or else its term's; or, unless crossed, its column's or vector's."""
     factors: list[float] = []
-    known: set[str] = set()
+    vectors = vectors_by_part(columns)
+    known = set(vectors.values())
     for place in layout.places:
         term, features = place.term, list(layout.names_of(place.term))
         column = term.name if isinstance(term, TermFactor) else str(term)
-        usual = given.get(str(term), given.get(column, 1.0))
+        of_vector = given.get(vectors.get(column, column), 1.0)
+        usual = given.get(str(term), given.get(column, of_vector))
         factors += [given.get(feature, usual) for feature in features]
         known.update(features, [column, str(term)])
     for name in given:

@@ -13,6 +13,7 @@ from streamridge.errors import InputError, MergeError
 from streamridge.inputs.converters import Converter, converter_for
 from streamridge.inputs.declared import MOST_FEATURES, Declared, checked_terms, too_many_features
 from streamridge.inputs.dicts import record_reader
+from streamridge.inputs.fields import by_name
 from streamridge.inputs.levels import LevelIndex
 from streamridge.inputs.names import Names
 from streamridge.inputs.paths import VectorColumn
@@ -71,6 +72,8 @@ class Schema:
             factors = [factor for term in declared.terms for factor in term.factors]
             columns = Names(tuple(dict.fromkeys(factor.name for factor in factors)), True)
             levels = {factor.name: () for factor in factors if isinstance(factor, Category)}
+            if X.is_named:
+                _refuse_whole_vectors(X, [name for name in columns.names if name not in levels])
             return cls(columns, levels, targets, flat, declared.terms, declared.time_unit)
 
         if X.width > MOST_FEATURES and not X.is_named:
@@ -250,7 +253,7 @@ class Schema:
             if self.terms:
                 return np.repeat(np.array(given, np.float64), [place.width for place in self.layout.places])
             given = dict(zip(self.columns.names, given, strict=True))
-        return factors_by_feature(given, self.layout)
+        return factors_by_feature(given, self.layout, self.columns.names)
 
     def alphas(self, alpha: float | Sequence[float]) -> Sequence[float]:
         """One alpha per target."""
@@ -277,6 +280,17 @@ def _no_numbers(key: Key, example: object) -> InputError:
         f"column {key!r} holds text such as {shown(example)}; expected numbers. "
         f"Declare it with categorical=[{key!r}], convert it or leave it out"
     )
+
+
+def _refuse_whole_vectors(X: Table, names: Iterable[str]) -> None:
+    for name in names:
+        table = by_name(X, [name], ())
+        if not table.lacks([name]) and (vector := VectorColumn.found_in(name, table.head(name, _SAMPLED_ROWS))):
+            parts = list(vector.positions)
+            raise InputError(
+                f"terms names {name!r}, a column of vectors; expected its parts, {parts[0]!r} to {parts[-1]!r}. "
+                "List those, or leave terms= out"
+            )
 
 
 def _names(table: Table, letter: str, usual_only: bool) -> Names:

@@ -13,6 +13,7 @@ from sklearn.utils.validation import validate_data
 
 from streamridge import InputError, RidgeModel, StreamingRidge
 from streamridge.inputs.declared import MOST_FEATURES
+from streamridge.inputs.forms import read_features
 from streamridge.inputs.schema import MOST_TARGETS
 from streamridge.plugin import Floats, Solver
 from streamridge.sklearn.tensors import as_numpy, empty_like_rows, moved_beside, predicted_beside, stand_in
@@ -130,6 +131,8 @@ class StreamingEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             "multi_output": True,
         }
         shown, sample_weight = stand_in(X), as_numpy(sample_weight)
+        if isinstance(shown, np.ndarray) and shown.ndim > 2:
+            read_features(shown)  # it refuses them, with advice on reshaping
         checked, y = validate_data(self, shown, as_numpy(y), reset=first, **checks)
         X = checked if shown is X else X
         if is_regressor(self) and y.dtype.kind in "OSU":

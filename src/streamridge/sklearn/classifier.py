@@ -139,6 +139,13 @@ class RidgeClassifier(LabelledEstimator, FixedAlphaEstimator, linear_model.Ridge
         self._label_binarizer, self.classes_ = LabelBinarizer(neg_label=-1).fit(classes), classes
         self._stream_classes = old + new
 
+    def _class_weights(self, y: Any) -> Any:
+        """Mid-stream, `class_weight` may name classes that are yet to come, which scikit-learn would refuse."""
+        if not self._mid_stream or y.ndim == 2:
+            return super()._class_weights(y)
+        by_class = np.array([self.class_weight.get(label, 1) for label in self.classes_.tolist()], np.float64)
+        return by_class[np.searchsorted(self.classes_, y)]
+
     def _targets_of(self, y: Any) -> Any:
         """Even two classes have a target each, which they will need once there is a third."""
         if self._stream_classes is None:

@@ -9,9 +9,14 @@ from sklearn import get_config
 from streamridge.inputs.tensors import beside, is_tensor, namespace_of, on_host
 
 
+def _is_foreign(given: Any) -> bool:
+    """Whether this is a tensor, or an array of the bfloat16 that JAX adds to NumPy."""
+    return given.dtype.type.__name__ == "bfloat16" if isinstance(given, np.ndarray) else is_tensor(given)
+
+
 def as_numpy(given: Any) -> Any:
-    """Anything but a tensor is left as it is."""
-    if not is_tensor(given):
+    """What scikit-learn can read is left as it is."""
+    if not _is_foreign(given):
         return given
     values = on_host(given)
     return values.astype(np.float32) if values.dtype.name in ("float16", "bfloat16") else values
@@ -19,7 +24,7 @@ def as_numpy(given: Any) -> Any:
 
 def stand_in(X: Any) -> Any:
     """For scikit-learn to check in place of a tensor, which can then be summed where it lies."""
-    if not is_tensor(X) or not X.ndim:
+    if not _is_foreign(X) or not X.ndim:
         return X
     return np.broadcast_to(np.zeros((), as_numpy(X[:0, ...]).dtype), X.shape)
 
@@ -41,7 +46,7 @@ def moved_beside(values: Any, tensor: Any, dtype: type[np.floating] | None = Non
 def predicted_beside(X: Any, coef: Any, predict: Callable[[Any], Any]) -> Any:
     """Give one of scikit-learn's methods the rows in a type that it can multiply by these coefficients."""
     if not is_tensor(X):
-        return predict(X)
+        return predict(as_numpy(X))
     if not is_tensor(coef):
         return moved_beside(predict(as_numpy(X)), X)
     library = namespace_of(X)

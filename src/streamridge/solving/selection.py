@@ -10,6 +10,7 @@ import numpy as np
 
 from streamridge.errors import InputError
 from streamridge.inputs.names import Names
+from streamridge.inputs.paths import vectors_by_part
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.vectors import listed, shown
 from streamridge.kernels.columns import Integers
@@ -22,10 +23,12 @@ Wanted = Iterable[str | int | Term]
 
 
 def _terms_by_name(schema: Schema) -> dict[object, list[Term]]:
-    """A column's name means each term of that column alone."""
+    """A column's name means each term of that column alone, and a vector's each term of one of its parts."""
     named: dict[object, list[Term]] = {}
+    vectors = vectors_by_part(schema.columns.names)
     for term in schema.all_terms:
-        for name in (term, str(term), *([term.name] if isinstance(term, TermFactor) else [])):
+        columns = {term.name, vectors.get(term.name, term.name)} if isinstance(term, TermFactor) else ()
+        for name in (term, str(term), *columns):
             named.setdefault(name, []).append(term)
     return named
 
