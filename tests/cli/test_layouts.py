@@ -167,3 +167,34 @@ ORDINARY_ENDS = {
 @pytest.mark.parametrize("text", ORDINARY_ENDS.values(), ids=ORDINARY_ENDS)
 def test_a_last_row_that_only_resembles_the_means_is_learned(cli, text):
     assert cli.json("fit - --target y", stdin=text.encode())["n_rows"] == text.count("\n") - 1
+
+
+@pytest.mark.parametrize("separator", ",\t ")
+@pytest.mark.parametrize(
+    ("rows", "last_line"),
+    [
+        ('",2,4,u\n",4,8,u\n', 4),
+        ('u,2,4,"\nu,4,NA,"\n', 4),
+        ('"12in,2,4,u\nu,3,6,u\n\nu,5\nu,6,12,u\n3in",4,8,u\n', 8),
+        ('"12in,2,4,u\nu,4,8,3in"\n', 4),
+    ],
+)
+def test_rows_between_stray_quotes_stop_the_run(cli, separator, rows, last_line):
+    text = f"item,x,y,note\nbolt,1,2,u\n{rows}nut,7,14,u\n".replace(",", separator)
+    message = cli.error("fit - --target y", stdin=text.encode())
+    assert f"line 3: a quote joins it and the lines up to {last_line} " in message
+
+
+@pytest.mark.parametrize("cell", ["Flat 2\n3, High St, Oxford", "see\n1,2\n3,4", "one, two\n\nthree, four, five"])
+def test_a_cell_of_several_lines_may_hold_separators_and_numbers(cli, cell):
+    text = f'x,y,note\n1,2,u\n2,4,"{cell}"\n4,8,u\n'
+    assert cli.json("fit - --target y", stdin=text.encode())["n_rows"] == 3
+
+
+@pytest.mark.parametrize("end", ["\n", ",\n"])
+@pytest.mark.parametrize("slipped", ["1,200,2400,", "1,200,,"])
+def test_a_row_with_more_cells_than_the_others_is_left_out_even_if_the_last_is_empty(cli, slipped, end):
+    text = end.join(["x,y,note", "1,2,", "2,4,", slipped, "4,8,", "5,10,", "7,14,", ""])
+    result = cli.json("fit - --target y --alpha 0", stdin=text.encode())
+    assert (result["targets"]["y"]["coef"]["x"], result["n_rows"]) == (pytest.approx(2), 5)
+    assert "more cells" in result["left_out"]["row_reasons"][0]["reason"]

@@ -64,7 +64,7 @@ SPELLINGS = {
     "numpy.savetxt's header": lambda t: "# " + as_csv(t, sep=" "),
     "R's row names": lambda t: t.to_csv(sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC),
     "dollars of a country": lambda t: styled(t, "US${}".format),
-    "an inch mark, then two lines in quotes": lambda t: as_csv(t.assign(region='5"', note="a\n,1,2,3,4,b")).replace(
+    "an inch mark, then two lines in quotes": lambda t: as_csv(t.assign(region='5"', note="a\n,1,2,3,b")).replace(
         '"5"""', '5"'
     ),
     "text after a closing quote": lambda t: as_csv(t).replace("north", '"north " ish'),
@@ -345,3 +345,18 @@ def test_parquet_durations_are_seconds_and_timestamps_are_times(cli, sales, asse
     assert_batch_fit(result, sales["count"].drop(3).to_frame("wait"), sales.y.drop(3))
     assert "read as seconds" in result["notes"][0]
     assert result["left_out"]["columns"]["at"].startswith("holds times")
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("count", [3, 900])
+@pytest.mark.parametrize(("early", "late"), [("$12", "¥1200"), ("5%", "7"), ("0.5", "5%"), ("3 kr", "EUR 4")])
+def test_a_column_in_two_units_stops_the_run(cli, early, late, count):
+    message = cli.error("fit - --target y", stdin=("x,y\n" + f"{early},1\n" * count + f"{late},2\n").encode())
+    assert f"line {count + 2}: 'x' has" in message
+    assert "but line 2 has" in message
+
+
+@pytest.mark.parametrize("cells", [("$1", "2", "$0", "NA"), ("100%", "200 %", "0", "-9")])
+def test_zeros_gaps_and_sums_of_money_need_no_unit(cli, cells):
+    text = "x,y\n{},2\n{},4\n{},0\n{},7\n".format(*cells)
+    assert cli.slope("fit - --missing -9", stdin=text.encode()) == pytest.approx(2)

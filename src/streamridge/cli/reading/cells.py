@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 POINT, COMMA = ".", ","
+PERCENT = "%"
 BOOLEANS = {"true": True, "false": False}
 
 # Letters are listed and must stand apart, or IDs such as RS123 and grades such as A- would be numbers.
@@ -18,6 +19,7 @@ _CURRENCY_WORDS = rf"\b(?:{_CURRENCY_CODES})\b|\b(?:kr|zł|kč|lei|fr|rs|rp|rm)\
 _CURRENCY = re.compile(rf"( *)(?:{_CURRENCY_SIGNS}|{_CURRENCY_WORDS})( *)", re.IGNORECASE)
 _DASHES = ("-", "\N{EN DASH}", "\N{EM DASH}")
 _DIGITS_AND_POINT = re.compile(r"-?\d*\.(\d\d?|\d{4,})")  # the usual cell, which needs none of the tidying
+_DIGITS = re.compile(r"\d+")
 _MINUS_ELSEWHERE = re.compile(r"\((.+)\)|(.+)-")
 
 
@@ -53,13 +55,31 @@ def readings(cell: str) -> dict[str, float]:
         text = "0"
     if negative := _MINUS_ELSEWHERE.fullmatch(text):
         text = f"-{negative[1] or negative[2]}"
-    divisor = 100 if text.endswith("%") else 1
-    text = text.removesuffix("%").rstrip()
+    divisor = 100 if text.endswith(PERCENT) else 1
+    text = text.removesuffix(PERCENT).rstrip()
     return {
         mark: float(re.sub(rf"[^-+\w{mark}]", "", text).replace(mark, POINT)) / divisor
         for mark, pattern in _NUMBER.items()
         if pattern.fullmatch(text)
     }
+
+
+def unit_of(cell: str) -> str:
+    """The percent sign or the currency that a number is written with, if any.
+
+    >>> unit_of("5 %"), unit_of("(eur 1,200)"), unit_of("1,200")
+    ('%', 'EUR', '')
+    """
+    return _unit_in(_DIGITS.sub("0", cell))  # a column has few shapes, and the search is slow
+
+
+@lru_cache(maxsize=1024)
+def _unit_in(shape: str) -> str:
+    text = unicodedata.normalize("NFKC", shape)
+    if PERCENT in text:
+        return PERCENT
+    currency = _CURRENCY.search(text)
+    return currency[0].strip(" .").upper() if currency else ""
 
 
 def in_dollars(text: str) -> str:

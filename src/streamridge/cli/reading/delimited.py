@@ -100,9 +100,10 @@ def _with_remarks_apart(
 
     def is_in_place(row: Row) -> bool:
         """A slip would put a word among the numbers, or push a number or a gap past them."""
-        numbers, after = [row[column] for column in layout.numeric], filter(str.strip, row[layout.fewest_cells :])
+        numbers = [row[column] for column in layout.numeric]
+        after = list(filter(str.strip, row[layout.fewest_cells :]))
         has_its_numbers = any(map(readings, numbers)) and not any(map(conventions.is_word, numbers))
-        return has_its_numbers and all(map(conventions.is_word, after))
+        return has_its_numbers and bool(after) and all(map(conventions.is_word, after))
 
     remarked = too_long.copy()
     remarked[too_long] = list(map(is_in_place, rows))
@@ -140,8 +141,10 @@ def _parse_ragged(records: list[str], layout: CsvLayout, dialect: Dialect) -> tu
     if dialect["delimiter"] == SPACES:
         rows = [with_whole_zeros(row, width) if len(row) > width else row for row in rows]
     too_short = TOO_SHORT + _MAY_HAVE_SPACES if dialect["delimiter"] == "\t" else TOO_SHORT
+    # A slip may push only an empty cell off the end, so a row may not have more of those than the others either.
+    most_cells = max(layout.usual_cells, width)
     flaws = {
-        TOO_LONG: np.array([filled_width(row[width:]) > 0 for row in rows]),
+        TOO_LONG: np.array([filled_width(row if len(row) > most_cells else row[width:]) > 0 for row in rows]),
         too_short: np.array([len(row) < layout.fewest_cells for row in rows]),
     }
     even = io.StringIO()

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from streamridge.cli.errors import CommandError
 from streamridge.cli.reading.conventions import LineRange
 from streamridge.cli.reading.fingerprints import Fingerprint
+from streamridge.cli.reading.stray_quotes import may_be_rows
 
 RUN_CHARACTERS = 1 << 19
 # Each column of a run has a fixed cost, so a wide file gets longer runs, up to a limit.
@@ -128,6 +129,12 @@ class TextSource:
                     if len(parts) > 1 or line.count('"') % 2:  # or else it is only text after a closing quote
                         complaint = f"a quoted cell is not closed properly ({error}); mend its quotes"
                         raise CommandError(f"{self.name} line {number}: {complaint}") from error
+                if len(parts) > 1 and may_be_rows(parts, dialect):
+                    raise CommandError(
+                        f"{self.name} line {number}: a quote joins it and the lines up to {number + len(parts) - 1} "
+                        "into one row, but they also read as rows of their own; if they are, remove the stray quotes, "
+                        "and if not, remove the line breaks from that cell"
+                    )
             yield " ".join(parts)
             yield from [""] * (len(parts) - 1)
             number += len(parts)

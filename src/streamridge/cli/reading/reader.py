@@ -17,6 +17,7 @@ from streamridge.cli.reading.labels import LabelColumn, OwnSpellings
 from streamridge.cli.reading.table import TOO_LONG, CellBlock, FileTable, Floats, Mask, Texts
 from streamridge.cli.reading.times import TimeColumn
 from streamridge.cli.reading.totals import Totals
+from streamridge.cli.reading.units import ColumnUnits
 
 _SAMPLE_CELLS = 100
 _LARGEST = 1e120  # a model refuses values from here on
@@ -103,6 +104,7 @@ class FileReader:
         self._request = Request()
         self._columns: dict[str, str] = {}  # the table's own name for each requested column
         self._time_columns: dict[str, TimeColumn] = {}
+        self._units: dict[str, ColumnUnits] = {}
         self._has_remarks = False
         self._first = next(table.blocks, None)
         first_cells = self._first.columns if self._first else {}
@@ -120,6 +122,7 @@ class FileReader:
         self._columns = columns = {name: self.table.find(name) for name in [*request.names, *request.verbatim]}
         as_text = {columns[name] for name in [*request.labels, *request.times, *request.verbatim]}
         numeric = {columns[name] for name in request.numbers}
+        self._units = {column: ColumnUnits(self.table, column) for column in numeric}
         self.table.bare_numbers.update(column for column in numeric - as_text if self._marks.of(column) == POINT)
         for vector, parts in self.table.vectors.items():
             if 0 < (used := len(numeric.intersection(parts))) < len(parts):
@@ -181,6 +184,7 @@ class FileReader:
         column = self._columns[name]
         values = np.where(sound, plain_numbers(cells, self._marks.of(column)), np.nan)
         if not self._missing_numbers and np.abs(values).max() < _LARGEST:
+            self._units[column].check(values, rows.lines, {})
             return values
         unread = sound & np.isnan(values)  # gaps, words, and numbers such as 1,200 or $5
         texts, gaps = self._texts_and_gaps(cells, unread)
@@ -193,6 +197,7 @@ class FileReader:
         rows.blame(f"{column!r} is not a number", sound & ~gaps & np.isnan(values), name, texts)
         rows.blame(f"{column!r} is infinite or beyond {_LARGEST:g}", too_large, name)
         values[gaps | too_large] = np.nan
+        self._units[column].check(values, rows.lines, dict(zip(others.tolist(), texts[others], strict=True)))
         return values
 
     def _read_labels(self, rows: ParsedRows, name: str, cells: pa.Array, sound: Mask) -> Texts:
