@@ -66,6 +66,17 @@ def test_a_restart_reads_only_new_messages_and_takes_the_new_alpha(topic, runner
     assert_fit(load_merged(tmp_path).solve(), batch_fit(X, y, alpha=50))
 
 
+def test_a_new_alpha_is_saved_without_a_new_message(topic, runner_of, tmp_path):
+    X, y, records = make_records(40)
+    topic.send(records)
+    consume(runner_of(), 40)
+
+    with running(runner := runner_of(StreamingRidge(alpha=50))) as wait_for:
+        wait_for(runner.stats)
+
+    assert_fit(load_merged(tmp_path).solve(), batch_fit(X, y, alpha=50))
+
+
 def test_the_groups_committed_offsets_do_not_decide_where_to_start(topic, runner_of, tmp_path):
     topic.send(make_records(40)[2])
     consume(runner_of(), 40)

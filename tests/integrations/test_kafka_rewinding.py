@@ -243,9 +243,26 @@ def test_checkpoints_of_earlier_releases_go_by_the_times_of_their_files(tmp_path
 
 
 def test_bad_arguments_are_refused(tmp_path):
-    for moment in ("2025-01-01", 1.7e9, now() + DAY):
-        with pytest.raises(InputError, match="expected a datetime in the past"):
+    for moment in ("yesterday", "2999-01-01", 1.7e9, now() + DAY):
+        with pytest.raises(InputError, match="expected a past datetime"):
             rewind(tmp_path, to=moment)
     with pytest.raises(NoDataError, match="holds no checkpoint"):
         rewind(tmp_path / "absent", to=now())
     assert not list(tmp_path.iterdir())
+
+
+def test_the_time_may_be_iso_text(tmp_path):
+    save(Tenure(tmp_path / "orders-0", DAY), 10)
+    assert rewind(tmp_path, to=now().isoformat()) == {"orders/0": 10}
+    with pytest.raises(CheckpointError, match=r"not to 2020-01-01T10:00:00\+00:00"):
+        rewind(tmp_path, to="2020-01-01 10:00")
+
+
+@pytest.mark.parametrize("part", ["seed", "orders-0", "rewind.1/orders-0"])
+def test_a_folder_within_the_directory_points_to_the_directory(tmp_path, part):
+    checkpoints.plant_seed(tmp_path, StreamingRidge())
+    save(Tenure(tmp_path / "orders-0", DAY), 10)
+    rewind(tmp_path, to=now())
+    with pytest.raises(NoDataError) as refusal:
+        load_merged(tmp_path / part)
+    assert str(refusal.value).endswith(f"give {tmp_path.resolve()}")

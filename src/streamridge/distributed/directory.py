@@ -107,9 +107,21 @@ def load_merged(directory: str | os.PathLike[str]) -> Any:
     The result is a StreamingRidge, or a KeyedRidge if that is what the runners learn.
     """
     states = with_seed(load_partitions(current_home(Path(directory))), Path(directory))
-    if not states:
-        raise NoDataError(f"{directory} holds no checkpoint: check the path, or wait until a runner has saved one")
-    return merge_partitions(states)
+    if states:
+        return merge_partitions(states)
+    if whole := _directory_around(Path(directory).resolve()):
+        raise NoDataError(f"{directory} is only a part of the runners' directory: give {whole}")
+    raise NoDataError(f"{directory} holds no checkpoint: check the path, or wait until a runner has saved one")
+
+
+def _directory_around(folder: Path) -> Path | None:
+    """The directory of which this is the seed's folder or a partition's, if it is one."""
+    home = folder.parent
+    if (home / SEED).parent == folder and (home / SEED).exists():
+        return home
+    if folder in partition_folders(home) and checkpoints_in(folder):
+        return home.parent if REWIND_NAME.fullmatch(home.name) else home
+    return None
 
 
 def with_seed(states: list[Stream], directory: Path) -> list[Stream]:

@@ -27,6 +27,7 @@ from streamridge.distributed.directory import (
 )
 from streamridge.distributed.outline import Outline
 from streamridge.distributed.partitioned import Stream
+from streamridge.inputs.times import parse_time
 from streamridge.support.files import creating_folder, replace_file
 
 ABANDONED_AFTER_SECONDS = 3600
@@ -87,17 +88,19 @@ def _remove_abandoned_drafts(folder: Path) -> None:
                 draft.unlink()
 
 
-def rewind(directory: str | os.PathLike[str], to: datetime) -> dict[str, int]:
+def rewind(directory: str | os.PathLike[str], to: datetime | str) -> dict[str, int]:
     """Take all partitions back to checkpoints that hold nothing read after a time, and return their positions.
 
     All go back or none does. Runners that are alive notice, and read on from there.
 
     Args:
         directory: That of runners with `keep=`.
-        to: A past time on the runners' clocks, which is not the messages' own time. Without a zone it is UTC.
+        to: A past time on the runners' clocks, which is not the messages' own time, as a datetime or ISO 8601 text.
+            Without a zone it is UTC.
     """
-    if not isinstance(to, datetime) or (moment := to.replace(tzinfo=to.tzinfo or UTC)) > datetime.now(UTC):
-        raise InputError(f"to is {to!r}; expected a datetime in the past, which is UTC unless it has a zone")
+    given = parse_time(to) if isinstance(to, str) else to
+    if not isinstance(given, datetime) or (moment := given.replace(tzinfo=given.tzinfo or UTC)) > datetime.now(UTC):
+        raise InputError(f"to is {to!r}; expected a past datetime or ISO 8601 text, which is UTC unless it has a zone")
     while True:
         rewinds = count_rewinds(Path(directory))
         home, next_home = (home_after(Path(directory), count) for count in (rewinds, rewinds + 1))

@@ -51,9 +51,13 @@ class Partition:
             checkpoint, saved = found
             self.state = job.adopt(saved, f"the checkpoint in {folder}")
             self.progress = PartitionProgress.resumed(checkpoint, self.state, notes_of(saved, self.source))
+            # A new column cannot be taken back, so it waits for a message, in case its name is mistyped.
+            has_same_names = (set(saved.columns), saved.targets) == (set(self.state.columns), self.state.targets)
+            self._has_unsaved_options = has_same_names and saved.options != self.state.options
         else:
             self.state = job.first_state(self.source)
             self.progress = PartitionProgress(self.position, rows_offered_to(self.state))
+            self._has_unsaved_options = False
         self.state.mark_ordered(self.source)  # compaction and transactions leave gaps that no message will fill
         self.guide = job.guide_for(self.state)
         self._saved_at = (self.next_offset, self.position)
@@ -89,9 +93,9 @@ class Partition:
         )
 
     def checkpoint(self) -> None:
-        """Save the state if it has moved on, unless an error left it in the middle of a batch."""
+        """Save the state if it has changed, unless an error left it in the middle of a batch."""
         has_moved = (self.progress.restart_offset, self.position) != self._saved_at
-        if has_moved and self.progress.rows_offered == rows_offered_to(self.state):
+        if (has_moved or self._has_unsaved_options) and self.progress.rows_offered == rows_offered_to(self.state):
             self._save()
 
     def _save(self) -> None:
@@ -99,6 +103,7 @@ class Partition:
         self.state.metadata[NOTES_PREFIX + self.source] = progress.notes() | {"roles": self.job.fields.roles}
         self.tenure.save(self.state, progress.restart_offset, progress.learned_at)
         self._saved_at = (progress.restart_offset, self.position)
+        self._has_unsaved_options = False
 
     def _save_beginning(self, first_offset: int) -> None:
         """For a rewind to before the first message, which must notice if retention has deleted that since."""
