@@ -290,8 +290,16 @@ def _gives_zeros(matrix, x, p):
     ids=["nothing", "zeros", "one iteration"],
 )
 def test_a_stack_method_that_never_passes_is_noticed(method):
-    with pytest.raises(AssertionError, match=r"one target, in a stack: .*did not pass"):
+    with pytest.raises(AssertionError, match="one target, in a stack: its answer did not pass the core's check\n"):
         check_solver(SimpleNamespace(name="custom", solve=dense, stack_method=method))
+
+
+def test_a_stack_method_of_none_is_no_stack_method():
+    solver, (X, y) = SimpleNamespace(name="custom", solve=dense, stack_method=None), make_rows(50, 3)
+    check_solver(solver)
+    ridge = StreamingRidge(solver=solver)
+    ridge.update(X, y)
+    assert_fit(ridge.solve(), batch_fit(X, y))
 
 
 def test_a_false_declaration_is_noticed():

@@ -46,8 +46,8 @@ def check_solver(solver: Solver | str, *, solves_singular: bool = False) -> None
         except AssertionError as error:
             faults.append(f"{case.title}: {error}")
     faults += sorted(watched.breaches)
-    if "stack_method" in dir(solver):
-        faults += _stack_faults(solver, bool(watched.nonnegative))
+    if (method := getattr(solver, "stack_method", None)) is not None:
+        faults += _stack_faults(solver.name, method, bool(watched.nonnegative))
     if getattr(solver, "takes_l1", False):
         faults += _l1_faults(solver)
     if faults:
@@ -165,28 +165,29 @@ def _l1_faults(solver: Solver) -> Iterator[str]:
 
 @dataclass
 class _StackAlone:
+    name: str
     stack_method: StackMethod
-    name = "stack_method"
 
     def solve(self, problem: Problem) -> Solution:
-        raise SolverError("its answer did not pass the core's check")
+        raise SolverError("there is nothing to fall back on")
 
 
-def _stack_faults(solver: Solver, nonnegative: bool) -> Iterator[str]:
+def _stack_faults(name: str, method: object, nonnegative: bool) -> Iterator[str]:
     """In use, a method that fails shows only as slowness, since the core falls back on `solve`."""
-    method = getattr(solver, "stack_method", None)
     if nonnegative:
         yield "it has a stack_method, whose answers would not be held to its bounds; expected none"
     if not isinstance(method, StackMethod):
         yield f"its stack_method is {method!r}; expected a StackMethod(factorise, substitute)"
         return
     for case in (case for case in _cases() if not case.singular):
-        keyed = KeyedRidge(case.blank(_StackAlone(method)))
+        keyed = KeyedRidge(case.blank(_StackAlone(name, method)).configure(on_invalid="skip"))
         lanes = [case._replace(X=case.X * (1 + key), y=case.y * (1 - key)) for key in range(_KEYS)]
         for key, own in enumerate(lanes):
             keyed.update(own.X, own.y, keys=key)
         try:
             for found, own in zip(keyed.solve().coef, lanes, strict=True):
+                if np.isnan(found).any():
+                    raise AssertionError("its answer did not pass the core's check")
                 _compare(found, own, nonnegative=False)
         except (AssertionError, SolverError) as error:
             yield f"{case.title}, in a stack: {error}"

@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 from scipy.linalg.blas import dsymv, dsyr
 
-from streamridge import Backtest, Decay, KeyedRidge, StreamingRidge
+from streamridge import Decay, KeyedRidge, StreamingRidge
 
 from ..sizes import narrowed, scaled
 from .calls import POLL, RIVER, singles, stream_rows, update, update_one_dict
@@ -216,10 +216,10 @@ def select_and_convert(rows, library):
 class Panel:
     """A history in which the keys take turns, and then polls of keys at random. No key comes twice in a poll."""
 
-    def __init__(self, n_keys=20_000, polls=40):
+    def __init__(self, n_keys=20_000):
         self.n_keys, rng = scaled(n_keys, at_least=40), np.random.default_rng(6)
         size, known = min(KEYED_POLL, self.n_keys // 2), self.n_keys * ROWS_PER_KEY
-        drawn = [rng.choice(self.n_keys, size, replace=False) for _ in range(polls)]
+        drawn = [rng.choice(self.n_keys, size, replace=False) for _ in range(40)]
         self.keys = np.concatenate([np.arange(known) % self.n_keys, *drawn])
         self.rows = some_rows(len(self.keys), 20)
         self.history, self.polls = slice(known), [slice(at, at + size) for at in range(known, len(self.keys), size)]
@@ -245,15 +245,6 @@ def keyed_polls(panel, solver="auto"):
         return predictions[-1]
 
     return Job(run, lambda: agree(run(), predicted(panel.before_last(), panel.rows.X[-1])))
-
-
-def keyed_backtest(panel, solver="auto"):
-    rows, template = panel.rows, KeyedRidge(StreamingRidge(ALPHA, memory=Decay(KEY_HALF_LIFE), solver=solver))
-
-    def run():
-        return Backtest(template).run(rows.X, rows.y, keys=panel.keys).predictions[-1]
-
-    return Job(run, lambda: agree(run(), predicted(panel.before_last(), rows.X[-1])))
 
 
 def polars_online_polls(panel):
@@ -369,7 +360,6 @@ LIVE = [
         for name, data, loop, calls in [
             ("predict_one and update_one", partial(Events, 20), fading_loop, len),
             ("predict and update among keys", partial(Panel, 2000), keyed_polls, lambda panel: len(panel.polls)),
-            ("backtest", partial(Panel, 200, 400), keyed_backtest, lambda panel: 1),
         ]
         for solver in ("qr", "cg")
     ),

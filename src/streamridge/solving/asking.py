@@ -21,7 +21,7 @@ def _takes_l1(solver: Solver) -> bool:
 def is_bounded(solver: str | Solver) -> bool:
     """Whether its answers may differ from the plain ridge fit. One that does not say may, unless it has stacks."""
     solver = first_solver(solver)
-    return bool(getattr(solver, "nonnegative", not hasattr(solver, "stack_method")))
+    return bool(getattr(solver, "nonnegative", getattr(solver, "stack_method", None) is None))
 
 
 def l1_solver(solver: str | Solver) -> Solver:
