@@ -107,8 +107,7 @@ class FileReader:
         self._units: dict[str, ColumnUnits] = {}
         self._has_remarks = False
         self._first = next(table.blocks, None)
-        first_cells = self._first.columns if self._first else {}
-        self.samples = {column: self._sample(cells) for column, cells in first_cells.items()}  # some cells, no gaps
+        self.samples = self._samples_of(self._first) if self._first else {}
         self.numeric = {column for column, cells in self.samples.items() if mostly_numbers(cells)}
         for column in self.numeric:
             self._marks.observe(column, self.samples[column])
@@ -144,8 +143,12 @@ class FileReader:
         text = [column for column, cells in self.samples.items() if cells and column not in self.numeric]
         return {self.table.columns[0], *text[:1]} - numbers
 
-    def _sample(self, cells: pa.Array) -> list[str]:
-        texts = text_cells(cells)
+    def _samples_of(self, block: CellBlock) -> dict[str, list[str]]:
+        """Some cells of each column, without gaps. Those of a row that is too long may lie in the wrong column."""
+        in_place = ~block.flaws.get(TOO_LONG, np.zeros(len(block.lines), dtype=bool))
+        return {column: self._sample(text_cells(cells)[in_place]) for column, cells in block.columns.items()}
+
+    def _sample(self, texts: Texts) -> list[str]:
         filled = texts[texts != ""]
         return [cell for cell in filled[:: len(filled) // _SAMPLE_CELLS + 1] if not self._conventions.is_gap(cell)]
 
