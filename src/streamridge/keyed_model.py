@@ -190,8 +190,8 @@ class KeyedStatisticsModel(KeyedModel):
 
     def _forecast(self, X: Any, keys: Any) -> Forecast:
         rows = self._rows(X, keys)
-        means, threads = self._predict(rows), self._options.threads
-        return Forecast(read_features(rows.X), means, rows.numbers, self._schema, self._leverages, threads)
+        means = self._predict(rows)
+        return Forecast(read_features(rows.X), means, rows.numbers, self._schema, self._leverages, self._options)
 
     def predict_one(self, x: Any, *, key: Any, return_sd: bool = False) -> Any:
         mean = super().predict_one(x, key=key)

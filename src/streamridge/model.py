@@ -39,9 +39,9 @@ class RidgeModel(Coefficients, Results, Storable):
         return [leverage for targets, found in self._uncertainties() for leverage in leverages(targets, found)]
 
     def _forecast(self, X: Any) -> Forecast:
-        table, schema, threads = read_features(X), self._schema, self._options.threads
+        table = read_features(X)
         means = self._predictor.by_target(table, FIRST_PLAN, self._is_tolerant)
-        return Forecast(table, means, None, schema, self._leverages, threads)
+        return Forecast(table, means, None, self._schema, self._leverages, self._options)
 
     def predict_one(self, x: Any, *, return_sd: bool = False) -> Any:
         """The prediction for a dict or a 1-D array; with `return_sd`, a pair of that and its `predict_sd`."""

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from streamridge.inputs.batch import Batch, Rows
+from streamridge.inputs.converters import LabelConverter
 from streamridge.inputs.dicts import Dicts
 from streamridge.inputs.fields import ColumnView
 from streamridge.inputs.labels import VALID_LABEL, labels_in, level_text
+from streamridge.inputs.levels import LevelIndex
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.sparse import Sparse
 from streamridge.inputs.tables import Key, Table
@@ -17,7 +19,8 @@ from streamridge.kernels.columns import ColumnBlock, Floats, Integers
 from streamridge.terms.base import Level, TermFactor
 from streamridge.terms.categories import UNREADABLE, UNSEEN, Category, Indicators
 from streamridge.terms.costs import is_better_coded, is_better_sparse
-from streamridge.terms.expansion import Inputs
+from streamridge.terms.expansion import Expansion, Inputs
+from streamridge.terms.layout import Layout
 
 Fault = tuple[int, str]
 """A row, and what is wrong with it."""
@@ -168,6 +171,18 @@ class Features:
         # The numbers' blocks stay whole, which kernels read faster.
         others, inputs = layout.places[len(layout.numbers) :], self._inputs_for(schema, with_numbers=False)
         return [*self._numbers.blocks, *expansion.dense(others, inputs, length, threads)]
+
+    def in_wider(self, layout: Layout) -> Any:
+        """As compressed rows, for a layout with more levels. A column's last takes the labels that it still lacks."""
+        inputs = dict(self._inputs_for(self._schema))
+        for factor, fetched in self._fetched.items():
+            if (
+                isinstance(factor, Category)
+                and (levels := layout.levels[factor.name]) != self._schema.levels[factor.name]
+            ):
+                numbers = LabelConverter(factor, LevelIndex(tuple(levels))).finish(fetched)
+                inputs[factor] = np.where(numbers == UNSEEN, len(levels) - 1, numbers)
+        return Expansion(layout).sparse(inputs, self._table.length, 1)
 
     def write(self, schema: Schema, out: Floats, columns: Integers | None = None) -> bool:
         """Write dense rows, like `Program.run`. An invalid one gets a NaN, or a value that is too large."""

@@ -12,6 +12,11 @@ from streamridge.terms.base import TermFactor
 from streamridge.terms.layout import Layout
 
 
+def names_a_level(name: str, layout: Layout) -> bool:
+    """Whether it is that of a feature with some level, which may come later."""
+    return any(name.startswith(f"{column}=") or f":{column}=" in name for column in layout.levels)
+
+
 def factors_by_feature(given: Mapping[str, float], layout: Layout, columns: tuple[str, ...]) -> Floats:
     """A feature takes its own factor, or else its term's; or, unless crossed, its column's or vector's."""
     factors: list[float] = []
@@ -25,8 +30,7 @@ def factors_by_feature(given: Mapping[str, float], layout: Layout, columns: tupl
         factors += [given.get(feature, usual) for feature in features]
         known.update(features, [column, str(term)])
     for name in given:
-        may_come_later = any(name.startswith(f"{column}=") or f":{column}=" in name for column in layout.levels)
-        if name not in known and not may_come_later:
+        if name not in known and not names_a_level(name, layout):
             raise InputError(
                 f"penalty_factor names {name!r}; expected some of the columns, terms or features, such as "
                 f"{listed(layout.names())}"

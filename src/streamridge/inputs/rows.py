@@ -57,19 +57,19 @@ def write_terms(schema: Schema, X: Any, one_row: bool, out: Floats, columns: Int
     return program.run(grid, out, columns) if read_into(schema.term_reader, X, grid) else None
 
 
-def read_features_into(schema: Schema, X: Any, one_row: bool, out: Floats) -> bool:
-    """Fill `out`, with NaN in a row that is invalid, and zeros for an unseen level. False if they are better sparse."""
+def read_features_into(schema: Schema, X: Any, one_row: bool, out: Floats) -> bool | None:
+    """Fill `out`, with NaN in a row that is invalid, and zeros for an unseen level.
+
+    Returns whether there was such a level, or None if the rows are better sparse.
+    """
     if len(out) > schema.most_dense_rows:
-        return False
+        return None
     if one_row:
         X = plain_row(X, schema.columns)
     if schema.is_plain:
-        is_read = read_into(schema.feature_reader, X, out[0] if one_row else out.T)
-    else:
-        is_read = write_terms(schema, X, one_row, out) is not None
-    if not is_read:
-        table = read_features(as_batch(X, "x") if one_row else X)
-        if isinstance(table, Sparse):
+        if read_into(schema.feature_reader, X, out[0] if one_row else out.T):
             return False
-        Features(table, schema).write(schema, out)
-    return True
+    elif (has_unseen := write_terms(schema, X, one_row, out)) is not None:
+        return has_unseen
+    table = read_features(as_batch(X, "x") if one_row else X)
+    return None if isinstance(table, Sparse) else Features(table, schema).write(schema, out)

@@ -49,6 +49,8 @@ class Schema:
     """Of the times that terms are given as numbers."""
     key_columns: tuple[str, ...] = ()
     """The columns of the first frame of keys, by which those of later ones are put in order."""
+    partial: tuple[str, ...] = ()
+    """The categories of which `features=` took only some levels. Any other label is one of the rest, not new."""
 
     def __post_init__(self) -> None:
         if self.p > MOST_FEATURES:
@@ -246,14 +248,16 @@ class Schema:
         """One factor per feature, from a dict or from one for each term or column."""
         if given is None:
             return np.ones(self.p)
-        if not isinstance(given, Mapping):
-            wanted, unit = (len(self.terms), "term") if self.terms else (len(self.columns.names), "column of X")
-            if len(given) != wanted:
-                raise InputError(f"penalty_factor has {len(given)} values; expected {wanted}, one per {unit}")
-            if self.terms:
-                return np.repeat(np.array(given, np.float64), [place.width for place in self.layout.places])
-            given = dict(zip(self.columns.names, given, strict=True))
-        return factors_by_feature(given, self.layout, self.columns.names)
+        return factors_by_feature(self.named_factors(given), self.layout, self.columns.names)
+
+    def named_factors(self, given: Sequence[float] | Mapping[str, float] | None) -> Mapping[str, float]:
+        """`penalty_factor` as a dict."""
+        if given is None or isinstance(given, Mapping):
+            return given or {}
+        names, unit = (list(map(str, self.terms)), "term") if self.terms else (self.columns.names, "column of X")
+        if len(given) != len(names):
+            raise InputError(f"penalty_factor has {len(given)} values; expected {len(names)}, one per {unit}")
+        return dict(zip(names, given, strict=True))
 
     def alphas(self, alpha: float | Sequence[float]) -> Sequence[float]:
         """One alpha per target."""

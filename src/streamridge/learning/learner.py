@@ -94,7 +94,8 @@ class Learner(Storable):
         sheet = self._own_sheet()
         self._state.changes += 1  # it may solve again
         row = np.empty((1, sheet.schema.p))
-        deviations = sheet.sd(number, row[0]) if read_features_into(sheet.schema, x, True, row) else None
+        has_unseen = read_features_into(sheet.schema, x, True, row)
+        deviations = None if has_unseen is None or has_unseen else sheet.sd(number, row[0])
         return deviations.item() if deviations is not None and sheet.schema.flat else deviations
 
     def _flushed_sheet(self, alpha: ArrayLike | None = None, solver: str | Solver | None = None) -> Sheet:

@@ -51,7 +51,7 @@ class Predictor:
             result = predict_objects(self._reader, one_row, X, numbers, self.plans, rows, out)
             if result[0] != UNREAD:
                 return result
-        if not read_features_into(self.schema, X, one_row, rows):
+        if read_features_into(self.schema, X, one_row, rows) is None:
             return UNREAD, 0.0
         return predict_objects(0, one_row, None, numbers, self.plans, rows, out)
 

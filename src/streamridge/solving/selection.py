@@ -11,6 +11,7 @@ import numpy as np
 from streamridge.errors import InputError
 from streamridge.inputs.names import Names
 from streamridge.inputs.paths import vectors_by_part
+from streamridge.inputs.penalties import names_a_level
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.vectors import listed, shown
 from streamridge.kernels.columns import Integers
@@ -74,7 +75,8 @@ def _narrowed(schema: Schema, chosen: dict[Term, set[str]]) -> Schema:
             pairs = zip(levels[term.name], names, strict=True)
             levels[term.name] = tuple(level for level, name in pairs if name in features)
     columns = Names(tuple(dict.fromkeys(factor.name for factor in factors)), schema.columns.given)
-    return replace(schema, columns=columns, levels=levels, terms=tuple(chosen) if schema.terms else ())
+    partial = tuple(name for name in levels if levels[name] != schema.levels[name])
+    return replace(schema, columns=columns, levels=levels, terms=tuple(chosen) if schema.terms else (), partial=partial)
 
 
 class Selection(NamedTuple):
@@ -98,5 +100,8 @@ def select(wanted: Wanted, schema: Schema, options: Options) -> Selection:
     origins = narrow.origins_in(schema)[: narrow.p]
     if options.penalty_factor is not None:
         factors = schema.penalty_factors(options.penalty_factor)[origins]
-        options = replace(options, penalty_factor=dict(zip(narrow.features, factors.tolist(), strict=True)))
+        given, kept = schema.named_factors(options.penalty_factor), {*map(str, narrow.all_terms), *narrow.levels}
+        for_new_levels = {name: given[name] for name in given if name in kept or names_a_level(name, narrow.layout)}
+        by_feature = dict(zip(narrow.features, factors.tolist(), strict=True))
+        options = replace(options, penalty_factor=for_new_levels | by_feature)
     return Selection(narrow, options, origins)

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamridge.analysis.inference.statistics import Statistics
 from streamridge.analysis.inference.uncertainty import Uncertainty
+from streamridge.analysis.inference.unseen import unseen_leverages
 from streamridge.errors import InputError
 from streamridge.inputs.batch import stable_groups
 from streamridge.inputs.pieces import features_in_pieces
@@ -19,6 +20,7 @@ from streamridge.inputs.vectors import as_floats, as_vector, shown
 from streamridge.kernels.columns import ColumnBlock, Floats, Integers, OneHot
 from streamridge.kernels.predicting.predict import make_plans
 from streamridge.kernels.solving.statistics import OPEN_VARIANCE
+from streamridge.options import Options
 from streamridge.predicting.columns import run_plans
 from streamridge.solving.clusters import Clusters
 
@@ -62,16 +64,26 @@ class Leverage:
         return make_plans(self.spreads.centres, forms[..., 0], forms[..., 1:])
 
     def of(
-        self, dense: list[ColumnBlock], sparse: Any, rows: int, threads: int | None, models: Integers | None = None
+        self,
+        dense: list[ColumnBlock],
+        sparse: Any,
+        rows: int,
+        threads: int | None,
+        models: Integers | None = None,
+        unseen: Floats | float = 0.0,
     ) -> Floats:
-        """(rows, targets): the variances by the first model or by each row's own, and NaN where that is silent."""
+        """(rows, targets): the variances by the first model or by each row's own, and NaN where that is silent.
+
+        `unseen` is each row's leverage from features that the model lacks.
+        """
         spreads, bounds = self.spreads, np.cumsum([forms.shape[1] for forms in self._groups])
         products, grouping = np.empty((rows, bounds[-1])), None if models is None else stable_groups(models)
         run_plans(dense, sparse, spreads.centres.shape[1], self._plans, products, threads, grouping)
         terms, openness, dominance = np.split(products, bounds[:2], axis=1)
-        variances = np.einsum("ij,ij->i", terms, terms)
+        variances = np.einsum("ij,ij->i", terms, terms) + unseen
         is_known = (variances < OPEN_VARIANCE) & (np.abs(openness) <= 1).all(axis=1)
         if clusters := self._clusters:
+            is_known &= unseen == 0  # no cluster has such a level
             is_known[is_known] = ~clusters.dominance.is_misjudged(dominance[is_known], clusters.number)
         units: Floats = spreads.units[0 if models is None else models]
         return np.where(is_known, variances, np.nan)[:, None] * units**2
@@ -100,15 +112,21 @@ def leverages(targets: Integers, found: Uncertainty) -> list[Leverage]:
     ]
 
 
-def _pieces(table: Table, schema: Schema) -> Iterator[tuple[slice, list[ColumnBlock], Any]]:
-    """The table's features, a few rows at a time. They are cut once converted, as a frame is slow to slice."""
+def _pieces(table: Table, schema: Schema, options: Options) -> Iterator[tuple[slice, list[ColumnBlock], Any, Floats]]:
+    """The features and `unseen_leverages`, a few rows at a time. A frame is slow to slice, so it is converted first."""
     step = max(1, _PIECE_CELLS // schema.p)
     for start, stop, features in features_in_pieces(table, schema):
         blocks, sparse = features.blocks(schema), features.sparse
+        unseen = unseen_leverages(features, stop - start, schema, options)
         for first in range(0, stop - start, step):
             rows = slice(first, min(first + step, stop - start))
             dense = [b._replace(codes=b.codes[rows]) if isinstance(b, OneHot) else b[rows] for b in blocks]
-            yield slice(start + rows.start, start + rows.stop), dense, None if sparse is None else sparse[rows]
+            yield (
+                slice(start + rows.start, start + rows.stop),
+                dense,
+                None if sparse is None else sparse[rows],
+                unseen[rows],
+            )
 
 
 class Forecast:
@@ -121,15 +139,19 @@ class Forecast:
         models: Integers | None,
         schema: Schema,
         leverages: Sequence[Leverage],
-        threads: int | None,
+        options: Options,
     ) -> None:
         self._means, self._models, self._is_flat = means, models, schema.flat
         self._tensor = table.tensor
         self._variances = variances = np.full(means.shape, np.nan)
-        for rows, dense, sparse in _pieces(table, schema):
+        alphas, threads = schema.alphas(options.alpha), options.threads
+        for rows, dense, sparse, unseen in _pieces(table, schema, options):
             count, own_models = rows.stop - rows.start, None if models is None else models[rows]
             for leverage in leverages:
-                variances[rows, leverage.spreads.targets] = leverage.of(dense, sparse, count, threads, own_models)
+                targets = leverage.spreads.targets
+                with np.errstate(divide="ignore", over="ignore"):
+                    by_prior = np.divide(unseen, alphas[targets[0]], out=np.zeros(count), where=unseen != 0)
+                variances[rows, targets] = leverage.of(dense, sparse, count, threads, own_models, by_prior)
         variances[np.isnan(means)] = np.nan
 
     def _shaped(self, by_target: Floats) -> Any:

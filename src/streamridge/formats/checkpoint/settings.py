@@ -67,14 +67,16 @@ def _read_terms(stored: Mapping[str, Any]) -> tuple[Term, ...]:
 def write_schema(schema: Schema) -> dict[str, Any]:
     written = {"columns": vars(schema.columns), "levels": schema.levels, "targets": vars(schema.targets)}
     derived = {"terms": list(map(write_term, schema.terms)), "time_unit": schema.time_unit} if schema.terms else {}
-    return {**written, "flat": schema.flat, "key_columns": schema.key_columns, **derived}
+    partial = {"partial": schema.partial} if schema.partial else {}
+    return {**written, "flat": schema.flat, "key_columns": schema.key_columns, **derived, **partial}
 
 
 def read_schema(stored: dict[str, Any]) -> Schema:
     columns, targets = (Names(tuple(stored[side]["names"]), stored[side]["given"]) for side in ("columns", "targets"))
     levels = {name: tuple(levels) for name, levels in stored["levels"].items()}
     time_unit, key_columns = stored.get("time_unit", "s"), tuple(stored.get("key_columns", ()))
-    return Schema(columns, levels, targets, stored["flat"], _read_terms(stored), time_unit, key_columns)
+    partial = tuple(stored.get("partial", ()))
+    return Schema(columns, levels, targets, stored["flat"], _read_terms(stored), time_unit, key_columns, partial)
 
 
 def write_label(label: Label) -> Any:
