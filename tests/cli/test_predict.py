@@ -11,7 +11,7 @@ import pytest
 import statsmodels.api as sm
 from sklearn.linear_model import Ridge
 
-from streamridge import StreamingRidge
+from streamridge import StreamingRidge, load
 
 
 @pytest.fixture
@@ -101,6 +101,26 @@ def test_intervals_equal_those_of_statsmodels(cli, sales):
     bounds = printed(cli("predict state sales.csv --interval 0.9"))[["lower_y", "upper_y"]]
     np.testing.assert_allclose(bounds, reference, rtol=1e-8)
     assert "level" in cli.error("predict state sales.csv --interval 95")
+
+
+@pytest.mark.parametrize("key", ["", "--key shop"])
+def test_intervals_take_each_row_s_weight_from_the_column_of_the_fit(cli, sales, key):
+    sales = sales.assign(w=np.resize([0.1, 1, 30], len(sales)), shop="one")
+    sales.to_csv("weighted.csv", index=False)
+    cli(f"fit weighted.csv --target y --features load --weights w --alpha 0 --out state {key}")
+    load("state").solve(**({"statistics": True} if key else {})).save("model")
+    reference = sm.WLS(sales.y, sm.add_constant(sales.load), sales.w).fit().get_prediction().conf_int(obs=True)
+    for saved in "state", "model":
+        bounds = printed(cli(f"predict {saved} weighted.csv --interval 0.95 {key}"))[["lower_y", "upper_y"]]
+        np.testing.assert_allclose(bounds, reference, rtol=1e-8)
+
+    sales.drop(columns="w").to_csv("plain.csv", index=False)
+    assert "no column 'w', the weights of the fit" in cli.error("predict state plain.csv --interval 0.95")
+    assert printed(cli("predict state plain.csv")).predicted_y.notna().all()
+    sales[:4].assign(w=[0.1, 0, -1, None]).to_csv("odd.csv", index=False)
+    outcome = cli("predict state odd.csv --interval 0.95")
+    assert printed(outcome).lower_y.notna().tolist() == [True, False, False, False]
+    assert "a weight above 0" in outcome.err
 
 
 def test_alpha_can_be_overridden(cli, sales):

@@ -10,16 +10,17 @@ from streamridge import KeyedModel, NoDataError
 from streamridge.cli.errors import CommandError
 from streamridge.cli.inputs import Inputs
 from streamridge.cli.keys import KeyColumns, cells_of, check_key, has_key_statistics, have_fits
-from streamridge.cli.memos import restore_options
+from streamridge.cli.memos import recall, restore_options
 from streamridge.cli.omissions import Omissions
 from streamridge.cli.reading.cells import quoted
 from streamridge.cli.reading.reader import ParsedRows, Request
 from streamridge.cli.reading.table import FileTable, Floats, Mask, Texts
 from streamridge.cli.selection import named_columns
 from streamridge.cli.solving import fitted, open_for_solving
+from streamridge.cli.states import Model
 from streamridge.distributed.partitioned import Stream
 
-_NO_BOUNDS = "some predictions have no bounds; those need classical errors, so enough rows and no --l1"
+_NO_BOUNDS = "some predictions have no bounds; those need enough rows, no --l1, and for a level never seen a penalty"
 
 
 class FilePredictor:
@@ -34,6 +35,7 @@ class FilePredictor:
         if level is not None and isinstance(model, KeyedModel) and not has_key_statistics(model):
             raise CommandError("--interval needs a state or a table with statistics, of keys that share no slopes")
         self.targets = model.targets
+        self._weights = None if level is None else _weights_column(state)
         description = json.loads((model[_key_with_a_fit(model)] if isinstance(model, KeyedModel) else model).to_json())
         self._inputs = Inputs.of(model.terms, model.columns, model.categorical).with_levels(description["levels"])
         labels = self._inputs.request.labels
@@ -45,7 +47,19 @@ class FilePredictor:
     def request(self, table: FileTable) -> Request:
         if isinstance(self._model, KeyedModel):
             self._keys = KeyColumns(named_columns(table, self._options.key), self._model.keys)
-        return self._inputs.request + self._keys.request
+        request = self._inputs.request + self._keys.request
+        if self._weights is None:
+            return request
+        if not (table.matches(self._weights) or table.more_columns_may_come):
+            raise CommandError(
+                f"{table.name} has no column {self._weights!r}, the weights of the fit, on which each row's interval "
+                "depends; add that column, or leave out --interval"
+            )
+        return request + Request(numbers=[self._weights])
+
+    def blame_weights(self, rows: ParsedRows) -> None:
+        if self._weights is not None:
+            rows.blame("an interval needs a weight above 0", rows.numbers[self._weights] <= 0)
 
     def predict(self, rows: ParsedRows, usable: Mask, table: FileTable) -> Floats:
         """A column for each target and for each of their bounds. NaN where there is no prediction."""
@@ -53,33 +67,34 @@ class FilePredictor:
         if not usable.any():
             return results
         columns = self._inputs.columns(rows, usable)
+        weights = np.ones(usable.sum()) if self._weights is None else rows.numbers[self._weights][usable]
         self._note_new_levels(columns, table)
         if isinstance(self._model, KeyedModel):
             keys = self._keys.of(rows, usable)
-            results[usable] = self._by_key(self._model, columns, keys, width=results.shape[1])
+            results[usable] = self._by_key(self._model, columns, weights, keys, width=results.shape[1])
             if (lacking := np.isnan(results[usable]).all(axis=1)).any():
                 line, key = rows.lines[usable][lacking][0], ", ".join(cells_of(keys[lacking][0]))
                 self._omissions.add_rows(
                     "the key has no model", int(lacking.sum()), f"{table.place(line)}, {quoted(key)}"
                 )
         else:
-            results[usable] = self._with_bounds(columns)
+            results[usable] = self._with_bounds(columns, weights)
         if self._level is not None:
             self._note_lacking_bounds(results)
         return results
 
-    def _with_bounds(self, columns: dict[str, Any], **keys: Texts) -> Floats:
+    def _with_bounds(self, columns: dict[str, Any], weights: Floats, **keys: Texts) -> Floats:
         model: Any = self._model
-        bounds = () if self._level is None else model.predict_interval(columns, self._level, **keys)
+        bounds = () if self._level is None else model.predict_interval(columns, self._level, weights=weights, **keys)
         return np.column_stack([model.predict(columns, **keys), *bounds])
 
-    def _by_key(self, model: KeyedModel, columns: dict[str, Any], keys: Texts, width: int) -> Floats:
+    def _by_key(self, model: KeyedModel, columns: dict[str, Any], weights: Floats, keys: Texts, width: int) -> Floats:
         try:
-            return self._with_bounds(columns, keys=keys)
+            return self._with_bounds(columns, weights, keys=keys)
         except NoDataError:  # a table that Python saved may refuse the keys that it lacks
             results, known = np.full((len(keys), width), np.nan), np.array([key in model for key in keys])
             results[known] = self._with_bounds(
-                {name: cells[known] for name, cells in columns.items()}, keys=keys[known]
+                {name: cells[known] for name, cells in columns.items()}, weights[known], keys=keys[known]
             )
             return results
 
@@ -96,6 +111,16 @@ class FilePredictor:
                     f"{name!r} in {table.name} has levels that the model never saw, such as {quoted(new[0] or '')}; "
                     "they add nothing to a prediction"
                 )
+
+
+def _weights_column(state: Stream | Model) -> str | None:
+    names: list[str] = recall(state, "weights")
+    if len(names) > 1:
+        raise CommandError(
+            f"the state was fitted with --weights {' and '.join(map(repr, names))}, and --interval needs one column "
+            "of weights; fit all the files with the same name for it, or leave out --interval"
+        )
+    return next(iter(names), None)
 
 
 def _key_with_a_fit(model: KeyedModel) -> Any:

@@ -33,6 +33,7 @@ def _write_predictions(
     blocks = reader.read(predictor.request(table) + writer.request(table))
     writer.start(names)
     for rows in blocks:
+        predictor.blame_weights(rows)
         omissions.add_faults(table, rows)
         predictions = predictor.predict(rows, rows.usable(), table)
         omissions.rows += int(np.isnan(predictions).all(axis=1).sum())
