@@ -181,6 +181,20 @@ def test_a_member_that_it_lacks_says_what_has_it(name):
     assert hasattr(keyed[0].solve(), name)
 
 
+def test_an_sd_or_a_statistic_that_a_table_lacks_says_what_has_it():
+    X, y = panel()
+    keyed = learned(X, y, keys=KEYS % 5)
+    table, own = keyed.solve(), r"keyed\[key\].solve\(\)"
+    for ask, remedy in (
+        (lambda: table.predict_one(X[0], key=0, return_sd=True), r"statistics=True\).predict_sd"),
+        (lambda: keyed.solve_shared().predict_one(X[0], key=0, return_sd=True), rf"{own}.predict_sd"),
+        (lambda: table[0].predict_one(X[0], return_sd=True), rf"{own}.predict_sd"),
+        (lambda: table[0].std_errors, rf"{own}.std_errors"),
+    ):
+        with pytest.raises(InputError, match=f"{remedy}$"):
+            ask()
+
+
 def test_the_models_that_those_errors_name_do_serve():
     X, y = panel()
     keyed, rows = learned(X, y, keys=KEYS % 5), pd.DataFrame(X).add_prefix("x").assign(key=KEYS % 5)

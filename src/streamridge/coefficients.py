@@ -3,20 +3,30 @@
 import json
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from streamridge.analysis.inference.results import Results
+from streamridge.errors import InputError
 from streamridge.formats.export import Exportable
 from streamridge.formats.provenance import Provenance
+from streamridge.inputs.forms import one_row
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
 from streamridge.kernels.predicting.predict import make_plans
 from streamridge.options import Options
 from streamridge.plugin import read_only
-from streamridge.predicting.predictor import FIRST_PLAN, Predictor
+from streamridge.predicting.predictor import FIRST_PLAN, Predictor, only_prediction
 from streamridge.solving.cohorts import Lines
 from streamridge.terms import Term
+
+_STATISTICS = {"intercept_std_error", "predict_interval", "predict_sd"} | {n for n in vars(Results) if n[0] != "_"}
+"""The members that a `RidgeModel` has beyond its coefficients."""
+
+
+class UnservedError(InputError, AttributeError):
+    """A member that only another kind of model has. It is an `AttributeError` too, so that `hasattr` works."""
 
 
 class FrozenLines:
@@ -30,6 +40,22 @@ class FrozenLines:
     def __getstate__(self) -> dict[str, Any]:
         """Without the predictor, which holds addresses."""
         return {name: value for name, value in vars(self).items() if name != "_predictor"}
+
+    def _what_serves(self, name: str) -> str:
+        """Why this model lacks a member of `RidgeModel`, and where to get it."""
+        return f"it keeps only one key's coefficients; for that key's own rows, use keyed[key].solve().{name}"
+
+    if not TYPE_CHECKING:  # which would take any name for a member
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _STATISTICS and not hasattr(type(self), name):
+                raise UnservedError(f"a {type(self).__name__} has no {name}: {self._what_serves(name)}")
+            return object.__getattribute__(self, name)
+
+    def _sd_of_one(self, x: Any, **keys: Any) -> Any:
+        """A model that has no `predict_sd` says why."""
+        model: Any = self
+        return only_prediction(model.predict_sd(one_row(x, "x"), **keys))
 
     def _with_provenance(self, provenance: Provenance) -> Self:
         """A model that may be in others' hands is never changed, so the same fit of a later stream is a copy."""
@@ -119,9 +145,13 @@ class Coefficients(FrozenLines, Exportable):
         """
         return self._predictor.many(X, FIRST_PLAN, self._is_tolerant)
 
-    def predict_one(self, x: Any) -> Any:
-        """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,)."""
-        return self._predictor.one(x, FIRST_PLAN, self._is_tolerant)
+    def predict_one(self, x: Any, *, return_sd: bool = False) -> Any:
+        """The prediction for a dict or a 1-D array: a float for one-dimensional y, and otherwise (k,).
+
+        With `return_sd`, it is a pair of that and its `predict_sd`.
+        """
+        mean = self._predictor.one(x, FIRST_PLAN, self._is_tolerant)
+        return (mean, self._sd_of_one(x)) if return_sd else mean
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._schema.p} features, {self._schema.k} targets>"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from streamridge.analysis.inference.many_keys import KeyStatistics
 from streamridge.analysis.inference.results import Results
 from streamridge.analysis.inference.table import frame_of_tests
 from streamridge.coefficients import Coefficients, FrozenLines
-from streamridge.errors import InputError, NoDataError
+from streamridge.errors import NoDataError
 from streamridge.formats.checkpoint import Archive, Contents, Storable, read_table, write_table
 from streamridge.formats.checkpoint.models import read_statistics, with_provenance, with_statistics
 from streamridge.formats.export import KeyedExportable
@@ -30,13 +30,6 @@ from streamridge.plugin import read_only
 from streamridge.predicting.keys import KeyedRows
 from streamridge.predicting.predictor import only_prediction
 from streamridge.solving.cohorts import Lines
-
-OF_ONE_INTERCEPT = ("intercept_std_error", "predict_interval", "predict_sd")
-"""What a `RidgeModel` has beyond its `Results`."""
-
-
-class UnservedError(InputError, AttributeError):
-    """A member that only another kind of model has. It is an `AttributeError` too, so that `hasattr` works."""
 
 
 class KeyedModel(FrozenLines, KeyedExportable, Storable):
@@ -92,28 +85,19 @@ class KeyedModel(FrozenLines, KeyedExportable, Storable):
         out = self._predict(self._rows(X, keys))
         return beside(X, out[:, 0] if self._schema.flat else out)
 
-    def predict_one(self, x: Any, *, key: Any) -> Any:
+    def predict_one(self, x: Any, *, key: Any, return_sd: bool = False) -> Any:
+        if return_sd:
+            return self.predict_one(x, key=key), self._sd_of_one(x, keys=[key])
         number: Any = key_numbers(self._numbers, key, True, len(self.keys))
         if number < 0 or self._lacks_fit.item(number):  # for the words, or the NaN
             return only_prediction(self.predict(one_row(x, "x"), keys=[key]))
         return self._predictor.one(x, np.array([number]), self._is_tolerant)
 
-    def _what_serves(self, name: str) -> str | None:
-        """Why this model lacks a member of `RidgeModel`, and where to get it."""
-        is_shared_too = name in vars(Results) and not name.startswith("_")
-        if not (is_shared_too or name in OF_ONE_INTERCEPT):
-            return None
-        shared = f"; for slopes that all the keys share, keyed.solve_shared().{name}" if is_shared_too else ""
+    def _what_serves(self, name: str) -> str:
+        shared = f"; for slopes that all the keys share, keyed.solve_shared().{name}" if name in vars(Results) else ""
         if name in vars(KeyedStatisticsModel):
             return f"it keeps only coefficients. For each key's, use keyed.solve(statistics=True).{name}{shared}"
         return f"for one key's own rows, use keyed[key].solve().{name}{shared}"
-
-    if not TYPE_CHECKING:  # which would take any name for a member
-
-        def __getattr__(self, name: str) -> Any:
-            if (remedy := self._what_serves(name)) is not None:
-                raise UnservedError(f"a {type(self).__name__} has no {name}: {remedy}")
-            return object.__getattribute__(self, name)
 
     def __getitem__(self, key: Label) -> Coefficients:
         if key not in self:
@@ -192,10 +176,6 @@ class KeyedStatisticsModel(KeyedModel):
         rows = self._rows(X, keys)
         means = self._predict(rows)
         return Forecast(read_features(rows.X), means, rows.numbers, self._schema, self._leverages, self._options)
-
-    def predict_one(self, x: Any, *, key: Any, return_sd: bool = False) -> Any:
-        mean = super().predict_one(x, key=key)
-        return (mean, only_prediction(self.predict_sd(one_row(x, "x"), keys=[key]))) if return_sd else mean
 
     def predict_sd(self, X: Any, *, keys: Any) -> Any:
         """Like `RidgeModel.predict_sd`, each row by its key's fit."""

@@ -9,10 +9,10 @@ from streamridge.coefficients import Coefficients
 from streamridge.formats.checkpoint import Archive, Contents, Storable, read_model, write_model
 from streamridge.formats.checkpoint.models import with_provenance
 from streamridge.formats.provenance import Provenance
-from streamridge.inputs.forms import one_row, read_features
+from streamridge.inputs.forms import read_features
 from streamridge.inputs.schema import Schema
 from streamridge.options import Options
-from streamridge.predicting.predictor import FIRST_PLAN, only_prediction
+from streamridge.predicting.predictor import FIRST_PLAN
 from streamridge.solving.cohorts import CohortFit, Lines
 
 
@@ -42,11 +42,6 @@ class RidgeModel(Coefficients, Results, Storable):
         table = read_features(X)
         means = self._predictor.by_target(table, FIRST_PLAN, self._is_tolerant)
         return Forecast(table, means, None, self._schema, self._leverages, self._options)
-
-    def predict_one(self, x: Any, *, return_sd: bool = False) -> Any:
-        """The prediction for a dict or a 1-D array; with `return_sd`, a pair of that and its `predict_sd`."""
-        mean = super().predict_one(x)
-        return (mean, only_prediction(self.predict_sd(one_row(x, "x")))) if return_sd else mean
 
     def predict_sd(self, X: Any) -> Any:
         """Shaped like `predict(X)`: how uncertain each prediction is as the mean of such rows, without their noise."""

@@ -9,7 +9,7 @@ from streamridge.formats.provenance import Provenance
 from streamridge.inputs.labels import Label
 from streamridge.inputs.schema import Schema
 from streamridge.kernels.columns import Floats
-from streamridge.keyed_model import OF_ONE_INTERCEPT, KeyedModel
+from streamridge.keyed_model import KeyedModel
 from streamridge.options import Options
 from streamridge.solving.cohorts import CohortFit, Lines
 
@@ -39,9 +39,7 @@ class SharedModel(KeyedModel, Results):
         coef: Floats = self._shaped(self._slopes)
         return coef
 
-    def _what_serves(self, name: str) -> str | None:
-        if name not in OF_ONE_INTERCEPT:
-            return None
+    def _what_serves(self, name: str) -> str:
         return (
             "shared slopes keep no uncertainty of the keys' intercepts. For the same fit with it, learn a "
             "StreamingRidge(alpha=0) with Category(key) among its terms; for one key's own fit, use "

@@ -128,6 +128,8 @@ def test_each_key_s_statistics(cli, visits):
     assert cli("show s --statistics").out.split()[-5:] == ["std", "error", *(f"{error:.6g}" for error in expected.bse)]
     assert set(cli.json("show s")["keys"][0]["targets"]["y"]) == {"intercept", "coef"}
 
+    assert "own fit has classical errors only" in cli.error("show s --statistics --errors cluster")
+
     load("s").solve(statistics=True).save("table")
     assert cli.json("show table")["keys"] == result["keys"]
     assert cli("predict table all.csv --key user --interval 0.9").out == cli("predict s all.csv --interval 0.9").out

@@ -47,7 +47,8 @@ class FitQuestion:
             raise CommandError("--l1 and a fit on fewer --features need a state without --key")
         if is_clustered and is_keyed and not self.shared:
             raise CommandError(
-                "with --key, only shared slopes have clustered errors; add --shared, or give --statistics"
+                "each key's own fit has classical errors only, not clustered ones; give --errors classical, "
+                "or add --shared to cluster the errors of slopes that all the keys share"
             )
         if is_clustered and not is_keyed and not ridge.options.folds:
             raise CommandError("the state keeps no clusters; fit the files with --cluster NAME or --errors cluster")
