@@ -126,6 +126,21 @@ def test_intervals_cover_for_keys_that_borrow():
     assert np.mean(misses < 2 * keyed.predict_sd(new, keys=np.arange(700))) > 0.93
 
 
+def test_it_says_why_unpenalised_levels_have_no_errors():
+    X, y = make_rows(600, 1)
+    rows = pd.DataFrame({"x": X[:, 0], "c": np.resize(["a", "b", "c"], 600)})
+    keyed = learned(rows, y, categorical=["c"])
+    table = keyed.solve(statistics=True)
+    own = table.keys[0] == KEYS
+    fit = WLS(y[own], pd.get_dummies(rows[own], dtype=float)).fit()
+    assert_allclose(table.std_errors[0], [fit.bse["x"], np.nan, np.nan, np.nan], rtol=1e-10)
+    assert_allclose(table.predict_sd(rows[own], keys=KEYS[own]), fit.get_prediction().se_mean, rtol=1e-10)
+    assert "11 of 11 keys" in table.note
+    assert "only the differences between a category's levels" in repr(table)
+    assert keyed.solve(alpha=1, statistics=True).note is None
+    assert "constant or collinear" in learned(np.hstack([X, X]), y).solve(statistics=True).note
+
+
 def test_a_key_without_a_fit():
     X, y = make_rows(600, 3)
     weights, keys = KEYS != 0, [0, 1, "new", None]

@@ -31,6 +31,15 @@ from streamridge.predicting.keys import KeyedRows
 from streamridge.predicting.predictor import only_prediction
 from streamridge.solving.cohorts import Lines
 
+_ONLY_DIFFERENCES = (
+    "Without a penalty only the differences between a category's levels are determined, not the levels or the "
+    "intercept. The summary of a key's own model shows each level against a reference."
+)
+_UNDETERMINED = (
+    "A term has none if it is constant or collinear within the key, or the key has too few rows. "
+    "The summary of a key's own model gives its reason."
+)
+
 
 class KeyedModel(FrozenLines, KeyedExportable, Storable):
     """What `KeyedRidge.solve` returns. Under `on_invalid="skip"`, a key or target that has no fit is NaN.
@@ -159,6 +168,21 @@ class KeyedStatisticsModel(KeyedModel):
     @property
     def intercept_std_error(self) -> Floats:
         return self._by_key(self._found.statistics.std_errors[..., 0])
+
+    @property
+    def note(self) -> str | None:
+        """Why some keys that have a fit lack standard errors. None if none does."""
+        errors = self._found.statistics.std_errors[:-1, :, 0 if self._options.fit_intercept else 1 :]
+        lacking = (np.isnan(errors).any(axis=2) & ~np.isnan(self._lines.levels[:-1])).any(axis=1)
+        if not lacking.any():
+            return None
+        is_unpenalised = 0 in np.outer(self.alpha, self._schema.penalty_factors(self._options.penalty_factor))
+        usual = _ONLY_DIFFERENCES if self._schema.levels and is_unpenalised else _UNDETERMINED
+        example = shown(self.keys[lacking.argmax()])
+        return f"Standard errors are missing for {lacking.sum():,} of {len(self):,} keys, such as {example}. {usual}"
+
+    def __repr__(self) -> str:
+        return "\n".join(filter(None, [super().__repr__(), self.note]))
 
     def to_frame(self, backend: Literal["pandas", "polars", "pyarrow"] = "pandas", level: float = 0.95) -> Any:
         """A row for each key, target and term, with the key and then the columns of `RidgeModel.to_frame`."""

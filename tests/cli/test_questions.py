@@ -135,6 +135,12 @@ def test_each_key_s_statistics(cli, visits):
     assert cli("predict table all.csv --key user --interval 0.9").out == cli("predict s all.csv --interval 0.9").out
 
 
+def test_a_key_s_missing_errors_are_explained(cli, visits):
+    visits.assign(parity=visits.index % 2).to_csv("levels.csv", index=False)
+    outcome = cli("fit levels.csv --target y --exclude name --key user --categorical parity --alpha 0 --statistics")
+    assert "only the differences between a category's levels" in outcome.out
+
+
 def test_keys_borrow_and_an_unknown_key_gets_only_that(cli, visits):
     cli("fit early.csv --target y --exclude name --key user --borrow 20 --out s")
     assert "--borrow 20" in cli.error("fit late.parquet --resume --borrow 5 --out s")

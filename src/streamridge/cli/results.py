@@ -48,7 +48,8 @@ class Result:
     def as_text(self, most_keys: int | None = None) -> str:
         model = self.model
         table = str(model.summary()) if isinstance(model, RidgeModel | SharedModel) else _keyed_table(model, most_keys)
-        return "\n".join(filter(None, [table, str(self.clusters or ""), self.unsolved, self.tuned_by]))
+        note = getattr(model, "note", None)
+        return "\n".join(filter(None, [table, note, str(self.clusters or ""), self.unsolved, self.tuned_by]))
 
 
 def _fits(model: Model, names: Sequence[str], count: int) -> list[dict[str, dict[str, Any]]]:
