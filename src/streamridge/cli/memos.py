@@ -7,8 +7,8 @@ import argparse
 import json
 from typing import Any
 
+from streamridge import KeyedModel, RidgeModel
 from streamridge.cli.errors import CommandError
-from streamridge.coefficients import FrozenLines
 from streamridge.distributed.partitioned import Stream
 
 PREFIX = "streamridge-cli:"
@@ -20,7 +20,7 @@ def remember(ridge: Stream, kind: str, key: str, value: object) -> None:
     ridge.metadata[f"{PREFIX}{kind}:{key}"] = value
 
 
-def recall(ridge: Stream | FrozenLines, kind: str) -> list[Any]:
+def recall(ridge: Stream | RidgeModel | KeyedModel, kind: str) -> list[Any]:
     return [value for key, value in ridge.metadata.items() if key.startswith(f"{PREFIX}{kind}:")]
 
 

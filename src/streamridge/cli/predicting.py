@@ -20,7 +20,7 @@ from streamridge.cli.solving import fitted, open_for_solving
 from streamridge.cli.states import Model
 from streamridge.distributed.partitioned import Stream
 
-_NO_BOUNDS = "some predictions have no bounds; those need enough rows, no --l1, and for a level never seen a penalty"
+_NO_BOUNDS = "some predictions have no bounds; those need enough rows and no --l1, and a new level may have none"
 
 
 class FilePredictor:
