@@ -72,7 +72,12 @@ def test_it_has_the_variance_of_its_prior(options, factors):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "options",
-    [{"alpha": 0}, {"alpha": 0, "fit_intercept": False}, {"penalty_factor": {"c": 0}, "fit_intercept": False}],
+    [
+        {"alpha": 0},
+        {"alpha": 10, "standardize": True},
+        {"alpha": 0, "fit_intercept": False},
+        {"penalty_factor": {"c": 0}, "fit_intercept": False},
+    ],
 )
 def test_without_a_prior_it_is_undetermined(options):
     for found in every_sd(StreamingRidge(categorical=["c"], **options)):

@@ -36,6 +36,7 @@ def unseen_leverages(features: Features, length: int, schema: Schema, options: O
         levels[name] = (*levels[name], *named.difference(levels[name]), _ANY_OTHER)
     wider = Layout(schema.all_terms, levels)
     rows, factors = features.in_wider(wider), factors_by_feature(given, wider, schema.columns.names)
+    factors *= not options.standardize  # a column of zeros has no SD to multiply its penalty by
     counts = _is_added(wider, schema.layout)[rows.indices] & (rows.data != 0)
     with np.errstate(divide="ignore", over="ignore"):
         shares = np.divide(rows.data**2, factors[rows.indices], out=np.zeros(len(counts)), where=counts)

@@ -88,7 +88,9 @@ def find_factors(centred: Record, objective: Objective, out: View) -> None:
                 least = _FADED_ROW * centred.decay_squares / (centred.decay_sum * centred.decay_sum)
                 is_indicator = is_below(mismatch, 1e-6 * variance + 1e-25 * mean * mean)
                 variance = where(is_indicator, larger(variance, least), variance)
-            out[j] = out[j] * where(is_positive(variance), variance, 1.0)
+            # A column of zeros is the limit of an ever rarer level, whose penalty vanishes with its variance.
+            is_nonzero = is_positive(magnitude(centred.means[HIGH, j]) + centred.squares[HIGH, j])
+            out[j] = out[j] * where(is_positive(variance), variance, where(is_nonzero, 1.0, 0.0))
 
 
 @helper
