@@ -29,17 +29,8 @@ class UnservedError(InputError, AttributeError):
     """A member that only another kind of model has. It is an `AttributeError` too, so that `hasattr` works."""
 
 
-class FrozenLines:
-    """What every fitted model has. It never changes, and is safe to share between threads."""
-
-    _provenance = Provenance()
-
-    def __init__(self, schema: Schema, options: Options, lines: Lines) -> None:
-        self._schema, self._options, self._lines = schema, options, lines
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the predictor, which holds addresses."""
-        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+class WithoutStatistics:
+    """Says what has the members that it lacks. A `RidgeModel` is not one, as `__getattr__` slows every lookup."""
 
     def _what_serves(self, name: str) -> str:
         """Why this model lacks a member of `RidgeModel`, and where to get it."""
@@ -51,6 +42,19 @@ class FrozenLines:
             if name in _STATISTICS and not hasattr(type(self), name):
                 raise UnservedError(f"a {type(self).__name__} has no {name}: {self._what_serves(name)}")
             return object.__getattribute__(self, name)
+
+
+class FrozenLines:
+    """What every fitted model has. It never changes, and is safe to share between threads."""
+
+    _provenance = Provenance()
+
+    def __init__(self, schema: Schema, options: Options, lines: Lines) -> None:
+        self._schema, self._options, self._lines = schema, options, lines
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the predictor, which holds addresses."""
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
 
     def _sd_of_one(self, x: Any, **keys: Any) -> Any:
         """A model that has no `predict_sd` says why."""
@@ -124,8 +128,8 @@ class FrozenLines:
         return self._options.on_invalid == "skip"
 
 
-class Coefficients(FrozenLines, Exportable):
-    """One linear model, such as a key's in a `KeyedModel`."""
+class LinearModel(FrozenLines, Exportable):
+    """One set of coefficients, and its predictions."""
 
     @cached_property
     def coef(self) -> Floats:
@@ -155,3 +159,7 @@ class Coefficients(FrozenLines, Exportable):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._schema.p} features, {self._schema.k} targets>"
+
+
+class Coefficients(LinearModel, WithoutStatistics):
+    """One key's model in a `KeyedModel`."""

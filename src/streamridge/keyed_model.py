@@ -11,7 +11,7 @@ from streamridge.analysis.inference.intervals import Forecast, Interval, Leverag
 from streamridge.analysis.inference.many_keys import KeyStatistics
 from streamridge.analysis.inference.results import Results
 from streamridge.analysis.inference.table import frame_of_tests
-from streamridge.coefficients import Coefficients, FrozenLines
+from streamridge.coefficients import Coefficients, FrozenLines, WithoutStatistics
 from streamridge.errors import NoDataError
 from streamridge.formats.checkpoint import Archive, Contents, Storable, read_table, write_table
 from streamridge.formats.checkpoint.models import read_statistics, with_provenance, with_statistics
@@ -41,7 +41,7 @@ _UNDETERMINED = (
 )
 
 
-class KeyedModel(FrozenLines, KeyedExportable, Storable):
+class KeyedModel(FrozenLines, WithoutStatistics, KeyedExportable, Storable):
     """What `KeyedRidge.solve` returns. Under `on_invalid="skip"`, a key or target that has no fit is NaN.
 
     >>> from streamridge import KeyedRidge, StreamingRidge

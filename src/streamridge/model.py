@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from streamridge.analysis.inference.intervals import Forecast, Interval, Leverage, leverages
 from streamridge.analysis.inference.results import Results
-from streamridge.coefficients import Coefficients
+from streamridge.coefficients import LinearModel
 from streamridge.formats.checkpoint import Archive, Contents, Storable, read_model, write_model
 from streamridge.formats.checkpoint.models import with_provenance
 from streamridge.formats.provenance import Provenance
@@ -16,7 +16,7 @@ from streamridge.predicting.predictor import FIRST_PLAN
 from streamridge.solving.cohorts import CohortFit, Lines
 
 
-class RidgeModel(Coefficients, Results, Storable):
+class RidgeModel(LinearModel, Results, Storable):
     """What `StreamingRidge.solve` returns. Under `on_invalid="skip"`, every figure of a target without a fit is NaN."""
 
     _kind = "model"
