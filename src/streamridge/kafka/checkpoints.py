@@ -27,7 +27,6 @@ from streamridge.distributed.directory import (
 )
 from streamridge.distributed.outline import Outline
 from streamridge.distributed.partitioned import Stream
-from streamridge.inputs.times import parse_time
 from streamridge.support.files import creating_folder, replace_file
 
 ABANDONED_AFTER_SECONDS = 3600
@@ -98,8 +97,10 @@ def rewind(directory: str | os.PathLike[str], to: datetime | str) -> dict[str, i
         to: A past time on the runners' clocks, which is not the messages' own time, as a datetime or ISO 8601 text.
             Without a zone it is UTC.
     """
-    given = parse_time(to) if isinstance(to, str) else to
-    if not isinstance(given, datetime) or (moment := given.replace(tzinfo=given.tzinfo or UTC)) > datetime.now(UTC):
+    if isinstance(to, str):
+        with suppress(ValueError):
+            to = datetime.fromisoformat(to)
+    if not isinstance(to, datetime) or (moment := to.replace(tzinfo=to.tzinfo or UTC)) > datetime.now(UTC):
         raise InputError(f"to is {to!r}; expected a past datetime or ISO 8601 text, which is UTC unless it has a zone")
     while True:
         rewinds = count_rewinds(Path(directory))
