@@ -32,6 +32,9 @@ class Remedy(StrEnum):
     DIRECT_SOLVER = "try solver='cholesky' or 'qr', or a larger alpha"
     PENALTY = "raise alpha"
     MORE_DIGITS = "raise alpha, or learn the rows again with precision='extended' or the smallest alpha you will use"
+    DEFAULT_PRECISION = (
+        "precision 'single' keeps only the digits of float32, so leave it out and learn the rows again, or raise alpha"
+    )
     TAMER_COLUMNS = "raise alpha, drop a nearly collinear column, or look for a row with extreme values or weight"
     NO_IDS = (
         "if it is an ID, drop it from X and from categorical= or terms=, use it as the key of a KeyedRidge, "

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from streamridge.errors import InputError
+from streamridge.errors import InputError, Remedy
 from streamridge.inputs.declared import Declared, checked_terms
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.times import UNITS_PER_SECOND
@@ -127,6 +127,10 @@ class Options:
     @property
     def declared(self) -> Declared:
         return Declared(self.terms, self.categorical, self.time_unit)
+
+    def remedy(self, usual: Remedy | None) -> Remedy | None:
+        """What to advise for an error. A summary shows that it lacks digits, but not which precision cost them."""
+        return Remedy.DEFAULT_PRECISION if self.precision == "single" and usual is Remedy.MORE_DIGITS else usual
 
     def objective(self, schema: Schema) -> Objective:
         factors, threads = schema.penalty_factors(self.penalty_factor), self.threads or available_cores()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from oracles import batch_fit, conditioned_rows, correct_digits, exact_fit, feed, make_rows
-from streamridge import InputError, KeyedRidge, StreamingRidge
+from streamridge import Decay, InputError, KeyedRidge, PrecisionError, StreamingRidge
 
 
 def float32_rows(n, p, k=None):
@@ -38,6 +38,56 @@ def test_digits_are_not_overstated(condition, fit_intercept):
         model, exact = feed(ridge, rows, y, 10_000).solve(), rows.astype(float)
         expected = exact_fit(exact, y, fit_intercept=fit_intercept)[0]
         assert model.report.digits <= correct_digits(model.coef, expected, exact)
+
+
+@pytest.mark.parametrize("weighing", ["none", "tenth", "random", "decay"])
+@pytest.mark.parametrize("slope", [0, 2])
+@pytest.mark.parametrize("jump_at", [10_000, 15_000])
+def test_digits_are_not_overstated_after_a_level_shift(weighing, slope, jump_at):
+    rng, n = np.random.default_rng(0), 30_000
+    X = (np.round(rng.normal(size=(n, 1))) / 10 + 1e4 * (np.arange(n) >= jump_at)[:, None]).astype(np.float32)
+    exact = X.astype(float)
+    y = slope * exact[:, 0] + np.round(rng.normal(size=n)) / 10 + 100 * (np.arange(n) >= 20_000)
+    weights = {"tenth": np.full(n, 0.1), "random": rng.lognormal(0, 3, n)}.get(weighing)
+    memory = Decay(5000) if weighing == "decay" else None
+    model = feed(StreamingRidge(precision="single", memory=memory), X, y, 10_000, weights=weights).solve()
+    expected = exact_fit(exact, y, 1, 0.5 ** (np.arange(n)[::-1] / 5000) if memory else weights)[0]
+    assert 4 <= model.report.digits <= correct_digits(model.coef, expected, exact)
+
+
+def layer_norm_outputs(n=50_000, p=256):
+    """Each row sums to zero but for its rounding. The targets are three classes."""
+    rng = np.random.default_rng(0)
+    inputs = rng.standard_normal((n, p), np.float32)
+    X = (inputs - inputs.mean(axis=1, keepdims=True)) / inputs.std(axis=1, keepdims=True)
+    return X, np.eye(3)[(X @ rng.normal(size=(p, 3))).argmax(axis=1)]
+
+
+@pytest.mark.parametrize("folds", [None, 5])
+def test_a_probe_on_layer_norm_outputs(folds):
+    X, Y = layer_norm_outputs()
+    ridge = feed(StreamingRidge(precision="single", folds=folds), X, Y, 4096)
+    model, centred = ridge.solve(), X - X.mean(axis=0, dtype=float)
+    expected = np.linalg.solve(centred.T @ centred + np.eye(X.shape[1]), centred.T @ Y).T
+    digits = min(correct_digits(*pair, centred) for pair in zip(model.coef, expected, strict=True))
+    assert digits - 3 <= model.report.digits <= digits and digits >= 3
+    assert np.isfinite(ridge.tune([1, 100, 1e4]).errors).all()
+
+
+def test_a_refusal_names_the_precision():
+    X, Y = layer_norm_outputs(20_000, 64)
+    ridge = feed(StreamingRidge(1e-6, precision="single"), X, Y, 10_000)
+    for refused in (ridge.solve, lambda: ridge.predict(X[:1]), lambda: ridge.tune([1e-7, 1e-6])):
+        with pytest.raises(PrecisionError, match=r"precision 'single'.*leave it out"):
+            refused()
+    assert feed(StreamingRidge(1e-6), X, Y, 10_000).solve().report.digits >= 8
+
+
+@pytest.mark.parametrize(("p", "most_staged"), [(5, 8192), (62, 2048), (300, 2048)])
+def test_short_batches_are_summed_in_float64(p, most_staged):
+    X, y = float32_rows(most_staged + 1, p)
+    short, long = (feed(StreamingRidge(precision="single"), X[:n], y[:n], n).solve() for n in (len(y) - 1, len(y)))
+    assert long.report.digits < 8 < short.report.digits
 
 
 def test_wider_rows_after_narrow_ones_do_not_hide_their_noise():
@@ -83,7 +133,7 @@ def test_rows_by_key(dtype):
     np.testing.assert_allclose(keyed.solve()[1].coef, batch_fit(X[1::3].astype(float), y[1::3])[0], atol=1e-6)
 
 
-def test_narrow_rows_resume_sums_whose_shift_float32_cannot_hold():
+def test_narrow_rows_after_wider_ones_with_a_large_offset():
     X, y = make_rows(30_000, 20, offset=1e5)
     X[20_000:] = X[20_000:].astype(np.float32)
     ridge = feed(StreamingRidge(precision="single"), X[:20_000], y[:20_000], 10_000)

@@ -99,6 +99,7 @@ def fit_cohorts(
                         culprits.append(target)
                         if options.on_invalid == "raise":
                             break
+            error.remedy = options.remedy(error.remedy)
             errors.append(_named(error, schema, culprits or targets))
     if errors and (options.on_invalid == "raise" or not fits):
         raise errors[0]

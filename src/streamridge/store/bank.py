@@ -80,7 +80,7 @@ class Bank:
         precision = precision_for(batch, placement, self.shape, policy.precision)
         precisions = first_precisions(self.records, placement) if precision == AUTO else precision
         waits = not screened and self._lets_sums_wait() and can_wait(batch, placement, precisions)
-        if waits and self.waiting is not None and not can_resume(self.waiting, batch):
+        if waits and self.waiting is not None and not can_resume(self.waiting, batch, precisions):
             self.settle(journal)
         earlier, live = self.waiting, slice(placement.expired_groups, None)
 

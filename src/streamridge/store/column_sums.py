@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamridge.inputs.batch import Batch
+from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.columns import Floats, Integers, address_of, column_table
 from streamridge.kernels.merge import merge_all
 from streamridge.kernels.predicting.csr import matrix_table
@@ -33,6 +34,10 @@ _WORK_PER_SPARSE_PAIR = 64
 _ROWS_PER_STRETCH = 2048  # clearing, centring and merging a stretch costs as much as a few hundred rows
 _MOST_STRETCHES = 64
 _STRETCHES_BYTES = 4 << 20
+
+_LEAST_SINGLE_ROUNDOFF = 2.0**-30
+_MOST_SINGLE_ROUNDOFF = 2.0**-17  # a block is too short to round by more, so something left the range of float32
+_LUCK = 16  # the squares of a few columns may all happen to round well
 
 
 class _Method(Enum):
@@ -89,18 +94,52 @@ def _schedule_of_one_group(rows: int, *others: Any) -> _Schedule:
     return _schedule(np.array([0, rows]), *others)
 
 
+def _measured_roundoffs(sums: Records) -> Floats:
+    """(records, span): by how much each column's single squares missed those in float64, as a part of them."""
+    rounded, precise = sums.field("squares")[:, HIGH], sums.field("noise")
+    with np.errstate(all="ignore"):
+        roundoffs: Floats = np.where(precise == 0, 0, np.abs(rounded / precise - 1))
+    roundoffs[:, sums.shape.p] = 0  # the ones have no squares
+    return roundoffs
+
+
+def _are_in_range(roundoffs: Floats) -> bool:
+    return bool(roundoffs.max() <= _MOST_SINGLE_ROUNDOFF)
+
+
+def _close_single_sums(sums: Records) -> bool:
+    """Give them their weight and their noise. Returns whether float32 had the range for their products.
+
+    No fixed roundoff would do: it averages out over many blocks, unless few distinct values repeat it.
+    """
+    roundoffs, totals, noise, p = _measured_roundoffs(sums), sums.field("offset"), sums.field("noise"), sums.shape.p
+    if not _are_in_range(roundoffs):
+        return False
+    # A column whose squares came out exact, or nearly, still has its products with the others rounded.
+    inexact = np.count_nonzero(roundoffs, axis=1).clip(min=1)
+    typical = np.sqrt(np.vecdot(roundoffs, roundoffs) / inexact) * (1 + _LUCK / inexact**2) + _LEAST_SINGLE_ROUNDOFF
+    noise *= np.maximum(roundoffs, typical[:, None])
+    sums.field("weight")[:] = totals[:, :, p]
+    totals[:, :, p] = noise[:, p] = 0
+    return True
+
+
 class RawSums(NamedTuple):
     """Sums about some shifts, not yet centred: a record for each group, then one for each further stretch."""
 
     stretches: Records
     groups_of_extras: Integers
     rate: float
+    in_single: bool
+    """If so, they are as `pack_singles` leaves them, and only more of their kind can resume them."""
 
     def noise(self, about_zero: bool, clock: float) -> Floats | None:
         """A bound on what they add to each column's noise, as the fit takes it, beside a record decayed to `clock`.
 
         None if they cannot wait, as when they are not plausible.
         """
+        if self.in_single and not _are_in_range(_measured_roundoffs(self.stretches)):
+            return None
         shape, noise = self.stretches.shape, np.zeros(self.stretches.shape.span)
         return noise if gram.measure_noise(shape, self.stretches.values, about_zero, noise) else None
 
@@ -110,7 +149,9 @@ class RawSums(NamedTuple):
     def records(self) -> tuple[Records, bool]:
         """A centred record for each group, and whether all are plausible. This uses the sums up."""
         records, shape = self.stretches, self.stretches.shape
-        plausible, groups = gram.centre_all(shape, records.values), len(records) - len(self.groups_of_extras)
+        in_range = not self.in_single or _close_single_sums(records)
+        plausible = gram.centre_all(shape, records.values) and in_range
+        groups = len(records) - len(self.groups_of_extras)
         if groups < len(records):
             merge_all(shape, records.values, self.groups_of_extras, records.values[groups:], self.rate)
             records = records[:groups].copy()
@@ -141,7 +182,7 @@ def sum_columns(
     if earlier is not None and resumed >= schedule.records:
         sums: RawSums = earlier.copy()
     else:
-        sums = RawSums(Records.empty(shape, schedule.records), schedule.groups_of_extras, fading.rate)
+        sums = RawSums(Records.empty(shape, schedule.records), schedule.groups_of_extras, fading.rate, in_single)
         if earlier is not None:
             sums.stretches.values[:resumed] = earlier.stretches.values
 

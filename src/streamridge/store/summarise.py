@@ -55,11 +55,11 @@ def can_wait(batch: Batch, placement: Placement, precisions: Precisions) -> bool
     return has_device_rows(batch) or (not placement.fading.rate and placement.bounds.item(-1) <= _MOST_WAITING_BATCH)
 
 
-def can_resume(earlier: Sums, batch: Batch) -> bool:
+def can_resume(earlier: Sums, batch: Batch, precisions: Precisions) -> bool:
     """For a batch whose sums `can_wait`."""
     if isinstance(earlier, DeviceSums):
         return lie_together(earlier.sample, batch.dense[0])
-    return not has_device_rows(batch)
+    return not has_device_rows(batch) and earlier.in_single == (precisions == SINGLE)
 
 
 def new_sums(

@@ -182,7 +182,7 @@ def tune(
     if np.isnan(curves).all(axis=0).any():
         if not options.folds and by_size[-1].folds[0].effective_rows <= schema.p + objective.fit_intercept:
             raise NoDataError("too few rows: no alpha leaves a degree of freedom; try larger alphas, or learn more")
-        remedy = system_of(by_size[0]).remedy
+        remedy = options.remedy(system_of(by_size[0]).remedy)
         raise PrecisionError("the summary has too few digits to score any of these alphas", remedy=remedy)
     best = np.nanargmin(curves, axis=0)
     if search.is_single:

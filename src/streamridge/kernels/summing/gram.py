@@ -36,7 +36,7 @@ from streamridge.kernels.summing.blocks import (
     split,
     weigh,
 )
-from streamridge.kernels.summing.precision import DOUBLE, EXTENDED, ROUNDOFFS
+from streamridge.kernels.summing.precision import DOUBLE, EXTENDED, ROUNDOFFS, SINGLE
 from streamridge.kernels.summing.singles import pack_singles
 from streamridge.kernels.summing.triangle import (
     Band,
@@ -118,14 +118,17 @@ def close_sums(record: Record, patch: Patch, precision: int) -> None:
     p, has_squares = record.p, patch.right >= smaller(patch.bottom, shared_width(record))
     carry_patch(record, patch)
     for i in range(patch.top, patch.bottom):
+        earlier = record.squares[HIGH, i]
+        if has_squares and i != p:
+            store_pair(pair_at(record.products, i, square_column(record, i)), record.squares, i)
+        if precision == SINGLE:  # `pack_singles` has found the rest more precisely
+            continue
         if i == p:
             for j in range(patch.left, smaller(p, patch.right)):
                 store_pair(pair_at(record.products, p, j), record.offset, j)
             if has_squares:
                 store_pair(pair_at(record.products, p, p), record.weight)
         elif has_squares:
-            earlier = record.squares[HIGH, i]
-            store_pair(pair_at(record.products, i, square_column(record, i)), record.squares, i)
             record.noise[i] += (record.squares[HIGH, i] - earlier) * ROUNDOFFS[precision]
             if i > p:
                 store_pair(pair_at(record.products, i, p), record.offset, i)
@@ -219,7 +222,7 @@ def _add_block(job: Job, blocks: Blocks, block: tuple[int, int, int], strips: in
 def _add_single_block(job: Job, blocks: Blocks, block: tuple[int, int, int], lines: int, line_count: int) -> None:
     band, depth = _band_of(job.record, job.patch), (block[2] + 1) // 2
     strip_step = (depth + 1) * VECTOR_BYTES
-    pack_singles(job.table, (band.start, band.stop), block, blocks, strip_step)
+    pack_singles(job.table, block, blocks, strip_step, (job.record, job.patch, band))
     add_products(band, Factors(blocks.left, blocks.right, strip_step, depth, 0), None, lines, line_count, True)
 
 

@@ -14,12 +14,13 @@ from streamridge.kernels.codegen.compiler import direct_kernel, helper
 from streamridge.kernels.codegen.pairs import HIGH
 from streamridge.kernels.codegen.simd import larger, smaller, square_root
 from streamridge.kernels.columns import Floats, Integers
-from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, SINGLE_ROUNDOFF, Record, Shape, record_at
+from streamridge.kernels.record import EXTENDED_ROUNDOFF, PLAIN_ROUNDOFF, Record, Shape, record_at
 
 TOLERANCE = 1e-9
 DOUBLE, EXTENDED, SINGLE, AUTO = range(4)
 PRECISIONS = {"auto": AUTO, "single": SINGLE, "double": DOUBLE, "extended": EXTENDED}
-ROUNDOFFS = (PLAIN_ROUNDOFF, EXTENDED_ROUNDOFF, SINGLE_ROUNDOFF)
+ROUNDOFFS = (PLAIN_ROUNDOFF, EXTENDED_ROUNDOFF)
+"""That of SINGLE sums is measured."""
 
 _CHEAP_WORK = 1 << 18  # multiply-adds: extended sums then add less than the cost of a call
 

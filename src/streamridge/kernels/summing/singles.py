@@ -1,104 +1,81 @@
 """Pack a block in float32, for precision="single". Each lane holds a column's values in two rows.
 
-The tile so keeps its shape, and takes two rows at a step. A column that is too large or too small for float32's
-products is made NaN, so that its sums are not believed.
+The tile so keeps its shape, and takes two rows at a step. Each column's own weighted sum and sum of squares are taken
+here, in float64. The sums give the weight and the means, whose rounding a merge would multiply by the distance between
+two batches. The squares show how much the tile rounded.
 """
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
 from streamridge.kernels.codegen.compiler import helper
-from streamridge.kernels.codegen.emit import VECTOR, Value, Variable, emitted, loop, vector
-from streamridge.kernels.codegen.simd import (
-    Number,
-    if_below,
-    larger,
-    load,
-    load_scalar,
-    magnitude,
-    smaller,
-    splat,
-    store,
-)
+from streamridge.kernels.codegen.emit import VECTOR, emitted, vector
+from streamridge.kernels.codegen.pairs import add, load_pair, store_pair
+from streamridge.kernels.codegen.simd import Number, load, load_scalar, multiply_add, splat, store
 from streamridge.kernels.codegen.target import LANES, VECTOR_BYTES
 from streamridge.kernels.columns import ADDRESS, ADJACENT, FLOAT32, STEP, TYPE, Integers
 from streamridge.kernels.reading.pack import pack, row_at
+from streamridge.kernels.record import Record
 from streamridge.kernels.summing.blocks import Blocks
-from streamridge.kernels.tile import TWO_SINGLES_A_LANE, add_halves
+from streamridge.kernels.summing.triangle import Band, Patch
 
-_LARGEST = 2.0**40  # and its inverse: products and their sums then keep well within the range of float32
 _SINGLES = ir.VectorType(ir.FloatType(), LANES)
-
-
-def _paired(first: Value, second: Value) -> Value:
-    return first.shuffle(second, [lane + start for lane in range(LANES) for start in (0, LANES)])
-
-
-def _rounded(values: Value) -> Value:
-    return values.new(values.builder.fptrunc(values.ir, _SINGLES))
 
 
 @emitted(vector)
 def _as_singles(first: Number, second: Number) -> Number:
-    return first.new(first.builder.bitcast(_paired(_rounded(first), _rounded(second)).ir, VECTOR))
+    one, other = (row.new(row.builder.fptrunc(row.ir, _SINGLES)) for row in (first, second))
+    paired = one.shuffle(other, [lane + start for lane in range(LANES) for start in (0, LANES)])
+    return first.new(first.builder.bitcast(paired.ir, VECTOR))
 
 
 @emitted(vector)
-def _pair_singles(start: Any, step: Any, rows: Any, shift: Number, out: Any) -> Number:
-    """Shift and pair an even number of rows of adjacent float32 values. Returns about the largest in each column."""
-    order, first, length = rows
-    high = _rounded(shift)
-    low = _rounded(shift - shift.new(shift.builder.fpext(high.ir, VECTOR)))  # float64 rows may have chosen the shift
-    high, low = _paired(high, high), _paired(low, low)
-    highest, lowest = (Variable(shift.new(ir.Constant(TWO_SINGLES_A_LANE, None))) for _ in range(2))
-    with loop(length.new(length.builder.lshr(length.ir, length.ir.type(1)))) as pair:
-        one, other = ((start + row_at(order, first + pair * 2 + half) * step).read(_SINGLES) for half in (0, 1))
-        values = _paired(one, other) - high - low
-        store(values, out + pair * VECTOR_BYTES)
-        highest.set(larger(highest.get(), values))
-        lowest.set(smaller(lowest.get(), values))
-    return add_halves(highest.get() - lowest.get())
+def _load_singles(address: Any) -> Number:
+    return address.new(address.builder.fpext(address.read(_SINGLES).ir, VECTOR))
 
 
 @helper
-def _pair_doubles(strip: int, length: int, weights: int, out: int) -> Number:
-    """Weigh, round and pair the rows of a packed strip. Returns the largest value in each column."""
-    largest = splat(0.0)
+def _pair_strip(
+    table: Integers, columns: tuple[int, int], rows: tuple[int, int, int], blocks: Blocks, place: int
+) -> tuple[Number, Number]:
+    """Shift, weigh, round and pair the first strip of some columns. Returns its weighted sums and squares."""
+    (column, stop), (order, first, length), spare, weights = columns, rows, blocks.right_low, blocks.weights
+    start, step, shift = table[column, ADDRESS], table[column, STEP], load(blocks.shift + 8 * column)
+    in_place = table[column, TYPE] == FLOAT32 and table[column, ADJACENT] >= LANES and length % 2 == 0
+    if not in_place:
+        pack(table[column:], (stop - column, LANES), rows, blocks.shift + 8 * column, (spare, VECTOR_BYTES, 0))
+        store(splat(0.0), spare + length * VECTOR_BYTES)  # pairs off an odd row
+    sums, even_squares, odd_squares = splat(0.0), splat(0.0), splat(0.0)
     for r in range(0, length, 2):
-        first, second = load(strip + r * VECTOR_BYTES), load(strip + (r + 1) * VECTOR_BYTES)
+        if in_place:
+            even = _load_singles(start + row_at(order, first + r) * step) - shift
+            odd = _load_singles(start + row_at(order, first + r + 1) * step) - shift
+        else:
+            even, odd = load(spare + r * VECTOR_BYTES), load(spare + (r + 1) * VECTOR_BYTES)
+        offset, left_even, left_odd = place + r * (VECTOR_BYTES // 2), even, odd
+        store(_as_singles(even, odd), blocks.right + offset)
         if weights != 0:
-            first, second = first * load_scalar(weights + 8 * r), second * load_scalar(weights + 8 * r + 8)
-        if r + 1 == length:
-            second = splat(0.0)
-        largest = larger(largest, larger(magnitude(first), magnitude(second)))
-        store(_as_singles(first, second), out + r * (VECTOR_BYTES // 2))
-    return largest
-
-
-@helper
-def _spoil_beyond_range(largest: Number, out: int) -> None:
-    is_too_small = if_below(0.0, largest, if_below(largest, 1 / _LARGEST, 1.0, 0.0), 0.0)
-    faults = if_below(largest, _LARGEST, is_too_small, 1.0)
-    store(if_below(0.0, faults, _as_singles(splat(np.nan), splat(np.nan)), load(out)), out)
+            left_even, left_odd = even * load_scalar(weights + 8 * r), odd * load_scalar(weights + 8 * r + 8)
+            store(_as_singles(left_even, left_odd), blocks.left + offset)
+        sums += left_even + left_odd
+        even_squares = multiply_add(left_even, even, even_squares)
+        odd_squares = multiply_add(left_odd, odd, odd_squares)
+    return sums, even_squares + odd_squares
 
 
 @helper
 def pack_singles(
-    table: Integers, columns: tuple[int, int], rows: tuple[int, int, int], blocks: Blocks, strip_step: int
+    table: Integers, rows: tuple[int, int, int], blocks: Blocks, strip_step: int, part: tuple[Record, Patch, Band]
 ) -> None:
-    """Fill the right block, and with weights the left one too. `columns` are the (start, stop) of that."""
-    (start, stop), length, spare = columns, rows[2], blocks.right_low
-    for column in range(0, stop, LANES):
-        place, shift = column // LANES * strip_step, blocks.shift + 8 * column
-        right, left = blocks.right + place, blocks.left + place
-        are_singles = table[column, TYPE] == FLOAT32 and table[column, ADJACENT] >= LANES
-        if are_singles and blocks.weights == 0 and length % 2 == 0:
-            largest = _pair_singles(table[column, ADDRESS], table[column, STEP], rows, load(shift), right)
-        else:
-            pack(table[column:], (stop - column, LANES), rows, shift, (spare, VECTOR_BYTES, 0))
-            largest = _pair_doubles(spare, length, 0, right)
-            if blocks.weights != 0 and column >= start:
-                _spoil_beyond_range(_pair_doubles(spare, length, blocks.weights, left), left)
-        _spoil_beyond_range(largest, right)
+    """Fill the right block, and with weights the left one too.
+
+    The leftmost patch adds its rows' float64 sums to the record's `offset`, and their squares to its `noise`.
+    """
+    record, patch, band = part
+    for column in range(0, band.stop, LANES):
+        sums, squares = _pair_strip(table, (column, band.stop), rows, blocks, column // LANES * strip_step)
+        if patch.left == 0 and column >= band.start:
+            j = patch.top + column - band.start
+            store_pair(add(load_pair(record.offset, j), (sums, splat(0.0))), record.offset, j)
+            store(load(record.noise, j) + squares, record.noise, j)
