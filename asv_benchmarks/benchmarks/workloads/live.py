@@ -139,6 +139,14 @@ def river_loop(stream, with_sd=False):
     return Job(run, lambda: agree(run(), new.X[-1] @ solve_ridge(*new[:-1].products), 1e-6))
 
 
+def river_loop_on_one_thread(stream):
+    """It calls NumPy's BLAS and SciPy's in turn. On wide rows, each one's idle threads hold the other's cores."""
+    from threadpoolctl import ThreadpoolController
+
+    job, on_one_thread = river_loop(stream), ThreadpoolController().wrap(limits=1, user_api="blas")
+    return Job(on_one_thread(job.run), on_one_thread(job.check))
+
+
 def recursive_least_squares(stream):
     """By hand on BLAS, from arrays. It holds an inverse, checks nothing, and has no forgetting and no intercept."""
     new = stream.rows[len(stream.history) :]
@@ -334,7 +342,11 @@ LIVE = [
             f"predict_one and update_one under Decay, p={p}",
             partial(Events, p),
             fading_loop,
-            (Rival(Side(RIVER.name, river_loop), target), Rival(Side("RLS on BLAS", recursive_least_squares))),
+            (
+                Rival(Side(RIVER.name, river_loop), target),
+                Rival(Side("river on one BLAS thread", river_loop_on_one_thread)),
+                Rival(Side("RLS on BLAS", recursive_least_squares)),
+            ),
             calls=len,
         )
         for p, target in [(5, None), (20, 2), (50, 3), (100, 3), (130, 4), (300, 4), (800, 8), (1000, 8)]
