@@ -20,7 +20,7 @@ OPEN_COMPONENT = 1e-7
 # A float64 Cholesky factor loses a digit of A's inverse for each power of ten on the diagonal of that inverse, and
 # nothing refines it here. Beyond this mean, the factor comes from the extended-precision square root instead.
 CHOLESKY_INFLATION = 1e3
-_FEW_FEATURES = 64
+_FEW_FEATURES = 1024  # up to here, SciPy's BLAS would lose more to NumPy's spinning threads than its triangles save
 _ANY_CHANGE = 2.0**100
 
 
