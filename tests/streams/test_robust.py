@@ -203,6 +203,21 @@ def test_each_key_and_target_has_its_own_scale(size):
         np.testing.assert_allclose([first / 1000**key, second / 1e4 / 1000**key], [truth[:-1]] * 2, atol=0.1)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_interleaved_keys_of_a_long_batch_are_each_weighed_as_if_alone(threads):
+    X, y, stuck = spoiled(*clean_rows(40_000, 4, 0)[:2], "stuck labels", 0)
+    keys = np.random.default_rng(0).integers(7, size=len(y))
+    keyed = KeyedRidge(StreamingRidge(robust=True, threads=threads))
+    downweighted = keyed.update(X, y, keys=keys).downweighted
+
+    alone = [StreamingRidge(robust=True) for _ in range(7)]
+    receipts = [ridge.update(X[keys == key], y[keys == key]) for key, ridge in enumerate(alone)]
+    assert downweighted == sum(receipt.downweighted for receipt in receipts) >= len(stuck)
+    table = keyed.solve()
+    for key, coef in zip(table.keys, table.coef, strict=True):
+        np.testing.assert_allclose(coef, alone[key].solve().coef, rtol=1e-9)
+
+
 @pytest.mark.parametrize("size", [1, 40, 3000])
 @pytest.mark.parametrize("fault", ["a row", "a new key's first row", "a whole key"])
 def test_bad_rows_in_one_key_do_not_reach_those_that_borrow(fault, size):

@@ -10,13 +10,13 @@ from streamridge.kernels.admitting.block import Block
 from streamridge.kernels.admitting.ledger import ROWS_PER_FEATURE, SPARE_ROWS
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.predicting.predict import SOLVED
-from streamridge.kernels.weighing import weigh as kernel
 from streamridge.predicting.columns import run_plans
 from streamridge.solving.sheet import Sheet
 from streamridge.store.admission import learn_judged
 from streamridge.store.keys import FIRST_KEY
 from streamridge.store.scales import scales_of
 from streamridge.store.state import State
+from streamridge.store.weighing import weigh_by
 
 _FITS = 2
 _FAR_SDS = 6  # a hundredth of the rows, if they are all wrong alike, lie ten SDs out
@@ -57,21 +57,22 @@ def _trial_predictions(state: State, block: Block, keys: Integers, predictions: 
     features = block.values[:, : store.p] if store.places is None else block.values[:, store.places]
     for fit in range(_FITS):
         weighed, scales = block._replace(weights=block.weights.copy()), scales_of(state.scales, keys)
-        kernel.weigh(scales._replace(lends=False), weighed, 0, predictions)
+        weigh_by(scales._replace(lends=False), weighed, 0, predictions, state.objective.threads)
         if fit == 0:
             state.scales.is_spoiled[keys] = scales.is_spoiled  # only the old fit's errors can show that it is useless
-            weighed.weights[_are_far_out(features, scales.harmless, weighed.weights > 0.5 * block.weights)] = 0
+            weighed.weights[_far_out_rows(features, scales.harmless, weighed.weights > 0.5 * block.weights)] = 0
         predictions = _fitted(state, weighed, features, len(keys))
     return predictions
 
 
-def _are_far_out(features: Floats, harmless: Floats, are_plausible: np.ndarray) -> np.ndarray:
+def _far_out_rows(features: Floats, harmless: Floats, are_plausible: np.ndarray) -> Integers:
     """By the means and SDs of an even sample of the plausible rows."""
     sample = features[np.flatnonzero(are_plausible)[:: 1 + len(features) // 10_000]]
     if not len(sample):
-        return np.zeros(len(features), bool)
+        return np.zeros(0, np.int64)
     means, reach = sample.mean(axis=0), np.maximum(_FAR_SDS * sample.std(axis=0), harmless)
-    return np.asarray(((features < means - reach) | (features > means + reach)).any(axis=1))
+    far_cells: Integers = np.flatnonzero((features < means - reach) | (features > means + reach))
+    return far_cells // features.shape[1]
 
 
 def _fitted(state: State, block: Block, features: Floats, keys: int) -> Floats:

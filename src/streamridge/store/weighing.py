@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamridge.errors import InputError
-from streamridge.inputs.batch import Batch
+from streamridge.inputs.batch import Batch, stable_groups
 from streamridge.inputs.names import Names
 from streamridge.inputs.schema import Schema
 from streamridge.inputs.screening import Suspect
@@ -17,12 +18,15 @@ from streamridge.kernels.admitting.ledger import POOL
 from streamridge.kernels.columns import Floats, Integers, address_of
 from streamridge.kernels.record import shape_of
 from streamridge.kernels.stage import copy_rows
-from streamridge.kernels.weighing import weigh as kernel
+from streamridge.kernels.threads import run_tasks
 from streamridge.kernels.weighing.scales import COUNT, FEWEST_REMEMBERED_ROWS, NOTED, Scales
+from streamridge.kernels.weighing.weigh import weigh_stretches
 from streamridge.store.keys import NOBODY
 from streamridge.store.scales import NO_SCALES, keep_scales, refitted, scales_of
 from streamridge.store.stage import Stage
 from streamridge.store.state import State
+
+_STRETCH_ROWS = 1 << 13
 
 
 class Lender(NamedTuple):
@@ -47,6 +51,20 @@ class Expectation(NamedTuple):
         return self if self.predictions is None else self._replace(predictions=self.predictions[rows])
 
 
+def weigh_by(scales: Scales, block: Block, first: int, predictions: Floats, threads: int = 1) -> tuple[int, bool]:
+    """Returns how many rows were downweighted, and whether a key is spoiled.
+
+    Keys that do not borrow have nothing in common, so rows that lie in order of key are shared among threads.
+    """
+    keys, bounds = block.keys[first : first + len(predictions)], np.array([0, len(predictions)])
+    if len(keys) > _STRETCH_ROWS and not scales.lends and (keys[:-1] <= keys[1:]).all():
+        bounds = np.union1d(bounds, np.searchsorted(keys, keys[::_STRETCH_ROWS]))
+    found = np.zeros((2, len(bounds) - 1), np.int64)
+    run_tasks(partial(weigh_stretches, scales, block, first, predictions, bounds, found), len(bounds) - 1, threads)
+    downweighted, spoiled = found.tolist()
+    return sum(downweighted), any(spoiled)
+
+
 def weigh(state: State, block: Block, first: int, learned: int, expected: Expectation) -> int:
     """A step for admitted rows that lie as on a stage. Returns how many were downweighted."""
     scales, (predictions, refit, lender) = state.scales, expected
@@ -55,14 +73,14 @@ def weigh(state: State, block: Block, first: int, learned: int, expected: Expect
     if predictions is None:
         predictions = np.full((learned, block.targets), np.nan)
     if not state.options.robust:
-        return kernel.weigh(scales, block, first, predictions)[0]
+        return weigh_by(scales, block, first, predictions)[0]
     keys = block.keys[first : first + learned * state.staging.stage.copies]
     keep_scales(scales, keys, state.journal)
     with nullcontext() if lender is None else _lending(lender, state, np.unique(keys)):
         judged_by = predictions if refit is None else refit(state, block, first, predictions)
-        downweighted, any_is_spoiled = kernel.weigh(scales, block, first, judged_by)
+        downweighted, any_is_spoiled = weigh_by(scales, block, first, judged_by, state.objective.threads)
     if judged_by is not predictions:  # the running error is still that of the fit before these rows
-        kernel.weigh(NO_SCALES, block, first, predictions)
+        weigh_by(NO_SCALES, block, first, predictions)
     if any_is_spoiled:
         give_up_spoiled_rows(state, block, first)
     return downweighted
@@ -117,6 +135,8 @@ def weigh_in_place(
     """Like `weigh`, by way of a copy. Returns the block with its weights and errors, and the pool's weights too."""
     length, chosen = len(block.verdicts), np.flatnonzero(block.verdicts == ACCEPTED)
     learned, options = len(chosen), state.options
+    if options.robust and len(block.keys) and not state.borrow:  # the pool must see the rows in their own order
+        chosen = chosen[stable_groups(block.keys[chosen])[0]]
     copy, is_valid = _as_on_a_stage(state, batch, block, chosen)
     if not (is_valid or screened):
         raise Suspect

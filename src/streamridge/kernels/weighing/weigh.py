@@ -4,8 +4,8 @@ from streamridge.kernels.admitting.admit import NOTHING, admit_rows
 from streamridge.kernels.admitting.block import ACCEPTED, Block
 from streamridge.kernels.admitting.ledger import Books
 from streamridge.kernels.admitting.offsets import Source
-from streamridge.kernels.codegen.compiler import direct_kernel, helper
-from streamridge.kernels.codegen.simd import magnitude
+from streamridge.kernels.codegen.compiler import direct_kernel, helper, kernel
+from streamridge.kernels.codegen.simd import claim, magnitude
 from streamridge.kernels.columns import Floats, Integers
 from streamridge.kernels.stage import WEIGHTED
 from streamridge.kernels.weighing.robust import weigh_robustly
@@ -29,7 +29,19 @@ def _weigh(scales: Scales, block: Block, first: int, predictions: Floats) -> tup
     return weigh_robustly(scales, block, first, predictions)
 
 
-weigh = direct_kernel(_weigh)
+@kernel
+def weigh_stretches(
+    scales: Scales, block: Block, first: int, predictions: Floats, bounds: Integers, found: Integers, counter: Integers
+) -> None:
+    """Claim stretches of rows that have no key in common, and write what weighing returns in a column of `found`."""
+    while True:
+        stretch = claim(counter)
+        if stretch >= len(bounds) - 1:
+            return
+        start, stop = bounds[stretch], bounds[stretch + 1]
+        downweighted, any_is_spoiled = _weigh(scales, block, first + start, predictions[start:stop])
+        found[0, stretch] = downweighted
+        found[1, stretch] = any_is_spoiled
 
 
 @direct_kernel
