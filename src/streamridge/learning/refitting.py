@@ -71,8 +71,8 @@ def _far_out_rows(features: Floats, harmless: Floats, are_plausible: np.ndarray)
     if not len(sample):
         return np.zeros(0, np.int64)
     means, reach = sample.mean(axis=0), np.maximum(_FAR_SDS * sample.std(axis=0), harmless)
-    far_cells: Integers = np.flatnonzero((features < means - reach) | (features > means + reach))
-    return far_cells // features.shape[1]
+    far_cells = np.flatnonzero((features < means - reach) | (features > means + reach))
+    return np.unravel_index(far_cells, features.shape)[0]
 
 
 def _fitted(state: State, block: Block, features: Floats, keys: int) -> Floats:
