@@ -32,6 +32,11 @@ def single_fit(rows):
     return Job(run, lambda: agree(run(), rows.coef, 1e-5))
 
 
+def single_work(rows):
+    """The limit is measured in float64, and a vector holds twice as many float32."""
+    return rows.work()._replace(flops=rows.work().flops / 2)
+
+
 def peer_tolerance(rows):
     """The peers add float32 up in float32."""
     return 1e-2 if rows.X.dtype == np.float32 else 1e-8
@@ -143,7 +148,7 @@ VARIANTS = (
             partial(float32_rows, p),
             single_fit,
             (Rival(INTEL, target), Rival(NUMPY, target)),
-            work=Rows.work,
+            work=single_work,
         )
         for p, target in ((50, 2.5), (768, 1.1))
     ]
