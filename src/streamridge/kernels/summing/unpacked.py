@@ -45,10 +45,10 @@ from streamridge.kernels.summing.gram import Workspace, close_sums, job_of, open
 from streamridge.kernels.summing.weights import Fading, as_contiguous
 from streamridge.kernels.tile import PlainSum, Term, run_steps
 
-_MOST_FEATURES = 4 * LANES
+_MOST_FEATURES = 32 if LANES >= 4 else 8
 _BLOCK_LENGTH = 128  # for rows of several strips, which should stay in the first-level cache from tile to tile
 _PARTNERS = 3 if LANES == 8 else 2  # as many as the registers hold the sums of
-_MOST_SUMMED_DOWN = LANES // 2 - 1
+_MOST_SUMMED_DOWN = min(LANES - 1, 3)
 _WIDEST_GAP = 2 * LINE_BYTES  # between rows: prefetching reads it too
 
 
