@@ -47,8 +47,10 @@ from streamridge.kernels.solving.flags import Flag, both, is_below, is_positive,
 SMALLEST_SQUARES = 1e-270
 """A column whose squares sum to less counts as constant: its low parts would have underflowed."""
 
-RECOMPUTED_ROUNDOFF = (32 * 2.0**-53) ** 2
-"""The square of what a few operations in another order leave in a value. A column that varies less is constant."""
+RECOMPUTED_ROUNDOFF = (8 * 2.0**-53) ** 2
+"""The square of what a few operations in another order leave in a value. A column that varies less is constant.
+
+Sums, ratios and logarithms leave up to 4 roundoffs. Much more would take in real data, like times in microseconds."""
 
 _LEAST_PRODUCT = 1e-250
 _FADED_ROW = 2.0**-10  # what ten half-lives leave
