@@ -1,6 +1,7 @@
 """Fixtures shared by the whole suite."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -47,3 +48,10 @@ def shared_data(repository):
     if not folder.is_dir():
         pytest.skip(f"the reference data is absent: no folder {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def java():
+    """Spark's launcher looks for it in these two places."""
+    if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+        pytest.skip("Java is not installed")

@@ -39,10 +39,16 @@ def tiny(monkeypatch):
     monkeypatch.setenv("STREAMRIDGE_BENCH_PROFILE", "tiny")
 
 
-@pytest.mark.parametrize(("benchmark", "index"), ASV_CASES)
-def test_asv_benchmark_runs(benchmark, index, request):
+@pytest.fixture(autouse=True)
+def outside_needs(request):
     if "NIST" in request.node.name:
         request.getfixturevalue("shared_data")
+    if "Spark" in request.node.name:
+        request.getfixturevalue("java")
+
+
+@pytest.mark.parametrize(("benchmark", "index"), ASV_CASES)
+def test_asv_benchmark_runs(benchmark, index):
     benchmark = copy(benchmark)  # it remembers having been set up
     benchmark.set_param_idx(index)
     benchmark.set_cache(benchmark.do_setup_cache())

@@ -16,4 +16,6 @@ def opened():
 
 @pytest.fixture
 def database(request, opened):
+    if request.param == "spark":
+        request.getfixturevalue("java")
     return opened(request.param)

@@ -24,7 +24,7 @@ ROWS = pd.DataFrame(X, columns=list("abc")).assign(minutes=Y)
 
 
 @pytest.fixture(scope="module")
-def spark():
+def spark(java):
     warmup()  # or else each worker would compile the kernels for itself
     spark = session()
     with pytest.MonkeyPatch.context() as patch:
